@@ -1,0 +1,77 @@
+"""What the engine needs from a driver."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from towtank.core.choice import Choice
+from towtank.core.errors import Source
+from towtank.core.shape import source_field
+from towtank.core.values import UNSET
+
+
+@dataclass(slots=True)
+class Answer:
+    """An agent's reply to one turn, with whatever it reported about itself."""
+
+    reply: Any
+    tool_calls: list[dict[str, Any]] | None = None
+    """`{name, args, result}` or `{name, args, error}`. An empty list says that no tool ran; None says nothing."""
+    route: Any = None
+    state: Any = UNSET
+
+
+@dataclass(slots=True)
+class Opening:
+    """What a driver is told when a session starts."""
+
+    session_id: str
+    history: Sequence[dict[str, Any]] = ()
+    stream: bool = False
+    max_context_tokens: int | None = None
+    watch: Callable[[object], None] = lambda _: None
+    """Call with any object made for this session, before it runs, so that its tools are intercepted."""
+
+
+class Session:
+    """One conversation with the agent."""
+
+    async def say(self, text: str) -> Answer:
+        """Raise `AgentFailure` when the agent reports a failure, and `CannotTest` when it cannot be reached."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Called once, also after a failure or a timeout."""
+
+
+class Driver:
+    """A loaded agent, shared by all the trials of a suite."""
+
+    roots: Sequence[object] = ()
+    """Objects in this process from which the agent's tools can be reached."""
+
+    async def open(self, opening: Opening) -> Session:
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Called once, when the run ends."""
+
+
+@dataclass
+class AgentSpec(Choice):
+    """How a suite names its agent. A subclass is a dataclass with a `key`."""
+
+    noun: ClassVar[str] = "agent form"
+    example: ClassVar[str] = '"shop:agent" or {factory: "shop:make_agent"}'
+    kinds: ClassVar[dict[str, Any]] = {}
+
+    source: Source | None = source_field()
+
+    def load(self, folder: Path) -> Driver:
+        """Runs before any trial, outside the event loop. Raise `InputError` if the agent cannot be found."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_written(cls, value: Any, file: str, line: int) -> Self:
+        return super().from_written({"python": value} if isinstance(value, str) else value, file, line)

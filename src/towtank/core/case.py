@@ -1,0 +1,97 @@
+"""A case: plain data, field for field as a suite writes it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from towtank.core.check import Check
+from towtank.core.errors import Source
+from towtank.core.script import ScriptedReply
+from towtank.core.shape import BadKey, source_field
+from towtank.core.stub import Stub
+from towtank.core.values import show
+
+
+@dataclass(slots=True, kw_only=True)
+class Limits:
+    """Settings that a suite gives for all of its cases, and a case for itself."""
+
+    timeout: float | None = None
+    """Seconds for one trial."""
+    max_steps: int | None = None
+    """Model, tool and HTTP calls in one turn."""
+    max_context_tokens: int | None = None
+    repeat: int | None = None
+
+    def require_positive(self, *keys: str) -> None:
+        for key in ("timeout", "max_steps", "max_context_tokens", "repeat", *keys):
+            if (value := getattr(self, key)) is not None and value <= 0:
+                consequence = " Nothing would run." if key == "repeat" else ""
+                raise BadKey(key, f'"{key}" must be more than 0, but is {value}.{consequence}')
+
+
+@dataclass(slots=True)
+class Turn:
+    shorthand: ClassVar[str] = "say"
+
+    say: str
+    expect: tuple[Check, ...] = ()
+    script: tuple[ScriptedReply, ...] | None = None
+    """The model's replies in this turn alone."""
+    source: Source | None = source_field()
+
+
+@dataclass(slots=True)
+class Case(Limits):
+    id: str = ""
+    description: str = ""
+    weight: float = 1
+    tags: tuple[str, ...] = ()
+    history: tuple[dict[str, Any], ...] = ()
+    """Messages that came before the first turn."""
+    input: str | None = None
+    turns: tuple[Turn, ...] = ()
+    trace: Any = None
+    """A file's path or a list of messages, to check in place of running the agent."""
+    traces: tuple[Any, ...] | None = None
+    script: tuple[ScriptedReply, ...] | None = None
+    stubs: tuple[Stub, ...] = ()
+    expect: tuple[Check, ...] = ()
+    source: Source | None = source_field()
+
+    def __post_init__(self) -> None:
+        self.require_positive("weight")
+        given = [key for key in ("input", "turns", "trace", "traces") if getattr(self, key) not in (None, ())]
+        if len(given) > 1:
+            raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')
+        if self.logged_traces:
+            for key in ("script", "stubs", "history", "repeat"):
+                if getattr(self, key):
+                    raise BadKey(key, f'"{key}" has no effect on a case with a trace, since no agent runs. Remove it.')
+        if self.script is not None and any(turn.script is not None for turn in self.turns):
+            raise BadKey("script", 'write "script" on the case or on its turns, not on both.')
+        for message in self.history:
+            if not isinstance(message.get("role"), str):
+                raise BadKey(
+                    "history", f"each message in history needs a role and content, but one is {show(message)}."
+                )
+
+    @property
+    def all_turns(self) -> tuple[Turn, ...]:
+        return self.turns if self.input is None else (Turn(self.input),)
+
+    @property
+    def logged_traces(self) -> tuple[Any, ...]:
+        return self.traces or (() if self.trace is None else (self.trace,))
+
+    @property
+    def is_scripted(self) -> bool:
+        return self.script is not None or any(turn.script is not None for turn in self.turns)
+
+    def own_checks(self) -> Iterator[tuple[Check, int | None]]:
+        """Each check with the number of its turn, or None if it reads the whole case."""
+        for number, turn in enumerate(self.turns, 1):
+            for check in turn.expect:
+                yield check, number
+        for check in self.expect:
+            yield check, None

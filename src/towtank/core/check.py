@@ -1,0 +1,68 @@
+"""The base of every check."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from towtank.core.choice import Choice
+from towtank.core.errors import Source
+from towtank.core.shape import source_field
+from towtank.core.trace import Trace
+from towtank.core.verdict import Verdict
+
+if TYPE_CHECKING:
+    from towtank.core.case import Case
+    from towtank.core.suite import Suite
+
+
+@dataclass
+class CheckContext:
+    """What a check may need besides the trace."""
+
+    suite: "Suite"
+    case: "Case"
+    turn: int | None = None
+    """Set when the check was written on a turn."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """Lives as long as the run, for clients and caches."""
+
+
+@dataclass
+class Check(Choice):
+    """A trace goes in and a verdict comes out.
+
+    A subclass is a dataclass with a `key`. Its fields are both its keys in a suite and its arguments in Python.
+    """
+
+    noun: ClassVar[str] = "check"
+    example: ClassVar[str] = "{contains: shipped}"
+    kinds: ClassVar[dict[str, Any]] = {}
+
+    soft: bool = field(default=False, kw_only=True)
+    source: Source | None = source_field()
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        """Return `unknown` when the trace cannot show the answer. Raising `CannotTest` gives `error`."""
+        raise NotImplementedError
+
+    def prepare(self, folder: Path) -> None:
+        """Load what the check refers to, before anything runs. Raise `InputError` if that fails."""
+
+    def inner(self) -> Iterable["Check"]:
+        """The checks that this one combines."""
+        return ()
+
+    def tool_names(self) -> Iterable[str]:
+        """The tools that this check asks about, so that their functions are watched."""
+        return ()
+
+    def expects_exception(self) -> bool:
+        return any(check.expects_exception() for check in self.inner())
+
+
+def walk(checks: Iterable[Check]) -> Iterable[Check]:
+    for check in checks:
+        yield check
+        if inner := check.inner():
+            yield from walk(inner)

@@ -1,0 +1,53 @@
+"""A pattern over a step. Stubs, checks and rules all use this one."""
+
+from typing import Any, NamedTuple
+
+from towtank.core.patterns import Difference, differences, validate
+from towtank.core.trace import Kind, Step
+from towtank.core.values import UNSET, parse_json
+
+
+class Match(NamedTuple):
+    """`name`, `input`, `output` and `agent` are value patterns; UNSET accepts anything."""
+
+    kind: Kind
+    name: Any = UNSET
+    input: Any = UNSET
+    """A mapping names a subset of the input's keys, unless `exact` is set."""
+    output: Any = UNSET
+    exact: bool = False
+    failed: bool | None = None
+    agent: Any = UNSET
+
+    def validate(self) -> None:
+        for pattern in (self.name, self.input, self.output, self.agent):
+            validate(pattern)
+
+    def is_about(self, step: Step) -> bool:
+        """Whether the step has this kind and name, whatever else differs."""
+        return step.kind == self.kind and (self.name is UNSET or not differences(self.name, step.name))
+
+    def matches(self, step: Step) -> bool:
+        return self.is_about(step) and not self._detail_differences(step)
+
+    def differences(self, step: Step) -> list[Difference]:
+        """Each path starts with the step's field: kind, name, input, output, error or agent."""
+        if step.kind != self.kind:
+            return [Difference(("kind",), self.kind, step.kind)]
+        named = [] if self.name is UNSET else differences(self.name, step.name, ("name",))
+        return named + self._detail_differences(step)
+
+    def _detail_differences(self, step: Step) -> list[Difference]:
+        found = []
+        if self.input is not UNSET or self.exact:
+            wanted = {} if self.input is UNSET else self.input
+            found += differences(wanted, step.input, ("input",), subset=not self.exact)
+        if self.output is not UNSET and differences(self.output, step.output):
+            # A result read from the wire is JSON text, where the same result seen in-process is a value.
+            wants_text = isinstance(self.output, str) or (isinstance(self.output, dict) and "$not" in self.output)
+            found += differences(self.output, step.output if wants_text else parse_json(step.output), ("output",))
+        if self.failed is not None and self.failed != bool(step.error):
+            found.append(Difference(("error",), "an error" if self.failed else "no error", step.error or UNSET))
+        if self.agent is not UNSET:
+            found += differences(self.agent, step.agent, ("agent",))
+        return found

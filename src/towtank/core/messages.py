@@ -1,0 +1,59 @@
+"""One form for conversations, whichever API carried them."""
+
+import math
+from typing import Any, NotRequired, TypedDict
+
+from towtank.core.values import as_text, parse_json
+
+
+class ToolCall(TypedDict):
+    name: str
+    args: Any
+    """A mapping, or the raw text when that is not a JSON object."""
+    id: NotRequired[str]
+
+
+class Message(TypedDict):
+    role: str
+    """system, user, assistant or tool."""
+    content: str
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    name: NotRequired[str]
+    is_error: NotRequired[bool]
+    reasoning: NotRequired[str]
+    parts: NotRequired[list[Any]]
+    """Content other than text, such as images, as it was sent."""
+
+
+class ToolSpec(TypedDict):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+def parse_arguments(arguments: Any) -> Any:
+    if arguments is None or arguments == "":
+        return {}
+    parsed = parse_json(arguments)
+    return parsed if isinstance(parsed, dict) else arguments
+
+
+def split_content(content: Any) -> tuple[str, list[Any]]:
+    """The text of a message's content, and its other parts."""
+    if not isinstance(content, list):
+        return "" if content is None else as_text(content), []
+    texts, others = [], []
+    for part in content:
+        text = part.get("text") if isinstance(part, dict) else part
+        if isinstance(text, str):
+            texts.append(text)
+        else:
+            others.append(part)
+    return "".join(texts), others
+
+
+def estimate_tokens(text: str) -> int:
+    """One token for four ASCII characters, and one for any other character. No tokenizer is right for every model."""
+    ascii_length = len(text.encode("ascii", "ignore"))
+    return math.ceil(ascii_length / 4) + len(text) - ascii_length

@@ -1,0 +1,141 @@
+"""A trial while it runs: its steps so far, and how code inside the agent finds it."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from towtank.core.errors import Source, TrialOver
+from towtank.core.trace import Kind, Step, Trace
+from towtank.core.verdict import Status, Verdict
+
+UNFINISHED = "did not finish before the trial ended"
+_LIMITED_KINDS = ("model", "tool", "http")
+
+
+@dataclass(slots=True)
+class TurnState:
+    """Shared by every task and thread that works on one session, and updated as its turns go by."""
+
+    session: str = ""
+    number: int = 0
+    agent: str = ""
+    """The sub-agent that is acting, where a driver can tell."""
+    calls: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Where in which trial the running code is."""
+
+    recorder: "Recorder"
+    turn: TurnState
+    parent: Step | None = None
+    """The tool step that the code runs inside."""
+
+
+position: ContextVar[Position | None] = ContextVar("towtank_position", default=None)
+
+
+class Recorder:
+    """Collects one trial's steps, from any thread. Values passed in must already be copies."""
+
+    def __init__(self, max_steps: int) -> None:
+        self.max_steps = max_steps
+        self.steps: list[Step] = []
+        self.observed: set[str] = {"user", "reply"}
+        self.watched_tools: frozenset[str] = frozenset()
+        self.blind_tools: set[str] = set()
+        self.problems: list[Verdict] = []
+        self.warnings: list[str] = []
+        self.printed: list[str] = []
+        self.threads: list[threading.Thread] = []
+        """Threads that run the agent for this trial. One may outlive it."""
+        self.stand: Any = None
+        """The `stubs` package keeps the trial's stub table here."""
+        self.over = False
+        self.lock = threading.RLock()
+        self._when_over: list[Callable[[], object]] = []
+        self._began = time.perf_counter()
+        self._skipped = 0.0
+
+    def now(self) -> float:
+        """Seconds on the trial's clock, which also counts waiting that was only simulated."""
+        return round(time.perf_counter() - self._began + self._skipped, 6)
+
+    def skip(self, seconds: float) -> None:
+        self._skipped += seconds
+
+    def begin(self, at: Position, kind: Kind, name: str = "", input: Any = None, **fields: Any) -> Step:
+        """Raises `TrialOver` when the trial has ended, or ends here at its step limit."""
+        with self.lock:
+            turn = at.turn
+            if kind in _LIMITED_KINDS and not fields.get("inferred"):
+                turn.calls += 1
+                if turn.calls > self.max_steps:
+                    reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
+                    self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
+            if self.over:
+                raise TrialOver("this trial has ended")
+            given = {"parent": at.parent.id if at.parent else None, "agent": turn.agent, "start": self.now(), **fields}
+            step = Step(len(self.steps) + 1, kind, name, input, session=turn.session, turn=turn.number, **given)
+            self.steps.append(step)
+            return step
+
+    def finish(self, step: Step, **fields: Any) -> Step:
+        with self.lock:
+            if not self.over:
+                step = self.steps[step.id - 1] = self.steps[step.id - 1]._replace(end=self.now(), **fields)
+            return step
+
+    def add(self, at: Position, kind: Kind, name: str = "", input: Any = None, **fields: Any) -> Step:
+        """A step that takes no time."""
+        now = self.now()
+        return self.begin(at, kind, name, input, start=now, end=now, **fields)
+
+    def report(
+        self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None
+    ) -> None:
+        """Notes a problem that counts even if the agent swallows the exception that goes with it."""
+        problem = Verdict(status, reason, step, check=what, source=str(source or ""))
+        with self.lock:
+            if problem not in self.problems:
+                self.problems.append(problem)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def stop(
+        self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None
+    ) -> TrialOver:
+        """Ends the trial with a problem. Returns the exception to raise inside the agent."""
+        with self.lock:
+            if not self.over:
+                self.report(status, what, reason, step, source)
+                self.end()
+        return TrialOver(reason)
+
+    def when_over(self, callback: Callable[[], object]) -> None:
+        with self.lock:
+            if self.over:
+                callback()
+            else:
+                self._when_over.append(callback)
+
+    def end(self) -> None:
+        with self.lock:
+            if self.over:
+                return
+            for step in self.steps:
+                if step.end is None:
+                    self.finish(step, error=UNFINISHED)
+            self.over = True
+            while self._when_over:
+                self._when_over.pop()()
+
+    def trace(self) -> Trace:
+        with self.lock:
+            return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, frozenset(self.blind_tools))

@@ -1,0 +1,208 @@
+"""Turns written data into dataclasses, with errors that give file and line.
+
+A dataclass is the one definition of a piece of a suite. Its fields are the valid keys and its type hints the valid
+values. A class may add:
+
+- `shorthand`, the field that receives a value written without a mapping (`called: refund`);
+- `always_short = True`, when a mapping too goes to that field (`json_schema: {...}`);
+- `from_written(value, file, line)`, to take over, as `Choice` does;
+- a `source` field, which is filled in;
+- a `__post_init__` that raises ValueError, or `BadKey` to point at one key.
+
+A field named `from_` is written `from`. One with `metadata=HIDDEN` cannot be written.
+A list may be written as its one item.
+"""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.located import line_of_key, lines_of
+from towtank.core.values import is_number, plain, show
+
+T = TypeVar("T")
+Converter = Callable[[Any, str, int, str], Any]
+"""Takes the value, its file, its line, and the key that it was written under."""
+
+HIDDEN = types.MappingProxyType({"hidden": True})
+
+
+def per_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """`functools.cache`, typed so that it takes classes."""
+    return functools.cache(function)
+
+
+class BadKey(ValueError):
+    """Raised in `__post_init__` to put the error on the line of one key."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def source_field() -> Any:
+    return dataclasses.field(default=None, compare=False, repr=False, kw_only=True, metadata=HIDDEN)
+
+
+def build(cls: type[T], value: Any, source: Source | None = None, key: str = "") -> T:
+    file, line = source or ("", 0)
+    built: T = converter(cls)(value, file, line, key or cls.__name__.lower())
+    return built
+
+
+@per_type
+def written_fields(cls: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
+    """Each key that may be written, with its field and type."""
+    hints = typing.get_type_hints(cls)
+    fields = (f for f in dataclasses.fields(cls) if f.init and not f.metadata.get("hidden"))
+    return {f.name.rstrip("_"): (f, hints[f.name]) for f in fields}
+
+
+def is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+
+
+@per_type
+def converter(hint: Any) -> Converter:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return lambda value, *_: plain(value)
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    if origin is Literal:
+        return functools.partial(_literal, arguments)
+    if origin in (list, tuple):
+        return functools.partial(_sequence, origin, converter(arguments[0]))
+    if origin is dict:
+        return functools.partial(_mapping, converter(arguments[1]))
+    if origin in (typing.Union, types.UnionType):
+        return _union(arguments)
+    if hasattr(hint, "from_written"):
+        return lambda value, file, line, _: hint.from_written(value, file, line)
+    return functools.partial(build_fields, hint)
+
+
+def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **given: Any) -> T:
+    converters, required, shorthand, always_short, has_source = _plan(cls)
+    if shorthand and (always_short or not isinstance(value, dict)):
+        name, convert = converters[shorthand]
+        given[name] = convert(value, file, line, key)
+    elif isinstance(value, dict):
+        for (inner, item), item_line in zip(value.items(), lines_of(value, line), strict=True):
+            if inner not in converters:
+                raise InputError(unknown_name("key", inner, converters), Source(file, item_line))
+            name, convert = converters[inner]
+            given[name] = convert(item, file, item_line, inner)
+    else:
+        raise _wrong(f"a mapping with keys such as {', '.join(list(converters)[:4])}", value, file, line, key)
+    for name in required:
+        if name not in given:
+            raise InputError(f'"{key}" needs the key "{name.rstrip("_")}". Add it.', Source(file, line))
+    if has_source and file:
+        given["source"] = Source(file, line)
+    try:
+        return cls(**given)
+    except ValueError as error:
+        if isinstance(error, BadKey) and isinstance(value, dict):
+            line = line_of_key(value, error.key, line)
+        raise InputError(str(error), Source(file, line)) from None
+
+
+@per_type
+def _plan(cls: Any) -> tuple[dict[str, tuple[str, Converter]], list[str], str, bool, bool]:
+    fields = written_fields(cls)
+    return (
+        {key: (field.name, converter(hint)) for key, (field, hint) in fields.items()},
+        [field.name for field, _ in fields.values() if is_required(field)],
+        getattr(cls, "shorthand", ""),
+        getattr(cls, "always_short", False),
+        "source" in cls.__dataclass_fields__,
+    )
+
+
+def _wrong(wanted: str, value: Any, file: str, line: int, key: str, remedy: str = "") -> InputError:
+    found = "nothing" if value is None else show(value, 60)
+    return InputError(f'"{key}" must be {wanted}, but is {found}.{remedy}', Source(file, line))
+
+
+def _text(value: Any, file: str, line: int, key: str) -> str:
+    if isinstance(value, str):
+        return value
+    if is_number(value):
+        return getattr(value, "text", None) or str(value)
+    raise _wrong("text", value, file, line, key, "" if value is None else " If that is the text, put it in quotes.")
+
+
+def _number(value: Any, file: str, line: int, key: str) -> float:
+    try:
+        number = plain(float(value) if isinstance(value, str) else value)
+    except ValueError:
+        number = None
+    if not is_number(number):
+        raise _wrong("a number", value, file, line, key)
+    return typing.cast(float, number)
+
+
+def _whole_number(value: Any, file: str, line: int, key: str) -> int:
+    number = _number(value, file, line, key)
+    if number != int(number):
+        raise _wrong("a whole number", value, file, line, key)
+    return int(number)
+
+
+def _flag(value: Any, file: str, line: int, key: str) -> bool:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.lower() in ("true", "yes", "on", "false", "no", "off"):
+        return value.lower() in ("true", "yes", "on")
+    raise _wrong("true or false", value, file, line, key)
+
+
+_SCALARS: dict[Any, Converter] = {str: _text, float: _number, int: _whole_number, bool: _flag}
+
+
+def _literal(choices: tuple[Any, ...], value: Any, file: str, line: int, key: str) -> Any:
+    if value not in choices:
+        raise InputError(unknown_name(key, value, map(str, choices)), Source(file, line))
+    return value
+
+
+def _sequence(kind: Any, convert: Converter, value: Any, file: str, line: int, key: str) -> Any:
+    if value is None:
+        raise _wrong("a list", value, file, line, key)
+    if not isinstance(value, list | tuple):
+        return kind([convert(value, file, line, key)])
+    return kind([convert(item, file, at, key) for item, at in zip(value, lines_of(value, line), strict=True)])
+
+
+def _mapping(convert: Converter, value: Any, file: str, line: int, key: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _wrong("a mapping", value, file, line, key)
+    return {k: convert(v, file, at, k) for (k, v), at in zip(value.items(), lines_of(value, line), strict=True)}
+
+
+def _union(members: tuple[Any, ...]) -> Converter:
+    """Picks the member that is written like the value; failing that, the first member reads it or refuses it."""
+    choices = [(_written_as(member), converter(member)) for member in members if member is not types.NoneType]
+    optional = types.NoneType in members
+
+    def convert(value: Any, file: str, line: int, key: str) -> Any:
+        if value is None and optional:
+            return None
+        for kinds, member in choices:
+            if isinstance(value, kinds) and (kinds is bool or not isinstance(value, bool)):
+                return member(value, file, line, key)
+        return choices[0][1](value, file, line, key)
+
+    return convert
+
+
+def _written_as(hint: Any) -> Any:
+    origin = typing.get_origin(hint) or hint
+    if origin is Literal:
+        return type(typing.get_args(hint)[0])
+    return {str: str, bool: bool, int: int, float: (int, float), list: list, tuple: list, Any: object}.get(origin, dict)

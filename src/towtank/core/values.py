@@ -1,0 +1,111 @@
+"""JSON values: copying anything into one, and showing one to a person."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import json
+import math
+import pathlib
+import uuid
+from collections.abc import Mapping
+from typing import Any, Final
+
+MAX_DEPTH = 100
+
+
+class Unset(enum.Enum):
+    """Marks a key that was left out, where `null` is a value of its own."""
+
+    UNSET = "unset"
+
+    def __repr__(self) -> str:
+        return "UNSET"
+
+
+UNSET: Final = Unset.UNSET
+_AS_TEXT = (uuid.UUID, pathlib.PurePath, datetime.timedelta)
+
+
+def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
+    """A deep copy made of JSON types only, so that later changes to the original cannot reach it."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if id(value) in _within or len(_within) > MAX_DEPTH:
+        return "..."
+    within = (*_within, id(value))
+    if isinstance(value, dict | Mapping):
+        return {k if type(k) is str else as_text(k): plain(v, within) for k, v in list(value.items())}
+    if isinstance(value, list | tuple):
+        return [plain(item, within) for item in value]
+    return _plain_object(value, within)
+
+
+def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
+    if isinstance(value, enum.Enum):
+        return plain(value.value, within)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, set | frozenset):
+        return sorted((plain(item, within) for item in value), key=str)
+    if isinstance(value, bytes | bytearray):
+        return value.decode("utf-8", "replace")
+    if isinstance(value, decimal.Decimal):
+        return plain(float(value))
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, _AS_TEXT):
+        return str(value)
+    try:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, within)
+        if hasattr(type(value), "model_dump"):
+            return plain(value.model_dump(warnings=False), within)
+        if hasattr(type(value), "tolist"):
+            return plain(value.tolist(), within)
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def as_text(value: Any) -> str:
+    """Text as it is; anything else as JSON."""
+    copy = plain(value)
+    return copy if isinstance(copy, str) else json.dumps(copy, ensure_ascii=False)
+
+
+def parse_json(text: Any) -> Any:
+    """The value that a JSON text stands for. Anything else, malformed JSON included, comes back unchanged."""
+    if not isinstance(text, str):
+        return text
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+
+
+def clip(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def show(value: Any, limit: int = 200) -> str:
+    return clip(json.dumps(plain(value), ensure_ascii=False), limit)
+
+
+def show_call(name: str, args: Any) -> str:
+    if isinstance(args, dict):
+        return f"{name}({', '.join(f'{key}={show(value, 80)}' for key, value in args.items())})"
+    return f"{name}({'' if args is None or args is UNSET else show(args, 80)})"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
