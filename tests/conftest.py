@@ -1,9 +1,16 @@
+import itertools
 import os
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+from support import ROOT
+from support.cli import run_cli
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+pytest_plugins = ["support.offline"]
+
+SHARED = ROOT.parent / "shared"
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +23,38 @@ def shared():
         return SHARED / relative
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Runs each test in its `tmp_path`, and forgets the modules written there, so that tests can reuse a name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    known = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - known:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if file and Path(file).is_relative_to(tmp_path):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def write(tmp_path):
+    """`write("a/b.yaml", text)` saves dedented text, or bytes, in the test's folder and gives the path."""
+
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            content = textwrap.dedent(content).removeprefix("\n").encode()
+        path.write_bytes(content)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def cli(tmp_path_factory):
+    """`cli("run", path)` gives `.exit_code`, `.output`, `.json` and `.statuses` (by case id)."""
+    folder, numbers = tmp_path_factory.mktemp("results"), itertools.count()
+    return lambda *args, input=None: run_cli(*args, json_file=folder / f"{next(numbers)}.json", input=input)
