@@ -27,6 +27,10 @@ class InputError(Exception):
         return f"{self.source}: {self.message}" if self.source and self.source.file else self.message
 
 
+class Notice(UserWarning):
+    """Input was accepted, but perhaps not read as its author meant. Issued with `warnings.warn`."""
+
+
 class CannotTest(Exception):
     """The test could not be carried out, through no fault of the agent. The status is `error`."""
 

@@ -1,0 +1,23 @@
+"""A YAML or JSON file as located values."""
+
+from pathlib import Path
+from typing import Any
+
+from towtank.suite.encoding import read_text
+from towtank.suite.json_reader import read_json
+
+DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def read_document(path: Path, file: str) -> Any:
+    """None stands for an empty file. `file` is the name to use in messages."""
+    text = read_text(path, file)
+    if is_json(path):
+        return read_json(text, file)
+    from towtank.suite.yaml_reader import read_yaml
+
+    return read_yaml(text, file)

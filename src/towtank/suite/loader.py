@@ -1,0 +1,97 @@
+"""A suite file as a Suite."""
+
+import contextlib
+import gc
+import importlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError, Source
+from towtank.core.imports import find_file, import_module, short_path
+from towtank.core.located import line_of_key, lines_of
+from towtank.core.shape import build, build_fields
+from towtank.core.suite import Suite
+from towtank.core.values import show
+from towtank.suite.documents import DOCUMENT_SUFFIXES, read_document
+from towtank.suite.ids import settle_ids
+from towtank.suite.rules import require_runnable
+
+BUILT_IN_KINDS = ("towtank.agents", "towtank.checks")
+
+
+def load_suite(path: str | Path) -> Suite:
+    """Raises InputError, with file and line, for a suite that could not run as it is written."""
+    file, folder = short_path(path), Path(path).absolute().parent
+    with _collector_paused():
+        document = read_document(Path(path), file)
+    _require_mapping(document, file)
+    _register_kinds(document, folder, file)
+    with _collector_paused():
+        # The key keeps its place, so that the other keys keep their lines.
+        cases, source = document.get("cases"), Source(file, line_of_key(document, "cases", 1))
+        if "cases" in document:
+            document["cases"] = []
+        suite = build_fields(Suite, document, file, 1, "suite", folder=folder)
+        suite.cases = _cases_in_file(cases, folder, source) if isinstance(cases, str) else _cases(cases, source)
+        settle_ids(suite.cases)
+        require_runnable(suite)
+    return suite
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many containers and no cycles, so looking for cycles would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _require_mapping(document: Any, file: str) -> None:
+    if document is None:
+        raise InputError('the file is empty, so nothing would run. Add "agent" and "cases".', Source(file))
+    if not isinstance(document, dict):
+        found = "a list" if isinstance(document, list) else show(document, 60)
+        remedy = 'Put the list under "cases".' if isinstance(document, list) else 'Write each key as "key: value".'
+        message = f'a suite is a mapping with keys such as "agent" and "cases", but this is {found}. {remedy}'
+        raise InputError(message, Source(file, 1))
+
+
+def _register_kinds(document: dict[str, Any], folder: Path, file: str) -> None:
+    for name in BUILT_IN_KINDS:
+        importlib.import_module(name)
+    written, line = document.get("plugins", []), line_of_key(document, "plugins", 1)
+    names = build(tuple[str, ...], written, Source(file, line), "plugins")
+    for name, at in zip(names, lines_of(written if isinstance(written, list) else names, line), strict=True):
+        import_module(name, folder, Source(file, at))
+
+
+def _cases_in_file(name: str, folder: Path, source: Source) -> tuple[Case, ...]:
+    """The one place where a format of `cases: FILE` is chosen."""
+    path = find_file(name, folder, source)
+    if path.suffix.lower() not in DOCUMENT_SUFFIXES:
+        raise InputError(f'cases cannot be read from "{name}". Use a {", ".join(DOCUMENT_SUFFIXES)} file.', source)
+    file = short_path(path)
+    written = read_document(path, file)
+    if isinstance(written, dict) and "cases" in written:
+        message = 'a file of cases holds only their list. Remove "cases" and the keys beside it.'
+        raise InputError(message, Source(file, line_of_key(written, "cases", 1)))
+    return _cases(written, Source(file, 1))
+
+
+def _cases(written: Any, source: Source) -> tuple[Case, ...]:
+    if written is None or written == []:
+        raise InputError('there are no cases, so nothing would run. List at least one under "cases".', source)
+    items = written if isinstance(written, list) else [written]
+    lines = lines_of(items, source.line)
+    cases = []
+    for index, line in enumerate(lines):
+        # Each is let go once built, so that a large suite is never in memory twice.
+        item, items[index] = items[index], None
+        cases.append(build_fields(Case, item, source.file, line, "case"))
+    return tuple(cases)
