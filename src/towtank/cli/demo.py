@@ -1,0 +1,108 @@
+"""`towtank demo`: a suite passes, the agent gets a plausible bug, and the same suite catches it."""
+
+import contextlib
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILES = Path(__file__).with_name("demo_files")
+AGENT, SUITE = "demo_shop.py", "shop.tank.yaml"
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Regression:
+    old: str
+    new: str
+    case: str
+    check: str
+
+
+REGRESSION = Regression("messages += history[-20:]", "messages += history[-1:]", case="remembers-order", check="sent")
+
+
+@click.command()
+@click.option(
+    "--keep",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Leave the agent and its suite in this new folder, to experiment with.",
+)
+def demo(keep: Path | None) -> None:
+    """Watch a suite catch a bug in a small agent, offline."""
+    with contextlib.ExitStack() as stack:
+        folder = _create(keep) if keep else Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="towtank-")))
+        _show(folder)
+    click.echo("\nTry next:")
+    if keep:
+        click.echo(f"  Mend {keep / 'after' / AGENT}, then: towtank run {keep / 'after' / SUITE}")
+    else:
+        click.echo("  towtank demo --keep playground    keep this agent and its suite, to edit and run again")
+    click.echo("  towtank run --help                test an agent of your own")
+
+
+def _show(folder: Path) -> None:
+    source = (FILES / AGENT).read_text(encoding="utf-8")
+
+    _heading("1. A shop's agent passes its suite. The model is scripted: no API key, no network.")
+    exit_code, cases = _run_suite(folder / "before", source)
+    if exit_code != 0:
+        raise click.ClickException("the demo's suite should have passed, but did not.")
+
+    _heading("2. Someone saves tokens by sending the model less history.")
+    click.echo(f"  {AGENT}")
+    click.secho(f"  - {REGRESSION.old}", fg="red")
+    click.secho(f"  + {REGRESSION.new}\n", fg="green")
+    exit_code, cases = _run_suite(folder / "after", source.replace(REGRESSION.old, REGRESSION.new))
+    if exit_code != 1 or _failures(cases) != {REGRESSION.case: {(REGRESSION.check, "fail")}}:
+        raise click.ClickException(f'the "{REGRESSION.check}" check of {REGRESSION.case} alone should have failed.')
+
+    _heading("3. Caught, as intended.")
+    click.echo("The reply and the tool call still look right, but the model was never told the order number.")
+
+
+def _run_suite(folder: Path, agent_source: str) -> tuple[object, list[dict[str, Any]]]:
+    """Goes through the real `run` command, so that the demo shows exactly what a user would see."""
+    folder.mkdir()
+    (folder / AGENT).write_text(agent_source, encoding="utf-8")
+    (folder / SUITE).write_bytes((FILES / SUITE).read_bytes())
+    result = folder.absolute() / "result.json"
+    exit_code: object = 0
+    with contextlib.chdir(folder):
+        try:
+            click.get_current_context().find_root().command.main(["run", SUITE, "--json", result.name], "towtank")
+        except SystemExit as stop:
+            exit_code = stop.code or 0
+    if exit_code == INTERRUPTED:
+        raise SystemExit(INTERRUPTED)
+    return exit_code, json.loads(result.read_bytes())["cases"] if result.exists() else []
+
+
+def _failures(cases: list[dict[str, Any]]) -> dict[str, set[tuple[str, str]]]:
+    return {
+        case["id"]: {
+            (check["check"], check["status"])
+            for trial in case["trials"]
+            for check in trial["checks"]
+            if check["status"] != "pass"
+        }
+        for case in cases
+        if case["status"] != "pass"
+    }
+
+
+def _create(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        message = f"cannot create {folder}: {error.strerror}. Name a new folder in a place that you can write to."
+        raise click.BadParameter(message, param_hint="--keep") from None
+    return folder
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}\n", bold=True)
