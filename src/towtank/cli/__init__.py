@@ -1,0 +1,74 @@
+"""The `towtank` command: options in, exit status out."""
+
+import contextlib
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from towtank.core.errors import InputError, unknown_name
+
+PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+# The summaries are here so that `--help` imports no command.
+COMMANDS = {
+    "demo": ("towtank.cli.demo:demo", "Run the bundled example, offline."),
+    "run": ("towtank.cli.run:run", "Run suites."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(unknown_name("command", cmd_name, COMMANDS))
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(module), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            from towtank.report.text import inert
+
+            click.echo(inert(str(error)), err=True)
+            ctx.exit(BAD_INPUT)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.main(*args, **kwargs)
+        except SystemExit as leaving:
+            # Only the console script calls without arguments. Any other caller's process is not ours to end.
+            if not args and not kwargs and isinstance(leaving.code, int):
+                _leave_abandoned_work(leaving.code)
+            raise
+
+
+def _leave_abandoned_work(status: int) -> None:
+    """Python would wait at exit for the threads of an agent that hangs."""
+    engine = sys.modules.get("towtank.engine")
+    if engine and engine.has_abandoned_work():
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status)
+
+
+@click.group("towtank", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="towtank", message="towtank %(version)s")
+def main() -> None:
+    """Test an unedited AI agent with a scripted, recorded or live model."""

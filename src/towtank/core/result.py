@@ -49,6 +49,10 @@ class TrialResult:
         return [*self.problems, *(v for v in self.checks if v.status != "pass" and not v.soft)]
 
     @property
+    def soft_failures(self) -> list[Verdict]:
+        return [verdict for verdict in self.checks if verdict.soft and verdict.status != "pass"]
+
+    @property
     def reason(self) -> str:
         return next((verdict.reason for verdict in self.objections if verdict.status == self.status), "")
 
@@ -61,7 +65,11 @@ class CaseResult:
     @property
     def status(self) -> Status:
         status = worst(trial.status for trial in self.trials)
-        return "unknown" if status == "pass" and len(self.trials) < self.info.planned_trials else status
+        return "unknown" if status == "pass" and self.trials_not_run else status
+
+    @property
+    def trials_not_run(self) -> int:
+        return max(self.info.planned_trials - len(self.trials), 0)
 
     @property
     def passes(self) -> int:

@@ -1,0 +1,9 @@
+"""Stored runs, their statistics and their gates."""
+
+from towtank.runs.gates import GateResult, check_gates, run_passed
+from towtank.runs.reader import load_run
+from towtank.runs.run import Run
+from towtank.runs.summary import summarize
+from towtank.runs.writer import RunWriter
+
+__all__ = ["GateResult", "Run", "RunWriter", "check_gates", "load_run", "run_passed", "summarize"]

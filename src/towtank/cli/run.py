@@ -1,0 +1,56 @@
+"""`towtank run`."""
+
+import math
+
+import click
+
+from towtank.core.errors import InputError
+
+
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
+@click.option("-k", "keyword", metavar="TEXT", help="Only cases whose id matches.")
+@click.option("--id", "ids", metavar="ID", multiple=True, help="Only the case with exactly this id. Repeatable.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only cases with this tag. Repeatable.")
+@click.option("--repeat", metavar="N", type=int, help="Trials of each case.")
+@click.option("--concurrency", metavar="N", type=int, help="Trials in flight at once.")
+@click.option("--timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+@click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the whole result as JSON.")
+@click.option("--junit", "junit_file", metavar="FILE", type=click.Path(), help="Write JUnit XML.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
+@click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
+def run(
+    paths: tuple[str, ...],
+    keyword: str | None,
+    ids: tuple[str, ...],
+    tags: tuple[str, ...],
+    repeat: int | None,
+    concurrency: int | None,
+    timeout: float | None,
+    json_file: str | None,
+    junit_file: str | None,
+    verbose: bool,
+    quiet: bool,
+) -> None:
+    """Run suites. A PATH is a suite, or a folder to search for *.tank.yaml and *.tank.json (default: this one).
+
+    Exit status: 0 passed, 1 failed, 2 bad usage or input, 130 interrupted.
+    """
+    for flag, value in (("--repeat", repeat), ("--concurrency", concurrency), ("--timeout", timeout)):
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
+
+    from towtank.cli.flow import Outputs, run_suites
+    from towtank.cli.selection import Selection, load_suites
+    from towtank.engine import Options
+    from towtank.report import TerminalReporter
+
+    reporter = TerminalReporter(verbose - quiet)
+    outcome = run_suites(
+        load_suites(paths or (".",), reporter),
+        selection=Selection(keyword, tags, ids),
+        options=Options(repeat=repeat, concurrency=concurrency, timeout=timeout),
+        outputs=Outputs(json_file, junit_file),
+        reporter=reporter,
+    )
+    click.get_current_context().exit(outcome.exit_status)

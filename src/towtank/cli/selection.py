@@ -1,0 +1,73 @@
+"""From paths and filters to the cases that will run."""
+
+import contextlib
+import shlex
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError, Notice, unknown_name
+from towtank.core.suite import Suite
+from towtank.core.values import count
+from towtank.report import TerminalReporter
+from towtank.suite import find_suites, load_suite, select
+
+
+@dataclass(frozen=True)
+class Selection:
+    keyword: str | None = None
+    tags: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+
+    def apply(self, suites: Sequence[Suite]) -> list[tuple[Suite, Sequence[Case]]]:
+        """Each suite that has selected cases, with those. Selecting none at all is bad input."""
+        cases = [case for suite in suites for case in suite.cases]
+        known_ids = {case.id for case in cases}
+        for id in self.ids:
+            if id not in known_ids:
+                raise InputError(f"nothing ran: {_unknown('case', id, known_ids)}")
+        chosen = [(suite, select(suite, keyword=self.keyword, tags=self.tags, ids=self.ids)) for suite in suites]
+        if not any(selected for _, selected in chosen):
+            raise InputError(f"nothing ran: {self._why_none(cases)}")
+        return [(suite, selected) for suite, selected in chosen if selected]
+
+    def _why_none(self, cases: list[Case]) -> str:
+        if not cases:
+            return "there are no cases. Give a suite that has some."
+        known_tags = {tag for case in cases for tag in case.tags}
+        if self.tags and known_tags and known_tags.isdisjoint(self.tags):
+            return _unknown("tag", self.tags[0], known_tags)
+        given = [("-k", self.keyword), *(("--tag", tag) for tag in self.tags), *(("--id", id) for id in self.ids)]
+        filters = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given if value is not None)
+        return f"{filters} selects none of the {count(len(cases), 'case')}. Change it or leave it out."
+
+
+def load_suites(paths: Sequence[str], reporter: TerminalReporter) -> list[Suite]:
+    with showing_notices(reporter):
+        return [load_suite(path) for path in find_suites(paths)]
+
+
+@contextlib.contextmanager
+def showing_notices(reporter: TerminalReporter) -> Iterator[None]:
+    """Shows each `Notice` as a plain line, and other warnings as Python would."""
+    show_warning = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *rest: object, **named: object) -> None:
+        if issubclass(category, Notice):
+            reporter.notice(str(message))
+        else:
+            show_warning(message, category, *rest, **named)  # type: ignore[arg-type]
+
+    # Not `catch_warnings`, which would also undo the filters that an agent sets when it is imported.
+    warnings.simplefilter("always", Notice)
+    warnings.showwarning = show
+    try:
+        yield
+    finally:
+        warnings.showwarning = show_warning
+
+
+def _unknown(what: str, name: str, known: set[str]) -> str:
+    message = unknown_name(what, name, known)
+    return message if len(message) < 400 else f'unknown {what} "{name}". Check the spelling.'

@@ -1,0 +1,76 @@
+"""Why a trial did not pass, as plain text."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.values import clip, count
+from towtank.core.verdict import Verdict
+from towtank.report.text import inert, one_line
+
+PRINTED_LINES = 20
+LINE_LENGTH = 1000
+
+
+def explain(trial: TrialResult, again: str = "") -> str:
+    """`again` is the command that runs the case again."""
+    place = _place(trial)
+    lines = []
+    for verdict in trial.objections:
+        lines += _verdict_lines(verdict, place, "" if verdict.status == trial.status else verdict.status)
+    for verdict in trial.soft_failures:
+        lines += _verdict_lines(verdict, place, "soft")
+    for warning in trial.warnings:
+        lines += _labelled("warning", inert(warning).split("\n"))
+    if trial.output.strip():
+        lines += _labelled("printed", _last_lines(trial.output))
+    body = [f"  {clip(line, LINE_LENGTH)}".rstrip() for line in lines]
+    return "\n".join([headline(trial), *body, *([f"  again:   {one_line(again)}"] if again else [])])
+
+
+def headline(trial: TrialResult) -> str:
+    case = trial.case
+    which = f"(trial {trial.number} of {case.planned_trials})" if case.planned_trials > 1 else ""
+    return one_line("  ".join(filter(None, [f"{trial.status.upper()} {case.id}", _place(trial), which])))
+
+
+def again_command(case: CaseInfo, *, by_keyword: bool = False, options: Iterable[str] = ()) -> str:
+    """`-k` also selects ids that contain this one, so pass `by_keyword` only when there are none."""
+    suite = f"./{case.suite}" if case.suite.startswith("-") else case.suite
+    return " ".join(map(_quote, ["towtank", "run", suite, "-k" if by_keyword else "--id", case.id, *options]))
+
+
+def _quote(word: str) -> str:
+    # shlex would also quote plain Chinese, which no shell needs.
+    if re.fullmatch(r"[\w@%+:,./-]+", word):
+        return word
+    if one_line(word) == word and "\t" not in word:
+        return shlex.quote(word)
+    # A character that cannot be shown has to be spelled in a way that the shell reads back.
+    data = word.encode("utf-8", "surrogatepass")
+    return "$'" + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in data) + "'"
+
+
+def _place(trial: TrialResult) -> str:
+    return next((verdict.source for verdict in trial.objections[:1] if verdict.source), trial.case.source)
+
+
+def _verdict_lines(verdict: Verdict, place: str, label: str) -> list[str]:
+    first, *rest = inert(verdict.reason or verdict.check or verdict.status).split("\n")
+    where = [f"turn {verdict.turn}" if verdict.turn else "", verdict.source if verdict.source != place else ""]
+    if any(where):
+        first += f"  ({one_line(', '.join(filter(None, where)))})"
+    return _labelled(label, [first, *rest]) if label else [first, *rest]
+
+
+def _labelled(label: str, lines: list[str]) -> list[str]:
+    return [f"{label + ':' if number == 0 else '':<9}{line}" for number, line in enumerate(lines)]
+
+
+def _last_lines(output: str) -> list[str]:
+    lines = output.rstrip("\r\n").split("\n")
+    # The bar keeps a printed line from passing for one of towtank's, or for a command to a CI server.
+    shown = [f"| {inert(line.removesuffix(chr(13)))}" for line in lines[-PRINTED_LINES:]]
+    hidden = len(lines) - len(shown)
+    return [f"({count(hidden, 'earlier line')} in the stored run)", *shown] if hidden else shown

@@ -1,0 +1,70 @@
+"""Lines of text on a stream, with colour and a progress bar where it is a terminal."""
+
+import contextlib
+import os
+from typing import TYPE_CHECKING, TextIO
+
+from towtank.report.text import inert
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._encoding = getattr(stream, "encoding", None) or "utf-8"
+        self._console: Console | None = None
+        self._progress: Progress | None = None
+        if stream.isatty() or os.environ.get("FORCE_COLOR"):
+            import rich.console
+
+            self._console = rich.console.Console(file=stream, markup=False, emoji=False, highlight=False)
+
+    def write(self, text: str = "", style: str = "", styled: int | None = None) -> None:
+        """`style` applies to the first `styled` characters, or to all."""
+        text = inert(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
+        if self._console:
+            from rich.text import Text
+
+            line = Text(text)
+            line.stylize(style, 0, styled)
+            # Wrapping would move carets and break commands that are meant to be copied.
+            self._console.print(line, soft_wrap=True)
+            return
+        try:
+            self._stream.write(f"{text}\n")
+            self._stream.flush()
+        except BrokenPipeError:
+            # The reader has left, as `head` does. The run goes on, since its files and exit status still count.
+            with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+    def start_bar(self, total: int) -> None:
+        if not (self._console and self._console.is_interactive and self._stream.isatty()):
+            return
+        from rich import progress
+
+        self._progress = progress.Progress(
+            progress.BarColumn(bar_width=30),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", style="red", markup=False),
+            console=self._console,
+            transient=True,
+            # The engine owns the standard streams while trials run.
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._progress.add_task("", total=total)
+        self._progress.start()
+
+    def advance_bar(self, note: str) -> None:
+        if self._progress:
+            self._progress.update(self._progress.task_ids[0], advance=1, description=note)
+
+    def stop_bar(self) -> None:
+        if self._progress:
+            self._progress.stop()
+            self._progress = None

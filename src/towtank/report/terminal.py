@@ -1,0 +1,130 @@
+"""What a person sees while a run goes on."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import TextIO
+
+from towtank.core.imports import short_path
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.values import clip, count
+from towtank.report.explanation import again_command, explain, headline
+from towtank.report.screen import Screen
+from towtank.report.summary import summary_lines
+from towtank.report.text import first_line, one_line
+from towtank.runs import Run, run_passed
+
+EXPLAINED = 20
+"""Cases that are explained in full. Later ones get a line each, up to `LISTED`."""
+LISTED = 50
+WARNINGS = 10
+_STYLES = {"pass": "green", "fail": "bold red", "error": "bold magenta", "unknown": "bold yellow"}
+
+
+class TerminalReporter:
+    """Below verbosity 0 a failure takes one line. Above it every trial is shown, and nothing is capped."""
+
+    def __init__(self, verbosity: int = 0, stream: TextIO | None = None) -> None:
+        self._verbosity = verbosity
+        self._screen = Screen(stream or sys.stdout)
+        self._again: Callable[[CaseInfo], str] = again_command
+        self._notices: set[str] = set()
+        self._failures: set[tuple[str, str, str]] = set()
+        self._soft_cases: set[tuple[str, str]] = set()
+        self._warnings: dict[str, dict[tuple[str, str], None]] = {}
+        self._hidden: Counter[str] = Counter()
+        self._not_passed = 0
+        self._needs_gap = False
+
+    def notice(self, text: str) -> None:
+        if text not in self._notices:
+            self._notices.add(text)
+            self._screen.write(f"note: {text}", "cyan", len("note:"))
+
+    def start(self, run: Run, again: Callable[[CaseInfo], str] = again_command) -> None:
+        self._again = again
+        if self._verbosity >= 0:
+            trials = sum(case.info.planned_trials for case in run.cases)
+            repeats = f" ({count(trials, 'trial')})" if trials != len(run.cases) else ""
+            origin = one_line(next(iter(run.suites))) if len(run.suites) == 1 else count(len(run.suites), "suite")
+            self._block(f"Running {count(len(run.cases), 'case')}{repeats} from {origin}")
+            self._screen.start_bar(trials)
+
+    def trial(self, trial: TrialResult) -> None:
+        if trial.status == "pass":
+            self._passed(trial)
+        else:
+            self._not_passed += 1
+            self._failed(trial)
+        self._screen.advance_bar(f"{self._not_passed} not passed" if self._not_passed else "")
+
+    def stop(self) -> None:
+        """Gives the terminal back. Safe to call at any time."""
+        self._screen.stop_bar()
+
+    def finish(self, run: Run, interrupted: bool = False) -> None:
+        self.stop()
+        write = self._screen.write
+        if self._verbosity >= 0:
+            write()
+            self._show_warnings()
+        for what, number in self._hidden.items():
+            write(f"{count(number, f'more {what}')} not shown. Use -v to see all.", "dim")
+        if run.folder and self._verbosity >= 0:
+            write(f"stored in {short_path(run.folder)}", "dim")
+        *details, totals = summary_lines(run)
+        for line in details:
+            write(line)
+        if interrupted:
+            write("Interrupted. Every finished trial is kept.", "bold yellow")
+        write(totals, "bold green" if run_passed(run) and not interrupted else "bold red")
+
+    def _passed(self, trial: TrialResult) -> None:
+        if self._verbosity > 0:
+            if trial.soft_failures or trial.warnings:
+                self._explain(trial)
+            else:
+                self._line(trial, f"{trial.duration:.2f}s")
+            return
+        for warning in trial.warnings:
+            self._warnings.setdefault(warning, {})[trial.case.key] = None
+        if self._verbosity == 0 and trial.soft_failures and trial.case.key not in self._soft_cases:
+            self._soft_cases.add(trial.case.key)
+            if len(self._soft_cases) <= EXPLAINED:
+                self._explain(trial)
+            else:
+                self._hidden["soft failure"] += len(trial.soft_failures)
+
+    def _failed(self, trial: TrialResult) -> None:
+        # Repeats tend to fail alike, so each case is shown once for each status.
+        key = *trial.case.key, trial.status
+        is_new = key not in self._failures
+        self._failures.add(key)
+        if self._verbosity > 0 or (is_new and self._verbosity == 0 and len(self._failures) <= EXPLAINED):
+            self._explain(trial)
+        elif is_new and len(self._failures) <= LISTED:
+            self._line(trial, clip(first_line(trial.reason), 120))
+        else:
+            self._hidden["failure"] += 1
+
+    def _explain(self, trial: TrialResult) -> None:
+        self._screen.write()
+        self._block(explain(trial, self._again(trial.case)), _STYLES[trial.status], len(trial.status))
+
+    def _block(self, text: str, style: str = "", styled: int | None = None) -> None:
+        self._screen.write(text, style, styled)
+        self._needs_gap = True
+
+    def _line(self, trial: TrialResult, detail: str) -> None:
+        if self._needs_gap:
+            self._screen.write()
+            self._needs_gap = False
+        self._screen.write(f"{headline(trial)}  {detail}", _STYLES[trial.status], len(trial.status))
+
+    def _show_warnings(self) -> None:
+        for warning, cases in list(self._warnings.items())[:WARNINGS]:
+            others = f" and {count(len(cases) - 1, 'other case')}" if len(cases) > 1 else ""
+            line = f"warning: {next(iter(cases))[1]}{others}: {warning}"
+            self._screen.write(one_line(clip(line, 500)), "yellow", len("warning:"))
+        if len(self._warnings) > WARNINGS:
+            self._hidden["warning"] = len(self._warnings) - WARNINGS

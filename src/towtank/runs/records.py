@@ -1,0 +1,136 @@
+"""Results as JSON records and back. The store and `run --json` share these forms."""
+
+import json
+from typing import Any
+
+from towtank.core.errors import InputError, Source
+from towtank.core.gate import Gate
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.trace import Step, Trace
+from towtank.core.values import plain
+from towtank.core.verdict import STATUSES, Verdict
+
+FORMAT = "towtank.run"
+VERSION = 1
+"""Raised only when an older reader would misread a run. Readers skip keys that they do not know."""
+
+Record = dict[str, Any]
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain).encode
+_STEP_DEFAULTS = [(name, Step._field_defaults.get(name)) for name in Step._fields]
+_VERDICT_EXTRAS = [(name, value) for name, value in Verdict._field_defaults.items() if name not in ("check", "reason")]
+
+
+def dump(value: Any) -> bytes:
+    """One line of strict JSON in UTF-8."""
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        text = _encode(plain(value))
+    # UTF-8 cannot hold a lone surrogate, and Python's escape for one is JSON's too.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def require_readable(header: Any, file: str) -> None:
+    if not isinstance(header, dict) or header.get("format") != FORMAT or type(header.get("version")) is not int:
+        raise InputError("this is not a towtank run. Give a stored run, or a file from `run --json`.", Source(file))
+    if header["version"] > VERSION:
+        found = f"this run has format version {header['version']}, and this towtank reads up to {VERSION}"
+        raise InputError(f"{found}. Upgrade towtank to open it.", Source(file))
+
+
+def suites_record(gates: dict[str, Gate | None]) -> list[Record]:
+    return [{"name": name, "gate": {"pass_rate": gate.pass_rate} if gate else None} for name, gate in gates.items()]
+
+
+def read_suites(records: list[Record]) -> dict[str, Gate | None]:
+    return {record["name"]: Gate(record["gate"]["pass_rate"]) if record["gate"] else None for record in records}
+
+
+def case_record(info: CaseInfo) -> Record:
+    return {
+        "id": info.id,
+        "suite": info.suite,
+        "weight": info.weight,
+        "tags": info.tags,
+        "description": info.description,
+        "source": info.source,
+        "planned_trials": info.planned_trials,
+    }
+
+
+def read_case(record: Record) -> CaseInfo:
+    if not record["weight"] > 0 or not record["planned_trials"] >= 0:
+        raise ValueError("a case's weight or number of trials is out of range")
+    return CaseInfo(
+        record["id"],
+        record["suite"],
+        record["weight"],
+        tuple(record["tags"]),
+        record["description"],
+        record["source"],
+        record["planned_trials"],
+    )
+
+
+def trial_record(trial: TrialResult) -> Record:
+    """Everything but the trial's case and trace."""
+    return {
+        "number": trial.number,
+        "status": trial.status,
+        "checks": [_verdict_record(verdict) for verdict in trial.checks],
+        "problems": [_verdict_record(verdict) for verdict in trial.problems],
+        "warnings": trial.warnings,
+        "duration": round(trial.duration, 6),
+        "usage": trial.usage,
+        "output": trial.output,
+    }
+
+
+def read_trial(record: Record, case: CaseInfo) -> TrialResult:
+    if record["status"] not in STATUSES:
+        raise ValueError(f"there is no status {record['status']!r}")
+    return TrialResult(
+        case,
+        record["number"],
+        record["status"],
+        checks=[Verdict(**_known(verdict, Verdict._fields)) for verdict in record["checks"]],
+        problems=[Verdict(**_known(verdict, Verdict._fields)) for verdict in record["problems"]],
+        warnings=record["warnings"],
+        duration=record["duration"],
+        usage=record["usage"],
+        output=record["output"],
+    )
+
+
+def trace_record(trace: Trace) -> Record:
+    """Step fields that hold their default are left out."""
+    steps = [
+        {name: value for (name, default), value in zip(_STEP_DEFAULTS, step, strict=True) if value != default}
+        for step in trace.steps
+    ]
+    record = {"steps": steps, "observed": sorted(trace.observed)}
+    if trace.watched_tools or trace.blind_tools:
+        return record | {"watched_tools": sorted(trace.watched_tools), "blind_tools": sorted(trace.blind_tools)}
+    return record
+
+
+def read_trace(record: Record) -> Trace:
+    return Trace(
+        tuple(Step(**_known(step, Step._fields)) for step in record["steps"]),
+        frozenset(record["observed"]),
+        frozenset(record.get("watched_tools", ())),
+        frozenset(record.get("blind_tools", ())),
+    )
+
+
+def _verdict_record(verdict: Verdict) -> Record:
+    record = {"check": verdict.check, "status": verdict.status, "reason": verdict.reason}
+    for name, default in _VERDICT_EXTRAS:
+        if (value := getattr(verdict, name)) != default:
+            record[name] = value
+    return record
+
+
+def _known(record: Record, names: tuple[str, ...]) -> Record:
+    return {name: value for name, value in record.items() if name in names}

@@ -1,0 +1,126 @@
+"""Stores a run as it goes: a header, then one line for each finished trial."""
+
+import contextlib
+import datetime
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.suite import Suite
+from towtank.core.trace import Trace
+from towtank.runs import records
+from towtank.runs.files import atomic_write, cannot_write, explaining_failure
+from towtank.runs.pool import pack
+from towtank.runs.provenance import provenance
+from towtank.runs.reader import read_header
+from towtank.runs.run import HEADER, STORE, Run
+
+
+class RunWriter:
+    """Each process appends to a file of its own. `run` holds what this one wrote; `load_run(folder)` holds it all."""
+
+    def __init__(self, run: Run, folder: Path, file_name: str) -> None:
+        self.run = run
+        self.folder = folder
+        self._path = str(folder / file_name)
+        self._began = time.perf_counter()
+        self._lock = threading.RLock()
+        with explaining_failure(self._path):
+            # Unbuffered, so that a line is the system's to keep before `add` returns.
+            self._file = open(self._path, "a+b", buffering=0)  # noqa: SIM115
+            self._file.seek(0)
+            self._size = self._file.read().rfind(b"\n") + 1
+            self._file.truncate(self._size)
+
+    @classmethod
+    def create(
+        cls, suites: Iterable[Suite], planned_infos: Iterable[CaseInfo], options: Any = None, root: Path | None = None
+    ) -> Self:
+        """Starts a run in the store of `root`, by default the working directory. `options` is a mapping or dataclass."""
+        started = datetime.datetime.now(datetime.UTC)
+        store = (root or Path.cwd()).absolute() / STORE
+        # Ids sort by time, which is how the latest run is found.
+        folder = store / "runs" / f"{started:%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
+        run = Run(folder.name, provenance(started, options), {suite.name: suite.gate for suite in suites}, folder)
+        header = {
+            "format": records.FORMAT,
+            "version": records.VERSION,
+            "id": run.id,
+            "provenance": run.provenance,
+            "suites": records.suites_record(run.suites),
+            "cases": [records.case_record(info) for info in run.plan(planned_infos)],
+        }
+        with explaining_failure(store):
+            folder.mkdir(parents=True)
+            if not (store / ".gitignore").exists():
+                (store / ".gitignore").write_text("*\n")
+        with atomic_write(folder / HEADER) as stream:
+            stream.write(records.dump(header) + b"\n")
+        return cls(run, folder, "trials.jsonl")
+
+    @classmethod
+    def join(cls, folder: str | Path, part: str) -> Self:
+        """Adds to a run that another process created. `part` must differ between writers that are open at once."""
+        folder = Path(folder).absolute()
+        name = re.sub(r"[^\w.-]", lambda match: f"%{ord(match[0]):x}", part)
+        return cls(read_header(folder), folder, f"trials-{name}.jsonl")
+
+    def plan(self, suites: Iterable[Suite], planned_infos: Iterable[CaseInfo]) -> None:
+        """Adds suites and cases that were not known at the start. Those that are known already are skipped."""
+        with self._lock:
+            gates = {suite.name: suite.gate for suite in suites if suite.name not in self.run.suites}
+            self.run.suites.update(gates)
+            cases = [records.case_record(info) for info in self.run.plan(planned_infos)]
+            if gates or cases:
+                self._append({"type": "plan", "suites": records.suites_record(gates), "cases": cases})
+
+    def add(self, trial: TrialResult) -> None:
+        """Stores the trial and drops its trace from memory. `Run.trace_of` reads it back."""
+        case = trial.case
+        trace = records.trace_record(self.run.trace_of(trial) if trial.stored_at else trial.trace or Trace())
+        pack(trace)
+        record = {"type": "trial", "suite": case.suite, "case": case.id, **records.trial_record(trial), "trace": trace}
+        with self._lock:
+            if self.run.find(case.suite, case.id) is None:
+                self.plan((), [case])
+            trial.stored_at = self._path, self._append(record)
+            trial.trace = None
+            self.run.add(trial)
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._file.closed:
+                with self._file:
+                    self.run.duration = round(time.perf_counter() - self._began, 6)
+                    self._append({"type": "end", "duration": self.run.duration})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _append(self, record: records.Record) -> int:
+        """Returns the offset of the new line."""
+        line = rest = records.dump(record) + b"\n"
+        offset = self._size
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            self._size += len(line)
+        except BaseException as error:
+            # A full disk or Ctrl-C must not leave half a line for the next one to continue.
+            if rest:
+                with contextlib.suppress(OSError):
+                    self._file.truncate(offset)
+            else:
+                self._size = offset + len(line)
+            if isinstance(error, OSError):
+                raise cannot_write(self._path, error) from error
+            raise
+        return offset
