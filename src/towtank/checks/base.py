@@ -1,0 +1,51 @@
+"""What the built-in checks share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from towtank.core.check import Check, CheckContext
+from towtank.core.errors import InputError
+from towtank.core.shape import BadKey, converter, written_fields
+from towtank.core.trace import Trace
+from towtank.core.values import clip
+from towtank.core.verdict import Status, Verdict
+
+
+def read_as_written(check: Check) -> None:
+    """Gives Python arguments the reading that a suite's values get, such as one text for a list of texts."""
+    if check.source:
+        return
+    for key, (field, hint) in written_fields(type(check)).items():
+        if (value := getattr(check, field.name)) is not field.default:
+            try:
+                setattr(check, field.name, converter(hint)(value, "", 0, key))
+            except InputError as error:
+                raise BadKey(key, f"{check.key}: {error.message}") from None
+
+
+def status_of(holds: Any) -> Status:
+    return "pass" if holds else "fail"
+
+
+def refuse_empty(key: str, texts: Iterable[str]) -> None:
+    if not all(texts):
+        raise BadKey(key, f'"{key}" has an empty text, which is found in anything. Write the text to look for.')
+
+
+@dataclass
+class ReplyCheck(Check):
+    """A check of the last reply's text. With no reply it is `unknown`, so that its negation cannot pass either."""
+
+    def read(self, text: str) -> tuple[bool, str]:
+        """Whether the text is acceptable, and the reason."""
+        raise NotImplementedError
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        reply, text = trace.last_reply, trace.text
+        if reply is None or any(step.turn > reply.turn and step.kind in ("model", "tool") for step in trace.steps):
+            return Verdict("unknown", f"{self.key} has no reply to read: the trace ends without one")
+        if text is None:
+            return Verdict("unknown", f"{self.key} has no reply to read: {clip(reply.error or '')}", reply.id)
+        holds, reason = self.read(text)
+        return Verdict(status_of(holds), reason, reply.id)

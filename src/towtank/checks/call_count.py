@@ -1,0 +1,88 @@
+"""Checks of how often one kind of call was made."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import ClassVar
+
+from towtank.checks.base import read_as_written
+from towtank.checks.call_pattern import CallPattern, CountedCall, why_undecided, why_unseen
+from towtank.checks.layout import point_at_call
+from towtank.core.check import Check, CheckContext
+from towtank.core.shape import BadKey
+from towtank.core.trace import Step, Trace
+from towtank.core.values import count
+from towtank.core.verdict import Verdict
+
+_MOST_LISTED = 5
+
+
+@dataclass
+class Called(Check, CountedCall):  # type: ignore[misc]  # Both bases read written data; Check's way is meant.
+    """A tool call matches, as many times as asked."""
+
+    key: ClassVar[str] = "called"
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+        super().__post_init__()
+        if self.bounds == (0, None):
+            raise BadKey("min", '"min: 0" with no "max" passes whatever is called. Add "max", or raise "min".')
+
+    def tool_names(self) -> Iterable[str]:
+        return self.names
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        return _count(self, *self.bounds, f"called {self.describe()}{self.describe_count()}", trace)
+
+
+@dataclass
+class NotCalled(Check, CallPattern):  # type: ignore[misc]
+    """No tool call matches."""
+
+    key: ClassVar[str] = "not_called"
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+        if isinstance(self.tool, list) and self.tool:
+            self.tool = {"$any_of": self.tool}
+        super().__post_init__()
+
+    def tool_names(self) -> Iterable[str]:
+        return self.names
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        return _count(self, 0, 0, f"not_called {self.describe()}", trace)
+
+
+def _count(pattern: CallPattern, least: int, most: int | None, wanted: str, trace: Trace) -> Verdict:
+    steps = trace.tool_calls
+    hits = [step for step in steps if pattern.accepts(step)]
+    if most is not None and len(hits) > most:
+        return Verdict("fail", "\n".join([wanted, *_found(hits)]), hits[most].id)
+    settled = most is None and len(hits) >= least
+    if not settled and (doubt := why_unseen([pattern], trace) or why_undecided([pattern], steps)):
+        return Verdict("unknown", f"{wanted}\n{doubt}")
+    if len(hits) >= least:
+        return Verdict("pass", "\n".join([wanted, *_found(hits)]), hits[0].id if hits else None)
+    lines = [wanted, *_found(hits)]
+    others = [step for step in steps if not pattern.accepts(step) and (not hits or pattern.match.is_about(step))]
+    if not others:
+        return Verdict("fail", "\n".join(lines if hits else [wanted, "no tool was called"]))
+    step = min(others, key=lambda step: distance(pattern, step))
+    found = pattern.match.differences(step)
+    shown = found if pattern.match.is_about(step) else found[:1]
+    return Verdict("fail", "\n".join(lines + point_at_call(f"nearest: {step.place}  ", step, shown)), step.id)
+
+
+def distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float]:
+    """Orders near misses: the right tool first, then the fewest differing fields, then the likeliest typo."""
+    about = pattern.match.is_about(step)
+    by_name = 0.0 if about else -SequenceMatcher(None, str(pattern.tool), step.name).ratio()
+    by_text = -SequenceMatcher(None, pattern.describe()[:200], step.describe()[:200]).quick_ratio()
+    return not about, by_name, len(pattern.match.differences(step)), by_text
+
+
+def _found(hits: list[Step]) -> list[str]:
+    lines = [f"found:   {step.place}  {step.describe()}" for step in hits[:_MOST_LISTED]]
+    return lines + [f"that is {count(len(hits), 'call')} in all"] * (len(hits) > 1)

@@ -1,0 +1,136 @@
+"""How a suite describes a tool call."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from towtank.core.match import Match
+from towtank.core.patterns import describe, is_matcher, validate
+from towtank.core.shape import BadKey, build_fields
+from towtank.core.trace import Step, Trace
+from towtank.core.values import UNSET, count, show
+
+
+@dataclass
+class CallPattern:
+    shorthand: ClassVar[str] = "tool"
+
+    tool: Any = UNSET
+    """A name or a matcher. Left out, it is any tool."""
+    args: Any = UNSET
+    _: KW_ONLY
+    exact: bool = False
+    """The call has no arguments besides `args`."""
+    result: Any = UNSET
+    failed: bool | None = None
+    agent: Any = UNSET
+
+    def __post_init__(self) -> None:
+        if self.tool is not UNSET and not is_matcher(self.tool) and not (self.tool and isinstance(self.tool, str)):
+            several = " For one of several, write {tool: {$any_of: [a, b]}}." * isinstance(self.tool, list)
+            raise BadKey("tool", f"a call needs a tool's name, but is given {show(self.tool, 60)}.{several}")
+        if self.args is not UNSET and not isinstance(self.args, dict):
+            raise BadKey("args", f'"args" must be a mapping such as {{order_id: "1"}}, but is {show(self.args, 60)}.')
+        for key in ("tool", "args", "result", "agent"):
+            try:
+                validate(getattr(self, key))
+            except ValueError as error:
+                raise BadKey(key, str(error)) from None
+
+    @cached_property
+    def match(self) -> Match:
+        return Match("tool", self.tool, self.args, self.result, self.exact, self.failed, self.agent)
+
+    def accepts(self, step: Step) -> bool:
+        return self.match.matches(step) and not self.cannot_tell(step)
+
+    def cannot_tell(self, step: Step) -> bool:
+        """Whether the match turns on an outcome that the trace does not hold."""
+        if not step.fact("unanswered") or (self.result is UNSET and self.failed is None):
+            return False
+        return self.match._replace(output=UNSET, failed=None).matches(step)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The tools that can match, or none if they cannot be listed."""
+        options = self.tool.get("$any_of", ()) if isinstance(self.tool, dict) else [self.tool]
+        return tuple(options) if all(isinstance(option, str) for option in options) else ()
+
+    def is_visible_in(self, trace: Trace) -> bool:
+        if self.names:
+            return all(map(trace.sees_tool, self.names))
+        blind = (Step(0, "tool", name) for name in trace.blind_tools)
+        return "tool" in trace.observed and not any(map(self.match.is_about, blind))
+
+    def describe(self) -> str:
+        text = (
+            self.tool
+            if isinstance(self.tool, str)
+            else f"<{'any tool' if self.tool is UNSET else describe(self.tool)}>"
+        )
+        if is_matcher(self.args):
+            text += f"({describe(self.args)})"
+        elif self.args is not UNSET or self.exact:
+            args = {} if self.args is UNSET else self.args
+            text += f"({', '.join(f'{key}={describe(value)}' for key, value in args.items())})"
+        text += " with no other arguments" * self.exact
+        text += "" if self.result is UNSET else f" returning {describe(self.result)}"
+        text += {None: "", True: " that failed", False: " that succeeded"}[self.failed]
+        return text + ("" if self.agent is UNSET else f" by {describe(self.agent)}")
+
+    @classmethod
+    def from_written(cls, value: Any, file: str, line: int) -> Self:
+        if isinstance(value, CallPattern):  # In Python, `called(...)` may stand for an entry.
+            if type(value) is cls:
+                return value
+            return cls(**{f.name: getattr(value, f.name) for f in fields(cls) if hasattr(value, f.name)})
+        return build_fields(cls, value, file, line, "call")
+
+
+@dataclass
+class CountedCall(CallPattern):
+    _: KW_ONLY
+    times: int | None = None
+    min: int | None = None
+    max: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("times", "min", "max"):
+            if (getattr(self, key) or 0) < 0:
+                raise BadKey(key, f'"{key}" must be 0 or more, but is {getattr(self, key)}.')
+        if self.times is not None and (self.min is not None or self.max is not None):
+            raise BadKey("times", '"times" is an exact count. Write it, or "min" and "max", not both.')
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise BadKey("min", f'"min" is {self.min}, above "max" at {self.max}, so nothing can pass. Swap them.')
+
+    @property
+    def bounds(self) -> tuple[int, int | None]:
+        """`max` alone still asks for one call: a check named `called` should not pass with none."""
+        if self.times is not None:
+            return self.times, self.times
+        return (int(self.max != 0) if self.min is None else self.min), self.max
+
+    def describe_count(self) -> str:
+        least, most = self.bounds
+        if most is None:
+            return f" at least {count(least, 'time')}" * (least > 1)
+        return f" {count(most, 'time')}" if least == most else f" {least} to {most} times"
+
+
+def why_unseen(patterns: Iterable[CallPattern], trace: Trace) -> str:
+    """Why the trace may lack calls that match, or nothing if it has them all."""
+    for pattern in patterns:
+        if not pattern.is_visible_in(trace):
+            if blind := sorted(name for name in trace.blind_tools if pattern.match.is_about(Step(0, "tool", name))):
+                return (
+                    f'the model asked for {", ".join(blind)}, but nothing shows if it ran. Give it an "at" in "tools".'
+                )
+            return 'tool calls are not visible here. Have the agent return "tool_calls", or give the tool an "at".'
+    return ""
+
+
+def why_undecided(patterns: Iterable[CallPattern], steps: list[Step]) -> str:
+    unsure = next((step for pattern in patterns for step in steps if pattern.cannot_tell(step)), None)
+    return f"the trace holds no result for {unsure.place}  {unsure.describe()}" if unsure else ""

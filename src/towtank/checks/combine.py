@@ -1,0 +1,87 @@
+"""Checks made of other checks."""
+
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from towtank.checks.base import read_as_written
+from towtank.core.check import Check, CheckContext
+from towtank.core.errors import CannotTest, Source
+from towtank.core.trace import Trace
+from towtank.core.verdict import Verdict, worst
+
+
+@dataclass
+class _Combination(Check):
+    always_short: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+        if not self.inner():
+            raise ValueError(f'"{self.key}" lists no check, so it can never pass. Add one, or remove it.')
+        if any(check.soft for check in self.inner()):
+            raise ValueError(f'"soft" has no effect inside "{self.key}". Put it beside "{self.key}".')
+
+    def prepare(self, folder: Path) -> None:
+        for check in self.inner():
+            check.prepare(folder)
+
+    def tool_names(self) -> Iterable[str]:
+        return [name for check in self.inner() for name in check.tool_names()]
+
+
+@dataclass
+class Not(_Combination):
+    """The check fails. `unknown` and `error` stay as they are."""
+
+    key: ClassVar[str] = "not"
+    shorthand: ClassVar[str] = "check"
+
+    check: Check
+
+    def inner(self) -> Iterable[Check]:
+        return (self.check,)
+
+    def expects_exception(self) -> bool:
+        return False
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        verdict = await self.check.evaluate(trace, context)
+        return verdict.negated()._replace(reason=f"not: {verdict.reason}")
+
+
+@dataclass(init=False)
+class AnyOf(_Combination):
+    """At least one of the checks passes."""
+
+    key: ClassVar[str] = "any_of"
+    shorthand: ClassVar[str] = "checks"
+
+    checks: tuple[Check, ...]
+
+    def __init__(self, *given: Any, checks: Any = (), soft: bool = False, source: Source | None = None) -> None:
+        """In Python the checks come one by one, or as a list."""
+        self.checks = (given[0] if len(given) == 1 else given) or checks
+        self.soft, self.source = soft, source
+        self.__post_init__()
+
+    def inner(self) -> Iterable[Check]:
+        return self.checks
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        verdicts = []
+        # An expected exception goes first, or another check's pass would leave it to count as a crash.
+        for check in sorted(self.checks, key=lambda check: not check.expects_exception()):
+            try:
+                verdict = await check.evaluate(trace, context)
+            except CannotTest as error:
+                verdict = Verdict("error", str(error))
+            if verdict.status == "pass":
+                return verdict
+            verdicts.append(verdict)
+        # An option that could not be decided might have passed, so the whole has not failed.
+        undecided = [verdict.status for verdict in verdicts if verdict.status != "fail"]
+        lines = [f"{v.status:<8}{textwrap.indent(v.reason, ' ' * 8).lstrip()}" for v in verdicts]
+        return Verdict(worst(undecided or ["fail"]), "\n".join(["any_of: none of these passed", *lines]))

@@ -1,0 +1,109 @@
+"""The check of a reply against a JSON Schema."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+from towtank.checks.base import ReplyCheck
+from towtank.checks.layout import point_at_text
+from towtank.core.check import CheckContext
+from towtank.core.errors import CannotTest, InputError, Source, nearest
+from towtank.core.imports import find_file, short_path
+from towtank.core.trace import Trace
+from towtank.core.values import clip, plain, show
+from towtank.core.verdict import Verdict
+
+_WANTED = "json_schema: the reply is JSON that fits the schema"
+
+
+@dataclass
+class JsonSchema(ReplyCheck):
+    """The reply is JSON that is valid under the schema."""
+
+    key: ClassVar[str] = "json_schema"
+    shorthand: ClassVar[str] = "schema"
+    always_short: ClassVar[bool] = True
+
+    schema: Any
+    """The schema, the path of a JSON file that holds it, or in Python a pydantic model."""
+    _validator: Any = field(default=None, init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.schema = plain(
+            self.schema.model_json_schema() if hasattr(self.schema, "model_json_schema") else self.schema
+        )
+        if not isinstance(self.schema, dict | str):
+            raise ValueError(f'"json_schema" takes a schema or the path of one, but is given {show(self.schema, 60)}.')
+
+    def prepare(self, folder: Path) -> None:
+        if self._validator is None:
+            schema = _read(find_file(self.schema, folder, self.source)) if isinstance(self.schema, str) else self.schema
+            self._validator = _validator(schema, self.source)
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        if self._validator is None:
+            self.prepare(context.suite.folder)
+        return await super().evaluate(trace, context)
+
+    def read(self, text: str) -> tuple[bool, str]:
+        try:
+            value = json.loads(text, parse_constant=_refuse_constant)
+        except json.JSONDecodeError as error:
+            return False, f"{_WANTED}\n{point_at_text('reply: ', text, error.pos, f'not JSON: {error.msg}')}"
+        except (ValueError, RecursionError) as error:
+            return False, f"{_WANTED}\nthe reply is not JSON: {error}"
+        try:
+            errors = list(self._validator.iter_errors(value))
+        except RecursionError:
+            raise CannotTest("json_schema: the schema refers to itself without end, or the reply is too deep") from None
+        lines = [f"{error.json_path}: {clip(error.message)}" for error in errors[:5]]
+        return not errors, "\n".join([_WANTED, *lines, *[f"and {len(errors) - 5} more"] * (len(errors) > 5)])
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"it holds {name}")
+
+
+def _read(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except (ValueError, OSError) as error:
+        place = Source(short_path(file), getattr(error, "lineno", 0))
+        raise InputError(f"this schema cannot be read: {error}. It must be a JSON file.", place) from None
+
+
+def _validator(schema: Any, source: Source | None) -> Any:
+    import jsonschema
+    import referencing.jsonschema
+
+    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
+        raise InputError('a schema must be a mapping such as {type: object}, with text for any "$schema".', source)
+    kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise InputError(f"the schema is not valid at {error.json_path}: {clip(error.message)}.", source) from None
+    if schema and not schema.keys() & kind.VALIDATORS.keys():
+        close = nearest(next(iter(schema)), kind.VALIDATORS)
+        remedy = f'Did you mean "{close}"?' if close else 'Add "type" or "properties".'
+        raise InputError(f"the schema has no keyword that constrains anything. {remedy}", source)
+    # An empty registry, unlike the default one, never fetches a reference.
+    registry: Any = referencing.Registry()
+    root = referencing.Resource.from_contents(schema, default_specification=referencing.jsonschema.DRAFT202012)
+    _require_references(root, registry.resolver_with_root(root), source)
+    return kind(schema, registry=registry)
+
+
+def _require_references(resource: Any, resolver: Any, source: Source | None) -> None:
+    from referencing.exceptions import Unresolvable
+
+    for keyword in ("$ref", "$dynamicRef"):
+        if isinstance(resource.contents, dict) and (reference := resource.contents.get(keyword)):
+            try:
+                resolver.lookup(reference)
+            except (Unresolvable, ValueError):
+                message = f'"{reference}" is not in the schema, and references are never fetched. Put it under "$defs".'
+                raise InputError(message, source) from None
+    for inner in resource.subresources():
+        _require_references(inner, resolver.in_subresource(inner), source)

@@ -1,0 +1,146 @@
+"""Checks of the reply's text."""
+
+import os.path
+import re
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from typing import ClassVar
+
+from towtank.checks.base import ReplyCheck, read_as_written, refuse_empty
+from towtank.checks.layout import point_at_text
+from towtank.checks.numbers import read_numbers
+from towtank.core.patterns import compile_regex
+from towtank.core.shape import BadKey
+from towtank.core.values import clip, show
+
+_REPLY = "reply: "
+
+
+def _listed(texts: tuple[str, ...] | list[str]) -> str:
+    return ", ".join(show(text, 80) for text in texts)
+
+
+@dataclass
+class _Search(ReplyCheck):
+    shorthand: ClassVar[str] = "text"
+
+    text: tuple[str, ...] | list[str] | str
+    _: KW_ONLY
+    ignore_case: bool = False
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+        self.text = self.texts
+        if not self.text:
+            raise BadKey("text", f'"{self.key}" lists no text, so it checks nothing. Add one, or remove the check.')
+        refuse_empty(self.key, self.text)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text,) if isinstance(self.text, str) else tuple(self.text)
+
+    def positions(self, reply: str) -> dict[str, int]:
+        """Where each text that the reply holds begins."""
+        if self.ignore_case:
+            hits = {text: re.search(re.escape(text), reply, re.IGNORECASE) for text in self.texts}
+            return {text: hit.start() for text, hit in hits.items() if hit}
+        return {text: reply.index(text) for text in self.texts if text in reply}
+
+
+@dataclass
+class Contains(_Search):
+    """The reply holds every one of the texts."""
+
+    key: ClassVar[str] = "contains"
+
+    def read(self, text: str) -> tuple[bool, str]:
+        found = self.positions(text)
+        missing = [wanted for wanted in self.texts if wanted not in found]
+        if not missing:
+            return True, f"contains {_listed(self.texts)}"
+        return False, f"contains {_listed(missing)}\n{_REPLY}{show(text, 400)}"
+
+
+@dataclass
+class NotContains(_Search):
+    """The reply holds none of the texts."""
+
+    key: ClassVar[str] = "not_contains"
+
+    def read(self, text: str) -> tuple[bool, str]:
+        if not (found := self.positions(text)):
+            return True, f"not_contains {_listed(self.texts)}"
+        return False, f"not_contains {_listed(list(found))}\n{point_at_text(_REPLY, text, min(found.values()), 'here')}"
+
+
+@dataclass
+class Equals(ReplyCheck):
+    """The reply is exactly the text."""
+
+    key: ClassVar[str] = "equals"
+    shorthand: ClassVar[str] = "text"
+
+    text: str
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+
+    def read(self, text: str) -> tuple[bool, str]:
+        wanted = f"equals {show(self.text)}"
+        if text == self.text:
+            return True, wanted
+        same = len(os.path.commonprefix([text, self.text]))
+        rest = show(self.text[same:], 40) if self.text[same:] else "the end"
+        return False, f"{wanted}\n{point_at_text(_REPLY, text, same, f'expected {rest}')}"
+
+
+@dataclass
+class Matches(ReplyCheck):
+    """A regular expression is found in the reply."""
+
+    key: ClassVar[str] = "matches"
+    shorthand: ClassVar[str] = "regex"
+
+    regex: str
+
+    def __post_init__(self) -> None:
+        given: object = self.regex
+        if isinstance(given, re.Pattern):
+            flags = "".join(letter for letter in "aimsx" if given.flags & getattr(re, letter.upper()))
+            self.regex = f"(?{flags})" * bool(flags) + given.pattern
+        read_as_written(self)
+        refuse_empty(self.key, [self.regex])
+        compile_regex(self.regex)
+
+    def read(self, text: str) -> tuple[bool, str]:
+        if found := re.search(self.regex, text):
+            return True, f"matches /{self.regex}/\n{point_at_text(_REPLY, text, found.start(), 'here')}"
+        return False, f"matches /{self.regex}/\n{_REPLY}{show(text, 400)}"
+
+
+@dataclass
+class Number(ReplyCheck):
+    """The reply states the number."""
+
+    key: ClassVar[str] = "number"
+    shorthand: ClassVar[str] = "value"
+
+    value: float
+    _: KW_ONLY
+    tolerance: float = 0
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+        if self.tolerance < 0:
+            raise BadKey("tolerance", f'"tolerance" must be 0 or more, but is {self.tolerance}.')
+
+    def read(self, text: str) -> tuple[bool, str]:
+        wanted = f"number {self.value}" + f" ± {self.tolerance}" * bool(self.tolerance)
+        target, margin = Decimal(str(self.value)), Decimal(str(self.tolerance))
+        stated = read_numbers(text)
+        if not stated:
+            return False, f"{wanted}\n{_REPLY}{show(text, 400)} has no number in digits"
+        nearest = min(stated, key=lambda number: abs(number.value - target))
+        holds = abs(nearest.value - target) <= margin
+        note = "here" if holds else f"the nearest is {clip(format(nearest.value, 'f'), 40)}"
+        return holds, f"{wanted}\n{point_at_text(_REPLY, text, nearest.start, note)}"
