@@ -1,6 +1,7 @@
 """Runs suites, stores the trials and reports them. Every command that runs cases goes through here."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -15,7 +16,7 @@ from towtank.engine import Engine, Options
 from towtank.report import TerminalReporter, again_command, write_json, write_junit
 from towtank.runs import Run, RunWriter, load_run, run_passed
 from towtank.runs.files import require_writable
-from towtank.suite import select
+from towtank.suite.discovery import SUITE_ENDINGS
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Outputs:
             raise InputError("--json and --junit name the same file. Give each its own.", Source(str(self.json)))
         for path in given:
             # `run --json *.tank.yaml` takes the first suite as the file to write.
-            if str(path).endswith((".tank.yaml", ".tank.yml", ".tank.json")):
+            if str(path).lower().endswith(SUITE_ENDINGS):
                 raise InputError("this is a suite's name. Write the result to another file.", Source(str(path)))
             require_writable(path)
         return Outputs(*(None if path is None else Path(path).absolute() for path in (self.json, self.junit)))
@@ -64,6 +65,7 @@ def run_suites(
     selection, options, reporter = selection or Selection(), options or Options(), reporter or TerminalReporter()
     chosen = selection.apply(suites)
     outputs = (outputs or Outputs()).checked()
+    again = functools.partial(again_command, options=_flags(options))
     root = Path.cwd()
     writer = None
     interrupted = False
@@ -76,7 +78,7 @@ def run_suites(
             cleanup.callback(reporter.stop)
             for notice in list(engine.notices):
                 reporter.notice(notice)
-            reporter.start(writer.run, _again(suites, options))
+            reporter.start(writer.run, again)
             for trial in engine.run(jobs):
                 writer.add(trial)
                 reporter.trial(trial)
@@ -90,27 +92,8 @@ def run_suites(
     # Ctrl-C can fall between storing a trial and counting it.
     run = load_run(writer.folder) if interrupted else writer.run
     reporter.finish(run, interrupted)
-    outputs.write(run, lambda case: again_command(case, options=_flags(options)))
+    outputs.write(run, again)
     return Outcome(run, interrupted)
-
-
-def _again(suites: Sequence[Suite], options: Options) -> Callable[[CaseInfo], str]:
-    by_name = {suite.name: suite for suite in suites}
-
-    def command(case: CaseInfo) -> str:
-        return again_command(case, by_keyword=_keyword_is_exact(by_name[case.suite], case.id), options=_flags(options))
-
-    return command
-
-
-def _keyword_is_exact(suite: Suite, id: str) -> bool:
-    # Finding out reads every case, which is too slow to do for each failure of a large suite.
-    if len(suite.cases) > 1000:
-        return False
-    try:
-        return [case.id for case in select(suite, keyword=id)] == [id]
-    except InputError:
-        return False
 
 
 def _flags(options: Options) -> list[str]:

@@ -9,8 +9,12 @@ from towtank.core.errors import InputError
 
 @click.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
-@click.option("-k", "keyword", metavar="TEXT", help="Only cases whose id matches.")
-@click.option("--id", "ids", metavar="ID", multiple=True, help="Only the case with exactly this id. Repeatable.")
+@click.option(
+    "-k",
+    "keyword",
+    metavar="TEXT",
+    help="Only the case with this id, or else those that mention it. Takes and, or, not.",
+)
 @click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only cases with this tag. Repeatable.")
 @click.option("--repeat", metavar="N", type=int, help="Trials of each case.")
 @click.option("--concurrency", metavar="N", type=int, help="Trials in flight at once.")
@@ -22,7 +26,6 @@ from towtank.core.errors import InputError
 def run(
     paths: tuple[str, ...],
     keyword: str | None,
-    ids: tuple[str, ...],
     tags: tuple[str, ...],
     repeat: int | None,
     concurrency: int | None,
@@ -47,8 +50,8 @@ def run(
 
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(
-        load_suites(paths or (".",), reporter),
-        selection=Selection(keyword, tags, ids),
+        load_suites(paths, reporter),
+        selection=Selection(keyword, tags),
         options=Options(repeat=repeat, concurrency=concurrency, timeout=timeout),
         outputs=Outputs(json_file, junit_file),
         reporter=reporter,

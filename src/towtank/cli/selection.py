@@ -18,27 +18,22 @@ from towtank.suite import find_suites, load_suite, select
 class Selection:
     keyword: str | None = None
     tags: tuple[str, ...] = ()
-    ids: tuple[str, ...] = ()
 
     def apply(self, suites: Sequence[Suite]) -> list[tuple[Suite, Sequence[Case]]]:
         """Each suite that has selected cases, with those. Selecting none at all is bad input."""
-        cases = [case for suite in suites for case in suite.cases]
-        known_ids = {case.id for case in cases}
-        for id in self.ids:
-            if id not in known_ids:
-                raise InputError(f"nothing ran: {_unknown('case', id, known_ids)}")
-        chosen = [(suite, select(suite, keyword=self.keyword, tags=self.tags, ids=self.ids)) for suite in suites]
+        chosen = [(suite, select(suite, keyword=self.keyword, tags=self.tags)) for suite in suites]
         if not any(selected for _, selected in chosen):
-            raise InputError(f"nothing ran: {self._why_none(cases)}")
+            raise InputError(f"nothing ran: {self._why_none(suites)}")
         return [(suite, selected) for suite, selected in chosen if selected]
 
-    def _why_none(self, cases: list[Case]) -> str:
+    def _why_none(self, suites: Sequence[Suite]) -> str:
+        cases = [case for suite in suites for case in suite.cases]
         if not cases:
             return "there are no cases. Give a suite that has some."
         known_tags = {tag for case in cases for tag in case.tags}
         if self.tags and known_tags and known_tags.isdisjoint(self.tags):
-            return _unknown("tag", self.tags[0], known_tags)
-        given = [("-k", self.keyword), *(("--tag", tag) for tag in self.tags), *(("--id", id) for id in self.ids)]
+            return unknown_name("tag", self.tags[0], known_tags)
+        given = [("-k", self.keyword), *(("--tag", tag) for tag in self.tags)]
         filters = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given if value is not None)
         return f"{filters} selects none of the {count(len(cases), 'case')}. Change it or leave it out."
 
@@ -66,8 +61,3 @@ def showing_notices(reporter: TerminalReporter) -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = show_warning
-
-
-def _unknown(what: str, name: str, known: set[str]) -> str:
-    message = unknown_name(what, name, known)
-    return message if len(message) < 400 else f'unknown {what} "{name}". Check the spelling.'

@@ -35,10 +35,10 @@ def headline(trial: TrialResult) -> str:
     return one_line("  ".join(filter(None, [f"{trial.status.upper()} {case.id}", _place(trial), which])))
 
 
-def again_command(case: CaseInfo, *, by_keyword: bool = False, options: Iterable[str] = ()) -> str:
-    """`-k` also selects ids that contain this one, so pass `by_keyword` only when there are none."""
+def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:
+    """Selects exactly this case, since a keyword that is a whole id selects no other."""
     suite = f"./{case.suite}" if case.suite.startswith("-") else case.suite
-    return " ".join(map(_quote, ["towtank", "run", suite, "-k" if by_keyword else "--id", case.id, *options]))
+    return " ".join(map(_quote, ["towtank", "run", suite, "-k", case.id, *options]))
 
 
 def _quote(word: str) -> str:

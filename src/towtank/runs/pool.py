@@ -14,7 +14,7 @@ _PLACES = [("input", "messages"), ("input", "tools"), ("output", "messages")]
 
 
 def pack(trace: Record) -> None:
-    """Moves the repeated lists of a trace's record into its pool. The values that its steps refer to are not changed."""
+    """Moves the repeated lists of a trace's record into its pool. The steps' own values are not changed."""
     pool = _Pool()
     for step in trace["steps"]:
         for side, key in _PLACES:

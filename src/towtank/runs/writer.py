@@ -41,7 +41,7 @@ class RunWriter:
     def create(
         cls, suites: Iterable[Suite], planned_infos: Iterable[CaseInfo], options: Any = None, root: Path | None = None
     ) -> Self:
-        """Starts a run in the store of `root`, by default the working directory. `options` is a mapping or dataclass."""
+        """Starts a run in the store of `root`, or of the working directory. `options` is a mapping or dataclass."""
         started = datetime.datetime.now(datetime.UTC)
         store = (root or Path.cwd()).absolute() / STORE
         # Ids sort by time, which is how the latest run is found.
