@@ -1,0 +1,90 @@
+import io
+import subprocess
+
+import pytest
+
+from support.results import HOSTILE, SUITE, info, run_of, trial
+from towtank.core.verdict import Verdict
+from towtank.report import TerminalReporter, again_command, explain, summary_lines
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def shown(*trials, verbosity=0, stream=None):
+    stream = stream or io.StringIO()
+    run, reporter = run_of(*trials), TerminalReporter(verbosity, stream)
+    reporter.start(run)
+    for each in trials:
+        reporter.trial(each)
+    reporter.finish(run)
+    stream.seek(0)
+    return stream.read()
+
+
+def test_failure_gives_place_reasons_output_and_command():
+    checks = [
+        Verdict("fail", "called a()\nnearest: b()\n         ^", source=f"{SUITE}:18"),
+        Verdict("pass", "fine"),
+        Verdict("unknown", "not seen", turn=2, source=f"{SUITE}:20"),
+        Verdict("fail", "polite", soft=True),
+    ]
+    failed = trial(info(planned_trials=3), "fail", 2, checks=checks, warnings=["trimmed"], output="one\ntwo\n")
+    assert explain(failed, again_command(failed.case)).splitlines() == [
+        "FAIL a  shop.tank.yaml:18  (trial 2 of 3)",
+        "  called a()",
+        "  nearest: b()",
+        "           ^",
+        "  unknown: not seen  (turn 2, shop.tank.yaml:20)",
+        "  soft:    polite",
+        "  warning: trimmed",
+        "  printed: | one",
+        "           | two",
+        "  again:   towtank run shop.tank.yaml -k a",
+    ]
+
+
+@pytest.mark.parametrize("id", ["it's $HOME `id` *", "订单 一", "订单", "a\nb\t\x1b1", "-x", "~"])
+def test_shell_reads_the_command_back_as_the_same_words(id):
+    command = again_command(info(id, suite="my suite.tank.yaml")).replace("towtank run", r"printf '%s\0'", 1)
+    words = subprocess.run(["bash", "-c", command], capture_output=True).stdout.decode().split("\0")
+    assert words == ["my suite.tank.yaml", "-k", id, ""]
+
+
+@pytest.mark.parametrize("verbosity", [-1, 0, 1])
+@pytest.mark.parametrize("stream", [io.StringIO, Terminal])
+def test_agent_text_is_neither_markup_nor_escapes(stream, verbosity):
+    failed = trial(info(HOSTILE), "fail", reason=HOSTILE, output=HOSTILE)
+    text = shown(failed, trial(info(), warnings=[HOSTILE]), verbosity=verbosity, stream=stream())
+    assert r"\x1b[2J\x1b]0;x\x07[bold red]:smile:" in text
+    assert not [active for active in ("\x1b[2J", "\x07", "\x00", "\x9b", "\u202e", "\ud800") if active in text]
+
+
+def test_ascii_stream_gets_escapes_not_a_crash():
+    assert r"contains \u5df2" in shown(trial(info(), "fail"), stream=io.TextIOWrapper(io.BytesIO(), "ascii"))
+
+
+@pytest.mark.parametrize(("verbosity", "explained", "listed"), [(-1, 0, 50), (0, 20, 50), (1, 300, 300)])
+def test_hundreds_of_failures_are_capped_unless_verbose(verbosity, explained, listed):
+    text = shown(*(trial(info(str(n)), "fail") for n in range(300)), verbosity=verbosity)
+    assert (text.count("again:"), text.count("FAIL ")) == (explained, listed)
+    assert ("250 more failures not shown" in text) == (verbosity < 1)
+
+
+def test_passing_cases_show_soft_failures_and_each_warning_once_but_not_their_output():
+    soft = trial(info("soft"), checks=[Verdict("fail", "polite", soft=True)])
+    text = shown(soft, *(trial(info(id), warnings=["trimmed"], output="chatter") for id in "abc"))
+    assert "soft:    polite" in text
+    assert "warning: a and 2 other cases: trimmed" in text
+    assert "chatter" not in text
+    assert text.endswith("4 passed, 1 soft failure (pass rate 100%)\n")
+
+
+def test_summary_tells_unfinished_from_unknown_and_names_the_gate():
+    run = run_of(trial(info("a", weight=2)), trial(info("b"), "unknown"), planned=[info("c")], gates={SUITE: 0.95})
+    assert summary_lines(run) == [
+        "gate not met: shop.tank.yaml: pass rate 50%, needs 95%",
+        "1 passed, 1 unknown, 1 unfinished (weighted pass rate 50%)",
+    ]
