@@ -50,6 +50,8 @@ class Driver:
 
     roots: Sequence[object] = ()
     """Objects in this process from which the agent's tools can be reached."""
+    serial_because: str = ""
+    """Why trials must run one at a time, if they must."""
 
     async def open(self, opening: Opening) -> Session:
         raise NotImplementedError

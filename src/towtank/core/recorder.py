@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ class TurnState:
     agent: str = ""
     """The sub-agent that is acting, where a driver can tell."""
     calls: int = 0
+    """In this turn, for the step limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,17 @@ class Position:
 
 
 position: ContextVar[Position | None] = ContextVar("towtank_position", default=None)
+own_work: ContextVar[bool] = ContextVar("towtank_own_work", default=False)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Marks requests as towtank's own, such as a judge's, so that they are not taken for the agent's."""
+    token = own_work.set(True)
+    try:
+        yield
+    finally:
+        own_work.reset(token)
 
 
 class Recorder:
@@ -51,8 +64,6 @@ class Recorder:
         self.problems: list[Verdict] = []
         self.warnings: list[str] = []
         self.printed: list[str] = []
-        self.threads: list[threading.Thread] = []
-        """Threads that run the agent for this trial. One may outlive it."""
         self.stand: Any = None
         """The `stubs` package keeps the trial's stub table here."""
         self.over = False
@@ -94,6 +105,14 @@ class Recorder:
         """A step that takes no time."""
         now = self.now()
         return self.begin(at, kind, name, input, start=now, end=now, **fields)
+
+    def add_reply(self, at: Position, **fields: Any) -> Step:
+        """Every turn ends in a reply step, also when the trial ended during it."""
+        with self.lock:
+            now, turn = self.now(), at.turn
+            where: dict[str, Any] = {"session": turn.session, "turn": turn.number, "agent": turn.agent}
+            self.steps.append(Step(len(self.steps) + 1, "reply", start=now, end=now, **where, **fields))
+            return self.steps[-1]
 
     def report(
         self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None

@@ -31,12 +31,14 @@ class Stub:
     returns: Any = UNSET
     fault: str | None = None
     message: str | None = None
+    forward: bool = False
+    """Let the real tool run, for calls that the tool's other stubs leave over."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
         self.match.validate()
-        if (self.returns is UNSET) == (self.fault is None):
-            raise ValueError('a stub needs either "returns" or "fault".')
+        if (self.returns is not UNSET) + (self.fault is not None) + self.forward != 1:
+            raise ValueError('a stub needs exactly one of "returns", "fault" and "forward".')
         if self.fault is not None and self.fault not in TOOL_FAULTS:
             raise BadKey("fault", unknown_name("tool fault", self.fault, TOOL_FAULTS))
         if self.times is not None and self.times < 1:

@@ -1,0 +1,50 @@
+"""How to talk to one kind of Python object, and which kind an object is."""
+
+import importlib
+import inspect
+from typing import Any
+
+from towtank.core.agent import Opening, Session
+from towtank.core.errors import CannotTest
+from towtank.core.threads import SessionThread
+
+# A framework is told by the package that its classes come from, so that none is imported to find out.
+_MODULES = {
+    "langchain_core": "langchain",
+    "langgraph": "langchain",
+}
+
+
+class Adapter:
+    """A framework's module in this package has one, as `ADAPTER`."""
+
+    def accepts(self, agent: Any) -> bool:
+        raise NotImplementedError
+
+    def why_not_concurrent(self, agent: Any) -> str:
+        """A reason if the object holds a conversation and `for_one_session` cannot copy it."""
+        return ""
+
+    def for_one_session(self, agent: Any) -> Any:
+        """A shared object as it would be for a new customer: itself if it holds no conversation, or else a copy."""
+        return agent
+
+    async def open(self, agent: Any, opening: Opening, thread: SessionThread) -> Session:
+        """Blocking calls into the agent go on `thread`."""
+        raise NotImplementedError
+
+
+def adapter_for(agent: Any) -> Adapter:
+    packages = dict.fromkeys(str(base.__module__).partition(".")[0] for base in type(agent).__mro__)
+    for name in [*(_MODULES[package] for package in packages if package in _MODULES), "function"]:
+        adapter: Adapter = importlib.import_module(f"towtank.agents.{name}").ADAPTER
+        if adapter.accepts(agent):
+            return adapter
+    if inspect.isclass(agent):
+        raise CannotTest(
+            f"the agent is the class {agent.__name__}. To make one for each session, write {{factory: ...}}."
+        )
+    raise CannotTest(
+        f"towtank cannot talk to a {type(agent).__name__}. Name a function or method that takes the user's text, as in "
+        '"shop:agent.chat"; for a factory, write {factory: {target: "shop:Agent", method: chat}}.'
+    )

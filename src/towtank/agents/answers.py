@@ -1,0 +1,47 @@
+"""Reading what an agent returned."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from towtank.core.agent import Answer
+from towtank.core.errors import CannotTest
+from towtank.core.messages import parse_arguments, split_content
+from towtank.core.values import UNSET, as_text, plain, show
+
+
+def read_answer(result: Any) -> Answer:
+    """Text, or a mapping with `reply` and what else the agent reports. Any other value is a structured reply."""
+    if isinstance(result, Mapping) and "reply" in result:
+        calls = result.get("tool_calls")
+        state = plain(result["state"]) if "state" in result else UNSET
+        return Answer(
+            plain(result["reply"]), None if calls is None else read_calls(calls), plain(result.get("route")), state
+        )
+    return Answer(text_of(result) if _is_message(result) else plain(result))
+
+
+def read_calls(reported: Any) -> list[dict[str, Any]]:
+    calls = plain(reported)
+    if not isinstance(calls, list):
+        raise CannotTest(f"the agent's tool_calls must be a list of {{name, args, result}}, but is {show(calls, 80)}")
+    return [_read_call(call) for call in calls]
+
+
+def _read_call(call: Any) -> dict[str, Any]:
+    if isinstance(call, dict) and isinstance(call.get("function"), dict):
+        call = call | call["function"]
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        raise CannotTest(f"each of the agent's tool_calls needs a name, but one is {show(call, 80)}")
+    args = parse_arguments(call.get("args", call.get("arguments")))
+    return {"name": call["name"], "args": args, "result": call.get("result"), "error": call.get("error")}
+
+
+def text_of(piece: Any) -> str:
+    """The text of a message object or of one piece of a streamed reply."""
+    if _is_message(piece):
+        return split_content(plain(piece.content))[0]
+    return "" if piece is None else as_text(piece)
+
+
+def _is_message(value: Any) -> bool:
+    return "Message" in type(value).__name__ and hasattr(value, "content")

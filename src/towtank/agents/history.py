@@ -1,0 +1,50 @@
+"""The earlier messages of a session, as towtank passes them to an agent that keeps none."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from towtank.core.agent import Opening
+from towtank.core.messages import estimate_tokens
+from towtank.core.recorder import position
+from towtank.core.values import as_text, count, plain
+
+T = TypeVar("T")
+
+
+class History:
+    def __init__(self, opening: Opening) -> None:
+        self._messages = list(opening.history)
+        self._limit = opening.max_context_tokens
+
+    def before(self, text: str) -> list[dict[str, Any]]:
+        """A copy, since agents append to what they are given."""
+        kept = trimmed(self._messages, text, self._limit, lambda m: (m["role"], as_text(m.get("content") or "")))
+        return [plain(message) for message in kept]
+
+    def add(self, text: str, reply: Any) -> None:
+        answer = "" if reply is None else as_text(reply)
+        self._messages += [{"role": "user", "content": text}, {"role": "assistant", "content": answer}]
+
+
+def trimmed(messages: Sequence[T], text: str, limit: int | None, read: Callable[[T], tuple[str, str]]) -> list[T]:
+    """Drops the oldest whole turns until the rest and the new text fit. System messages stay.
+
+    `read` gives a message's role and text.
+    """
+    if limit is None:
+        return list(messages)
+    described = [read(message) for message in messages]
+    excess = estimate_tokens(text) + sum(estimate_tokens(content) for _, content in described) - limit
+    kept = []
+    dropping = excess > 0
+    for message, (role, content) in zip(messages, described, strict=True):
+        # Stopping only at a user's message never parts a tool call from its result.
+        dropping = dropping and not (excess <= 0 and role == "user")
+        if dropping and role != "system":
+            excess -= estimate_tokens(content)
+        else:
+            kept.append(message)
+    if len(kept) < len(messages) and (at := position.get()):
+        dropped = count(len(messages) - len(kept), "message")
+        at.recorder.warn(f"turn {at.turn.number}: the oldest {dropped} did not fit max_context_tokens ({limit})")
+    return kept

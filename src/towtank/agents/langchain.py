@@ -1,0 +1,161 @@
+"""LangChain and LangGraph: compiled graphs, the classic AgentExecutor, and other runnables."""
+
+import copy
+import inspect
+from types import FunctionType
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables import Runnable
+
+from towtank.agents.adapter import Adapter
+from towtank.agents.answers import read_answer, text_of
+from towtank.agents.history import trimmed
+from towtank.core.agent import Answer, Opening, Session
+from towtank.core.errors import AgentFailure, CannotTest
+from towtank.core.objects import Ownership, reachable
+from towtank.core.threads import SessionThread
+from towtank.core.values import as_text, plain, show
+
+_ROLES = {"human": "user", "ai": "assistant"}
+_HISTORY_KEYS = ("chat_history", "history")
+_REPLY_KEYS = ("output", "reply", "answer", "response", "result", "text")
+
+
+class LangChainAdapter(Adapter):
+    def accepts(self, agent: Any) -> bool:
+        if not isinstance(agent, Runnable) and hasattr(agent, "compile"):
+            raise CannotTest("the agent is a graph that has not been compiled. Name what graph.compile() returns.")
+        return isinstance(agent, Runnable)
+
+    def for_one_session(self, agent: Any) -> Any:
+        if (memory := getattr(agent, "memory", None)) is None:
+            return agent
+        try:
+            fresh = copy.copy(memory)
+            fresh.chat_memory = copy.deepcopy(memory.chat_memory)
+        except Exception:
+            raise CannotTest("the agent's memory cannot be copied for each trial. Write {factory: ...}.") from None
+        return agent.model_copy(update={"memory": fresh})
+
+    async def open(self, agent: Any, opening: Opening, thread: SessionThread) -> Session:
+        return (GraphSession if hasattr(agent, "channels") else ChainSession)(agent, opening, thread)
+
+
+class _RunnableSession(Session):
+    def __init__(self, agent: Any, opening: Opening, thread: SessionThread) -> None:
+        self.agent = agent
+        self.opening = opening
+        self.messages: list[BaseMessage] = convert_to_messages(opening.history)
+        self._thread = thread
+        self._is_async = _needs_async(agent)
+        self._config = {"configurable": {"thread_id": opening.session_id, "session_id": opening.session_id}}
+
+    def history_before(self, text: str) -> list[BaseMessage]:
+        limit = self.opening.max_context_tokens
+        return trimmed(self.messages, text, limit, lambda m: (_ROLES.get(m.type, m.type), as_text(m.content)))
+
+    async def invoke(self, given: Any) -> Any:
+        if self._is_async:
+            return await self.agent.ainvoke(given, self._config)
+        return await self._thread.run(self.agent.invoke, given, self._config)
+
+    async def stream(self, given: Any, **options: Any) -> list[Any]:
+        if self._is_async:
+            return [piece async for piece in self.agent.astream(given, self._config, **options)]
+        return await self._thread.run(lambda: list(self.agent.stream(given, self._config, **options)))
+
+
+class GraphSession(_RunnableSession):
+    """The graph's state goes from turn to turn, through its checkpointer if it has one."""
+
+    def __init__(self, agent: Any, opening: Opening, thread: SessionThread) -> None:
+        super().__init__(agent, opening, thread)
+        self._state: dict[str, Any] = {}
+        self._interrupted = False
+        if "messages" not in agent.channels:
+            raise CannotTest("the graph's state has no \"messages\". Wrap it in a function that takes the user's text.")
+
+    async def say(self, text: str) -> Answer:
+        given: Any = self._state | {"messages": [*self.history_before(text), HumanMessage(text)]}
+        if self._interrupted:
+            from langgraph.types import Command
+
+            given = Command(resume=text)
+        if self.opening.stream:
+            pieces = await self.stream(given, stream_mode=["messages", "values"])
+            result = [value for mode, value in pieces if mode == "values"][-1]
+        else:
+            result = await self.invoke(given)
+        state = dict(result)
+        messages = convert_to_messages(state.pop("messages", []))
+        interrupts, structured = state.pop("__interrupt__", None), state.pop("structured_response", None)
+        if self.agent.checkpointer:
+            self.messages, self._interrupted = [], bool(interrupts)
+        else:
+            self.messages, self._state = messages, state
+        if interrupts or structured is not None:
+            return Answer(plain(interrupts[0].value if interrupts else structured), state=plain(state))
+        if not messages or messages[-1].type == "human":
+            raise AgentFailure("the graph ended without adding a message")
+        return Answer(text_of(messages[-1]), state=plain(state))
+
+
+class ChainSession(_RunnableSession):
+    """A runnable that takes text, messages, or a mapping such as the classic `input` and `chat_history`."""
+
+    async def say(self, text: str) -> Answer:
+        given = self._input(text)
+        result = _joined(await self.stream(given)) if self.opening.stream else await self.invoke(given)
+        if isinstance(result, dict) and "reply" not in result:
+            result = next((result[key] for key in _REPLY_KEYS if key in result), result)
+        answer = read_answer(result)
+        self.messages += [HumanMessage(text), AIMessage(as_text(answer.reply))]
+        return answer
+
+    def _input(self, text: str) -> Any:
+        keys = _input_keys(self.agent)
+        if not keys:
+            takes_messages = hasattr(getattr(self.agent, "first", self.agent), "bind_tools")
+            return [*self.history_before(text), HumanMessage(text)] if takes_messages else text
+        if "messages" in keys:
+            return {"messages": [*self.history_before(text), HumanMessage(text)]}
+        wanted = [key for key in keys if key not in (*_HISTORY_KEYS, "agent_scratchpad")]
+        if "input" not in wanted and len(wanted) > 1:
+            raise CannotTest(f"the chain takes {show(wanted)}. Wrap it in a function that takes the user's text.")
+        given: dict[str, Any] = {wanted[0] if len(wanted) == 1 else "input": text}
+        if (memory := getattr(self.agent, "memory", None)) is not None:
+            if not self.messages[len(self.opening.history) :]:
+                memory.chat_memory.add_messages(self.messages)
+        elif not hasattr(self.agent, "get_session_history"):
+            given[next((key for key in _HISTORY_KEYS if key in keys), "chat_history")] = self.history_before(text)
+        return given
+
+
+def _input_keys(agent: Any) -> list[str]:
+    if hasattr(agent, "input_keys"):
+        # An executor around a runnable does not know its own keys.
+        return list(agent.input_keys) or ["input"]
+    return [key for key in agent.get_input_jsonschema().get("properties", {}) if key != "root"]
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if pieces and all(isinstance(piece, dict) for piece in pieces):
+        return {key: value for piece in pieces for key, value in piece.items()}
+    return "".join(map(text_of, pieces))
+
+
+def _needs_async(agent: Any) -> bool:
+    """Blocking middleware and checkpointers refuse `ainvoke`, and async tools and nodes refuse `invoke`."""
+    if type(getattr(agent, "checkpointer", None)).__name__.startswith("Async"):
+        return True
+    ownership = Ownership()
+    for thing in reachable([agent], ownership, through_globals=False):
+        if type(thing) is FunctionType and inspect.iscoroutinefunction(thing) and ownership.owns(thing):
+            return True
+        if type(thing).__name__ == "StructuredTool" and getattr(thing, "func", True) is None:
+            return True
+    return False
+
+
+ADAPTER = LangChainAdapter()

@@ -1,0 +1,131 @@
+"""Agents that live in this process: one shared object, or a factory that makes one for each session."""
+
+import inspect
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from towtank.agents.adapter import Adapter, adapter_for
+from towtank.agents.function import accepted_arguments
+from towtank.core.agent import AgentSpec, Answer, Driver, Opening, Session
+from towtank.core.errors import CannotTest, InputError, Source
+from towtank.core.imports import import_module, resolve
+from towtank.core.threads import SessionThread
+
+
+@dataclass
+class Python(AgentSpec):
+    key: ClassVar[str] = "python"
+    shorthand: ClassVar[str] = "target"
+
+    target: Any
+    """`module:attribute`; from Python, also the object itself."""
+
+    def load(self, folder: Path) -> Driver:
+        agent, roots = _find(self.target, folder, self.source)
+        try:
+            return SharedDriver(agent, adapter_for(agent), roots)
+        except CannotTest as error:
+            raise InputError(str(error), self.source) from None
+
+
+@dataclass
+class Factory(AgentSpec):
+    key: ClassVar[str] = "factory"
+    shorthand: ClassVar[str] = "target"
+
+    target: Any
+    method: str | None = None
+    """The method that takes the user's text, when what the factory makes is not itself an agent."""
+
+    def load(self, folder: Path) -> Driver:
+        factory, roots = _find(self.target, folder, self.source)
+        if not callable(factory):
+            message = f'the factory "{self.target}" cannot be called. Name a function or class that makes the agent.'
+            raise InputError(message, self.source)
+        return FactoryDriver(factory, self.method, roots)
+
+
+def _find(target: Any, folder: Path, source: Source | None) -> tuple[Any, list[object]]:
+    if not isinstance(target, str):
+        return target, [target]
+    found = resolve(target, folder, source)
+    return found, [found, import_module(target.strip().rpartition(":")[0], folder, source)]
+
+
+class SharedDriver(Driver):
+    def __init__(self, agent: Any, adapter: Adapter, roots: list[object]) -> None:
+        self._agent = agent
+        self._adapter = adapter
+        self.roots = roots
+        self.serial_because = adapter.why_not_concurrent(agent)
+
+    async def open(self, opening: Opening) -> Session:
+        session = _OwningSession()
+        agent = self._adapter.for_one_session(self._agent)
+        session.inner = await self._adapter.open(agent, opening, session.thread)
+        return session
+
+
+class FactoryDriver(Driver):
+    def __init__(self, factory: Any, method: str | None, roots: list[object]) -> None:
+        self._factory = factory
+        self._method = method
+        self.roots = roots
+
+    async def open(self, opening: Opening) -> Session:
+        session = _OwningSession()
+        try:
+            agent = await self._make(session, opening)
+            opening.watch(agent)
+            if self._method and not hasattr(agent, self._method):
+                raise CannotTest(f'the {type(agent).__name__} that the factory made has no method "{self._method}"')
+            agent = getattr(agent, self._method) if self._method else agent
+            session.inner = await adapter_for(agent).open(agent, opening, session.thread)
+        except BaseException:
+            await session.close()
+            raise
+        return session
+
+    async def _make(self, session: "_OwningSession", opening: Opening) -> Any:
+        """A factory that yields, like a pytest fixture, or that is a context manager, also cleans up."""
+        factory, thread = self._factory, session.thread
+        arguments = accepted_arguments(factory, session_id=opening.session_id)
+        inner = inspect.unwrap(factory)
+        if inspect.isasyncgenfunction(inner):
+            managed = asynccontextmanager(factory) if inner is factory else factory
+            return await session.cleanup.enter_async_context(managed(**arguments))
+        if inspect.isgeneratorfunction(inner):
+            manager = (contextmanager(factory) if inner is factory else factory)(**arguments)
+            made = await thread.run(manager.__enter__)
+            session.cleanup.push_async_callback(session.after_agent, manager.__exit__, None, None, None)
+            return made
+        made = factory(**arguments) if inspect.iscoroutinefunction(factory) else await thread.run(factory, **arguments)
+        return await made if inspect.isawaitable(made) else made
+
+
+class _OwningSession(Session):
+    """Adds to an adapter's session the thread that it runs on, and the factory's clean-up."""
+
+    def __init__(self) -> None:
+        self.inner = Session()
+        self.thread = SessionThread()
+        self.cleanup = AsyncExitStack()
+
+    async def say(self, text: str) -> Answer:
+        return await self.inner.say(text)
+
+    async def after_agent(self, function: Any, *args: Any) -> None:
+        """If the agent hangs on the thread, the call stays queued behind it and is not waited for."""
+        if self.thread.is_busy:
+            self.thread.submit(function, *args)
+        else:
+            await self.thread.run(function, *args)
+
+    async def close(self) -> None:
+        try:
+            async with self.cleanup:
+                await self.inner.close()
+        finally:
+            self.thread.close()

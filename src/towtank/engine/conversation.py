@@ -1,0 +1,91 @@
+"""One session with the agent, kept on a task of its own so that a hang or a crash stays inside it."""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from towtank.core.agent import Answer, Driver, Opening, Session
+from towtank.core.errors import describe_exception
+from towtank.core.recorder import Position, position
+from towtank.core.threads import counted_as_running
+
+
+def new_session_id() -> str:
+    """Unique across runs too, since an agent may keep its sessions in a database."""
+    return f"towtank-{os.urandom(8).hex()}"
+
+
+class Conversation:
+    """Opening, turns and closing all happen on the one task, as clients built on anyio's cancel scopes require."""
+
+    def __init__(self, driver: Driver, opening: Opening, at: Position) -> None:
+        self.at = at
+        self._loop = asyncio.get_running_loop()
+        self._next: asyncio.Future[str | None] = self._loop.create_future()
+        self._outcome: asyncio.Future[Answer | BaseException | None] | None = None
+        self._is_working = False
+        context = contextvars.copy_context()
+        context.run(position.set, at)
+        self._task = self._loop.create_task(self._converse(driver, opening), context=context)
+        at.recorder.when_over(self._wake)
+
+    async def say(self, text: str, seconds: float, on_timeout: Callable[[], object]) -> Answer | BaseException | None:
+        """The answer, what the agent raised, or None if the trial ended first."""
+        self._outcome = self._loop.create_future()
+        self._next.set_result(text)
+        timer = self._loop.call_later(seconds, on_timeout)
+        try:
+            return await self._outcome
+        finally:
+            timer.cancel()
+
+    async def close(self, seconds: float) -> None:
+        """An agent that ignores its cancellation is left behind."""
+        if self._is_working:
+            self._task.cancel()
+        elif self._next.done():
+            self._next = self._loop.create_future()
+        if not self._next.done():
+            self._next.set_result(None)
+        # Most sessions close at once, and one turn of the loop costs far less than a timed wait.
+        await asyncio.sleep(0)
+        if not self._task.done():
+            await asyncio.wait([self._task], timeout=min(seconds, 0.5) if self._is_working else seconds)
+
+    async def _converse(self, driver: Driver, opening: Opening) -> None:
+        session: Session | None = None
+        with counted_as_running():
+            while (text := await self._next) is not None and not self.at.recorder.over:
+                self._next, self._is_working = self._loop.create_future(), True
+                outcome: Any
+                try:
+                    session = session or await driver.open(opening)
+                    outcome = await session.say(text)
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    outcome = error
+                self._is_working = False
+                self._settle(outcome)
+            if session:
+                await self._close(session)
+
+    async def _close(self, session: Session) -> None:
+        try:
+            await session.close()
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.at.recorder.warn(f"closing the session raised {describe_exception(error)}")
+
+    def _settle(self, outcome: Answer | BaseException | None) -> None:
+        if self._outcome and not self._outcome.done():
+            self._outcome.set_result(outcome)
+
+    def _wake(self) -> None:
+        if self._outcome and not self._outcome.done():
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._settle, None)

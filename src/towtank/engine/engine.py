@@ -1,0 +1,119 @@
+"""Runs many trials at once, for the command line and for pytest alike."""
+
+import asyncio
+import itertools
+import queue
+import time
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, Self, TypeVar
+
+from towtank.core.case import Case
+from towtank.core.result import TrialResult
+from towtank.core.suite import Suite
+from towtank.core.threads import anything_running
+from towtank.engine import loop, printed
+from towtank.engine.jobs import Job, Options, Rig
+from towtank.engine.preparation import build_jobs, build_rig
+from towtank.engine.trial import CLOSING_TIME, run_trial
+from towtank.stubs.environment import OfflineEnvironment
+from towtank.stubs.interception import begin_interception, end_interception
+
+T = TypeVar("T")
+MAX_UNREAD_RESULTS = 256
+UNWINDING_TIME = 0.2
+
+
+class Engine:
+    """A context manager: model and tool calls are intercepted while it is open."""
+
+    def __init__(self, options: Options | None = None) -> None:
+        self.options = options or Options()
+        self.notices: list[str] = []
+        self.environment = OfflineEnvironment()
+        self._rigs: dict[int, Rig] = {}
+        self._slots: dict[Rig, asyncio.Semaphore] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def __enter__(self) -> Self:
+        begin_interception()
+        printed.capture()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            wait([loop.submit(self._shut_down())], timeout=3 * CLOSING_TIME)
+            deadline = time.monotonic() + UNWINDING_TIME
+            while anything_running() and time.monotonic() < deadline:
+                time.sleep(0.005)
+        finally:
+            printed.release()
+            end_interception()
+            self.environment.restore()
+
+    def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
+        """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
+        if (rig := self._rigs.get(id(suite))) is None:
+            rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
+            self._slots[rig] = asyncio.Semaphore(rig.concurrency)
+            if reason := rig.driver.serial_because:
+                self.notices.append(f"{suite.name}: trials run one at a time, because {reason}")
+        return build_jobs(rig, cases)
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[TrialResult]:
+        """Results in the order in which they finish. Suites take turns."""
+        results: queue.SimpleQueue[TrialResult | None] = queue.SimpleQueue()
+        running = self.start(self._run_all(jobs, results))
+        running.add_done_callback(lambda _: results.put(None))
+        try:
+            while (result := results.get()) is not None:
+                yield result
+            running.result()
+        finally:
+            running.cancel()
+
+    def submit(self, job: Job) -> Future[list[TrialResult]]:
+        """Starts one case's trials as soon as its suite has room."""
+        return self.start(self._run_job(job))
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Runs a coroutine on the shared loop. It is cancelled when the engine closes."""
+        printed.capture()
+        return loop.submit(self._tracked(work))
+
+    async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        try:
+            return await work
+        finally:
+            self._tasks.discard(task)
+
+    async def _run_all(self, jobs: Iterable[Job], results: "queue.SimpleQueue[TrialResult | None]") -> None:
+        async def work(trials: Iterator[tuple[Job, int]]) -> None:
+            for job, number in trials:
+                results.put(await run_trial(job, number))
+                # Traces leave memory only once they are stored, so the store sets the pace.
+                while results.qsize() > MAX_UNREAD_RESULTS:
+                    await asyncio.sleep(0.001)
+
+        for rig, group in itertools.groupby(jobs, lambda job: job.rig):
+            trials = ((job, number) for job in group for number in range(1, job.info.planned_trials + 1))
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(rig.concurrency):
+                    workers.create_task(work(trials))
+
+    async def _run_job(self, job: Job) -> list[TrialResult]:
+        async def one(number: int) -> TrialResult:
+            async with self._slots[job.rig]:
+                return await run_trial(job, number)
+
+        return await asyncio.gather(*map(one, range(1, job.info.planned_trials + 1)))
+
+    async def _shut_down(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=CLOSING_TIME)
+        await asyncio.gather(*(rig.driver.close() for rig in self._rigs.values()), return_exceptions=True)

@@ -1,0 +1,69 @@
+"""Everything that can be refused before a trial runs: agents, tools, checks and logs are all loaded here."""
+
+from collections.abc import Iterable, Sequence
+
+from towtank.core.agent import Driver
+from towtank.core.case import Case
+from towtank.core.check import Check, walk
+from towtank.core.errors import InputError
+from towtank.core.result import CaseInfo
+from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
+from towtank.engine.jobs import Job, Options, Rig
+from towtank.stubs import untied
+from towtank.stubs.environment import OfflineEnvironment
+from towtank.stubs.toolbox import Toolbox
+from towtank.traces import load_trace
+
+MAX_MISSING_KEYS = 8
+
+
+def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment: OfflineEnvironment) -> Rig:
+    driver = Driver()
+    if not all(case.logged_traces for case in cases):
+        offline = any(case.is_scripted for case in cases)
+        driver = _load_driver(suite, environment if offline else None)
+    toolbox = Toolbox(driver.roots)
+    toolbox.place(suite.tools, suite.folder)
+    concurrency = 1 if driver.serial_because else options.concurrency or suite.concurrency or DEFAULT_CONCURRENCY
+    return Rig(suite, options, driver, toolbox, concurrency)
+
+
+def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
+    suite = rig.suite
+    stubbed = {stub.tool for owner in (suite, *cases) for stub in owner.stubs}
+    checks = [*suite.expect, *(check for case in cases for check, _ in case.own_checks())]
+    rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
+    rig.toolbox.hook(rig.named_tools)
+    untied.guard_tools(stubbed)
+    return [_job(rig, case) for case in cases]
+
+
+def prepare_checks(checks: Iterable[Check], suite: Suite) -> set[str]:
+    """Returns the tools that the checks ask about."""
+    names: set[str] = set()
+    for check in walk(checks):
+        check.prepare(suite.folder)
+        names.update(check.tool_names())
+    return names
+
+
+def _load_driver(suite: Suite, environment: OfflineEnvironment | None) -> Driver:
+    if suite.agent is None:
+        raise InputError('the suite has no "agent" for its cases to run against. Add one.', suite.source)
+    if environment:
+        environment.apply()
+        for _ in range(MAX_MISSING_KEYS):
+            try:
+                return suite.agent.load(suite.folder)
+            except InputError as error:
+                if not environment.supply_key_named_in(str(error.__cause__)):
+                    raise
+    return suite.agent.load(suite.folder)
+
+
+def _job(rig: Rig, case: Case) -> Job:
+    suite = rig.suite
+    traces = tuple(load_trace(written, suite.folder, case.source) for written in case.logged_traces)
+    trials = len(traces) or rig.options.repeat or case.repeat or suite.repeat or 1
+    info = CaseInfo(case.id, suite.name, case.weight, case.tags, case.description, str(case.source or ""), trials)
+    return Job(rig, case, info, traces)

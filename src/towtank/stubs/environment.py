@@ -1,0 +1,72 @@
+"""Environment variables for an agent whose model is not real: stand-in keys, and no uploads to vendors."""
+
+import os
+import re
+
+from towtank.wire.http import HttpRequest
+
+_STAND_IN = "towtank-has-no-"
+_KEYS = (
+    "OPENAI_API_KEY",
+    "ANTHROPIC_API_KEY",
+    "GOOGLE_API_KEY",
+    "DEEPSEEK_API_KEY",
+    "DASHSCOPE_API_KEY",
+    "MOONSHOT_API_KEY",
+    "ZHIPUAI_API_KEY",
+    "OPENROUTER_API_KEY",
+    "AZURE_OPENAI_API_KEY",
+)
+# A stand-in must not take precedence over a real key under another name.
+_ALTERNATIVES = {"GOOGLE_API_KEY": "GEMINI_API_KEY", "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN"}
+TELEMETRY_OFF = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "AGNO_TELEMETRY": "false",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "LANGSMITH_TRACING": "false",
+    "LANGSMITH_TRACING_V2": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+class OfflineEnvironment:
+    """Set before the agent is imported, since clients read their keys when they are built."""
+
+    def __init__(self) -> None:
+        self._before: dict[str, str | None] = {}
+
+    def apply(self) -> None:
+        for name, value in TELEMETRY_OFF.items():
+            self._set(name, value)
+        for name in _KEYS:
+            if not os.environ.get(_ALTERNATIVES.get(name, name)):
+                self._stand_in(name)
+
+    def supply_key_named_in(self, message: str) -> bool:
+        """For an agent that reads a key of its own at import. Returns whether there is reason to try again."""
+        return any(self._stand_in(name) for name in re.findall(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN)\b", message))
+
+    def restore(self) -> None:
+        for name, value in self._before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        self._before.clear()
+
+    def _stand_in(self, name: str) -> bool:
+        if missing := not os.environ.get(name):
+            self._set(name, _STAND_IN + name)
+        return missing
+
+    def _set(self, name: str, value: str) -> None:
+        self._before.setdefault(name, os.environ.get(name))
+        os.environ[name] = value
+
+
+def missing_key(request: HttpRequest) -> str | None:
+    """The variable whose stand-in this request carries in place of a real key."""
+    found = re.search(_STAND_IN + r"(\w+)", " ".join([request.url, *request.headers.values()]))
+    return found[1] if found else None

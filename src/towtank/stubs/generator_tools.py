@@ -1,0 +1,77 @@
+"""Carrying out a plan for a tool that yields. Items pass on as they come, and their list is the step's output."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from towtank.core.recorder import position
+from towtank.stubs.plans import Plan, RunReal, carry_out, carry_out_async
+
+_END = object()
+
+
+def relay(plan: Plan[Any], real: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+    need, items = carry_out(_until_real(plan, None)), []
+    if isinstance(need, RunReal):
+        with _telling_failure(plan, items):
+            source = real()
+            while True:
+                with _inside(need):
+                    item = next(source, _END)
+                if item is _END:
+                    break
+                items.append(item)
+                yield item
+        need = carry_out(_until_real(plan, items))
+    if need is not items:
+        yield need
+
+
+async def relay_async(plan: Plan[Any], real: Callable[[], AsyncIterator[Any]]) -> AsyncIterator[Any]:
+    need, items = await carry_out_async(_until_real(plan, None)), []
+    if isinstance(need, RunReal):
+        with _telling_failure(plan, items):
+            source = real()
+            while True:
+                with _inside(need):
+                    item = await anext(source, _END)
+                if item is _END:
+                    break
+                items.append(item)
+                yield item
+        need = await carry_out_async(_until_real(plan, items))
+    if need is not items:
+        yield need
+
+
+def _until_real(plan: Plan[Any], value: Any) -> Plan[Any]:
+    """Follows the plan up to its `RunReal` or its result, and returns that."""
+    try:
+        need = plan.send(value)
+        while not isinstance(need, RunReal):
+            need = plan.send((yield need))
+    except StopIteration as done:
+        return done.value
+    return need
+
+
+@contextmanager
+def _inside(need: RunReal) -> Iterator[None]:
+    token = position.set(need.inside)
+    try:
+        yield
+    finally:
+        position.reset(token)
+
+
+@contextmanager
+def _telling_failure(plan: Plan[Any], items: list[Any]) -> Iterator[None]:
+    try:
+        yield
+    except GeneratorExit:
+        # The caller had read enough, which is no failure of the tool.
+        next(_until_real(plan, items), None)
+        raise
+    except BaseException as error:
+        plan.throw(error)
+        raise

@@ -1,0 +1,61 @@
+"""Switches the process's hooks on while a run needs them, and off again."""
+
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from towtank.core.recorder import position
+from towtank.core.threads import anything_running, counted_as_running
+from towtank.stubs import tool_hooks, untied
+from towtank.stubs.doors import DOORS
+from towtank.stubs.patches import Patches
+
+_lock = threading.Lock()
+_patches: Patches | None = None
+_users = 0
+
+
+def begin_interception() -> None:
+    global _patches, _users
+    with _lock:
+        _users += 1
+        if _patches is None:
+            _patches = Patches()
+            _patches.wrap(concurrent.futures, "ThreadPoolExecutor.submit", _carrying_position)
+            for module, door in DOORS.items():
+                _patches.on_import(module, door)
+
+
+def end_interception() -> None:
+    """Everything stays in place while an abandoned agent runs, so that it cannot reach a real tool or model."""
+    global _patches, _users
+    with _lock:
+        _users -= 1
+        if _users == 0 and _patches is not None and not anything_running():
+            _patches.undo()
+            _patches = None
+            tool_hooks.remove_all()
+            untied.forget_guards()
+
+
+def _carrying_position(submit: Callable[..., Any]) -> Callable[..., Any]:
+    """Thread pools drop context variables. Only towtank's own is carried, so the agent behaves as it would alone."""
+
+    @functools.wraps(submit)
+    def carrying(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if (at := position.get()) is None:
+            return submit(pool, function, *args, **kwargs)
+
+        def work() -> Any:
+            token = position.set(at)
+            try:
+                with counted_as_running():
+                    return function(*args, **kwargs)
+            finally:
+                position.reset(token)
+
+        return submit(pool, work)
+
+    return carrying

@@ -1,0 +1,90 @@
+"""What happens to one request to a model."""
+
+from typing import TYPE_CHECKING, Any
+
+from towtank.core.errors import describe_exception
+from towtank.core.recorder import Position
+from towtank.core.trace import ServedBy
+from towtank.core.values import count, show
+from towtank.stubs.environment import missing_key
+from towtank.stubs.outcomes import Forward, Outcome
+from towtank.stubs.plans import Plan
+from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
+from towtank.wire.http import HttpRequest, HttpResponse
+
+if TYPE_CHECKING:
+    from towtank.stubs.stand import Stand
+
+
+def call_model(at: Position, codec: Codec, sent: HttpRequest) -> Plan[Outcome]:
+    stand: Stand = at.recorder.stand
+    try:
+        request = codec.read_request(sent, stand.memory)
+    except BadRequest as refusal:
+        if not stand.is_offline:
+            at.recorder.warn(f"a model request was sent on unread: {refusal}")
+            return Forward(sent)
+        at.recorder.add(at, "model", error=str(refusal), served_by="script", meta={"status": refusal.status})
+        return codec.write_error(refusal.status, str(refusal), refusal.code)
+    call = ModelCall(at, codec, request)
+    yield from ()
+    return call.from_script() if stand.script else call.forward(sent)
+
+
+class ModelCall:
+    """A model step from its request to its reply."""
+
+    def __init__(self, at: Position, codec: Codec, request: ModelRequest) -> None:
+        self.at = at
+        self.codec = codec
+        self.request = request
+        self.recorder = at.recorder
+        self.stand: Stand = at.recorder.stand
+        self.recorder.observed.add("model")
+        self.stand.note_results(at, request.messages)
+        self.step = self.recorder.begin(at, "model", request.model, request.as_input())
+        self.stand.note_offer([tool["name"] for tool in request.tools])
+
+    def from_script(self) -> HttpResponse:
+        script = self.stand.use_script()
+        try:
+            self.codec.validate(self.request)
+        except BadRequest as refusal:
+            self.finish(ModelReply(error=str(refusal)), "script", refusal.status)
+            return self.codec.write_error(refusal.status, str(refusal), refusal.code)
+        with self.recorder.lock:
+            scripted = script.take(self.at.turn.number)
+            if scripted is None:
+                last = self.request.messages[-1] if self.request.messages else {"role": "nothing", "content": ""}
+                reason = f"the script ran out after {count(script.served, 'reply', 'replies')}: the agent asked the "
+                reason += f"model again\nits last message: {last['role']} {show(last['content'], 120)}"
+                raise self.recorder.stop("fail", "script", reason, self.step.id)
+            reply = script.as_reply(scripted, self.request)
+        self.finish(reply, "script")
+        self.stand.require_way_in(call["name"] for call in reply.tool_calls)
+        return self.codec.write_reply(reply, self.request)
+
+    def forward(self, sent: HttpRequest) -> Forward:
+        if not sent.is_loopback and (variable := missing_key(sent)):
+            reason = f"this case has no script, so it needs a real model, but {variable} is not set"
+            raise self.recorder.stop("error", "gateway", f"{reason}\nSet it, or give the case a script.", self.step.id)
+        return Forward(sent, self._received, self._failed)
+
+    def finish(self, reply: ModelReply, served_by: ServedBy, status: int = 200) -> None:
+        meta: dict[str, Any] = {"api": self.codec.name, "status": status, "finish": reply.finish}
+        if self.request.stream:
+            meta["stream"] = True
+        output = None if reply.error and not (reply.text or reply.tool_calls) else reply.as_output()
+        with self.recorder.lock:
+            self.step = self.recorder.finish(
+                self.step, output=output, error=reply.error, usage=reply.usage, served_by=served_by, meta=meta
+            )
+            self.stand.requested.add(self.at, self.step, reply.tool_calls)
+            if not reply.error:
+                self.codec.remember(self.request, reply, self.stand.memory)
+
+    def _received(self, response: HttpResponse) -> None:
+        self.finish(self.codec.read_reply(response), "live", response.status)
+
+    def _failed(self, error: BaseException) -> None:
+        self.recorder.finish(self.step, error=describe_exception(error))

@@ -1,0 +1,84 @@
+"""Reversible patches to other libraries, applied when those are imported so that unused ones cost nothing."""
+
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from towtank.core.errors import InputError
+
+
+class Patches(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self._undo: list[tuple[Any, str, Any, Any]] = []
+        self._awaited: dict[str, Callable[[Patches, ModuleType], None]] = {}
+        self._finding: set[str] = set()
+
+    def wrap(self, module: ModuleType, path: str, make: Callable[[Any], Any]) -> None:
+        """Replaces the attribute at a dotted path with `make(original)`."""
+        *owners, name = path.split(".")
+        try:
+            owner: Any = module
+            for step in owners:
+                owner = getattr(owner, step)
+            original = getattr(owner, name)
+        except AttributeError:
+            raise InputError(
+                f"this version of {module.__name__} has no {path}, so towtank cannot intercept its calls. "
+                f"Upgrade towtank, or install an older {module.__name__}."
+            ) from None
+        replacement = make(original)
+        setattr(owner, name, replacement)
+        self._undo.append((owner, name, original, replacement))
+
+    def on_import(self, name: str, apply: Callable[["Patches", ModuleType], None]) -> None:
+        if name in sys.modules:
+            apply(self, sys.modules[name])
+            return
+        self._awaited[name] = apply
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def undo(self) -> None:
+        self._awaited.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        while self._undo:
+            owner, name, original, replacement = self._undo.pop()
+            # Another library may have wrapped ours since. Ours then stays in its chain, where it only passes calls on.
+            if getattr(owner, name) is replacement:
+                setattr(owner, name, original)
+
+    def find_spec(self, fullname: str, path: Any, target: ModuleType | None = None) -> ModuleSpec | None:
+        if fullname not in self._awaited or fullname in self._finding:
+            return None
+        self._finding.add(fullname)
+        try:
+            spec = importlib.util.find_spec(fullname)
+        finally:
+            self._finding.discard(fullname)
+        if spec and spec.loader:
+            spec.loader = _PatchingLoader(spec.loader, self._imported)
+        return spec
+
+    def _imported(self, module: ModuleType) -> None:
+        if apply := self._awaited.pop(module.__name__, None):
+            apply(self, module)
+
+
+class _PatchingLoader(importlib.abc.Loader):
+    def __init__(self, loader: importlib.abc.Loader, imported: Callable[[ModuleType], None]) -> None:
+        self._loader = loader
+        self._imported = imported
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._imported(module)

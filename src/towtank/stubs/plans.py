@@ -1,0 +1,102 @@
+"""An intercepted call is decided once, as a generator, and carried out by blocking or async code alike.
+
+A plan yields what it needs done: a `Wait`, or `RunReal` to get the real tool's result or exception.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from towtank.core.errors import TrialOver
+from towtank.core.recorder import Position, Recorder, position
+
+T = TypeVar("T")
+
+
+class Wait(NamedTuple):
+    """Lasts for `seconds`, or until `released` is done. The end of the trial cuts it short."""
+
+    recorder: Recorder
+    seconds: float | None = None
+    released: Future[Any] | None = None
+
+
+class RunReal(NamedTuple):
+    inside: Position | None
+
+
+Plan = Generator[Wait | RunReal, Any, T]
+
+
+def carry_out(plan: Plan[T], real: Callable[[], Any] | None = None) -> T:
+    resume: Callable[[Any], Wait | RunReal] = plan.send
+    value: Any = None
+    while True:
+        try:
+            need = resume(value)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        token = position.set(need.inside if isinstance(need, RunReal) else position.get())
+        try:
+            resume, value = plan.send, _block(need) if isinstance(need, Wait) else real and real()
+        except BaseException as error:
+            resume, value = plan.throw, error
+        finally:
+            position.reset(token)
+
+
+async def carry_out_async(plan: Plan[T], real: Callable[[], Awaitable[Any]] | None = None) -> T:
+    resume: Callable[[Any], Wait | RunReal] = plan.send
+    value: Any = None
+    while True:
+        try:
+            need = resume(value)
+        except StopIteration as done:
+            # A real call would give other tasks a turn, and so must one that is answered at once.
+            await asyncio.sleep(0)
+            result: T = done.value
+            return result
+        token = position.set(need.inside if isinstance(need, RunReal) else position.get())
+        try:
+            resume, value = plan.send, await _pause(need) if isinstance(need, Wait) else real and await real()
+        except BaseException as error:
+            resume, value = plan.throw, error
+        finally:
+            # An abandoned coroutine is closed by the garbage collector, in another context.
+            with suppress(ValueError):
+                position.reset(token)
+
+
+def _wake_on(wait: Wait, wake: Callable[[], object]) -> None:
+    wait.recorder.when_over(wake)
+    if wait.released is not None:
+        wait.released.add_done_callback(lambda _: wake())
+
+
+def _require_alive(wait: Wait) -> Any:
+    if wait.recorder.over:
+        raise TrialOver("this trial has ended")
+
+
+def _block(wait: Wait) -> Any:
+    woken = threading.Event()
+    _wake_on(wait, woken.set)
+    woken.wait(wait.seconds)
+    return _require_alive(wait)
+
+
+async def _pause(wait: Wait) -> Any:
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake() -> None:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(woken.set)
+
+    _wake_on(wait, wake)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(woken.wait(), wait.seconds)
+    return _require_alive(wait)

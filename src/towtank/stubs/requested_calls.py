@@ -1,0 +1,45 @@
+"""The tool calls that a model has asked for and that have not been seen to run."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from towtank.core.messages import Message, ToolCall
+from towtank.core.recorder import Position
+from towtank.core.trace import Step
+
+
+class Requested(NamedTuple):
+    at: Position
+    model_step: Step
+    call: ToolCall
+
+
+class RequestedCalls:
+    """The caller holds the recorder's lock."""
+
+    def __init__(self) -> None:
+        self.open: list[Requested] = []
+
+    def add(self, at: Position, model_step: Step, calls: list[ToolCall]) -> None:
+        self.open += [Requested(at, model_step, call) for call in calls]
+
+    def of(self, at: Position, names: list[str]) -> list[Requested]:
+        return [r for r in self.open if r.at.turn is at.turn and r.call["name"] in names]
+
+    def remove(self, requested: Requested) -> None:
+        self.open = [other for other in self.open if other is not requested]
+
+    def answered_by(self, at: Position, messages: list[Message]) -> list[tuple[Requested, Message]]:
+        """Takes out the calls whose results follow the last assistant message. Earlier results may reuse their ids."""
+        latest = list(itertools.takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
+        answered = []
+        for result in reversed(latest):
+            if result["role"] == "tool" and (requested := self._asking_for(at, result)):
+                self.remove(requested)
+                answered.append((requested, result))
+        return answered
+
+    def _asking_for(self, at: Position, result: Message) -> Requested | None:
+        key: Any = "id" if result.get("tool_call_id") else "name"
+        wanted = result.get("tool_call_id") or result.get("name")
+        return next((r for r in reversed(self.open) if r.at.turn is at.turn and r.call.get(key) == wanted), None)

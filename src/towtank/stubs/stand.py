@@ -1,0 +1,135 @@
+"""Everything that stands around the agent in one trial: its script, its stubs and its watched tools."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from towtank.core.errors import TrialOver, nearest
+from towtank.core.messages import Message
+from towtank.core.recorder import Position, Recorder
+from towtank.core.stub import Stub
+from towtank.core.values import count
+from towtank.stubs import untied
+from towtank.stubs.requested_calls import RequestedCalls
+from towtank.stubs.script import Script
+from towtank.stubs.table import StubTable
+from towtank.stubs.toolbox import Toolbox, is_control_tool
+
+
+class Stand:
+    def __init__(self, recorder: Recorder, toolbox: Toolbox, stubs: Iterable[Stub], named: Iterable[str]) -> None:
+        """`named` are the tools that the suite mentions."""
+        self.recorder = recorder
+        self.table = StubTable(stubs)
+        self.script: Script | None = None
+        self.requested = RequestedCalls()
+        self.offered: set[str] = set()
+        self.unseen: set[str] = set()
+        """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
+        self.memory: dict[str, Any] = {}
+        """What a provider's server would remember of this trial."""
+        self._named = set(named)
+        self._toolboxes = [toolbox]
+        recorder.stand = self
+        untied.enter(self)
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether model requests must stay on this machine."""
+        return self.script is not None
+
+    def use_script(self) -> Script:
+        if self.script is None:
+            self.script = Script()
+            self.recorder.observed.add("model")
+            untied.guard_models()
+        return self.script
+
+    def add_stub(self, stub: Stub) -> None:
+        self.table.add(stub)
+        untied.guard_tools([stub.tool])
+        self.watch_tools([stub.tool])
+
+    def watch_tools(self, names: Iterable[str]) -> None:
+        self._named.update(names)
+        for toolbox in self._toolboxes:
+            toolbox.hook(self._named)
+
+    def watch(self, made: object) -> None:
+        """Hooks the tools of an object that was made for one session."""
+        toolbox = Toolbox([made], outer=self._toolboxes[0])
+        toolbox.hook(self._named)
+        self._toolboxes.append(toolbox)
+
+    def is_hooked(self, name: str) -> bool:
+        return any(name in toolbox.hooked for toolbox in self._toolboxes)
+
+    def note_offer(self, names: list[str]) -> None:
+        """Hooks the tools that a request offers to the model."""
+        if fresh := set(names) - self.offered:
+            self.offered |= fresh
+            self.recorder.observed.add("tool")
+            for toolbox in reversed(self._toolboxes):
+                toolbox.hook_late(
+                    [name for name in fresh if toolbox is self._toolboxes[-1] or not self.is_hooked(name)]
+                )
+            self.require_way_in(fresh)
+
+    def require_way_in(self, names: Iterable[str]) -> None:
+        """Ends the trial if one of these tools is stubbed and could run for real all the same."""
+        for name in sorted(self.table.tool_names().intersection(names)):
+            for toolbox in self._toolboxes:
+                if not self.is_hooked(name):
+                    toolbox.hook_late((), insist=[name])
+            if not self.is_hooked(name):
+                self._report_no_way_in(name)
+                self.recorder.end()
+                raise TrialOver(f'the stubbed tool "{name}" cannot be intercepted')
+
+    def note_results(self, at: Position, messages: list[Message]) -> None:
+        """For a tool that is not hooked, a result going back to the model is the only sign that it ran."""
+        with self.recorder.lock:
+            for (_, model_step, call), result in self.requested.answered_by(at, messages):
+                if self._only_on_wire(call["name"]):
+                    outcome = {"error" if result.get("is_error") else "output": result["content"]}
+                    facts: dict[str, Any] = {"parent": model_step.id, "meta": {"call_id": call.get("id")}, **outcome}
+                    self.recorder.add(at, "tool", call["name"], call["args"], inferred=True, **facts)
+
+    def settle_evidence(self) -> None:
+        """Tells the recorder which tools' calls its steps would show."""
+        recorder = self.recorder
+        recorder.watched_tools = frozenset().union(*(toolbox.hooked for toolbox in self._toolboxes))
+        if any(toolbox.declares_tools for toolbox in self._toolboxes):
+            recorder.observed.add("tool")
+        unanswered = {r.call["name"] for r in self.requested.open if self._only_on_wire(r.call["name"])}
+        recorder.blind_tools = unanswered | (self.unseen - self.offered)
+
+    def close(self, *, ran_to_end: bool) -> None:
+        """Reports what was declared and never came into play. After a crash that follows from the crash, so is left out."""
+        untied.leave(self)
+        self.settle_evidence()
+        if not ran_to_end:
+            return
+        for name in sorted(self.table.tool_names()):
+            if not self.is_hooked(name):
+                self._report_no_way_in(name)
+        for stub in self.table.unfired_faults():
+            reason = f'the "{stub.fault}" fault on {stub.tool} never fired, so the case did not test it'
+            self.recorder.report("unknown", "stub", reason, source=stub.source)
+        if self.script and (left := self.script.left_over()):
+            reason = f"the script has {count(len(left), 'reply', 'replies')} left: the agent asked the model "
+            reason += f"{count(self.script.served, 'time')}\nnext in the script: {left[0].describe()}"
+            self.recorder.report("fail", "script", reason, source=left[0].source)
+
+    def _only_on_wire(self, name: str) -> bool:
+        is_work = name in self._named or not is_control_tool(name)
+        return name in self.offered and is_work and (name in self.unseen or not self.is_hooked(name))
+
+    def _report_no_way_in(self, name: str) -> None:
+        known = self.offered or {known for toolbox in self._toolboxes for known in toolbox.known_names()}
+        close = nearest(name, known - {name}) if name not in self.offered else None
+        remedy = (
+            f'Did you mean "{close}"?' if close else f'Name its function: tools: {{{name}: {{at: "module:function"}}}}'
+        )
+        source = next(stub.source for stub in self.table.stubs if stub.tool == name)
+        reason = f'"{name}" is stubbed, but towtank cannot find its function to get in front of it\n{remedy}'
+        self.recorder.report("error", "stub", reason, source=source)

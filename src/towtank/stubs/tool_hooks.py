@@ -1,0 +1,102 @@
+"""Getting in front of a tool's own function."""
+
+import inspect
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from towtank.core.recorder import position
+from towtank.stubs.generator_tools import relay, relay_async
+from towtank.stubs.plans import Plan, RunReal, carry_out, carry_out_async
+from towtank.stubs.tool_arguments import bound_arguments, tool_input
+from towtank.stubs.tool_calls import call_tool
+from towtank.stubs.tool_finder import Found, name_of
+from towtank.stubs.trampoline import original_function, trampoline
+
+_lock = threading.RLock()
+_originals: weakref.WeakKeyDictionary[FunctionType, CodeType] = weakref.WeakKeyDictionary()
+
+
+class Hook:
+    """Receives the calls of one piece of code, which may serve as several tools."""
+
+    def __init__(self, code: CodeType, defaults: dict[str, Any]) -> None:
+        self.code = code
+        self.defaults = defaults
+        self.names: list[str] = []
+        self.named_by_receiver = False
+
+    def call(self, probe: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return carry_out(*self._prepare(probe, args, kwargs))
+
+    async def call_async(self, probe: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return await carry_out_async(*self._prepare(probe, args, kwargs))
+
+    def call_generator(self, probe: Any, args: list[Any], kwargs: dict[str, Any]) -> Iterator[Any]:
+        return relay(*self._prepare(probe, args, kwargs))
+
+    def call_async_generator(self, probe: Any, args: list[Any], kwargs: dict[str, Any]) -> AsyncIterator[Any]:
+        return relay_async(*self._prepare(probe, args, kwargs))
+
+    def _prepare(self, probe: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Plan[Any], Callable[[], Any]]:
+        return self._plan(args, kwargs), lambda: original_function(self.code, probe)(*args, **kwargs)
+
+    def _plan(self, args: list[Any], kwargs: dict[str, Any]) -> Plan[Any]:
+        names = self.names
+        if self.named_by_receiver and args:
+            names = [name for name in names if name == name_of(args[0])]
+        if not names:
+            return (yield RunReal(position.get()))
+        bound = bound_arguments(self.code, args, kwargs)
+        return (yield from call_tool(names, lambda asked: tool_input(bound, self.defaults, asked)))
+
+
+def install(name: str, found: Found) -> None:
+    function = found.function
+    with _lock:
+        _originals.setdefault(function, function.__code__)
+        if found.nested:
+            function.__code__ = _with_nested_hook(function.__code__, name)
+            return
+        hook = _hook_in(function.__code__)
+        if hook is None:
+            hook = Hook(function.__code__, _defaults(function))
+            function.__code__ = trampoline(function.__code__, hook)
+        hook.named_by_receiver |= found.named_by_receiver
+        if name not in hook.names:
+            hook.names.append(name)
+
+
+def remove_all() -> None:
+    with _lock:
+        for function, code in list(_originals.items()):
+            function.__code__ = code
+        _originals.clear()
+
+
+def _hook_in(code: CodeType) -> Hook | None:
+    return next((const for const in code.co_consts if isinstance(const, Hook)), None)
+
+
+def _with_nested_hook(code: CodeType, name: str) -> CodeType:
+    """For a tool that is defined inside another function, and so is made anew on each of its calls."""
+
+    def hooked(const: Any) -> Any:
+        if not isinstance(const, CodeType) or _hook_in(const):
+            return const
+        if const.co_name != name:
+            return _with_nested_hook(const, name)
+        hook = Hook(const, {})
+        hook.names.append(name)
+        return trampoline(const, hook)
+
+    return code.replace(co_consts=tuple(map(hooked, code.co_consts)))
+
+
+def _defaults(function: FunctionType) -> dict[str, Any]:
+    spec = inspect.getargs(function.__code__).args[: function.__code__.co_argcount]
+    return dict(zip(reversed(spec), reversed(function.__defaults__ or ()), strict=False)) | (
+        function.__kwdefaults__ or {}
+    )

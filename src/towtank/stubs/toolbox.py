@@ -1,0 +1,81 @@
+"""The tools of one agent that towtank has got in front of."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from towtank.core.errors import InputError
+from towtank.core.imports import resolve
+from towtank.core.objects import Ownership
+from towtank.core.stub import ToolFacts
+from towtank.stubs import tool_hooks
+from towtank.stubs.tool_finder import ToolIndex, functions_of
+
+
+def is_control_tool(name: str) -> bool:
+    """Frameworks end a run or hand it over through tools of their own, which do no work."""
+    return name in ("final_answer", "final_result") or name.startswith(("transfer_to_", "final_result_"))
+
+
+class Toolbox:
+    """One for a suite's agent, and one more for each trial whose sessions make objects of their own."""
+
+    def __init__(self, roots: Sequence[object], outer: "Toolbox | None" = None) -> None:
+        self._roots = roots
+        self._outer = outer
+        self._ownership: Ownership = outer._ownership if outer else Ownership(roots)
+        self._lock = threading.Lock()
+        self._sought: set[str] = set()
+        self._placed: frozenset[str] = outer._placed if outer else frozenset()
+        self._index = self._look()
+        self.hooked: frozenset[str] = frozenset()
+
+    @property
+    def declares_tools(self) -> bool:
+        return bool(self._index.declared & self.hooked)
+
+    def known_names(self) -> set[str]:
+        return self._index.names()
+
+    def place(self, tools: dict[str, ToolFacts], folder: Path) -> None:
+        """Hooks the functions that a suite points to with `at`."""
+        for name, facts in tools.items():
+            if facts.at is None:
+                continue
+            source = facts.source
+            if not (functions := functions_of(resolve(facts.at, folder, source), self._ownership)):
+                raise InputError(f'"{facts.at}" is not a Python function or tool. Name the function that runs.', source)
+            for found in functions:
+                tool_hooks.install(name, found._replace(named_by_receiver=False))
+            self._placed |= {name}
+            self.hooked |= {name}
+
+    def hook(self, names: Iterable[str]) -> None:
+        """Before the agent runs: hooks these tools, and all that are plainly declared."""
+        declared = (name for name in self._index.declared if self._does_work(name))
+        with self._lock:
+            self._install({*names, *declared}, before_running=True)
+
+    def hook_late(self, names: Iterable[str], *, insist: Iterable[str] = ()) -> None:
+        """While the agent runs: it may have made or imported these tools since the last look."""
+        with self._lock:
+            wanted = (set(names) - self._sought | set(insist)) - self.hooked
+            if not wanted:
+                return
+            self._sought |= wanted
+            self._install(filter(self._does_work, wanted), before_running=False)
+            if missing := {name for name in wanted - self.hooked if not is_control_tool(name)}:
+                self._index = self._look()
+                self._install(missing, before_running=False)
+
+    def _does_work(self, name: str) -> bool:
+        return not is_control_tool(name) or self._index.is_own(name)
+
+    def _look(self) -> ToolIndex:
+        return ToolIndex(self._roots, self._ownership, through_globals=self._outer is None)
+
+    def _install(self, names: Iterable[str], *, before_running: bool) -> None:
+        for name in set(names) - self._placed:
+            for found in self._index.find(name, before_running=before_running):
+                tool_hooks.install(name, found)
+                self.hooked |= {name}

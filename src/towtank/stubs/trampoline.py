@@ -1,0 +1,74 @@
+"""Code with a function's signature that hands every call to a hook.
+
+Frameworks keep their own references to a tool's function, so patching a module attribute misses them. Replacing the
+function's `__code__` reaches them all, and leaves their validation and error handling in place.
+"""
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+_HOOK = "<towtank hook>"
+_BODIES = {
+    "function": "return {hook}.call({given})",
+    "coroutine": "return await {hook}.call_async({given})",
+    "generator": "return (yield from {hook}.call_generator({given}))",
+    "async generator": "async for _item_ in {hook}.call_async_generator({given}): yield _item_",
+}
+
+
+def trampoline(code: CodeType, hook: object) -> CodeType:
+    """The hook's method gets a probe for `original_function`, the positional arguments and the keyword arguments."""
+    positional = list(code.co_varnames[: code.co_argcount])
+    keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    rest = iter(code.co_varnames[code.co_argcount + code.co_kwonlyargcount :])
+    star = [f"*{next(rest)}"] if code.co_flags & inspect.CO_VARARGS else []
+    double_star = [f"**{next(rest)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    parameters = [*positional, *(star or ["*"] * bool(keywords)), *keywords, *double_star]
+    if code.co_posonlyargcount:
+        parameters.insert(code.co_posonlyargcount, "/")
+    free = ", ".join(code.co_freevars)
+    named = [f"{name!r}: {name}" for name in keywords]
+    given = f"lambda: [{free}], [{', '.join(positional + star)}], {{{', '.join(named + double_star)}}}"
+    template = _compiled(_kind(code), ", ".join(parameters), free, given)
+    # A function made from this code takes its docstring from the first constant.
+    docstring = code.co_consts[0] if code.co_consts and isinstance(code.co_consts[0], str) else None
+    return template.replace(
+        co_consts=(docstring, *(hook if const == _HOOK else const for const in template.co_consts[1:])),
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_filename=code.co_filename,
+        co_firstlineno=code.co_firstlineno,
+    )
+
+
+def original_function(code: CodeType, probe: Any) -> Callable[..., Any]:
+    """The function as it was. The probe is a lambda that shares its globals and its closure."""
+    cells = dict(zip(probe.__code__.co_freevars, probe.__closure__ or (), strict=True))
+    return FunctionType(code, probe.__globals__, code.co_name, None, tuple(cells[name] for name in code.co_freevars))
+
+
+def _kind(code: CodeType) -> str:
+    if code.co_flags & inspect.CO_ASYNC_GENERATOR:
+        return "async generator"
+    if code.co_flags & inspect.CO_COROUTINE:
+        return "coroutine"
+    return "generator" if code.co_flags & inspect.CO_GENERATOR else "function"
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(kind: str, parameters: str, free: str, given: str) -> CodeType:
+    keyword = "async def" if kind in ("coroutine", "async generator") else "def"
+    body = _BODIES[kind].format(hook=repr(_HOOK), given=given)
+    tree = ast.parse(f"def _outer_({free}):\n {keyword} _inner_({parameters}):\n  'doc'\n  {body}")
+    # On one line, so that tracebacks and coverage point at the tool's definition and at nothing inside it.
+    for node in ast.walk(tree):
+        if hasattr(node, "lineno"):
+            vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
+    code = compile(tree, "<trampoline>", "exec", dont_inherit=True, optimize=0)
+    for _ in ("outer", "inner"):
+        code = next(const for const in code.co_consts if isinstance(const, CodeType))
+    return code

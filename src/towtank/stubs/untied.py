@@ -1,0 +1,65 @@
+"""Calls that carry no trial, as happens on a thread that the agent started itself."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from towtank.core.errors import CannotTest
+from towtank.core.recorder import own_work
+
+if TYPE_CHECKING:
+    from towtank.stubs.stand import Stand
+
+_REMEDY = "Use a ThreadPoolExecutor or asyncio.to_thread, or start the thread with contextvars.copy_context().run."
+
+_active: dict[int, "Stand"] = {}
+# Guards outlast their trials, because a thread can.
+_guarded_tools: set[str] = set()
+_models_guarded = False
+
+
+def enter(stand: "Stand") -> None:
+    _active[id(stand)] = stand
+
+
+def leave(stand: "Stand") -> None:
+    _active.pop(id(stand), None)
+
+
+def guard_tools(names: Iterable[str]) -> None:
+    _guarded_tools.update(names)
+
+
+def guard_models() -> None:
+    global _models_guarded
+    _models_guarded = True
+
+
+def forget_guards() -> None:
+    global _models_guarded
+    _models_guarded = False
+    _guarded_tools.clear()
+
+
+def admit_tool_call(name: str) -> None:
+    """Raises if any trial stubs the tool. Otherwise the trials that may have made the call learn that they missed it."""
+    stands = [] if own_work.get() else list(_active.values())
+    asking = [stand for stand in stands if any(r.call["name"] == name for r in stand.requested.open)]
+    suspects = asking or [stand for stand in stands if stand.is_hooked(name)]
+    if name not in _guarded_tools:
+        for stand in suspects:
+            stand.unseen.add(name)
+        return
+    reason = f'the stubbed tool "{name}" was called from a thread that belongs to no trial, so the call was refused'
+    _refuse(suspects, f"{reason}\n{_REMEDY}")
+
+
+def admit_model_request(url: str) -> None:
+    if _models_guarded:
+        reason = f"a model request to {url} came from a thread that belongs to no trial, so it was refused"
+        _refuse(list(_active.values()), f"{reason}\n{_REMEDY}")
+
+
+def _refuse(stands: list["Stand"], reason: str) -> None:
+    for stand in stands:
+        stand.recorder.stop("error", "interception", reason)
+    raise CannotTest(reason)
