@@ -18,7 +18,7 @@ _MOST_LISTED = 5
 
 
 @dataclass
-class Called(Check, CountedCall):  # type: ignore[misc]  # Both bases read written data; Check's way is meant.
+class Called(Check, CountedCall):
     """A tool call matches, as many times as asked."""
 
     key: ClassVar[str] = "called"
@@ -37,7 +37,7 @@ class Called(Check, CountedCall):  # type: ignore[misc]  # Both bases read writt
 
 
 @dataclass
-class NotCalled(Check, CallPattern):  # type: ignore[misc]
+class NotCalled(Check, CallPattern):
     """No tool call matches."""
 
     key: ClassVar[str] = "not_called"

@@ -81,9 +81,9 @@ class CallPattern:
 
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
-        if isinstance(value, CallPattern):  # In Python, `called(...)` may stand for an entry.
-            if type(value) is cls:
-                return value
+        if type(value) is cls:
+            return value
+        if isinstance(value, CountedCall):  # In Python, `called(...)` may stand for an entry.
             return cls(**{f.name: getattr(value, f.name) for f in fields(cls) if hasattr(value, f.name)})
         return build_fields(cls, value, file, line, "call")
 

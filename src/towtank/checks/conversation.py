@@ -34,7 +34,8 @@ def text_of(message: dict[str, Any]) -> str:
 def broken_pairs(messages: list[Any]) -> Iterator[str]:
     """What careless trimming leaves behind, and providers refuse."""
     waiting: list[dict[str, Any]] = []
-    for number, message in enumerate([*messages, {"role": "end"}], 1):
+    closed: list[Any] = [*messages, {"role": "end"}]
+    for number, message in enumerate(closed, 1):
         if message["role"] != "tool":
             yield from (f"the call of {call['name']} has no result after it" for call in waiting)
             waiting = list(message.get("tool_calls") or ())

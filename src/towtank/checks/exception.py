@@ -3,7 +3,7 @@
 import builtins
 import re
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from towtank.checks.base import read_as_written, refuse_empty
 from towtank.core.check import Check, CheckContext
@@ -28,7 +28,7 @@ class Raises(Check):
     """A regular expression to find in the exception's text."""
 
     def __post_init__(self) -> None:
-        given: object = self.type
+        given: Any = self.type
         kinds = given if isinstance(given, list | tuple) else [given]
         self.type = tuple(kind.__name__ if isinstance(kind, builtins.type) else kind for kind in kinds)
         read_as_written(self)

@@ -83,7 +83,7 @@ class Sent(Check):
             chosen = [chosen[which - 1 if which > 0 else which]]
         verdicts = [self._of_request(f"request {n} of {len(steps)} ({step.place})", step, trace) for n, step in chosen]
         if which == "any":
-            return min(reversed(verdicts), key=lambda verdict: ["pass", "unknown", "fail"].index(verdict.status))
+            return next((v for status in ("pass", "unknown") for v in verdicts if v.status == status), verdicts[-1])
         return _worst(verdicts)
 
     def _of_request(self, place: str, step: Step, trace: Trace) -> Verdict:

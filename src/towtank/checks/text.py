@@ -1,6 +1,5 @@
 """Checks of the reply's text."""
 
-import os.path
 import re
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
@@ -89,7 +88,8 @@ class Equals(ReplyCheck):
         wanted = f"equals {show(self.text)}"
         if text == self.text:
             return True, wanted
-        same = len(os.path.commonprefix([text, self.text]))
+        shorter = min(len(text), len(self.text))
+        same = next((n for n in range(shorter) if text[n] != self.text[n]), shorter)
         rest = show(self.text[same:], 40) if self.text[same:] else "the end"
         return False, f"{wanted}\n{point_at_text(_REPLY, text, same, f'expected {rest}')}"
 

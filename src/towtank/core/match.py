@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from towtank.core.patterns import Difference, differences, validate
+from towtank.core.patterns import Difference, describe, differences, is_matcher, validate
 from towtank.core.trace import Kind, Step
-from towtank.core.values import UNSET, parse_json
+from towtank.core.values import UNSET, as_text, parse_json
 
 
 class Match(NamedTuple):
@@ -42,12 +42,26 @@ class Match(NamedTuple):
         if self.input is not UNSET or self.exact:
             wanted = {} if self.input is UNSET else self.input
             found += differences(wanted, step.input, ("input",), subset=not self.exact)
-        if self.output is not UNSET and differences(self.output, step.output):
-            # A result read from the wire is JSON text, where the same result seen in-process is a value.
-            wants_text = isinstance(self.output, str) or (isinstance(self.output, dict) and "$not" in self.output)
-            found += differences(self.output, step.output if wants_text else parse_json(step.output), ("output",))
+        if self.output is not UNSET:
+            found += _output_differences(self.output, step.output)
         if self.failed is not None and self.failed != bool(step.error):
             found.append(Difference(("error",), "an error" if self.failed else "no error", step.error or UNSET))
         if self.agent is not UNSET:
             found += differences(self.agent, step.agent, ("agent",))
         return found
+
+
+def _output_differences(pattern: Any, output: Any) -> list[Difference]:
+    """A result read from the wire is JSON text, where the same result seen in-process is a value. Either may match."""
+    if is_matcher(pattern) and "$not" in pattern:
+        # What is forbidden must match in neither form.
+        if not _output_differences(pattern["$not"], output):
+            return [Difference(("output",), describe(pattern), output)]
+        rest = {name: operand for name, operand in pattern.items() if name != "$not"}
+        return _output_differences(rest, output) if rest else []
+    found = differences(pattern, output, ("output",))
+    if not found or isinstance(pattern, str):
+        return found
+    if isinstance(output, dict | list) and is_matcher(pattern) and pattern.keys() & {"$regex", "$contains"}:
+        return found if differences(pattern, as_text(output)) else []
+    return differences(pattern, parse_json(output), ("output",))

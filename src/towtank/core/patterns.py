@@ -136,8 +136,9 @@ def _contains(part: Any, value: Any, _: Any) -> bool:
 
 def _near(target: float, value: Any, matcher: dict[str, Any]) -> bool:
     # The margin keeps 0.4 - 0.3 within a tolerance of 0.1 despite binary fractions.
-    margin = 1e-9 * max(abs(target), 1)
-    return is_number(value) and bool(abs(value - target) <= matcher.get("$tolerance", 0) + margin)
+    margin = 1e-14 * max(abs(target), 1)
+    reach = matcher.get("$tolerance", 0) + margin
+    return is_number(value) and bool(target - reach <= value <= target + reach)
 
 
 class _Matcher(NamedTuple):

@@ -19,12 +19,10 @@ IMPORTERS: dict[str, Importer] = {'OpenAI-style messages, such as [{"role": "use
 
 def load_trace(written: Any, folder: Path, source: Source | None = None) -> Trace:
     """The trace that a case's `trace` stands for: a file's path, or the messages themselves."""
-    if isinstance(written, str):
-        traces = read_traces(find_file(written, folder, source))
-    else:
-        traces = _import(written, source)
+    is_path = isinstance(written, str)
+    traces = read_traces(find_file(written, folder, source)) if is_path else _import(written, source)
     if len(traces) != 1:
-        holder = f'"{written}"' if isinstance(written, str) else '"trace"'
+        holder = f'"{written}"' if is_path else '"trace"'
         message = f'{holder} holds {len(traces)} conversations, where one is needed. List each under "traces".'
         raise InputError(message, source)
     return traces[0]

@@ -1,0 +1,137 @@
+import subprocess
+import sys
+
+import pytest
+from checks.making import model, reply, status, tool
+
+import towtank
+from towtank import checks
+from towtank.core.check import Check
+from towtank.core.errors import InputError
+from towtank.core.written import written
+
+
+def is_short(trace):
+    return len(trace.text) < 5
+
+
+def raised(*names):
+    return reply(error=f"{names[0]}: no such order", meta={"raised": [*names, "Exception"]})
+
+
+# The check, then what a sound agent did, then what a broken one did.
+CHECKS = [
+    ({"contains": ["已发货", "明天"]}, [reply("已发货，明天送达")], [reply("已发货")]),
+    ({"contains": {"text": "Shipped", "ignore_case": True}}, [reply("SHIPPED")], [reply("lost")]),
+    ({"not_contains": ["sorry", "抱歉"]}, [reply("好的")], [reply("很抱歉")]),
+    ({"equals": "ok"}, [reply("ok")], [reply("ok.")]),
+    ({"matches": r"\d{6}"}, [reply("单号123456")], [reply("单号12345")]),
+    ({"number": 25}, [reply("共25元")], [reply("共125元")]),
+    ({"number": {"value": 0.3, "tolerance": 0.1}}, [reply("0.4")], [reply("0.41")]),
+    ({"json_schema": {"required": ["id"]}}, [reply('{"id": 1}')], [reply("{}")]),
+    ({"called": {"tool": "a", "args": {"x": 1}}}, [tool("a", {"x": 1.0, "y": 2})], [tool("a", {"x": True})]),
+    ({"not_called": ["refund", "pay"]}, [tool("a")], [tool("pay")]),
+    ({"calls": ["a", "b"]}, [tool("a"), tool("b")], [tool("b"), tool("a")]),
+    ({"sent": {"system": "polite"}}, [model(("system", "Be polite"))], [model(("user", "Be polite"))]),
+    ({"budget": {"tool_calls": 1}}, [tool("a")], [tool("a"), tool("a")]),
+    ({"raises": "LookupError"}, [raised("KeyError", "LookupError")], [raised("TypeError")]),
+    ({"python": is_short}, [reply("ok")], [reply("far too long")]),
+    ({"not": {"contains": "x"}}, [reply("y")], [reply("x")]),
+    ({"any_of": [{"contains": "x"}, {"called": "a"}]}, [tool("a"), reply("y")], [reply("y")]),
+]
+by_key = pytest.mark.parametrize(("check", "sound", "broken"), CHECKS, ids=[next(iter(row[0])) for row in CHECKS])
+
+
+@by_key
+def test_sound_agent_passes_and_broken_agent_fails(check, sound, broken):
+    assert (status(check, *sound), status(check, *broken)) == ("pass", "fail")
+    assert (status({"not": check}, *sound), status({"not": check}, *broken)) == ("fail", "pass")
+
+
+@by_key
+def test_trace_that_shows_nothing_passes_neither_a_check_nor_its_negation(check, sound, broken):
+    assert {status(check, observed=()), status({"not": check}, observed=())} <= {"unknown", "error"}
+
+
+@by_key
+def test_saved_check_loads_as_an_equal_one(check, sound, broken):
+    built = Check.from_written({**check, "soft": True}, "a.tank.yaml", 1)
+    assert built.soft
+    assert Check.from_written(written(built), "b.tank.yaml", 1) == built
+
+
+def test_every_exported_check_has_a_row_above_and_a_public_name():
+    assert {getattr(checks, name).key for name in checks.__all__} >= {next(iter(row[0])) for row in CHECKS}
+    assert all(getattr(towtank, name) is getattr(checks, name) for name in checks.__all__)
+
+
+@pytest.mark.parametrize(
+    ("in_python", "in_yaml"),
+    [
+        (checks.contains("x", soft=True), {"contains": ["x"], "soft": True}),
+        (checks.contains(128), {"contains": {"text": ["128"]}}),
+        (checks.called("a", args={"x": (1, 2)}, max=2), {"called": {"tool": "a", "args": {"x": [1, 2]}, "max": 2}}),
+        (
+            checks.calls(["a", {"tool": "b"}, checks.called("c", times=2)]),
+            {"calls": ["a", "b", {"tool": "c", "times": 2}]},
+        ),
+        (checks.calls([], among="a"), {"calls": {"tools": [], "among": ["a"]}}),
+        (checks.any_of(checks.equals("a"), {"equals": "b"}), {"any_of": [{"equals": "a"}, {"equals": "b"}]}),
+        (checks.any_of([checks.equals("a")]), {"any_of": [{"equals": "a"}]}),
+        (checks.not_(checks.raises(KeyError)), {"not": {"raises": "KeyError"}}),
+        (checks.sent(system="x"), {"sent": {"system": ["x"]}}),
+    ],
+)
+def test_python_form_equals_the_written_one(in_python, in_yaml):
+    assert in_python == Check.from_written(in_yaml, "a.tank.yaml", 1)
+
+
+@pytest.mark.parametrize(
+    ("check", "says"),
+    [
+        ({"contains": ""}, "empty text"),
+        ({"contains": []}, "lists no text"),
+        ({"not_contains": ["a", ""]}, "empty text"),
+        ({"matches": ""}, "empty text"),
+        ({"matches": "("}, "not a valid regular expression"),
+        ({"number": "many"}, "must be a number"),
+        ({"json_schema": True}, "takes a schema"),
+        ({"called": None}, "needs a tool's name"),
+        ({"called": ["a", "b"]}, "$any_of"),
+        ({"called": {"tool": "a", "min": 0}}, "passes whatever"),
+        ({"called": {"tool": "a", "min": 3, "max": 2}}, "nothing can pass"),
+        ({"called": {"tool": "a", "times": 1, "max": 2}}, "not both"),
+        ({"called": {"tool": "a", "args": {"x": {"$regx": "a"}}}}, 'Did you mean "$regex"?'),
+        ({"not_called": []}, "needs a tool's name"),
+        ({"calls": {"tools": [], "allow_extra": True}}, "passes whatever"),
+        ({"calls": {"tools": ["a"], "allow_extra": True, "allow_missing": True}}, "passes whatever"),
+        ({"calls": {"tools": [], "among": []}}, "no call would be considered"),
+        ({"sent": {"request": "last"}}, "no condition"),
+        ({"sent": {"request": 0, "contains": "a"}}, "counts from 1"),
+        ({"budget": {}}, "sets no limit"),
+        ({"raises": "no such order"}, "class name"),
+        ({"python": 3}, "module:function"),
+        ({"any_of": []}, "lists no check"),
+        ({"not": {"contains": "a", "soft": True}}, "no effect inside"),
+    ],
+)
+def test_vacuous_or_broken_check_is_refused_with_its_line(check, says):
+    with pytest.raises(InputError) as refusal:
+        Check.from_written(check, "a.tank.yaml", 7)
+    assert str(refusal.value).startswith("a.tank.yaml:7: ")
+    assert says in str(refusal.value)
+
+
+def test_bad_python_argument_raises_value_error():
+    with pytest.raises(ValueError, match="must be text"):
+        checks.contains([None])
+    with pytest.raises(ValueError, match="needs a tool's name"):
+        checks.calls([checks.not_called("a")])
+
+
+def test_importing_towtank_loads_no_submodule_and_the_checks_no_jsonschema():
+    code = """import sys, towtank
+assert not [name for name in sys.modules if name.startswith("towtank.")]
+towtank.json_schema({"type": "object"})
+assert "jsonschema" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,84 @@
+import re
+from decimal import Decimal
+
+import pytest
+from checks.making import reply, status, tool, verdict
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from towtank import json_schema, matches
+from towtank.checks.numbers import read_numbers
+from towtank.core.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("It is 25.", "25"),
+        ("125 or 25.5 or 0.25", "125 25.5 0.25"),
+        ("余额为25元，另有２５．５元", "25 25.5"),
+        ("$1,025.00 and １，０２５", "1025 1025"),
+        ("1,2,3 和 100，200 and 1,2345", "1 2 3 100 200 1 2345"),
+        ("温度-5度 and -$3 and −4", "-5 -3 -4"),
+        ("20-25, 20元-25元", "20 25 20 25"),
+        ("2024-12-25", "2024 12 25"),
+        ("- 25 apples", "25"),
+        ("A25 ORD-25 ORD-2024-25 user_25 v1.25 1.25.3 25A3F", ""),
+        ("25kg USD25 25% .5 1e3", "25 25 25 0.5 1000"),
+        ("25万 2.5亿 3万5千 3万5 25千克 2 million", "250000 250000000 35000 35000 25 2000000"),
+    ],
+)
+def test_text_gives_the_numbers_that_it_states(text, numbers):
+    assert [number.value for number in read_numbers(text)] == [Decimal(n) for n in numbers.split()]
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.decimals(-(10**12), 10**12, places=2), st.sampled_from(["{:,f}", "共{:f}元。", "It is {:,f}.", "({:f})"]))
+def test_any_formatted_amount_is_read_back(amount, template):
+    assert [number.value for number in read_numbers(template.format(amount))] == [amount]
+
+
+def test_caret_stands_under_a_forbidden_text_after_wide_characters():
+    assert verdict({"not_contains": "抱歉"}, reply("非常抱歉")).reason.splitlines()[1:] == [
+        'reply: "非常抱歉"',
+        "            ^ here",
+    ]
+
+
+def test_crash_gives_no_text_to_pass_on():
+    assert status({"not_contains": "x"}, reply(error="KeyError: 1")) == "unknown"
+
+
+def test_reply_of_an_earlier_turn_does_not_stand_in_for_a_missing_one():
+    assert status({"contains": "x"}, reply("x", turn=1), tool("a", turn=2)) == "unknown"
+
+
+def test_compiled_regex_keeps_its_flags():
+    assert status(matches(re.compile("ok", re.IGNORECASE)), reply("OK")) == "pass"
+
+
+@pytest.mark.parametrize("text", ["```json\n1\n```", "NaN", "", "[" * 100_000])
+def test_reply_that_is_not_json_fails_any_schema(text):
+    assert status({"json_schema": {}}, reply(text)) == "fail"
+
+
+def test_schema_file_with_a_local_reference_names_the_wrong_field(tmp_path):
+    (tmp_path / "s.json").write_text('{"properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "number"}}}')
+    check = json_schema("s.json")
+    check.prepare(tmp_path)
+    assert "$.n: '1' is not of type 'number'" in verdict(check, reply('{"n": "1"}')).reason
+
+
+@pytest.mark.parametrize(
+    ("schema", "says"),
+    [({"type": "objet"}, "not valid at"), ({"requierd": ["a"]}, 'mean "required"'), ("gone.json", "no file")],
+)
+def test_bad_schema_is_refused_before_the_run(schema, says, tmp_path):
+    with pytest.raises(InputError, match=says):
+        json_schema(schema).prepare(tmp_path)
+
+
+def test_reference_to_another_document_is_refused_though_it_could_be_fetched(tmp_path):
+    (tmp_path / "other.json").write_text("{}")
+    with pytest.raises(InputError, match="never fetched"):
+        json_schema({"items": {"$ref": (tmp_path / "other.json").as_uri()}}).prepare(tmp_path)
