@@ -1,9 +1,10 @@
 """Pieces of a suite where one key picks the kind, as in `{contains: ...}` or `{factory: ...}`."""
 
 import functools
+import re
 from typing import Any, ClassVar, Self
 
-from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.errors import InputError, Source, describe_exception, unknown_name
 from towtank.core.located import lines_of
 from towtank.core.shape import build_fields, converter, per_type, written_fields
 from towtank.core.values import show
@@ -32,7 +33,8 @@ class Choice:
         if isinstance(value, cls):
             return value
         if not isinstance(value, dict):
-            hint = f' Write "{value}:" and its value.' if isinstance(value, str) and value in cls.kinds else ""
+            key = re.split("[:：]", value)[0].strip() if isinstance(value, str) else ""
+            hint = f' Write "{key}: " with a plain colon and a space, then its value.' if key in cls.kinds else ""
             message = f"expected a mapping such as {cls.example}, but found {show(value, 60)}.{hint}"
             raise InputError(message, Source(file, line))
         shared = _shared_keys(cls)
@@ -83,4 +85,8 @@ def load_installed_plugins() -> None:
     from importlib.metadata import entry_points
 
     for plugin in entry_points(group=PLUGIN_GROUP):
-        plugin.load()
+        try:
+            plugin.load()
+        except Exception as error:
+            message = f'the installed plugin "{plugin.name}" failed to load: {describe_exception(error)}.'
+            raise InputError(f"{message} Upgrade or uninstall it.") from error

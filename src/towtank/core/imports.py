@@ -1,7 +1,7 @@
 """Finding the files and Python objects that a suite names."""
 
 import importlib
-import importlib.machinery
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -11,12 +11,13 @@ from typing import Any
 from towtank.core.errors import InputError, Source, describe_exception, nearest
 
 _search_folders: list[str] = []
-_set_aside: dict[str, dict[str, ModuleType]] = {}
+_set_aside: dict[tuple[str, str], dict[str, ModuleType]] = {}
 
 
 def find_file(path: str, folder: Path, source: Source | None = None) -> Path:
     for base in (folder, Path.cwd()):
-        if (found := base / Path(path).expanduser()).is_file():
+        # Unlike pathlib, os.path raises nothing for a name that is too long or an unknown ~user.
+        if os.path.isfile(found := base / os.path.expanduser(path)):
             return found
     raise InputError(f'there is no file "{path}" in {folder} or the working directory. Check the path.', source)
 
@@ -25,8 +26,10 @@ def resolve(reference: str, folder: Path, source: Source | None = None) -> Any:
     """The object that `module:attribute` names. The module may also be a file's path, and the attribute dotted."""
     module_name, _, attributes = reference.strip().rpartition(":")
     if not module_name or not attributes:
-        raise InputError(f'"{reference}" does not name an object. Write module:attribute, such as shop:agent.', source)
-    found: Any = import_module(module_name, folder, source)
+        colon = ', with ":" in place of "："' if "：" in reference else ""
+        message = f'"{reference}" does not name an object. Write module:attribute, such as shop:agent{colon}.'
+        raise InputError(message, source)
+    found: Any = import_module(module_name.strip(), folder, source)
     for attribute in attributes.strip().split("."):
         if not hasattr(found, attribute):
             close = nearest(attribute, dir(found))
@@ -78,8 +81,8 @@ def short_path(path: str | Path) -> str:
 
 def _search_first(folder: Path) -> None:
     here, working = str(folder.resolve()), str(Path.cwd())
-    if _search_folders[-1:] != [here] or sys.path[0] != here:
-        _swap_namesakes(here)
+    if _search_folders[-1:] != [here] or sys.path[0] != here or working not in _search_folders[-2:]:
+        _swap_namesakes((here, working))
         for entry in (working, here):
             for entries in (sys.path, _search_folders):
                 if entry in entries:
@@ -89,16 +92,31 @@ def _search_first(folder: Path) -> None:
     importlib.invalidate_caches()
 
 
-def _swap_namesakes(here: str) -> None:
+def _swap_namesakes(bases: tuple[str, ...]) -> None:
     """Two suites may each have a `shop.py`. Each must get its own, and the same one every time."""
-    others = [folder for folder in _search_folders if folder != here]
+    folders = tuple(_search_folders)
     for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) and "." not in name else None
-        if not file or name == "__main__":
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if not isinstance(file, str) or not file.startswith(folders) or name == "__main__":
             continue
-        home = Path(file).parent.parent if Path(file).stem == "__init__" else Path(file).parent
-        if str(home) in others and (spec := importlib.machinery.PathFinder.find_spec(name, [here])) and spec.origin:
-            for member in [key for key in sys.modules if key == name or key.startswith(f"{name}.")]:
-                _set_aside.setdefault(str(home), {})[member] = sys.modules.pop(member)
-    for name, module in _set_aside.pop(here, {}).items():
-        sys.modules.setdefault(name, module)
+        levels = name.count(".") + 1 + file.endswith("__init__.py")
+        home = file.rsplit(os.sep, levels)[0]
+        if home in folders and name in sys.modules and _provider(name, bases) not in (None, home):
+            top = name.partition(".")[0]
+            for member in [key for key in sys.modules if key.partition(".")[0] == top]:
+                _set_aside.setdefault((home, name), {})[member] = sys.modules.pop(member)
+    for home, name in list(_set_aside):
+        if home in bases and name not in sys.modules and _provider(name, bases) == home:
+            sys.modules.update(_set_aside.pop((home, name)))
+
+
+def _provider(name: str, bases: tuple[str, ...]) -> str | None:
+    """The first folder that holds this module, or the package that it is in."""
+    parts = name.split(".")
+    candidates = (
+        f"{parts[0]}.py",
+        f"{parts[0]}/__init__.py",
+        f"{'/'.join(parts)}.py",
+        f"{'/'.join(parts)}/__init__.py",
+    )
+    return next((base for base in bases if any(Path(base, file).is_file() for file in candidates)), None)

@@ -15,6 +15,7 @@ A list may be written as its one item.
 
 import dataclasses
 import functools
+import math
 import types
 import typing
 from collections.abc import Callable
@@ -98,7 +99,9 @@ def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **giv
             name, convert = converters[inner]
             given[name] = convert(item, file, item_line, inner)
     else:
-        raise _wrong(f"a mapping with keys such as {', '.join(list(converters)[:4])}", value, file, line, key)
+        examples = [name for name, (field, _) in written_fields(cls).items() if not field.kw_only][:4] or converters
+        remedy = ' Write "key: value", with a plain colon and a space.' if isinstance(value, str) else ""
+        raise _wrong(f"a mapping with keys such as {', '.join(examples)}", value, file, line, key, remedy)
     for name in required:
         if name not in given:
             raise InputError(f'"{key}" needs the key "{name.rstrip("_")}". Add it.', Source(file, line))
@@ -139,12 +142,13 @@ def _text(value: Any, file: str, line: int, key: str) -> str:
 
 def _number(value: Any, file: str, line: int, key: str) -> float:
     try:
-        number = plain(float(value) if isinstance(value, str) else value)
-    except ValueError:
-        number = None
-    if not is_number(number):
+        number = float(value) if isinstance(value, str) else plain(value)
+        is_usable = is_number(number) and math.isfinite(number)
+    except (ValueError, OverflowError):
+        is_usable = False
+    if not is_usable:
         raise _wrong("a number", value, file, line, key)
-    return typing.cast(float, number)
+    return number
 
 
 def _whole_number(value: Any, file: str, line: int, key: str) -> int:

@@ -1,0 +1,37 @@
+import pytest
+
+from towtank.core.errors import Notice
+from towtank.suite import encoding
+
+SUITE = "agent: shop:agent\ncases:\n  - input: {}\n    expect: [contains: ok]\n"
+
+
+@pytest.mark.parametrize("name", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_byte_order_mark_picks_the_encoding(load, name):
+    assert load(("\ufeff" + SUITE.format("物流😀")).encode(name)).cases[0].input == "物流😀"
+
+
+@pytest.mark.parametrize("text", ["物流到哪了", "联通", "我的訂單號是123456，請問物流狀態"])
+def test_gbk_is_read_with_a_notice(load, text):
+    with pytest.warns(Notice, match="a.tank.yaml is not UTF-8"):
+        assert load(SUITE.format(text).encode("gbk")).cases[0].input == text
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\r\r\n"])
+def test_any_line_ending_gives_the_same_lines(load, ending):
+    assert load(SUITE.format("hi").replace("\n", ending).encode()).cases[0].source.line == 3
+
+
+def test_western_code_page_is_refused_rather_than_read_as_chinese(refusal):
+    assert refusal(SUITE.format("cafés").encode("cp1252")).startswith("a.tank.yaml:3: this line is not valid UTF-8")
+
+
+def test_damaged_utf8_is_refused_rather_than_read_as_gbk(refusal):
+    damaged = SUITE.format("物流到哪?a").encode().replace(b"?", b"\xe4")
+    assert damaged.decode("gb18030")
+    assert refusal(damaged).startswith("a.tank.yaml:3: this line is not valid UTF-8")
+
+
+def test_oversized_file_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr(encoding, "MAX_FILE_BYTES", 10)
+    assert "Split it" in refusal(SUITE.format("hi"))

@@ -1,0 +1,127 @@
+import gc
+from pathlib import Path
+
+import pytest
+
+from towtank.core.check import Check
+from towtank.core.errors import InputError
+from towtank.core.stub import Stub
+from towtank.suite import load_suite, save_suite
+
+HEAD = "agent: shop:agent\nexpect: [contains: ok]\n"
+FULL = """\
+agent: shop:agent
+tools:
+  refund: {effect: write, idempotency_key: request_id, at: "shop:refund"}
+stubs:
+  - {tool: query_balance, returns: {balance: 128.5}}
+expect:
+  - not_called: refund
+gate: {pass_rate: 0.95}
+cases:
+  - id: remembers-order
+    weight: 5
+    tags: [memory]
+    turns:
+      - 我的订单号是123456
+      - say: 物流到哪了
+        expect: [{called: {tool: query_logistics, args: {order_id: "123456"}}}]
+    script:
+      - 好的，记下了
+      - call: {tool: query_logistics, args: {order_id: 012345}}
+    expect:
+      - {contains: 已发货, soft: true}
+      - not: {any_of: [equals: "", number: 25]}
+"""
+
+
+def test_suite_loads_with_the_line_of_each_piece(load, tmp_path):
+    suite = load(FULL)
+    [case] = suite.cases
+    assert (suite.name, suite.folder, suite.gate.pass_rate) == ("a.tank.yaml", tmp_path, 0.95)
+    assert case.script[1].call[0].args == {"order_id": "012345"}
+    pieces = (suite.agent, suite.stubs[0], case, case.turns[1], case.turns[1].expect[0], case.expect[1])
+    assert [piece.source.line for piece in pieces] == [1, 5, 10, 15, 16, 22]
+
+
+@pytest.mark.parametrize("name", ["new/b.tank.yaml", "b.tank.json"])
+def test_saved_suite_loads_equal(load, name):
+    suite = load(FULL)
+    save_suite(suite, name)
+    assert load_suite(name) == suite
+    assert "物流到哪了" in Path(name).read_text(encoding="utf-8")
+
+
+def test_suite_that_no_file_can_hold_leaves_the_old_file_alone(load):
+    suite = load(FULL)
+    suite.stubs = (Stub(tool="refund", returns=len),)
+    with pytest.raises(InputError, match="cannot be written"):
+        save_suite(suite, "a.tank.yaml")
+    assert Path("a.tank.yaml").read_text(encoding="utf-8") == FULL
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "words"),
+    [
+        ("", "a.tank.yaml: ", "nothing would run"),
+        ("- input: hi\n", "a.tank.yaml:1: ", 'under "cases"'),
+        (HEAD, "a.tank.yaml:1: ", "nothing would run"),
+        (HEAD + "cases: []\n", "a.tank.yaml:3: ", "nothing would run"),
+        (HEAD + "repeat: 0\ncases: [input: hi]\n", "a.tank.yaml:3: ", "Nothing would run"),
+        (HEAD + "case: [input: hi]\n", "a.tank.yaml:3: ", 'Did you mean "cases"?'),
+        (HEAD + "cases:\n- id: a\n  inptu: hi\n", "a.tank.yaml:5: ", 'Did you mean "input"?'),
+        (HEAD + "cases:\n- {id: a, input: x}\n- {id: a, input: y}\n", "a.tank.yaml:5: ", "lines 4 and 5"),
+        (HEAD + "cases:\n- id: a\n", "a.tank.yaml:4: ", "nothing to run"),
+        (HEAD + "cases:\n- turns: []\n", "a.tank.yaml:4: ", "nothing to run"),
+        (HEAD + "cases:\n- input：hi\n", "a.tank.yaml:4: ", "plain colon"),
+        (HEAD + "cases: gone.yaml\n", "a.tank.yaml:3: ", 'no file "gone.yaml"'),
+        (HEAD + "plugins:\n- json\n- gone\n", "a.tank.yaml:5: ", 'no module "gone"'),
+        ("agent: a:b\ncases:\n- input: hi\n  expect: []\n", "a.tank.yaml:3: ", "has no check"),
+        ("agent: a:b\nexpect:\n- contians: x\n", "a.tank.yaml:3: ", 'Did you mean "contains"?'),
+        ("agent: a:b\nexpect:\n- contains：x\n", "a.tank.yaml:3: ", "plain colon"),
+        ("expect: [contains: x]\ncases:\n- input: hi\n", "a.tank.yaml:3: ", "needs an agent"),
+    ],
+)
+def test_bad_suite_is_refused_with_line_and_remedy(refusal, text, start, words):
+    message = refusal(text)
+    assert message.startswith(start)
+    assert words in message
+    assert gc.isenabled()
+
+
+def test_check_on_a_turn_is_enough(load):
+    assert load("agent: a:b\ncases:\n- turns: [{say: hi, expect: [contains: x]}]\n").cases[0].id == "hi"
+
+
+def test_suite_of_traces_needs_no_agent(load):
+    assert load("expect: [contains: x]\ncases:\n- trace: logs/monday.json\n").cases[0].id == "monday"
+
+
+def test_default_ids_survive_reordering(load):
+    cases = ["input: Where is it!", "input: 物流到哪了？", "turns: [a, b]", "turns: [a, c]", "input: '?'"]
+    forwards = [case.id for case in load(f"{HEAD}cases: [{', '.join(cases)}]").cases]
+    backwards = [case.id for case in load(HEAD + "cases:\n" + "".join(f"- {c}\n" for c in cases[::-1])).cases]
+    assert forwards == backwards[::-1]
+    assert forwards[:2] == ["where-is-it", "物流到哪了"]
+
+
+def test_default_id_never_takes_a_written_one(load):
+    suite = load(HEAD + "cases: [input: hi, input: hi, {id: hi-2, input: x}]")
+    assert [case.id for case in suite.cases] == ["hi", "hi-3", "hi-2"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("c.yaml", "\n- input: hi\n"), ("c.json", '[\n{"input": "hi"}]')])
+def test_cases_from_a_file_point_into_that_file(load, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    [case] = load(f"{HEAD}cases: {name}").cases
+    assert (case.input, case.source) == ("hi", (name, 2))
+
+
+def test_plugin_named_last_defines_a_check_used_first(load, tmp_path, monkeypatch):
+    load(FULL)
+    monkeypatch.setattr(Check, "kinds", dict(Check.kinds))
+    (tmp_path / "tone_checks.py").write_text(
+        "from dataclasses import dataclass\nfrom towtank.core.check import Check\n"
+        "@dataclass\nclass Tone(Check):\n    key = 'tone'\n    shorthand = 'name'\n    name: str\n"
+    )
+    assert load("expect: [tone: calm]\ncases: [trace: t.json]\nplugins: tone_checks\n").expect[0].name == "calm"
