@@ -1,0 +1,87 @@
+"""What only a real process shows: its exit, signals, pipes and the terminal."""
+
+import contextlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def launch(*args, **settings):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([sys.executable, "-m", "towtank", *args], **streams | settings))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        with process:
+            process.kill()
+
+
+def statuses():
+    return [case["status"] for case in json.loads(Path("out.json").read_bytes())["cases"]]
+
+
+@pytest.mark.parametrize(
+    ("agent", "text"), [("bot:echo", "hang"), ("bot:echo_async", "hang"), ("bot:echo_async", "hang in the executor")]
+)
+def test_hanging_agent_fails_its_own_case_and_the_process_exits(start, suite, agent, text):
+    path = suite("ok1", text, "ok2", agent=agent)
+    process = start("run", path, "--timeout", "1", "--concurrency", "1", "--json", "out.json")
+    output, errors = process.communicate(timeout=60)
+    assert (process.returncode, errors, statuses()) == (1, "", ["pass", "fail", "pass"])
+    assert "2 passed, 1 failed" in output
+
+
+def test_sigint_exits_130_and_writes_what_had_finished(start, suite):
+    flags = ["--concurrency", "1", "--json", "out.json", "--junit", "out.xml", "-v"]
+    # A job in a shell's background inherits an ignored SIGINT.
+    process = start(
+        "run", suite("ok1", "hang", "ok2"), *flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    assert any(line.startswith("PASS ok1") for line in process.stdout)
+    deadline = time.monotonic() + 30
+    while not Path("hanging").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    process.send_signal(signal.SIGINT)
+    output, errors = process.communicate(timeout=30)
+    assert (process.returncode, errors, statuses()) == (130, "", ["pass", "unknown", "unknown"])
+    assert "1 passed, 2 unfinished" in output
+    assert 'errors="2"' in Path("out.xml").read_text()
+
+
+def test_closed_pipe_changes_neither_files_nor_status(start, suite):
+    process = start("run", suite("ok"), "--json", "out.json")
+    process.stdout.close()
+    assert (process.wait(60), process.stderr.read(), statuses()) == (0, "", ["pass"])
+
+
+def test_terminal_gets_a_bar_and_its_cursor_back(start, suite):
+    ours, theirs = pty.openpty()
+    process = start("run", suite("ok", "wrong"), stdout=theirs, env=os.environ | {"TERM": "xterm"})
+    os.close(theirs)
+    screen = b""
+    with contextlib.suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            screen += chunk
+    os.close(ours)
+    assert process.wait(60) == 1
+    assert b"2/2" in screen
+    assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l")
+
+
+def test_help_imports_no_command(start):
+    output, imports = start("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).communicate(timeout=60)
+    assert "Run suites." in output
+    assert "towtank.cli" in imports
+    assert not [name for name in ("towtank.engine", "towtank.runs", "rich", "yaml", "asyncio") if name in imports]
