@@ -88,3 +88,9 @@ def test_summary_tells_unfinished_from_unknown_and_names_the_gate():
         "gate not met: shop.tank.yaml: pass rate 50%, needs 95%",
         "1 passed, 1 unknown, 1 unfinished (weighted pass rate 50%)",
     ]
+
+
+def test_repeats_that_fail_alike_are_explained_once_and_counted():
+    text = shown(*(trial(info(planned_trials=3), "fail", number) for number in (1, 2, 3)))
+    assert text.count("FAIL ") == 1
+    assert "2 more failed repeats not shown" in text

@@ -105,7 +105,7 @@ class TerminalReporter:
         elif is_new and len(self._failures) <= LISTED:
             self._line(trial, clip(first_line(trial.reason), 120))
         else:
-            self._hidden["failure"] += 1
+            self._hidden["failure" if is_new else "failed repeat"] += 1
 
     def _explain(self, trial: TrialResult) -> None:
         self._screen.write()
