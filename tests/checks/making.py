@@ -41,3 +41,7 @@ def verdict(check, *steps, **visibility):
 
 def status(check, *steps, **visibility):
     return verdict(check, *steps, **visibility).status
+
+
+def is_short(trace):
+    return len(trace.text) < 5

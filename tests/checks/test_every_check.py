@@ -11,10 +11,6 @@ from towtank.core.errors import InputError
 from towtank.core.written import written
 
 
-def is_short(trace):
-    return len(trace.text) < 5
-
-
 def raised(*names):
     return reply(error=f"{names[0]}: no such order", meta={"raised": [*names, "Exception"]})
 
@@ -35,7 +31,7 @@ CHECKS = [
     ({"sent": {"system": "polite"}}, [model(("system", "Be polite"))], [model(("user", "Be polite"))]),
     ({"budget": {"tool_calls": 1}}, [tool("a")], [tool("a"), tool("a")]),
     ({"raises": "LookupError"}, [raised("KeyError", "LookupError")], [raised("TypeError")]),
-    ({"python": is_short}, [reply("ok")], [reply("far too long")]),
+    ({"python": "checks.making:is_short"}, [reply("ok")], [reply("far too long")]),
     ({"not": {"contains": "x"}}, [reply("y")], [reply("x")]),
     ({"any_of": [{"contains": "x"}, {"called": "a"}]}, [tool("a"), reply("y")], [reply("y")]),
 ]

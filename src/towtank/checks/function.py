@@ -15,6 +15,7 @@ from towtank.core.check import Check, CheckContext
 from towtank.core.errors import InputError, describe_exception
 from towtank.core.imports import failure_place, resolve
 from towtank.core.shape import BadKey
+from towtank.core.threads import in_thread
 from towtank.core.trace import Trace
 from towtank.core.values import plain, show
 from towtank.core.verdict import STATUSES, Verdict
@@ -67,8 +68,6 @@ class Python(Check):
         return self._loaded
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        from towtank.core.threads import in_thread
-
         function, wanted = self._loaded or self._load(context.suite.folder), f"python {self.name}"
         if unseen := [name for name in self.tools if not trace.sees_tool(name)]:
             return Verdict("unknown", f"{wanted}\ncalls of {', '.join(unseen)} are not visible here")

@@ -5,6 +5,7 @@ from typing import Any
 from towtank.core.messages import Message
 from towtank.core.trace import Kind, Step, Trace
 from towtank.core.values import plain, show
+from towtank.wire.chat_messages import read_messages
 
 _OBSERVED = frozenset({"user", "reply", "model", "tool"})
 
@@ -32,8 +33,6 @@ def read_chat(document: Any) -> list[Trace] | None:
 
 def trace_from_messages(written: list[Any]) -> Trace:
     """Raises ValueError for messages of the wrong shape."""
-    from towtank.wire.chat_messages import read_messages
-
     messages = read_messages(plain(written))
     builder = _Builder()
     for index, message in enumerate(messages):
