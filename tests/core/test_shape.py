@@ -57,6 +57,7 @@ def parse(cls, text):
         ("{name: a, labels: x, fragile: yes, pieces: 2.0}", Parcel("a", 2, True, labels=("x",))),
         ("{name: a, size: {h: 2}, from: [1]}", Parcel("a", size={"h": 2}, from_=[1])),
         ("{name: a, size: '2.5'}", Parcel("a", size=2.5)),
+        ("{name: a, pieces: '110101199003074518'}", Parcel("a", 110101199003074518)),
         ("ship: Paris\nurgent: true", Ship("Paris", urgent=True)),
     ],
 )

@@ -22,6 +22,7 @@ def test_keys_and_items_keep_their_lines_and_numbers_their_spelling():
         ('{\n"a": NaN}', 2, "NaN"),
         ('{\n"a": "\\d"}', 2, "backslash"),
         ('{\n"a": "\\ud83d"}', 2, "half of a character"),
+        ("```json\n{}\n```", 1, "Markdown fence"),
         ("{}\n{}", 2, "one value"),
         ("[" * 101 + "]" * 101, 1, "nested"),
     ],

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from towtank.core.check import Check
-from towtank.core.errors import InputError
+from towtank.core.errors import InputError, Notice
 from towtank.core.stub import Stub
 from towtank.suite import load_suite, save_suite
 
@@ -87,6 +87,16 @@ def test_bad_suite_is_refused_with_line_and_remedy(refusal, text, start, words):
     assert message.startswith(start)
     assert words in message
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize("turn", ["say：你好", "say:你好"])
+def test_turn_whose_key_became_text_gives_a_notice(load, turn):
+    with pytest.warns(Notice, match='a.tank.yaml:5: .* is read as text. If "say" is a key'):
+        load(f"{HEAD}cases:\n- turns:\n  - {turn}\n")
+
+
+def test_default_id_is_the_same_however_an_accent_is_stored(load):
+    assert load(HEAD + "cases: [input: cafe\u0301]").cases[0].id == "caf\xe9"
 
 
 def test_check_on_a_turn_is_enough(load):

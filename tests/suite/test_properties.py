@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -98,7 +99,9 @@ def test_misspelt_key_is_reported_on_its_line(load, name, written, data):
     save_suite(load(json.dumps({"agent": "shop:agent", "cases": written}).encode(), "first.tank.json"), name)
     with open(name, encoding="utf-8", newline="") as file:
         lines = file.read().split("\n")
-    at = data.draw(st.sampled_from([number for number, line in enumerate(lines) if "called" in line]))
+    at = data.draw(
+        st.sampled_from([number for number, line in enumerate(lines) if re.search(r'called"?: "?refund', line)])
+    )
     lines[at] = lines[at].replace("called", "caled")
     padding = data.draw(st.integers(0, 3))
     with pytest.raises(InputError, match='Did you mean "called"') as caught:

@@ -56,6 +56,8 @@ def test_text_cut_short_by_a_comment_gives_a_notice(read):
         ("a: 1\nb：2\nc: 3\n", 2, "full-width colon"),
         ("a：1\n\nb: 2\n", 1, "full-width colon"),
         ("a:\n  - id：x\n    b: 2\n", 2, "full-width colon"),
+        ("a:\xa01\nb: 2\n", 1, "no-break space"),
+        ("```yaml\na: 1\n```\n", 1, "Markdown fence"),
         ("a: 1\nb:2\nc: 3\n", 2, "needs a space"),
         ("a: 1\nb: {{name}}\n", 2, '"{{"'),
         ("a: 1\nb: {{name}} is late\n", 2, '"{{"'),

@@ -1,6 +1,7 @@
 """What can go wrong, sorted by whose fault it is."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ class TrialOver(BaseException):
 
 def nearest(name: object, valid: Iterable[str]) -> str | None:
     by_folded = {choice.casefold(): choice for choice in valid}
-    close = difflib.get_close_matches(str(name).strip().casefold(), by_folded, n=1)
+    close = difflib.get_close_matches(unicodedata.normalize("NFKC", str(name)).strip().casefold(), by_folded, n=1)
     return by_folded[close[0]] if close else None
 
 

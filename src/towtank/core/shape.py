@@ -16,12 +16,14 @@ A list may be written as its one item.
 import dataclasses
 import functools
 import math
+import re
 import types
 import typing
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.errors import InputError, Notice, Source, unknown_name
 from towtank.core.located import line_of_key, lines_of
 from towtank.core.values import is_number, plain, show
 
@@ -30,6 +32,7 @@ Converter = Callable[[Any, str, int, str], Any]
 """Takes the value, its file, its line, and the key that it was written under."""
 
 HIDDEN = types.MappingProxyType({"hidden": True})
+_KEY_AS_TEXT = re.compile(r"([a-z_]+)(?:：|:[^ ])")
 
 
 def per_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -91,6 +94,9 @@ def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **giv
     converters, required, shorthand, always_short, has_source = _plan(cls)
     if shorthand and (always_short or not isinstance(value, dict)):
         name, convert = converters[shorthand]
+        if file and type(value) is str and (slip := _KEY_AS_TEXT.match(value)) and slip[1] in converters:
+            remedy = f'If "{slip[1]}" is a key, follow it with a plain colon and a space.'
+            warnings.warn(f"{file}:{line}: {show(value, 40)} is read as text. {remedy}", Notice, stacklevel=2)
         given[name] = convert(value, file, line, key)
     elif isinstance(value, dict):
         for (inner, item), item_line in zip(value.items(), lines_of(value, line), strict=True):
@@ -142,7 +148,7 @@ def _text(value: Any, file: str, line: int, key: str) -> str:
 
 def _number(value: Any, file: str, line: int, key: str) -> float:
     try:
-        number = float(value) if isinstance(value, str) else plain(value)
+        number = (int if value.isdecimal() else float)(value) if isinstance(value, str) else plain(value)
         is_usable = is_number(number) and math.isfinite(number)
     except (ValueError, OverflowError):
         is_usable = False

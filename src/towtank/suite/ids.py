@@ -1,6 +1,7 @@
 """Every case gets an id of its own."""
 
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -37,7 +38,7 @@ def _default_id(case: Case) -> str:
         words = "trace"
     else:
         text = PurePath(parts[0]).stem if case.logged_traces else parts[0]
-        words = _BETWEEN_WORDS.sub("-", text).strip("-").lower()
+        words = _BETWEEN_WORDS.sub("-", unicodedata.normalize("NFKC", text)).strip("-").lower()
         if len(parts) == 1 and 0 < len(words) <= _LONGEST_STEM:
             return words
     return f"{words[:_LONGEST_STEM].rstrip('-') or 'case'}-{zlib.crc32(as_text(parts).encode()):08x}"

@@ -88,6 +88,8 @@ def _syntax_error(error: json.JSONDecodeError, file: str) -> InputError:
         line = before.count("\n") + 1
     elif after.startswith(("//", "/*", "#")):
         problem = "JSON has no comments. Remove it, or write the file in YAML."
+    elif after == "``":
+        problem = "this line is a Markdown fence. Remove it."
     elif after[0] in "'“”‘’":
         problem = f'text is quoted with {after[0]}. Use plain double quotes (").'
     elif after[0] in "，：":

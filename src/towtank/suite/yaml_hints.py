@@ -16,6 +16,8 @@ _SLIPS = (
     (r" *(?:- *)?\t", "this line is indented with a tab. Use spaces."),
     (r"\s*[\u3000\xa0]", "this line is indented with a full-width or no-break space. Use ordinary spaces."),
     (rf"{_KEY} *：", 'the key is followed by a full-width colon "：". Write ":" and a space.'),
+    (rf"{_KEY}:[\u3000\xa0]", "a full-width or no-break space follows the colon. Use an ordinary space."),
+    (r"\s*```", "this line is a Markdown fence. Remove it."),
     (rf"{_KEY}:[^\s/]", 'the colon after the key needs a space. Write ": ".'),
     (rf"{_VALUE}\{{\{{", _TEMPLATE),
     (r"(?:<{7}|={7}|>{7})", "this line is a mark left by a merge conflict. Resolve the conflict."),
