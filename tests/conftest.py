@@ -58,3 +58,12 @@ def cli(tmp_path_factory):
     """`cli("run", path)` gives `.exit_code`, `.output`, `.json` and `.statuses` (by case id)."""
     folder, numbers = tmp_path_factory.mktemp("results"), itertools.count()
     return lambda *args, input=None: run_cli(*args, json_file=folder / f"{next(numbers)}.json", input=input)
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    """Gives the lines that the shared agents' tools write when they really run."""
+    path = tmp_path / "ledger.txt"
+    path.touch()
+    monkeypatch.setenv("SHOP_LEDGER", str(path))
+    return lambda: path.read_text(encoding="utf-8").splitlines()

@@ -1,7 +1,7 @@
 """What the engine needs from a driver."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -68,6 +68,7 @@ class AgentSpec(Choice):
     example: ClassVar[str] = '"shop:agent" or {factory: "shop:make_agent"}'
     kinds: ClassVar[dict[str, Any]] = {}
 
+    _: KW_ONLY
     source: Source | None = source_field()
 
     def load(self, folder: Path) -> Driver:

@@ -1,7 +1,7 @@
 """The base of every check."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -39,7 +39,8 @@ class Check(Choice):
     example: ClassVar[str] = "{contains: shipped}"
     kinds: ClassVar[dict[str, Any]] = {}
 
-    soft: bool = field(default=False, kw_only=True)
+    _: KW_ONLY
+    soft: bool = False
     source: Source | None = source_field()
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from towtank.core.errors import Source, unknown_name
+from towtank.core.located import line_of_key
 from towtank.core.match import Match
-from towtank.core.shape import BadKey, source_field
+from towtank.core.shape import BadKey, build_fields, source_field
 from towtank.core.values import UNSET
 
 TOOL_FAULTS = ("error", "timeout")
@@ -19,6 +20,13 @@ class ToolFacts:
     at: str | None = None
     """The tool's function as `module:attribute`, where it cannot be found from the agent."""
     source: Source | None = source_field()
+
+    @classmethod
+    def from_written(cls, value: Any, file: str, line: int) -> "ToolFacts":
+        facts = build_fields(cls, value, file, line, "tools")
+        if facts.at and file:
+            facts.source = Source(file, line_of_key(value, "at", line))
+        return facts
 
 
 @dataclass(slots=True)

@@ -69,6 +69,10 @@ class Engine:
             while (result := results.get()) is not None:
                 yield result
             running.result()
+        except KeyboardInterrupt:
+            running.cancel()
+            yield from filter(None, _drained(results))
+            raise
         finally:
             running.cancel()
 
@@ -117,3 +121,8 @@ class Engine:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CLOSING_TIME)
         await asyncio.gather(*(rig.driver.close() for rig in self._rigs.values()), return_exceptions=True)
+
+
+def _drained(results: "queue.SimpleQueue[T]") -> Iterator[T]:
+    while not results.empty():
+        yield results.get()

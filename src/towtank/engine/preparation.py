@@ -30,7 +30,7 @@ def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment
 
 def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
     suite = rig.suite
-    stubbed = {stub.tool for owner in (suite, *cases) for stub in owner.stubs}
+    stubbed = {stub.tool for stubs in (suite.stubs, *(case.stubs for case in cases)) for stub in stubs}
     checks = [*suite.expect, *(check for case in cases for check, _ in case.own_checks())]
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)

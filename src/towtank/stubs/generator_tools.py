@@ -11,7 +11,8 @@ _END = object()
 
 
 def relay(plan: Plan[Any], real: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-    need, items = carry_out(_until_real(plan, None)), []
+    items: list[Any] = []
+    need = carry_out(_until_real(plan, None))
     if isinstance(need, RunReal):
         with _telling_failure(plan, items):
             source = real()
@@ -28,7 +29,8 @@ def relay(plan: Plan[Any], real: Callable[[], Iterator[Any]]) -> Iterator[Any]:
 
 
 async def relay_async(plan: Plan[Any], real: Callable[[], AsyncIterator[Any]]) -> AsyncIterator[Any]:
-    need, items = await carry_out_async(_until_real(plan, None)), []
+    items: list[Any] = []
+    need = await carry_out_async(_until_real(plan, None))
     if isinstance(need, RunReal):
         with _telling_failure(plan, items):
             source = real()

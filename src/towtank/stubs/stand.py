@@ -104,7 +104,7 @@ class Stand:
         recorder.blind_tools = unanswered | (self.unseen - self.offered)
 
     def close(self, *, ran_to_end: bool) -> None:
-        """Reports what was declared and never came into play. After a crash that follows from the crash, so is left out."""
+        """Reports what was declared and never came into play, unless a crash or a limit explains that."""
         untied.leave(self)
         self.settle_evidence()
         if not ran_to_end:

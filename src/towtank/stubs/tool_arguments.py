@@ -25,11 +25,11 @@ def tool_input(bound: dict[str, Any], defaults: dict[str, Any], asked: Any) -> A
     kept = {}
     for name, value in bound.items():
         is_default = name in defaults and value is defaults[name] and (asked is not None or value is None)
-        is_plumbing = not isinstance(value, _JSON_TYPES) and bool(_PLUMBING.search(type(value).__name__))
+        is_plumbing = not isinstance(value, _JSON_TYPES) and (callable(value) or _PLUMBING.search(type(value).__name__))
         if name in requested or not (is_default or is_plumbing):
             kept[name] = plain(value)
     if len(kept) == 1 and isinstance(asked, dict) and not kept.keys() & asked.keys():
-        # The function takes all of the arguments as one mapping, model or JSON text, or calls its one argument otherwise.
+        # The function takes all arguments as one mapping, model or JSON text, or has its own name for the only one.
         (value,) = kept.values()
         if isinstance(whole := parse_json(value), dict) and (whole.keys() & asked.keys() or not whole):
             return whole

@@ -15,7 +15,7 @@ _METHODS = (("_run", "forward", "run", "execute", "call", "invoke", "__call__"),
 
 
 class Found(NamedTuple):
-    function: FunctionType
+    function: Any
     named_by_receiver: bool = False
     """A method, whose object says which tool it is."""
     nested: bool = False
@@ -57,8 +57,8 @@ class ToolIndex:
         if kind is FunctionType:
             if self._ownership.owns(thing) and not hasattr(thing, "__wrapped__"):
                 self._functions[thing.__name__].append(thing)
-                for name in _nested_names(thing.__code__):
-                    self._definers[name].append(thing)
+                for nested in _nested_names(thing.__code__):
+                    self._definers[nested].append(thing)
         elif kind is dict:
             self._note_entries(thing)
         elif not issubclass(kind, type) and _could_be_tool(kind, self._ownership) and (name := name_of(thing)):

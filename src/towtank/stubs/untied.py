@@ -41,7 +41,7 @@ def forget_guards() -> None:
 
 
 def admit_tool_call(name: str) -> None:
-    """Raises if any trial stubs the tool. Otherwise the trials that may have made the call learn that they missed it."""
+    """Raises if any trial stubs the tool. Otherwise the trials that may have made the call are told."""
     stands = [] if own_work.get() else list(_active.values())
     asking = [stand for stand in stands if any(r.call["name"] == name for r in stand.requested.open)]
     suspects = asking or [stand for stand in stands if stand.is_hooked(name)]

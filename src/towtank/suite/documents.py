@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from towtank.suite.encoding import read_text
+from towtank.core.encoding import read_text
 from towtank.suite.json_reader import read_json
 
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from towtank.core.encoding import read_text
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import find_file, short_path
 from towtank.core.trace import Trace
@@ -31,7 +32,7 @@ def load_trace(written: Any, folder: Path, source: Source | None = None) -> Trac
 def read_traces(file: Path) -> list[Trace]:
     """Every trace in a JSON or JSON Lines file."""
     name = short_path(file)
-    return _import(_parse(_decode(file, name), name), Source(name))
+    return _import(_parse(read_text(file, name), name), Source(name))
 
 
 def _import(document: Any, source: Source | None) -> list[Trace]:
@@ -42,17 +43,6 @@ def _import(document: Any, source: Source | None) -> list[Trace]:
         except ValueError as error:
             raise InputError(f"this trace cannot be read: {str(error).rstrip('.')}. Mend the log.", source) from None
     raise InputError(f"{show(document, 60)} is not a trace. Give {', or '.join(IMPORTERS)}.", source)
-
-
-def _decode(file: Path, name: str) -> str:
-    try:
-        data = file.read_bytes()
-        return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise InputError(f"this file cannot be read: {error.strerror}. Check its permissions.", Source(name)) from None
-    except UnicodeDecodeError as error:
-        place = Source(name, data.count(b"\n", 0, error.start) + 1)
-        raise InputError("this file is not UTF-8. Save it as UTF-8.", place) from None
 
 
 def _parse(text: str, name: str) -> Any:

@@ -1,0 +1,156 @@
+import sys
+
+import pytest
+
+from support.suites import reasons, run_case, run_suite, steps
+
+ANY = {"matches": "."}
+
+
+def replies(trial):
+    return [step.get("output") for step in steps(trial, "reply") if step.get("turn")]
+
+
+def test_history_holds_the_preset_and_earlier_turns_and_is_a_copy(write):
+    write("bot.py", "def agent(text, history):\n seen = len(history)\n history.append(0)\n return str(seen)")
+    history = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    assert replies(run_case("bot:agent", {"history": history, "turns": ["c", "d"], "expect": ANY})) == ["2", "4"]
+
+
+def test_history_that_the_agent_cannot_take_is_an_error(write):
+    write("bot.py", "def agent(text): return text")
+    case = {"history": [{"role": "user", "content": "a"}], "input": "b", "expect": ANY}
+    assert run_case("bot:agent", case)["status"] == "error"
+
+
+def test_max_context_tokens_drops_the_oldest_turns_keeps_the_system_message_and_warns(write):
+    write("bot.py", "async def agent(text, history): return ''.join(m['content'][0] for m in history)")
+    roles = ["system", "user", "assistant", "user", "assistant"]
+    history = [{"role": role, "content": word * 10} for role, word in zip(roles, "系甲乙丙丁", strict=True)]
+    trial = run_case("bot:agent", {"history": history, "input": "问", "max_context_tokens": 45, "expect": ANY})
+    assert replies(trial) == ["系丙丁"]
+    assert "oldest 2 messages" in trial["warnings"][0]
+
+
+def test_every_trial_has_its_own_session(write):
+    write("bot.py", "def agent(text, session_id): return session_id")
+    outcome = run_suite("--repeat", 5, agent="bot:agent", cases=[{"turns": ["a", "b"], "expect": ANY}])
+    ids = [replies(trial) for trial in outcome.json["cases"][0]["trials"]]
+    assert all(first == second for first, second in ids)
+    assert len({first for first, _ in ids}) == 5
+
+
+def test_factory_makes_uses_and_cleans_up_each_session_on_one_thread(write):
+    write(
+        "bot.py",
+        """
+        import sqlite3
+        closed = []
+        class Bot:
+            def __init__(self):
+                self.db = sqlite3.connect(":memory:")
+                self.db.execute("create table said (text)")
+            def chat(self, text):
+                self.db.execute("insert into said values (?)", [text])
+                return str(self.db.execute("select count(*) from said").fetchone()[0])
+        def make():
+            bot = Bot()
+            yield bot
+            bot.db.close()
+            closed.append(1)
+        """,
+    )
+    agent = {"factory": {"target": "bot:make", "method": "chat"}}
+    outcome = run_suite("--repeat", 3, agent=agent, cases=[{"turns": ["a", "b"], "expect": {"equals": "2"}}])
+    assert (outcome.exit_code, sys.modules["bot"].closed) == (0, [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "raise ValueError('no')",
+        "raise SystemExit(0)",
+        "raise asyncio.CancelledError",
+        "await asyncio.create_task(leave())",
+        "await asyncio.Event().wait()",
+        "await stubborn()",
+    ],
+)
+def test_agent_that_goes_wrong_fails_its_own_case_only(write, body):
+    write(
+        "bot.py",
+        f"""
+        import asyncio
+        async def leave(): raise SystemExit(3)
+        async def stubborn():
+            try: await asyncio.Event().wait()
+            except asyncio.CancelledError: return
+        async def agent(text):
+            if text == "bad":
+                {body}
+            await asyncio.sleep(0.01)
+            return "ok"
+        """,
+    )
+    cases = [{"id": "bad", "input": "bad", "timeout": 0.1}, {"id": "good", "input": "good"}]
+    outcome = run_suite(agent="bot:agent", expect={"equals": "ok"}, cases=cases)
+    assert outcome.statuses == {"bad": "fail", "good": "pass"}
+
+
+def test_step_limit_stops_a_loop_that_catches_every_exception(write):
+    write("bot.py", "def ping(): pass\ndef agent(text):\n while True:\n  try: ping()\n  except Exception: pass")
+    trial = run_case("bot:agent", {"input": "x", "expect": {"called": "ping"}})
+    assert (trial["status"], len(steps(trial, "tool"))) == ("fail", 100)
+
+
+@pytest.mark.parametrize(("raises", "status"), [("ValueError", "pass"), ("KeyError", "fail")])
+def test_expected_exception_is_no_crash_and_the_conversation_goes_on(write, raises, status):
+    write("bot.py", "def agent(text): return str(int(text))")
+    trial = run_case(
+        "bot:agent", {"turns": [{"say": "x", "expect": {"raises": raises}}, "1"], "expect": {"equals": "1"}}
+    )
+    assert trial["status"] == status
+
+
+def test_crash_names_its_line_and_leaves_later_turns_unknown(write):
+    write("bot.py", "def agent(text):\n print('about to fail')\n return 1 / 0")
+    trial = run_case("bot:agent", {"turns": ["a", {"say": "b", "expect": ANY}]})
+    assert (trial["status"], trial["checks"][0]["status"]) == ("fail", "unknown")
+    assert "bot.py:3" in reasons(trial)
+    assert trial["output"] == "about to fail\n"
+
+
+def test_call_that_is_watched_and_reported_counts_once(write):
+    write(
+        "bot.py",
+        "def a(): pass\ndef agent(text):\n a()\n return dict(reply='', tool_calls=[dict(name='a'), dict(name='b')])",
+    )
+    assert run_case("bot:agent", {"input": "x", "expect": {"calls": ["a", "b"]}})["status"] == "pass"
+
+
+def test_concurrency_is_reached_and_never_passed(write):
+    write(
+        "bot.py",
+        """
+        import asyncio
+        now, most = [], []
+        async def agent(text):
+            now.append(1); most.append(len(now))
+            await asyncio.sleep(0.01)
+            now.pop()
+            return "ok"
+        """,
+    )
+    run_suite("--repeat", 20, "--concurrency", 7, agent="bot:agent", cases=[{"input": "x", "expect": ANY}])
+    assert max(sys.modules["bot"].most) == 7
+
+
+@pytest.mark.parametrize(
+    ("code", "said"), [("class agent: pass", "factory"), ("agent = 3", "cannot talk"), ("def agent(): pass", "text")]
+)
+def test_object_that_is_no_agent_is_refused_at_its_line(write, code, said):
+    write("bot.py", code)
+    outcome = run_suite(agent="bot:agent", cases=[{"input": "x", "expect": ANY}])
+    assert outcome.exit_code == 2
+    assert "made.tank.json:2" in outcome.output
+    assert said in outcome.output
