@@ -1,0 +1,56 @@
+"""Reads the fences, links and headings of the project's Markdown pages."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from markdown_it import MarkdownIt
+
+from support import ROOT
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")])
+
+
+@dataclass
+class Fence:
+    title: str
+    text: str
+    line: int
+    options: dict
+
+    @property
+    def is_suite(self):
+        return self.title.endswith((".tank.yaml", ".tank.json"))
+
+    @property
+    def is_test(self):
+        return re.search(r"(^|/)test_\w+\.py$", self.title) is not None
+
+    @property
+    def runs(self):
+        return (self.is_suite or self.is_test) and self.options.get("run") != "no"
+
+
+def parse(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def titled_fences(page):
+    fences = []
+    for token in parse(page):
+        if token.type == "fence" and "title=" in token.info:
+            options = dict(word.split("=", 1) for word in shlex.split(token.info) if "=" in word)
+            fences.append(Fence(options.pop("title"), token.content, token.map[0] + 1, options))
+    return fences
+
+
+def links(page):
+    inline = [child for token in parse(page) for child in token.children or ()]
+    return [token.attrs.get("href") or token.attrs["src"] for token in inline if token.type in ("link_open", "image")]
+
+
+def anchors(page):
+    """As GitHub derives them from headings."""
+    tokens = parse(page)
+    headings = [tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open"]
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
