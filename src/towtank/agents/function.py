@@ -29,6 +29,7 @@ class FunctionSession(Session):
         self._function = function
         self._thread = thread
         self._arguments = accepted_arguments(function, history=None, session_id=opening.session_id)
+        self._arguments |= variant_arguments(function, opening)
         self._history = History(opening)
         if opening.history and "history" not in self._arguments:
             raise CannotTest('the case has a history, but the agent has no "history" parameter to receive it')
@@ -57,6 +58,15 @@ def accepted_arguments(function: Any, **offered: Any) -> dict[str, Any]:
     """Those that the function names."""
     signature = _signature(function)
     return {name: value for name, value in offered.items() if signature and name in signature.parameters}
+
+
+def variant_arguments(function: Any, opening: Opening) -> dict[str, Any]:
+    try:
+        if opening.arguments and (signature := _signature(function)):
+            signature.bind_partial(**opening.arguments)
+    except TypeError as error:
+        raise CannotTest(f'the agent cannot take this variant\'s "args": it {error}') from None
+    return dict(opening.arguments)
 
 
 def _is_async(function: Any) -> bool:

@@ -2,12 +2,12 @@
 
 import inspect
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from towtank.agents.adapter import Adapter, adapter_for
-from towtank.agents.function import accepted_arguments
+from towtank.agents.function import FunctionAdapter, accepted_arguments, variant_arguments
 from towtank.core.agent import AgentSpec, Answer, Driver, Opening, Session
 from towtank.core.errors import CannotTest, InputError, Source
 from towtank.core.imports import import_module, resolve
@@ -62,6 +62,8 @@ class SharedDriver(Driver):
         self.serial_because = adapter.why_not_concurrent(agent)
 
     async def open(self, opening: Opening) -> Session:
+        if opening.arguments and not isinstance(self._adapter, FunctionAdapter):
+            raise CannotTest('a variant\'s "args" need an agent that is a function or a factory')
         session = _OwningSession()
         agent = self._adapter.for_one_session(self._agent)
         session.inner = await self._adapter.open(agent, opening, session.thread)
@@ -82,7 +84,7 @@ class FactoryDriver(Driver):
             if self._method and not hasattr(agent, self._method):
                 raise CannotTest(f'the {type(agent).__name__} that the factory made has no method "{self._method}"')
             agent = getattr(agent, self._method) if self._method else agent
-            session.inner = await adapter_for(agent).open(agent, opening, session.thread)
+            session.inner = await adapter_for(agent).open(agent, replace(opening, arguments={}), session.thread)
         except BaseException:
             await session.close()
             raise
@@ -91,7 +93,7 @@ class FactoryDriver(Driver):
     async def _make(self, session: "_OwningSession", opening: Opening) -> Any:
         """A factory that yields, like a pytest fixture, or that is a context manager, also cleans up."""
         factory, thread = self._factory, session.thread
-        arguments = accepted_arguments(factory, session_id=opening.session_id)
+        arguments = accepted_arguments(factory, session_id=opening.session_id) | variant_arguments(factory, opening)
         inner = inspect.unwrap(factory)
         if inspect.isasyncgenfunction(inner):
             managed = asynccontextmanager(factory) if inner is factory else factory

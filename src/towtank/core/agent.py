@@ -1,7 +1,7 @@
 """What the engine needs from a driver."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -32,6 +32,8 @@ class Opening:
     max_context_tokens: int | None = None
     watch: Callable[[object], None] = lambda _: None
     """Call with any object made for this session, before it runs, so that its tools are intercepted."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """A variant's keyword arguments for the factory or function."""
 
 
 class Session:

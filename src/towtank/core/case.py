@@ -1,15 +1,16 @@
 """A case: plain data, field for field as a suite writes it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from towtank.core.check import Check
 from towtank.core.errors import Source
 from towtank.core.script import ScriptedReply
-from towtank.core.shape import BadKey, source_field
+from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.stub import Stub
 from towtank.core.values import show
+from towtank.core.variant import Variant
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,6 +58,7 @@ class Case(Limits):
     script: tuple[ScriptedReply, ...] | None = None
     stubs: tuple[Stub, ...] = ()
     expect: tuple[Check, ...] = ()
+    variant: Variant | None = field(default=None, metadata=HIDDEN)
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:

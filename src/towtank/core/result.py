@@ -18,6 +18,7 @@ class CaseInfo:
     description: str = ""
     source: str = ""
     planned_trials: int = 1
+    variant: str = ""
 
     @property
     def key(self) -> tuple[str, str]:

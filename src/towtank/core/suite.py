@@ -1,6 +1,6 @@
 """A suite: an agent, its cases, and what they share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from towtank.core.agent import AgentSpec
@@ -8,8 +8,10 @@ from towtank.core.case import Case, Limits
 from towtank.core.check import Check
 from towtank.core.errors import Source
 from towtank.core.gate import Gate
-from towtank.core.shape import HIDDEN, source_field
+from towtank.core.price import Price
+from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.stub import Stub, ToolFacts
+from towtank.core.variant import Variant
 
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_MAX_STEPS = 100
@@ -28,6 +30,9 @@ class Suite(Limits):
     stubs: tuple[Stub, ...] = ()
     expect: tuple[Check, ...] = ()
     gate: Gate | None = None
+    variants: tuple[Variant, ...] = ()
+    prices: dict[str, Price] = field(default_factory=dict)
+    """By model name, in which `*` stands for anything."""
     cases: tuple[Case, ...] = ()
     folder: Path = field(default_factory=Path.cwd, compare=False, metadata=HIDDEN)
     """Paths and modules resolve from here, then from the working directory."""
@@ -35,6 +40,17 @@ class Suite(Limits):
 
     def __post_init__(self) -> None:
         self.require_positive("concurrency")
+        labels = [variant.label for variant in self.variants]
+        if twice := next((label for label in labels if labels.count(label) > 1), None):
+            raise BadKey("variants", f'two variants are called "{twice}". Give each a "name" of its own.')
+
+    def cases_to_run(self) -> list[Case]:
+        """Each case once for each variant, as `id[variant]`. A logged trace cannot vary."""
+        return [
+            replace(case, id=f"{case.id}[{variant.label}]", variant=variant) if variant else case
+            for case in self.cases
+            for variant in (self.variants if self.variants and not case.logged_traces else (None,))
+        ]
 
     @property
     def name(self) -> str:

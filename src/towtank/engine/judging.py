@@ -1,8 +1,6 @@
 """From a trace to a trial's verdicts and status."""
 
 import asyncio
-from collections import Counter
-from typing import Any
 
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import CannotTest, InputError, describe_exception
@@ -10,10 +8,9 @@ from towtank.core.imports import failure_place
 from towtank.core.recorder import own_work
 from towtank.core.result import TrialResult
 from towtank.core.trace import Step, Trace
+from towtank.core.usage import sum_usage
 from towtank.core.verdict import Verdict, worst
 from towtank.engine.jobs import Job
-
-_COUNTED = ("input_tokens", "output_tokens", "cached_tokens", "cost")
 
 
 async def evaluate_all(job: Job, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
@@ -53,31 +50,22 @@ async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: f
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
+    usage = sum_usage(step.usage for step in trace.steps)
     if broken := [problem for problem in problems if problem.status == "error"]:
         # Whatever else went wrong may follow from the fault of the test.
-        return TrialResult(job.info, number, "error", verdicts, broken, [], duration, total_usage(trace), "", trace)
+        return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
     excused = {verdict.excuses for verdict in verdicts if verdict.status == "pass"}
     crashes = [crash(s) for s in trace.steps if s.kind == "reply" and s.fact("raised") and s.id not in excused]
     problems = [*crashes, *problems]
     statuses = [verdict.status for verdict in (*problems, *verdicts) if not verdict.soft]
     status = worst(statuses) if statuses or not verdicts else "pass"
-    return TrialResult(job.info, number, status, verdicts, problems, [], duration, total_usage(trace), "", trace)
+    return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
 
 
 def crash(reply: Step) -> Verdict:
     verb = "failed:" if "AgentFailure" in reply.fact("raised") else "raised"
     place = f"\nat {reply.fact('place')}" if reply.fact("place") else ""
     return Verdict("fail", f"the agent {verb} {reply.error}{place}", reply.id, check="crash")
-
-
-def total_usage(trace: Trace) -> dict[str, Any]:
-    used = [step.usage for step in trace.steps if step.usage]
-    if not used:
-        return {}
-    total: Counter[str] = Counter()
-    for usage in used:
-        total.update({key: usage[key] for key in _COUNTED if usage.get(key) is not None})
-    return {**total, "estimated": True} if any(usage.get("estimated") for usage in used) else dict(total)
 
 
 def _signed(verdict: Verdict, check: Check, turn: int | None) -> Verdict:

@@ -30,7 +30,7 @@ def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment
 
 def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
     suite = rig.suite
-    stubbed = {stub.tool for stubs in (suite.stubs, *(case.stubs for case in cases)) for stub in stubs}
+    stubbed = {s.tool for stubs in (suite.stubs, *(case.stubs for case in cases)) for s in stubs if s.tool}
     checks = [*suite.expect, *(check for case in cases for check, _ in case.own_checks())]
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)
@@ -65,5 +65,6 @@ def _job(rig: Rig, case: Case) -> Job:
     suite = rig.suite
     traces = tuple(load_trace(written, suite.folder, case.source) for written in case.logged_traces)
     trials = len(traces) or rig.options.repeat or case.repeat or suite.repeat or 1
-    info = CaseInfo(case.id, suite.name, case.weight, case.tags, case.description, str(case.source or ""), trials)
+    source, variant = str(case.source or ""), case.variant.label if case.variant else ""
+    info = CaseInfo(case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant)
     return Job(rig, case, info, traces)

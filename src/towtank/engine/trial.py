@@ -15,6 +15,7 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
 from towtank.core.verdict import Verdict
 from towtank.engine.conversation import Conversation, new_session_id
+from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate, evaluate_all
 from towtank.engine.reported import record_reported
@@ -25,7 +26,7 @@ CLOSING_TIME = 5.0
 
 async def run_trial(job: Job, number: int) -> TrialResult:
     if job.traces:
-        began, trace = time.perf_counter(), job.traces[number - 1]
+        began, trace = time.perf_counter(), with_costs(job.traces[number - 1], job.suite.prices)
         verdicts = await evaluate_all(job, trace, [])
         return conclude(job, number, trace, verdicts, [], time.perf_counter() - began)
     trial = Trial(job, number)
@@ -51,6 +52,7 @@ class Trial:
         self.ran_to_end = True
         self.recorder = Recorder(job.max_steps)
         self.stand = Stand(self.recorder, rig.toolbox, (*case.stubs, *suite.stubs), rig.named_tools)
+        self.stand.variant = case.variant
         self._conversation: Conversation | None = None
         self._time_used = 0.0
         if case.script is not None:
@@ -90,7 +92,7 @@ class Trial:
 
     def trace(self) -> Trace:
         self.stand.settle_evidence()
-        return self.recorder.trace()
+        return with_costs(self.recorder.trace(), self.job.suite.prices)
 
     async def close(self) -> None:
         """Ends the session. From here on, whatever is left of the agent can reach no tool or model."""
@@ -114,6 +116,7 @@ class Trial:
         case, suite = self.job.case, self.job.suite
         limit = case.max_context_tokens or suite.max_context_tokens
         opening = Opening(new_session_id(), case.history, suite.stream, limit, self.stand.watch)
+        opening.arguments = case.variant.args if case.variant else {}
         at = Position(self.recorder, TurnState())
         for message in case.history:
             content = as_text(message.get("content") or "")

@@ -2,6 +2,7 @@
 
 from towtank.core.values import count
 from towtank.report.text import one_line
+from towtank.report.variants import variant_lines
 from towtank.runs import Run, check_gates, summarize
 from towtank.runs.gates import percent
 
@@ -10,7 +11,7 @@ def summary_lines(run: Run) -> list[str]:
     """Gates and the figures for repeats, where there are any, and last the totals."""
     summary = summarize(run)
     results = check_gates(run)
-    lines = []
+    lines = variant_lines(run)
     if any(result.gate for result in results):
         for result in results:
             if result.gate or not result.met:
@@ -20,6 +21,9 @@ def summary_lines(run: Run) -> list[str]:
         every, some = summary["pass_hat_k"], summary["pass_at_k"]
         figures = f"pass^1 {percent(every['1'])}, pass^{k} {percent(every[str(k)])}, pass@{k} {percent(some[str(k)])}"
         lines.append(f"{count(summary['trials'], 'trial')}: {figures}")
+    if (usage := summary["usage"]) and not usage.get("estimated"):
+        cost = f", cost {usage['cost']:.4f}" if "cost" in usage else ""
+        lines.append(f"{usage.get('input_tokens', 0):,} tokens in, {usage.get('output_tokens', 0):,} out{cost}")
     return [*lines, _totals(run, summary)]
 
 

@@ -56,6 +56,7 @@ def case_record(info: CaseInfo) -> Record:
         "description": info.description,
         "source": info.source,
         "planned_trials": info.planned_trials,
+        **({"variant": info.variant} if info.variant else {}),
     }
 
 
@@ -70,6 +71,7 @@ def read_case(record: Record) -> CaseInfo:
         record["description"],
         record["source"],
         record["planned_trials"],
+        record.get("variant", ""),
     )
 
 

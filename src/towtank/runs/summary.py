@@ -1,5 +1,6 @@
 """The figures of a run. Every planned case is in every denominator, whatever became of it."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -7,6 +8,7 @@ from math import comb
 from typing import Any
 
 from towtank.core.result import CaseResult
+from towtank.core.usage import sum_usage
 from towtank.core.verdict import STATUSES
 from towtank.runs.run import Run
 
@@ -22,7 +24,32 @@ def summarize(run: Run) -> dict[str, Any]:
         "pass_at_k": pass_at_k,
         "trials": sum(len(case.trials) for case in run.cases),
         "trials_not_run": sum(case.trials_not_run for case in run.cases),
+        "usage": total_usage(run.cases),
+        **({"variants": variants} if (variants := by_variant(run)) else {}),
     }
+
+
+def by_variant(run: Run) -> dict[str, dict[str, Any]]:
+    groups: dict[str, list[CaseResult]] = {}
+    for case in run.cases:
+        if case.info.variant:
+            groups.setdefault(case.info.variant, []).append(case)
+    return {name: _variant_figures(cases) for name, cases in groups.items()}
+
+
+def _variant_figures(cases: list[CaseResult]) -> dict[str, Any]:
+    seconds = [trial.duration for case in cases for trial in case.trials]
+    return {
+        "cases": len(cases),
+        "pass": sum(case.status == "pass" for case in cases),
+        "pass_rate": float(pass_rate(cases)),
+        "median_seconds": statistics.median(seconds) if seconds else None,
+        "usage": total_usage(cases),
+    }
+
+
+def total_usage(cases: Iterable[CaseResult]) -> dict[str, Any]:
+    return sum_usage(trial.usage for case in cases for trial in case.trials)
 
 
 def pass_rate(cases: Sequence[CaseResult]) -> Fraction:

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from towtank.core.errors import describe_exception
+from towtank.core.errors import CannotTest, describe_exception
 from towtank.core.recorder import Position
 from towtank.core.trace import ServedBy
 from towtank.core.values import count, show
 from towtank.stubs.environment import missing_key
-from towtank.stubs.outcomes import Forward, Outcome
+from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Plan
+from towtank.stubs.variants import redirected, with_settings
 from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
 from towtank.wire.http import HttpRequest, HttpResponse
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 def call_model(at: Position, codec: Codec, sent: HttpRequest) -> Plan[Outcome]:
     stand: Stand = at.recorder.stand
     try:
+        if stand.variant and stand.variant.changes_requests:
+            sent = with_settings(stand.variant, codec, sent)
         request = codec.read_request(sent, stand.memory)
     except BadRequest as refusal:
         if not stand.is_offline:
@@ -64,11 +67,21 @@ class ModelCall:
         self.stand.require_way_in(call["name"] for call in reply.tool_calls)
         return self.codec.write_reply(reply, self.request)
 
-    def forward(self, sent: HttpRequest) -> Forward:
-        if not sent.is_loopback and (variable := missing_key(sent)):
+    def forward(self, sent: HttpRequest) -> Outcome:
+        if self.stand.variant and not self.stand.is_offline:
+            try:
+                sent = redirected(self.stand.variant, self.codec, sent)
+            except CannotTest as error:
+                raise self.recorder.stop("error", "gateway", str(error), self.step.id) from None
+        outcome = self.stand.tape.exchange(self.step, Forward(sent, self._received, self._failed), self.request)
+        if isinstance(outcome, HttpResponse):
+            self.finish(self.codec.read_reply(outcome), "replay", outcome.status)
+        elif isinstance(outcome, NetworkFailure):
+            self.recorder.finish(self.step, error=outcome.kind, served_by="replay")
+        elif not sent.is_loopback and (variable := missing_key(sent)):
             reason = f"this case has no script, so it needs a real model, but {variable} is not set"
             raise self.recorder.stop("error", "gateway", f"{reason}\nSet it, or give the case a script.", self.step.id)
-        return Forward(sent, self._received, self._failed)
+        return outcome
 
     def finish(self, reply: ModelReply, served_by: ServedBy, status: int = 200) -> None:
         meta: dict[str, Any] = {"api": self.codec.name, "status": status, "finish": reply.finish}

@@ -8,10 +8,12 @@ from towtank.core.messages import Message
 from towtank.core.recorder import Position, Recorder
 from towtank.core.stub import Stub
 from towtank.core.values import count
+from towtank.core.variant import Variant
 from towtank.stubs import untied
 from towtank.stubs.requested_calls import RequestedCalls
 from towtank.stubs.script import Script
 from towtank.stubs.table import StubTable
+from towtank.stubs.tape import Tape
 from towtank.stubs.toolbox import Toolbox, is_control_tool
 
 
@@ -27,6 +29,8 @@ class Stand:
         """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
         self.memory: dict[str, Any] = {}
         """What a provider's server would remember of this trial."""
+        self.tape = Tape()
+        self.variant: Variant | None = None
         self._named = set(named)
         self._toolboxes = [toolbox]
         recorder.stand = self
@@ -35,7 +39,7 @@ class Stand:
     @property
     def is_offline(self) -> bool:
         """Whether model requests must stay on this machine."""
-        return self.script is not None
+        return self.script is not None or self.tape.is_offline
 
     def use_script(self) -> Script:
         if self.script is None:
@@ -46,8 +50,8 @@ class Stand:
 
     def add_stub(self, stub: Stub) -> None:
         self.table.add(stub)
-        untied.guard_tools([stub.tool])
-        self.watch_tools([stub.tool])
+        untied.guard_tools(self.table.tool_names())
+        self.watch_tools(self.table.tool_names())
 
     def watch_tools(self, names: Iterable[str]) -> None:
         self._named.update(names)
@@ -112,9 +116,10 @@ class Stand:
         for name in sorted(self.table.tool_names()):
             if not self.is_hooked(name):
                 self._report_no_way_in(name)
-        for stub in self.table.unfired_faults():
-            reason = f'the "{stub.fault}" fault on {stub.tool} never fired, so the case did not test it'
+        for stub, reason in self.table.unfired_faults():
             self.recorder.report("unknown", "stub", reason, source=stub.source)
+        if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in self.recorder.steps):
+            self.recorder.warn(f'no model request was seen, so the variant "{self.variant.label}" changed nothing')
         if self.script and (left := self.script.left_over()):
             reason = f"the script has {count(len(left), 'reply', 'replies')} left: the agent asked the model "
             reason += f"{count(self.script.served, 'time')}\nnext in the script: {left[0].describe()}"

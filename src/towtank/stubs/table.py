@@ -40,5 +40,7 @@ class StubTable:
         """A stub that gives this tool a result, so that the real one must not run. A fault alone leaves it real."""
         return next((stub for stub in self.stubs if stub.returns is not UNSET and stub.match.is_about(step)), None)
 
-    def unfired_faults(self) -> list[Stub]:
-        return [entry.stub for entry in self._entries if entry.stub.fault and not entry.used]
+    def unfired_faults(self) -> list[tuple[Stub, str]]:
+        """Each with the reason to show."""
+        unfired = [entry.stub for entry in self._entries if entry.stub.fault and not entry.used]
+        return [(s, f'the "{s.fault}" fault on {s.tool} never fired, so the case did not test it') for s in unfired]

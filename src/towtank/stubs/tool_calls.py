@@ -38,7 +38,7 @@ def call_tool(names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
     facts: dict[str, Any] = {}
     try:
         if stub is None or stub.forward:
-            result = yield RunReal(Position(recorder, at.turn, step))
+            result = yield from stand.tape.tool(step, _real(Position(recorder, at.turn, step)), facts)
         elif stub.fault:
             facts = {"served_by": "fault", "meta": {**(step.meta or {}), "fault": stub.fault}}
             raise _fault(stub)
@@ -50,6 +50,10 @@ def call_tool(names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
         raise
     recorder.finish(step, output=plain(result), **facts)
     return result
+
+
+def _real(inside: Position) -> Plan[Any]:
+    return (yield RunReal(inside))
 
 
 def _begin(at: Position, stand: "Stand", names: list[str], read_input: Callable[[Any], Any]) -> Step:

@@ -13,7 +13,7 @@ _OPERATORS = ("and", "or", "not", "(", ")")
 
 def select(suite: Suite, keyword: str | None = None, tags: Iterable[str] = (), ids: Iterable[str] = ()) -> list[Case]:
     """The cases, in written order, that fit the keyword, have any of the tags, and have any of the ids."""
-    cases = list(suite.cases)
+    cases = suite.cases_to_run()
     if keyword and keyword.strip():
         cases = [case for case in cases if case.id == keyword] or _matching(cases, keyword)
     if wanted_tags := set(tags):

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from towtank.core.messages import ToolSpec
-from towtank.core.values import parse_json
 from towtank.wire import sse
 from towtank.wire.chat_messages import read_messages, write_message
 from towtank.wire.chat_reply import read_chat_reply
-from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest, fragments
-from towtank.wire.http import HttpRequest, HttpResponse, decompressed, json_response
+from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest, fragments, json_body
+from towtank.wire.http import HttpRequest, HttpResponse, json_response
 
 _NOT_PARAMS = ("model", "messages", "tools", "functions", "stream", "stream_options")
 
@@ -22,11 +21,12 @@ class ChatCodec(Codec):
         return path.rstrip("/").endswith("/chat/completions")
 
     def read_request(self, request: HttpRequest, memory: dict[str, Any]) -> ModelRequest:
-        return self.read_body(parse_json(decompressed(request.body, request.headers).decode("utf-8", "replace")))
+        return self.read_body(json_body(request))
 
-    def read_body(self, body: Any) -> ModelRequest:
-        if not isinstance(body, dict):
-            raise BadRequest("The request body is not a JSON object.")
+    def route(self, path: str) -> str:
+        return "/chat/completions"
+
+    def read_body(self, body: dict[str, Any]) -> ModelRequest:
         try:
             messages = read_messages(body.get("messages"))
         except ValueError as error:

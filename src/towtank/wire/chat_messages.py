@@ -25,7 +25,10 @@ def read_message(entry: Any) -> Message:
     if not isinstance(entry, dict) or not isinstance(entry.get("role"), str):
         raise ValueError(f'has no "role": {show(entry, 60)}')
     text, parts = split_content(entry.get("content"))
-    message: Message = {"role": _ROLES.get(entry["role"]) or entry["role"], "content": text or entry.get("refusal") or ""}
+    message: Message = {
+        "role": _ROLES.get(entry["role"]) or entry["role"],
+        "content": text or entry.get("refusal") or "",
+    }
     calls = entry.get("tool_calls") or ([entry["function_call"]] if entry.get("function_call") else [])
     if not isinstance(calls, list):
         raise ValueError(f'has "tool_calls" that are not a list: {show(calls, 60)}')

@@ -1,10 +1,11 @@
 """A model exchange in one form, and what a codec does to translate it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from towtank.core.messages import Message, ToolCall, ToolSpec
-from towtank.wire.http import HttpRequest, HttpResponse
+from towtank.core.values import parse_json
+from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json
 
 Finish = Literal["stop", "tool_calls", "length", "filtered"]
 
@@ -64,6 +65,20 @@ class Codec:
         """Raises `BadRequest` if the body cannot be read."""
         raise NotImplementedError
 
+    def route(self, path: str) -> str:
+        """The part of the path that follows the base URL, as the vendor's SDK takes that."""
+        raise NotImplementedError
+
+    def with_settings(
+        self, request: HttpRequest, model: str | None, temperature: float | None, params: dict[str, Any]
+    ) -> HttpRequest:
+        """A copy with these settings in place of its own. A parameter that is None is removed."""
+        given = {key: value for key, value in (("model", model), ("temperature", temperature)) if value is not None}
+        body = json_body(request) | given | params
+        kept = {key: value for key, value in body.items() if value is not None or key not in params}
+        headers = {name: value for name, value in request.headers.items() if name != "content-encoding"}
+        return replace(request, headers=headers, body=encode_json(kept))
+
     def validate(self, request: ModelRequest) -> None:
         """Raises `BadRequest` for a conversation that the provider would refuse."""
 
@@ -80,6 +95,13 @@ class Codec:
     def read_reply(self, response: HttpResponse) -> ModelReply:
         """Never raises: what cannot be read is described in `error`."""
         raise NotImplementedError
+
+
+def json_body(request: HttpRequest) -> dict[str, Any]:
+    body = parse_json(decompressed(request.body, request.headers).decode("utf-8", "replace"))
+    if not isinstance(body, dict):
+        raise BadRequest("The request body is not a JSON object.")
+    return body
 
 
 def fragments(text: str, count: int = 3) -> list[str]:

@@ -1,0 +1,25 @@
+"""What lies between the stub table and the real world."""
+
+from typing import Any
+
+from towtank.core.trace import ServedBy, Step
+from towtank.stubs.outcomes import Forward, Outcome
+from towtank.stubs.plans import Plan
+from towtank.wire.codec import ModelRequest
+
+
+class Tape:
+    """Gets each call that no script or stub answers. This one lets them all through, as live mode does."""
+
+    is_offline = False
+    """Whether nothing may leave the machine."""
+    takes_http = False
+    """Whether requests other than a model's must come here too."""
+
+    def exchange(self, step: Step, forward: Forward, request: ModelRequest | None = None) -> Outcome:
+        """Anything but a `Forward` is a replay, and the caller finishes the step with it."""
+        return forward
+
+    def tool(self, step: Step, run_real: Plan[Any], served: dict[str, ServedBy]) -> Plan[Any]:
+        """A replay sets `served["served_by"]`, then returns the result or raises the recorded exception."""
+        return (yield from run_real)
