@@ -1,0 +1,43 @@
+"""The pytest plugin. pytest loads it for every project, so the rest of towtank waits until a test needs it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from towtank.pytest_plugin import flags
+from towtank.pytest_plugin.outcome import Outcome
+
+if TYPE_CHECKING:
+    from towtank.pytest_plugin.fixture import Tank
+
+_SUITE_ENDINGS = (".tank.yaml", ".tank.yml", ".tank.json")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    flags.add_to(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    flags.require_valid(config)
+    config.pluginmanager.register(Outcome(config), "towtank-outcome")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not file_path.name.lower().endswith(_SUITE_ENDINGS):
+        return None
+    if file_path.name.startswith(".") and not parent.session.isinitpath(file_path):
+        return None
+    from towtank.pytest_plugin.suite_file import SuiteFile
+
+    return SuiteFile.from_parent(parent, path=file_path)
+
+
+@pytest.fixture
+def tank(request: pytest.FixtureRequest) -> Iterator["Tank"]:
+    """Opens conversations with an agent: `tank.open("shop:agent").say("Hello")`."""
+    from towtank.pytest_plugin.fixture import Tank
+
+    with Tank(request.node) as opened:
+        yield opened

@@ -1,0 +1,163 @@
+"""One conversation, as a test drives it."""
+
+from typing import Any
+
+from towtank.core.check import Check
+from towtank.core.errors import InputError, Source
+from towtank.core.result import TrialResult
+from towtank.core.script import ScriptedReply
+from towtank.core.shape import build
+from towtank.core.trace import Step, Trace
+from towtank.core.verdict import Verdict
+from towtank.engine import Engine, Job, printed
+from towtank.pytest_plugin.driven_trial import DrivenTrial
+from towtank.pytest_plugin.loops import HomeLoop, MustAwait, running_loop
+from towtank.pytest_plugin.written import caller, read_stub, refusing_plainly
+from towtank.report import explain
+
+__tracebackhide__ = True
+
+
+class Turn:
+    """What the user said once, and all that followed."""
+
+    def __init__(self, agent: "Agent", number: int) -> None:
+        self._agent = agent
+        self._number = number
+
+    @property
+    def trace(self) -> Trace:
+        return self._agent.trace.of_turn(self._number)
+
+    @property
+    def text(self) -> str:
+        """The reply. Reading it fails the test if the agent raised instead."""
+        if (text := self.trace.text) is None:
+            self._agent._require([])
+            raise AssertionError(f"turn {self._number} has no reply, since the agent raised")
+        return text
+
+    @property
+    def tool_calls(self) -> list[Step]:
+        return self.trace.tool_calls
+
+    @property
+    def requests(self) -> list[dict[str, Any]]:
+        return self.trace.requests
+
+    def expect(self, *checks: Check | dict[str, Any]) -> None:
+        """Fails the test unless every check passes on this turn."""
+        self._agent._expect(checks, self._number)
+
+    def __repr__(self) -> str:
+        return f"<turn {self._number}: {self.trace.text!r}>"
+
+
+class Agent:
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self._engine = engine
+        self._trial = DrivenTrial(job)
+        self._home = HomeLoop(engine)
+        self._verdicts: list[Verdict] = []
+        self._awaitables: list[MustAwait[Turn]] = []
+        self._is_speaking = False
+        self._is_closed = False
+
+    @property
+    def trace(self) -> Trace:
+        """The whole conversation so far."""
+        return self._trial.trace()
+
+    @refusing_plainly
+    def stub(self, **keys: Any) -> None:
+        """Takes a suite's keys for a stub. `returns` may be any object."""
+        self._trial.stand.add_stub(read_stub(keys, caller()))
+
+    @refusing_plainly
+    def script(self, *replies: str | dict[str, Any]) -> None:
+        """Adds replies for the model to give. From here on, no request reaches a real model."""
+        self._trial.stand.use_script().add(build(tuple[ScriptedReply, ...], replies, caller(), "script"))
+        self._engine.environment.apply()
+
+    @refusing_plainly
+    def say(self, text: str) -> Any:
+        """Gives the `Turn`. In an async test, await it."""
+        source = caller()
+        text = build(str, text, source, "say")
+        if running_loop():
+            self._awaitables.append(MustAwait(lambda: self._say_awaited(text, source), source))
+            return self._awaitables[-1]
+        self._begin_turn(source)
+        return self._end_turn(self._home.block_on(self._speak(text)))
+
+    def expect(self, *checks: Check | dict[str, Any]) -> None:
+        """Fails the test unless every check passes on the last reply and all of the steps so far."""
+        self._expect(checks, None)
+
+    async def _say_awaited(self, text: str, source: Source) -> Turn:
+        self._begin_turn(source)
+        printed.capture()
+        return self._end_turn(await self._home.wait_for(self._speak(text)))
+
+    async def _speak(self, text: str) -> Step:
+        try:
+            return await self._trial.say(text)
+        except BaseException:
+            self._trial.recorder.stop("unknown", "cancelled", f"turn {self._trial.turns} was cancelled by the test")
+            raise
+        finally:
+            self._is_speaking = False
+
+    def _begin_turn(self, source: Source) -> None:
+        if self._is_closed:
+            raise InputError("this conversation ended with its test. Open another.", source)
+        if self._is_speaking:
+            raise InputError("the last turn is not over. Await it first, or open a second conversation.", source)
+        if not self._home.is_reachable:
+            raise InputError("this conversation began on another event loop. Keep all its turns on one.", source)
+        self._require([])
+        self._is_speaking = True
+
+    def _end_turn(self, reply: Step) -> Turn:
+        # A crash is left for later, since a `raises` check may follow.
+        if self._trial.recorder.over:
+            self._require([])
+        return Turn(self, reply.turn)
+
+    @refusing_plainly
+    def _expect(self, written: tuple[Any, ...], turn: int | None) -> None:
+        source = caller()
+        if turn is None:
+            self._require_awaited()
+        if not written:
+            raise InputError('expect() has no check, so it would test nothing. Add one, such as contains("…").', source)
+        if not self._trial.turns:
+            raise InputError("there is nothing to check yet. Call say() before expect().", source)
+        checks = build(tuple[Check, ...], written, source, "expect")
+        self._trial.admit(checks, turn)
+        verdicts = self._engine.start(self._trial.check_admitted(checks, turn)).result()
+        verdicts = [verdict._replace(source=str(source)) for verdict in verdicts]
+        self._verdicts += verdicts
+        self._require(verdicts)
+
+    def _require_awaited(self) -> None:
+        for awaitable in self._awaitables:
+            awaitable.require_started()
+
+    def _require(self, verdicts: list[Verdict]) -> None:
+        if objection := self._objection(verdicts):
+            raise AssertionError(objection)
+
+    def _objection(self, verdicts: list[Verdict]) -> str:
+        """Why these verdicts, or the trial itself, fail the test. Earlier checks count only for what they excuse."""
+        result = self._trial.result([*verdicts, *(verdict for verdict in self._verdicts if verdict.excuses)])
+        result.output = ""
+        return explain(result) if result.objections else ""
+
+    async def _close(self, *, ran_to_end: bool) -> None:
+        self._is_closed = True
+        self._trial.ran_to_end = ran_to_end
+        await self._trial.close()
+
+    def _result(self, of_test: Verdict) -> TrialResult:
+        return self._trial.result([*self._verdicts, of_test])

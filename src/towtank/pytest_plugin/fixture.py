@@ -1,0 +1,144 @@
+"""The `tank` fixture: opens a test's conversations, and ends them within the test's call phase."""
+
+import functools
+import inspect
+from collections.abc import Generator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any, Self
+
+import pytest
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError, describe_exception
+from towtank.core.shape import build
+from towtank.core.suite import Suite
+from towtank.core.values import clip
+from towtank.core.verdict import Verdict
+from towtank.engine import Engine, Job
+from towtank.pytest_plugin import flags
+from towtank.pytest_plugin.agent import Agent
+from towtank.pytest_plugin.store import STORE
+from towtank.pytest_plugin.written import caller, read_suite, refusing_plainly
+from towtank.report import explain
+
+__tracebackhide__ = True
+
+
+class Tank:
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self._engine = Engine(replace(flags.engine_options(item.config), repeat=None))
+        self._cleanup = ExitStack()
+        self._agents: list[Agent] = []
+        self._opened = 0
+
+    def __enter__(self) -> Self:
+        plugins = self._item.config.pluginmanager
+        if not plugins.has_plugin("towtank-fixture"):
+            plugins.register(_CallPhase(), "towtank-fixture")
+        self._item.stash[_TANK] = self
+        self._cleanup.enter_context(self._engine)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del self._item.stash[_TANK]
+        with self._cleanup:
+            self._finish(Verdict("unknown", "the test did not run"), "teardown")
+
+    @refusing_plainly
+    def open(self, agent: Any, *, script: Any = None, history: Any = (), **settings: Any) -> Agent:
+        """Starts a conversation with what a suite's `agent` would name, or with the object itself.
+
+        `settings` are a suite's keys, such as `stream`, `tools`, `stubs`, `timeout` and `max_steps`.
+        """
+        source = caller()
+        suite = read_suite(agent, settings, self._item.path.parent, source)
+        case = build(Case, {"script": script, "history": history}, source)
+        job = self._prepare(suite, case)
+        self._opened += 1
+        file, _, name = self._item.config.cwd_relative_nodeid(self._item.nodeid).partition("::")
+        case.id = name if self._opened == 1 else f"{name} #{self._opened}"
+        job.info = replace(job.info, id=case.id, suite=file)
+        self._agents.append(Agent(self._engine, job))
+        return self._agents[-1]
+
+    def _prepare(self, suite: Suite, case: Case) -> Job:
+        """A script may follow, so the agent is imported as for one, with stand-ins for the keys that are not set."""
+        if not case.is_scripted and any((base / ".env").is_file() for base in (suite.folder, *suite.folder.parents)):
+            # load_dotenv() keeps a variable that is set, so a stand-in would hide the real key.
+            with suppress(InputError):
+                return self._engine.prepare(suite, [case])[0]
+        job = self._engine.prepare(suite, [replace(case, script=())])[0]
+        job.case = case
+        return job
+
+    async def _close_on_this_loop(self, *, ran_to_end: bool) -> None:
+        for agent in self._agents:
+            if agent._home.is_reachable:
+                await agent._home.wait_for(agent._close(ran_to_end=ran_to_end))
+
+    def _finish(self, of_test: Verdict, phase: str = "call") -> list[str]:
+        """Ends and stores the conversations. Returns what they hold against the test."""
+        agents, self._agents = self._agents, []
+        objections = []
+        for agent in agents:
+            if not agent._is_closed:
+                agent._home.block_on(agent._close(ran_to_end=of_test.status == "pass"))
+            verdict = of_test._replace(check="test")
+            try:
+                agent._require_awaited()
+                objections.append(agent._objection([]))
+            except InputError as error:
+                objections.append(str(error))
+                verdict = Verdict("error", str(error), check="test")
+            result = agent._result(verdict)
+            self._item.config.stash[STORE].writer.add(result)
+            self._item.add_report_section(phase, "stdout", result.output)
+            if result.status == "pass" and (result.soft_failures or result.warnings):
+                self._item.add_report_section(phase, "towtank", explain(result))
+        return [objection for objection in objections if objection]
+
+
+_TANK = pytest.StashKey[Tank]()
+
+
+class _CallPhase:
+    """What is only known when a conversation ends fails the test itself. In the fixture it would be an error."""
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        if (tank := item.stash.get(_TANK, None)) is None:
+            return (yield)
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                if isinstance(item, pytest.Function) and inspect.iscoroutinefunction(item.obj):
+                    patch.setattr(item, "obj", _closing(item.obj, tank))
+                outcome = yield
+        except BaseException as error:
+            stopped = isinstance(error, pytest.skip.Exception | KeyboardInterrupt)
+            reason = f"the test ended with {clip(describe_exception(error), 400)}"
+            objections = tank._finish(Verdict("unknown" if stopped else "fail", reason))
+            # A crash may be why one of the test's own assertions failed.
+            unsaid = [text for text in objections if text.partition("\n")[2] not in str(error)]
+            item.add_report_section("call", "towtank", "\n\n".join(unsaid))
+            raise
+        if objections := tank._finish(Verdict("pass", "the test's own assertions held")):
+            pytest.fail("\n\n".join(objections), pytrace=False)
+        return outcome
+
+
+def _closing(test: Any, tank: Tank) -> Any:
+    """A session must close on the test's loop, and that loop may be gone once the test returns."""
+
+    @functools.wraps(test)
+    async def test_and_close(*args: Any, **kwargs: Any) -> Any:
+        ran_to_end = False
+        try:
+            returned = await test(*args, **kwargs)
+            ran_to_end = True
+            return returned
+        finally:
+            await tank._close_on_this_loop(ran_to_end=ran_to_end)
+
+    return test_and_close

@@ -1,0 +1,54 @@
+"""The plugin's command-line options, and the engine's options that follow from them."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from towtank.engine import Options
+
+
+def add_to(parser: pytest.Parser) -> None:
+    add = parser.getgroup("towtank", "testing agents with towtank").addoption
+    add("--tank-concurrency", metavar="N", type=int, help="Run up to N trials of a suite at once.")
+    add("--tank-repeat", metavar="N", type=int, help="Trials of each case of a suite.")
+    add("--tank-timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+    add("--tank-json", metavar="FILE", help="Write the whole result as JSON, as `towtank run --json` does.")
+
+
+def engine_options(config: pytest.Config) -> "Options":
+    from towtank.engine import Options
+
+    given = config.option
+    return Options(repeat=given.tank_repeat, concurrency=given.tank_concurrency, timeout=given.tank_timeout)
+
+
+def for_running_again(config: pytest.Config) -> list[str]:
+    """The options that can change one case's verdict."""
+    given = {flag: config.getoption(flag) for flag in ("--tank-repeat", "--tank-timeout")}
+    return [f"{flag}={value:.15g}" for flag, value in given.items() if value is not None]
+
+
+def json_file(config: pytest.Config) -> Path | None:
+    name: str | None = config.option.tank_json
+    return None if name is None else config.invocation_params.dir / name
+
+
+def require_valid(config: pytest.Config) -> None:
+    for flag in ("--tank-concurrency", "--tank-repeat", "--tank-timeout"):
+        if (value := config.getoption(flag)) is not None and not 0 < value < math.inf:
+            raise pytest.UsageError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
+    if (path := json_file(config)) and not hasattr(config, "workerinput"):
+        from towtank.core.errors import InputError
+        from towtank.runs.files import require_writable
+        from towtank.suite.discovery import SUITE_ENDINGS
+
+        # `pytest --tank-json *.tank.yaml` takes the first suite as the file to write.
+        if path.name.lower().endswith((*SUITE_ENDINGS, ".py")):
+            raise pytest.UsageError(f"--tank-json would overwrite {path.name}. Write the result to another file.")
+        try:
+            require_writable(path)
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None

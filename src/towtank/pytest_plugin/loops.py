@@ -1,0 +1,84 @@
+"""Keeps a conversation on the event loop where it began: the test's own, or for a sync test the shared one."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, Generic, TypeVar
+
+from towtank.core.errors import InputError, Source
+from towtank.engine import Engine
+from towtank.engine.loop import shared_loop
+
+T = TypeVar("T")
+__tracebackhide__ = True
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+class HomeLoop:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def is_reachable(self) -> bool:
+        """Whether work on it can be waited for from here."""
+        here = running_loop()
+        if self._loop in (None, here, shared_loop()):
+            return True
+        return here is None and self._loop is not None and not self._loop.is_closed()
+
+    def block_on(self, work: Coroutine[Any, Any, T]) -> T:
+        self._loop = self._loop or shared_loop()
+        if self._loop is shared_loop() or self._loop.is_closed():
+            return self._engine.start(work).result()
+        if self._loop.is_running():
+            return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return self._loop.run_until_complete(work)
+
+    async def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        self._loop = self._loop or asyncio.get_running_loop()
+        if self._loop is shared_loop():
+            return await asyncio.wrap_future(self._engine.start(work))
+        return await work
+
+
+class MustAwait(Coroutine[Any, Any, T], Generic[T]):
+    """A coroutine that knows whether it was started. Python's own only warns, and the test would pass."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, T]], source: Source) -> None:
+        self._work = work
+        self._source = source
+        self._started: Coroutine[Any, Any, T] | None = None
+
+    def require_started(self) -> None:
+        if self._started is None:
+            raise InputError(
+                "this turn was never awaited. In an async test, write `await agent.say(...)`.", self._source
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("text", "trace", "tool_calls", "requests", "expect"):
+            self.require_started()
+        raise AttributeError(f'"{name}" is not on a coroutine. The turn is the result of `await agent.say(...)`.')
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._start().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._start().send(value)
+
+    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+        return self._start().throw(*error)
+
+    def close(self) -> None:
+        if self._started:
+            self._started.close()
+
+    def _start(self) -> Coroutine[Any, Any, T]:
+        self._started = self._started or self._work()
+        return self._started

@@ -1,0 +1,185 @@
+"""A suite as a pytest file, with one item for each case."""
+
+import itertools
+import re
+import shlex
+import types
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError, Notice
+from towtank.core.result import TrialResult
+from towtank.core.suite import Suite
+from towtank.engine import Engine, Job, printed
+from towtank.pytest_plugin import flags, look_ahead
+from towtank.pytest_plugin.store import STORE
+from towtank.pytest_plugin.tags import add_markers
+from towtank.report import explain
+from towtank.suite import load_suite
+
+
+class CaseDidNotPass(AssertionError):
+    """Its text is the whole report."""
+
+
+class SuiteFile(pytest.Module):
+    """A Module, because module-scoped fixtures need one."""
+
+    suite: Suite
+    _open: "_OpenSuite | None" = None
+
+    def _getobj(self) -> types.ModuleType:
+        module = types.ModuleType(self.path.name)
+        module.__file__ = str(self.path)
+        return module
+
+    def collect(self) -> list["CaseItem"]:
+        try:
+            self.suite = load_suite(self.path)
+            # This engine only finds bad input. Left open, it would intercept the tests that run before this file.
+            with Engine(flags.engine_options(self.config)) as engine:
+                jobs = engine.prepare(self.suite, self.suite.cases)
+        except (InputError, Notice) as error:
+            raise self.CollectError(str(error)) from None
+        if not self.config.pluginmanager.has_plugin("towtank-cases"):
+            self.config.pluginmanager.register(_CaseHooks(), "towtank-cases")
+        # pytest splits a test's id at "::".
+        return [CaseItem.from_parent(self, name=re.sub(":(?=:)", ":_", job.case.id), job=job) for job in jobs]
+
+    def opened(self) -> "_OpenSuite":
+        """Opened by the first case that runs, so that fixtures come first."""
+        if self._open is None:
+            self._open = _OpenSuite(self)
+        return self._open
+
+    def setup(self) -> None:
+        """Unlike a Python module, a suite has no `setup_module`."""
+
+    def teardown(self) -> None:
+        if opened := self._open:
+            self._open = None
+            opened.close()
+
+
+class CaseItem(pytest.Function):
+    """A Function, because only those get autouse fixtures."""
+
+    parent: SuiteFile
+
+    def __init__(self, *, job: Job, **given: Any) -> None:
+        super().__init__(callobj=lambda: None, **given)
+        self.case: Case = job.case
+        self.info = job.info
+        self.was_reached = False
+        self.trials: list[TrialResult] = []
+        self.notices: list[str] = []
+        add_markers(self, self.case.tags)
+
+    def runtest(self) -> None:
+        self.trials = []
+        self.trials = self.parent.opened().run(self)
+        if output := "".join(trial.output for trial in self.trials):
+            self.add_report_section("call", "stdout", output)
+        if failed := [trial for trial in self.trials if trial.status != "pass"]:
+            words = ["pytest", f"{self.info.suite}::{self.name}", *flags.for_running_again(self.config)]
+            *earlier, last = failed
+            raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
+        if remarks := [explain(trial) for trial in self.trials if trial.soft_failures or trial.warnings]:
+            self.add_report_section("call", "towtank", "\n\n".join(remarks))
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
+        if isinstance(excinfo.value, CaseDidNotPass | InputError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo)
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        file, line = self.case.source or (self.path, 1)
+        return self.config.invocation_params.dir / file, max(line - 1, 0), self.name
+
+
+class _OpenSuite:
+    """A suite's engine, and the cases that were started on it."""
+
+    def __init__(self, file: SuiteFile) -> None:
+        self._file = file
+        self._writer = file.config.stash[STORE].writer
+        self._places = {item: at for at, item in enumerate(file.session.items) if item.parent is file}
+        self._started: dict[CaseItem, Future[list[TrialResult]]] = {}
+        items = [item for item in self._places if isinstance(item, CaseItem)]
+        with ExitStack() as cleanup:
+            self._engine = cleanup.enter_context(Engine(flags.engine_options(file.config)))
+            jobs = self._engine.prepare(file.suite, [item.case for item in items])
+            self._jobs = dict(zip(items, jobs, strict=True))
+            self._cleanup = cleanup.pop_all()
+
+    def run(self, item: CaseItem) -> list[TrialResult]:
+        for wanted in (item, *self._ahead_of(item)):
+            if wanted not in self._started:
+                self._started[wanted] = self._engine.submit(self._jobs[wanted])
+        self._writer.plan([self._file.suite], [item.info])
+        trials = self._started.pop(item).result()
+        for trial in trials:
+            self._writer.add(trial)
+        item.notices += self._engine.notices
+        return trials
+
+    def close(self) -> None:
+        """After an interruption, cases that ran ahead and finished are still stored."""
+        with self._cleanup:
+            for started in self._started.values():
+                if started.done() and not started.cancelled() and not started.exception():
+                    for trial in started.result():
+                        self._writer.add(trial)
+
+    def _ahead_of(self, item: CaseItem) -> Iterator[CaseItem]:
+        slots = self._engine.options.concurrency or 1
+        if slots == 1:
+            return
+        if reason := look_ahead.why_not(item):
+            item.notices.append(f"{item.info.suite}: cases run one at a time, because {reason}")
+            return
+        first = self._places[item] + 1
+        window = item.session.items[first : first + slots * look_ahead.WINDOW_PER_SLOT]
+        # The engine closes when pytest leaves the file, also if it comes back later.
+        for other in itertools.takewhile(self._places.__contains__, window):
+            if isinstance(other, CaseItem) and not other.was_reached and not look_ahead.may_be_skipped(other):
+                yield other
+
+
+class _CaseHooks:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        _keep_capturing(item)
+        report = yield
+        if isinstance(item, CaseItem):
+            item.was_reached = True
+            if call.when == "call":
+                did_not_pass = bool(call.excinfo and call.excinfo.errisinstance(CaseDidNotPass))
+                report.towtank = {"suite": item.info.suite, "did_not_pass": did_not_pass, "notices": item.notices}
+                if item.trials:
+                    report.duration = sum(trial.duration for trial in item.trials)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        _keep_capturing(item)
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+
+def _keep_capturing(item: pytest.Item) -> None:
+    """pytest swaps the streams around each phase, while the cases that run ahead go on printing."""
+    if isinstance(item, CaseItem) and item.parent._open:
+        printed.capture()
+
+
+def plan_unreached(session: pytest.Session) -> None:
+    """Cases that an early stop left out stay in the run's denominators. Skipped ones are not part of it."""
+    for item in session.items:
+        if isinstance(item, CaseItem) and not item.was_reached:
+            session.config.stash[STORE].writer.plan([item.parent.suite], [item.info])
