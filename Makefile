@@ -54,5 +54,5 @@ $(UV_ENV)/ready: requirements/uv.txt
 
 $(CORE)/ready $(DEV)/ready: .venv-%/ready: requirements/%.txt pyproject.toml $(UV_ENV)/ready
 	$(PYTHON) -m venv --clear --without-pip $(@D)
-	$(UV) pip install --python $(@D) --build-constraints requirements/dev.txt -r $< -e .
+	$(UV) pip install --python $(@D) --compile-bytecode --build-constraints requirements/dev.txt -r $< -e .
 	@touch $@
