@@ -1,0 +1,148 @@
+"""aiohttp's client, which Google's SDK uses. The hook is the innermost middleware, below redirects and the user's own."""
+
+import asyncio
+import functools
+import http.client
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from towtank.core.recorder import own_work, unwatched
+from towtank.stubs.gateway import intercept, is_of_interest
+from towtank.stubs.outcomes import Forward, NetworkFailure
+from towtank.stubs.patches import Patches
+from towtank.stubs.plans import carry_out_async
+from towtank.wire.http import HttpRequest, HttpResponse
+
+_FRAMING = ("content-length", "transfer-encoding", "connection")
+# aiohttp raises for a broken connection ahead of any data that is still unread, so the reader gets a moment first.
+_BEFORE_DROPPING = 0.02
+
+
+def install(patches: Patches, aiohttp: ModuleType) -> None:
+    patches.wrap(aiohttp, "ClientSession._request", functools.partial(_requesting, aiohttp))
+
+
+def _requesting(aiohttp: Any, send: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(send)
+    async def request(session: Any, *args: Any, **options: Any) -> Any:
+        if not own_work.get():
+            theirs = session._middlewares if options.get("middlewares") is None else options["middlewares"]
+            limits = options.get("timeout", session.timeout)
+            if limits is None or isinstance(limits, int | float):
+                limits = aiohttp.ClientTimeout(total=limits)
+            elif not isinstance(limits, aiohttp.ClientTimeout):
+                limits = session.timeout
+            options["middlewares"] = (*(theirs or ()), functools.partial(_middleware, aiohttp, limits))
+        return await send(session, *args, **options)
+
+    return request
+
+
+async def _middleware(aiohttp: Any, limits: Any, request: Any, send: Callable[..., Any]) -> Any:
+    if not is_of_interest(request.method, str(request.url)):
+        return await send(request)
+    sent = await _read(request)
+    outcome = await carry_out_async(intercept(sent))
+    if isinstance(outcome, NetworkFailure):
+        if outcome.kind == "refused":
+            raise aiohttp.ClientConnectorError(
+                request.connection_key, ConnectionRefusedError(111, "Connection refused")
+            )
+        raise aiohttp.SocketTimeoutError("Timeout on reading data from socket") if limits.sock_read else TimeoutError()
+    if isinstance(outcome, HttpResponse):
+        return await _serve(aiohttp, request, outcome)
+    try:
+        await _rewrite(request, outcome.request)
+        with unwatched():
+            return _watch(aiohttp, await send(request), outcome)
+    except BaseException as error:
+        outcome.on_error(error)
+        raise
+
+
+async def _read(request: Any) -> HttpRequest:
+    body = await request.body.as_bytes() if request.body else b""
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    return HttpRequest(request.method, str(request.url), headers, body)
+
+
+async def _rewrite(request: Any, wanted: HttpRequest) -> None:
+    request.headers.clear()
+    request.headers.update(wanted.headers | {"accept-encoding": "gzip"})
+    if wanted.url != str(request.url):
+        request.url = type(request.url)(wanted.url, encoded=True)
+        request.headers["host"] = request.url.host_port_subcomponent
+    if request.body:
+        request.headers.pop("transfer-encoding", None)
+        await request.update_body(wanted.body)
+
+
+async def _serve(aiohttp: Any, request: Any, served: HttpResponse) -> Any:
+    """The response passes through aiohttp's own parser, over a connection that leads nowhere."""
+    loop = asyncio.get_running_loop()
+    protocol = aiohttp.client_proto.ResponseHandler(loop)
+    protocol.connection_made(_Nowhere())
+    protocol.set_response_params(skip_payload=request.method == "HEAD")
+    pool = SimpleNamespace(force_close=True, _release=lambda *_, **__: protocol.close())
+    connection = aiohttp.connector.Connection(pool, request.connection_key, protocol, loop)
+    response = await request.send(connection)
+    protocol.data_received(_on_the_wire(served, with_body=request.method != "HEAD"))
+    if served.dropped:
+        loop.call_later(_BEFORE_DROPPING, protocol.connection_lost, None)
+    return await response.start(connection)
+
+
+def _on_the_wire(response: HttpResponse, *, with_body: bool) -> bytes:
+    lines = [f"HTTP/1.1 {response.status} {http.client.responses.get(response.status, '')}"]
+    lines += [f"{name}: {value}" for name, value in response.headers.items() if name not in _FRAMING]
+    if not with_body or response.status in (204, 304):
+        return "\r\n".join([*lines, "", ""]).encode()
+    head = "\r\n".join([*lines, "transfer-encoding: chunked", "", ""]).encode()
+    chunks = [*filter(None, response.chunks), *([] if response.dropped else [b""])]
+    return head + b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks)
+
+
+class _Nowhere(asyncio.Transport):
+    def _ignore(self, *_: Any) -> None:
+        pass
+
+    write = writelines = close = abort = pause_reading = resume_reading = _ignore
+
+    def is_closing(self) -> bool:
+        return False
+
+
+def _watch(aiohttp: Any, response: Any, forward: Forward) -> Any:
+    """Copies chunks as the parser delivers them, and reports once, when the body ends or the connection is let go."""
+    content, reports = response.content, [forward.on_response]
+    seen = _head(response)
+    seen.chunks += getattr(content, "_buffer", ())
+
+    def feed_data(reader: Any, data: bytes, *rest: Any) -> Any:
+        seen.chunks.append(bytes(data))
+        return aiohttp.StreamReader.feed_data(reader, data, *rest)
+
+    def report() -> None:
+        if reports:
+            seen.dropped = isinstance(content.exception(), aiohttp.ClientPayloadError | TimeoutError)
+            reports.pop()(_as_decoded(seen))
+
+    if response.connection is None or content.is_eof():
+        report()
+    else:
+        # The parser already holds this reader, which has slots, so only its class can be changed.
+        content.__class__ = type("StreamReader", (aiohttp.StreamReader,), {"__slots__": (), "feed_data": feed_data})
+        response.connection.add_callback(report)
+    return response
+
+
+def _head(response: Any) -> HttpResponse:
+    return HttpResponse(response.status, {name.lower(): value for name, value in response.headers.items()})
+
+
+def _as_decoded(seen: HttpResponse) -> HttpResponse:
+    """aiohttp has decompressed the body, unless it was told not to."""
+    if not b"".join(seen.chunks[:2]).startswith(b"\x1f\x8b") and seen.headers.pop("content-encoding", None):
+        seen.headers.pop("content-length", None)
+    return seen
