@@ -61,6 +61,7 @@ def test_problem_fails_the_call_phase_and_is_stored(run, project, line, message,
     assert run(body(line)) == {"test_it": "failed"}
     assert message in project.output
     assert "pytest_plugin/" not in project.reports[0].longreprtext
+    assert "entries are hidden" not in project.output
     assert project.statuses == {"test_it": status}
 
 

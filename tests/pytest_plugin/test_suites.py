@@ -161,6 +161,15 @@ def test_met_gate_excuses_nothing_after_an_early_stop(project):
     assert project.statuses == {"a": "pass", "b": "fail", "c": "unknown"}
 
 
+def test_interruption_keeps_what_finished_and_its_own_exit_status(project):
+    project.write(
+        "conftest.py", "def pytest_runtest_call(item):\n    if item.name == 'c':\n        raise KeyboardInterrupt"
+    )
+    project.suite([case("a"), case("b", False), case("c")], gate={"pass_rate": 0.1})
+    assert project.run() == pytest.ExitCode.INTERRUPTED
+    assert project.statuses == {"a": "pass", "b": "fail", "c": "unknown"}
+
+
 def test_thirty_cases_on_three_workers_give_thirty_results_and_meet_their_gate(project):
     project.suite([case(f"c{n}", n > 0) for n in range(30)], gate={"pass_rate": 0.9})
     assert project.run("-n3", "--tank-concurrency=4") == 0

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import pytest
 
@@ -33,7 +33,7 @@ class Tank:
         self._agents: list[Agent] = []
         self._opened = 0
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Tank":
         plugins = self._item.config.pluginmanager
         if not plugins.has_plugin("towtank-fixture"):
             plugins.register(_CallPhase(), "towtank-fixture")
@@ -57,7 +57,9 @@ class Tank:
         case = build(Case, {"script": script, "history": history}, source)
         job = self._prepare(suite, case)
         self._opened += 1
-        file, _, name = self._item.config.cwd_relative_nodeid(self._item.nodeid).partition("::")
+        path, root = self._item.path, self._item.config.invocation_params.dir
+        file = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+        name = self._item.nodeid.partition("::")[2]
         case.id = name if self._opened == 1 else f"{name} #{self._opened}"
         job.info = replace(job.info, id=case.id, suite=file)
         self._agents.append(Agent(self._engine, job))
@@ -124,8 +126,14 @@ class _CallPhase:
             item.add_report_section("call", "towtank", "\n\n".join(unsaid))
             raise
         if objections := tank._finish(Verdict("pass", "the test's own assertions held")):
-            pytest.fail("\n\n".join(objections), pytrace=False)
+            _fail("\n\n".join(objections))
         return outcome
+
+
+def _fail(text: str) -> None:
+    # pytest adds a remark of its own when every frame is hidden.
+    __tracebackhide__ = False
+    pytest.fail(text, pytrace=False)
 
 
 def _closing(test: Any, tank: Tank) -> Any:

@@ -72,7 +72,7 @@ class MustAwait(Coroutine[Any, Any, T], Generic[T]):
     def send(self, value: Any) -> Any:
         return self._start().send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._start().throw(*error)
 
     def close(self) -> None:

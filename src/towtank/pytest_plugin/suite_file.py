@@ -7,6 +7,7 @@ import types
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -76,6 +77,7 @@ class CaseItem(pytest.Function):
         self.case: Case = job.case
         self.info = job.info
         self.was_reached = False
+        self.was_skipped = False
         self.trials: list[TrialResult] = []
         self.notices: list[str] = []
         add_markers(self, self.case.tags)
@@ -85,11 +87,13 @@ class CaseItem(pytest.Function):
         self.trials = self.parent.opened().run(self)
         if output := "".join(trial.output for trial in self.trials):
             self.add_report_section("call", "stdout", output)
-        if failed := [trial for trial in self.trials if trial.status != "pass"]:
+        # What was printed has its own section.
+        silent = [replace(trial, output="") for trial in self.trials]
+        if failed := [trial for trial in silent if trial.status != "pass"]:
             words = ["pytest", f"{self.info.suite}::{self.name}", *flags.for_running_again(self.config)]
             *earlier, last = failed
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
-        if remarks := [explain(trial) for trial in self.trials if trial.soft_failures or trial.warnings]:
+        if remarks := [explain(trial) for trial in silent if trial.soft_failures or trial.warnings]:
             self.add_report_section("call", "towtank", "\n\n".join(remarks))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
@@ -158,6 +162,7 @@ class _CaseHooks:
         report = yield
         if isinstance(item, CaseItem):
             item.was_reached = True
+            item.was_skipped |= report.skipped
             if call.when == "call":
                 did_not_pass = bool(call.excinfo and call.excinfo.errisinstance(CaseDidNotPass))
                 report.towtank = {"suite": item.info.suite, "did_not_pass": did_not_pass, "notices": item.notices}
@@ -179,7 +184,7 @@ def _keep_capturing(item: pytest.Item) -> None:
 
 
 def plan_unreached(session: pytest.Session) -> None:
-    """Cases that an early stop left out stay in the run's denominators. Skipped ones are not part of it."""
+    """Cases lost to an early stop or a broken fixture stay in every denominator. Skipped ones are left out."""
     for item in session.items:
-        if isinstance(item, CaseItem) and not item.was_reached:
+        if isinstance(item, CaseItem) and not item.was_skipped:
             session.config.stash[STORE].writer.plan([item.parent.suite], [item.info])
