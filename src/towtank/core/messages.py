@@ -55,5 +55,5 @@ def split_content(content: Any) -> tuple[str, list[Any]]:
 
 def estimate_tokens(text: str) -> int:
     """One token for four ASCII characters, and one for any other character. No tokenizer is right for every model."""
-    ascii_length = len(text.encode("ascii", "ignore"))
+    ascii_length = len(text if text.isascii() else text.encode("ascii", "ignore"))
     return math.ceil(ascii_length / 4) + len(text) - ascii_length

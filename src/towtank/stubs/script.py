@@ -1,15 +1,20 @@
 """A script while it is being served."""
 
 import itertools
+import json
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any
 
-from towtank.core.messages import ToolCall, estimate_tokens, parse_arguments
+from towtank.core.messages import Message, ToolCall, estimate_tokens, parse_arguments
 from towtank.core.script import ScriptedReply
-from towtank.core.values import as_text, plain
-from towtank.wire.codec import ModelReply, ModelRequest
+from towtank.core.values import plain
+from towtank.wire.codec import ModelReply, ModelRequest, Raw
 
 WHOLE_CASE = 0
+_TOKENS_FOR_ROLE = 4
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _serials = itertools.count(1)
 
 
@@ -33,16 +38,38 @@ class Script:
         return [reply for waiting in self._waiting.values() for reply in waiting]
 
     def as_reply(self, scripted: ScriptedReply, request: ModelRequest) -> ModelReply:
+        if scripted.raw is not None:
+            return _read_back(Raw(plain(scripted.raw), scripted.status), request)
         calls: list[ToolCall] = []
         for call in scripted.call:
             self._calls += 1
             calls.append(
                 {"name": call.tool, "args": parse_arguments(plain(call.args)), "id": call.id or f"call_{self._calls}"}
             )
-        usage = {
-            "input_tokens": estimate_tokens(as_text([request.messages, request.tools])),
-            "output_tokens": estimate_tokens((scripted.text or "") + (as_text(calls) if calls else "")),
-            "estimated": True,
-        }
+        said = (scripted.reasoning or "") + (scripted.text or "")
+        usage: dict[str, Any]
+        if scripted.usage:
+            usage = {key: value for key, value in asdict(scripted.usage).items() if value or key != "cached_tokens"}
+        else:
+            sent = sum(map(_tokens_of_message, request.messages)) + _tokens_of_json(request.tools)
+            received = estimate_tokens(said) + _tokens_of_json(calls)
+            usage = {"input_tokens": sent, "output_tokens": received, "estimated": True}
+        finish = scripted.finish or ("tool_calls" if calls else "stop")
         # Frameworks merge messages that share an id, so each reply gets its own.
-        return ModelReply(scripted.text, calls, "tool_calls" if calls else "stop", usage, id=f"towtank{next(_serials)}")
+        return ModelReply(scripted.text, calls, finish, usage, scripted.reasoning, id=f"towtank{next(_serials)}")
+
+
+def _read_back(raw: Raw, request: ModelRequest) -> ModelReply:
+    """The trace shows what the agent's client can make of it."""
+    reply = ModelReply(raw=raw)
+    if request.codec is None:
+        return reply
+    return replace(request.codec.read_reply(request.codec.write_reply(reply, request)), raw=raw)
+
+
+def _tokens_of_message(message: Message) -> int:
+    return _TOKENS_FOR_ROLE + estimate_tokens(message["content"]) + _tokens_of_json(message.get("tool_calls"))
+
+
+def _tokens_of_json(value: Any) -> int:
+    return estimate_tokens(_encode(value)) if value else 0

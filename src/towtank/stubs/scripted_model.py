@@ -58,10 +58,11 @@ class ScriptedModel:
         body = plain({key: value for key, value in arguments.items() if key not in _CLIENT_OPTIONS})
         self.requests.append(body)
         response = self._respond(body)
-        if response.status != 200:
+        if response.status >= 400:
             raise ValueError(ChatCodec().read_reply(response).error)
         if body.get("stream"):
-            return iter([_fields(parse_json(event.data)) for event in sse.read_events(response.body)[:-1]])
+            events = sse.read_events(response.body)
+            return iter([_fields(parse_json(event.data)) for event in events if event.data != "[DONE]"])
         return _fields(parse_json(response.body.decode()))
 
     async def _create_async(self, **arguments: Any) -> Any:

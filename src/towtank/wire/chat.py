@@ -1,27 +1,27 @@
 """OpenAI Chat Completions, which most other vendors also speak."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from towtank.core.messages import ToolSpec
 from towtank.wire import sse
 from towtank.wire.chat_messages import read_messages, write_message
-from towtank.wire.chat_reply import read_chat_reply
-from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest, fragments, json_body
+from towtank.wire.chat_reply import join_chunks, read_completion
+from towtank.wire.chat_rules import check_tool_messages, note_reasoning, vendor_refusal
+from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
 from towtank.wire.http import HttpRequest, HttpResponse, json_response
+from towtank.wire.parts import fragments, openai_error, read_tools, token_counts
 
 _NOT_PARAMS = ("model", "messages", "tools", "functions", "stream", "stream_options")
 
 
 class ChatCodec(Codec):
     name = "openai-chat"
+    content_event = re.compile(rb'"delta": {"(content|reasoning_content)"|"function": {"arguments"')
 
     def recognises(self, path: str) -> bool:
         return path.rstrip("/").endswith("/chat/completions")
-
-    def read_request(self, request: HttpRequest, memory: dict[str, Any]) -> ModelRequest:
-        return self.read_body(json_body(request))
 
     def route(self, path: str) -> str:
         return "/chat/completions"
@@ -31,47 +31,50 @@ class ChatCodec(Codec):
             messages = read_messages(body.get("messages"))
         except ValueError as error:
             raise BadRequest(f"Invalid 'messages': {error}.") from None
-        offered = body.get("tools") or body.get("functions") or []
-        if not isinstance(offered, list):
-            raise BadRequest("Invalid 'tools': expected an array.")
-        tools = [spec for tool in offered if (spec := _read_tool(tool))]
+        tools = read_tools(body.get("tools") or body.get("functions"))
         params = {key: value for key, value in body.items() if key not in _NOT_PARAMS}
-        return ModelRequest(str(body.get("model") or ""), messages, tools, params, bool(body.get("stream")), body)
+        return ModelRequest(str(body.get("model") or ""), messages, tools, params, bool(body.get("stream")), body, self)
 
-    def write_reply(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
+    def remember(self, request: ModelRequest, reply: ModelReply, memory: dict[str, Any]) -> None:
+        note_reasoning(reply, memory)
+
+    def write_error(self, status: int, message: str, code: str | None = None) -> HttpResponse:
+        return openai_error(status, message, code, "messages")
+
+    def _read_request(self, body: dict[str, Any], sent: HttpRequest, memory: dict[str, Any]) -> ModelRequest:
+        request = self.read_body(body)
+        request.refusal = vendor_refusal(sent.host, request, memory)
+        return request
+
+    def _check_conversation(self, request: ModelRequest) -> None:
+        check_tool_messages(request.messages)
+
+    def _write_reply(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
         head = {"id": f"chatcmpl-{reply.id}", "created": int(time.time()), "model": request.model}
         if request.stream:
             return sse.stream_response(_events(head | {"object": "chat.completion.chunk"}, reply, request))
         message = write_message(reply.text, reply.tool_calls)
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
         choice = {"index": 0, "message": message, "finish_reason": _finish(reply), "logprobs": None}
         return json_response(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)})
 
-    def write_error(self, status: int, message: str, code: str | None = None) -> HttpResponse:
-        kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
-        return json_response({"error": {"message": message, "type": kind, "param": None, "code": code}}, status)
+    def _joined(self, events: list[dict[str, Any]]) -> dict[str, Any]:
+        return join_chunks(events)
 
-    def read_reply(self, response: HttpResponse) -> ModelReply:
-        return read_chat_reply(response)
-
-
-def _read_tool(tool: Any) -> ToolSpec | None:
-    spec = (tool.get("function") or tool.get("custom") or tool) if isinstance(tool, dict) else None
-    if not isinstance(spec, dict) or not isinstance(spec.get("name"), str):
-        return None
-    return {
-        "name": spec["name"],
-        "description": spec.get("description") or "",
-        "parameters": spec.get("parameters") or {},
-    }
+    def _read_reply(self, body: dict[str, Any]) -> ModelReply:
+        return read_completion(body)
 
 
-def _finish(reply: ModelReply) -> str | None:
-    return "content_filter" if reply.finish == "filtered" else reply.finish
+def _finish(reply: ModelReply) -> str:
+    finish = reply.finish or ("tool_calls" if reply.tool_calls else "stop")
+    return "content_filter" if finish == "filtered" else finish
 
 
-def _usage(reply: ModelReply) -> dict[str, int]:
-    sent, received = ((reply.usage or {}).get(key, 0) for key in ("input_tokens", "output_tokens"))
-    return {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
+def _usage(reply: ModelReply) -> dict[str, Any]:
+    sent, received, cached = token_counts(reply)
+    usage = {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
+    return {**usage, "prompt_tokens_details": {"cached_tokens": cached}} if cached else usage
 
 
 def _events(head: dict[str, Any], reply: ModelReply, request: ModelRequest) -> Iterator[bytes]:
@@ -79,6 +82,8 @@ def _events(head: dict[str, Any], reply: ModelReply, request: ModelRequest) -> I
         return sse.event(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
     yield chunk({"role": "assistant", "content": None if reply.text is None else ""})
+    for piece in fragments(reply.reasoning or ""):
+        yield chunk({"reasoning_content": piece})
     for piece in fragments(reply.text or ""):
         yield chunk({"content": piece})
     for index, call in enumerate(write_message(None, reply.tool_calls).get("tool_calls", [])):

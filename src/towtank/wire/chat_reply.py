@@ -1,68 +1,75 @@
-"""Reading a Chat Completions reply, whole or streamed."""
+"""Reading a Chat Completions reply, whole or streamed, as OpenAI and the compatible vendors send it."""
 
 from typing import Any
 
-from towtank.core.values import as_text, clip, parse_json
-from towtank.wire import sse
+from towtank.core.messages import split_content
+from towtank.core.values import as_text
 from towtank.wire.chat_messages import read_message
-from towtank.wire.codec import Finish, ModelReply
-from towtank.wire.http import HttpResponse
+from towtank.wire.codec import Finish, ModelReply, error_text
+from towtank.wire.parts import read_finish, read_usage
 
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "filtered"}
-
-
-def read_chat_reply(response: HttpResponse) -> ModelReply:
-    text = response.body.decode("utf-8", "replace")
-    try:
-        body = _joined(response.body) if sse.is_event_stream(response) else parse_json(text)
-        error = body.get("error")
-        if error or response.status >= 400:
-            return ModelReply(error=as_text(error.get("message", error) if isinstance(error, dict) else error or body))
-        return _read_whole(body)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        return ModelReply(error=f"not a chat completion: {clip(text)}")
+_FINISHES: dict[Any, Finish] = {"length": "length", "model_length": "length", "content_filter": "filtered"}
 
 
-def _read_whole(body: dict[str, Any]) -> ModelReply:
+def read_completion(body: dict[str, Any]) -> ModelReply:
     choice = body["choices"][0]
     message = read_message(choice["message"] | {"role": "assistant"})
-    reply = ModelReply(message["content"], message.get("tool_calls", []), reasoning=message.get("reasoning"))
-    reply.id = body.get("id") or ""
-    if reason := choice.get("finish_reason"):
-        # Some servers say "stop" after tool calls.
-        reply.finish = _FINISHES.get(reason, "tool_calls" if reply.tool_calls else "stop")
+    reasoning = message.get("reasoning") or _thinking(message.get("parts", [])) or None
+    reply = ModelReply(message["content"], message.get("tool_calls", []), reasoning=reasoning)
+    reply.id = as_text(body.get("id") or "")
+    reply.finish = read_finish(choice.get("finish_reason"), _FINISHES, reply)
+    reply.error = error_text(choice.get("error") or None)
     if usage := body.get("usage"):
-        reply.usage = {
-            "input_tokens": usage.get("prompt_tokens", 0),
-            "output_tokens": usage.get("completion_tokens", 0),
-        }
-        if cached := (usage.get("prompt_tokens_details") or {}).get("cached_tokens"):
-            reply.usage["cached_tokens"] = cached
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        reply.usage = read_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
     return reply
 
 
-def _joined(stream: bytes) -> dict[str, Any]:
-    """The body that the same reply would have had without streaming."""
-    texts: dict[str, list[str]] = {"content": [], "reasoning_content": []}
-    calls: dict[Any, dict[str, str]] = {}
+def join_chunks(chunks: list[dict[str, Any]]) -> dict[str, Any]:
+    texts: list[str] = []
+    thoughts: list[str] = []
+    calls = _Calls()
     body: dict[str, Any] = {}
     finish = None
-    for event in sse.read_events(stream):
-        if not isinstance(chunk := parse_json(event.data), dict):
-            continue
-        body |= {key: chunk[key] for key in ("id", "usage", "error") if chunk.get(key)}
+    for chunk in chunks:
+        for holder in (chunk.get("x_groq") or {}, chunk):
+            body |= {key: holder[key] for key in ("id", "usage", "error") if holder.get(key)}
         for choice in chunk.get("choices") or []:
             if choice.get("index"):
                 continue
+            body |= {key: choice[key] for key in ("usage", "error") if choice.get(key)}
             finish = choice.get("finish_reason") or finish
             delta = choice.get("delta") or {}
-            for key, pieces in texts.items():
-                pieces.append(delta.get(key) or "")
+            text, parts = split_content(delta.get("content"))
+            texts.append(text or delta.get("refusal") or "")
+            thoughts.append(delta.get("reasoning_content") or delta.get("reasoning") or _thinking(parts))
             for piece in delta.get("tool_calls") or []:
-                call = calls.setdefault(piece.get("index"), {"id": "", "name": "", "arguments": ""})
-                function = piece.get("function") or {}
-                call["id"] = call["id"] or piece.get("id") or ""
-                call["name"] = call["name"] or function.get("name") or ""
-                call["arguments"] += as_text(function.get("arguments") or "")
-    message = {key: "".join(pieces) for key, pieces in texts.items()}
-    return body | {"choices": [{"message": {**message, "tool_calls": list(calls.values())}, "finish_reason": finish}]}
+                calls.add(piece)
+            if delta.get("function_call"):
+                calls.add({"function": delta["function_call"]})
+    message = {"content": "".join(texts), "reasoning_content": "".join(thoughts), "tool_calls": calls.all}
+    return body | {"choices": [{"message": message, "finish_reason": finish}]}
+
+
+class _Calls:
+    """Qwen repeats the id or sends an empty one. Gemini sends no index, and others give every call the same one."""
+
+    def __init__(self) -> None:
+        self.all: list[dict[str, str]] = []
+        self._latest: dict[Any, dict[str, str]] = {}
+
+    def add(self, piece: dict[str, Any]) -> None:
+        function = piece.get("function") or piece.get("custom") or {}
+        index, id, name = piece.get("index"), piece.get("id") or "", function.get("name") or ""
+        call = self._latest.get(index)
+        if call is None or (name and call["name"] and (id != call["id"] if id else index is None)):
+            call = self._latest[index] = {"id": "", "name": "", "arguments": ""}
+            self.all.append(call)
+        call["id"] = call["id"] or id
+        call["name"] = call["name"] or name
+        call["arguments"] += as_text(function.get("arguments") or function.get("input") or "")
+
+
+def _thinking(parts: list[Any]) -> str:
+    """Mistral puts reasoning among the parts of the content."""
+    return "".join(split_content(part.get("thinking"))[0] for part in parts if isinstance(part, dict))

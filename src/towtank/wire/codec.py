@@ -1,13 +1,17 @@
 """A model exchange in one form, and what a codec does to translate it."""
 
+import re
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from towtank.core.messages import Message, ToolCall, ToolSpec
-from towtank.core.values import parse_json
-from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json
+from towtank.core.values import as_text, clip, parse_json
+from towtank.wire import sse
+from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json, json_response
 
 Finish = Literal["stop", "tool_calls", "length", "filtered"]
+MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+"""What walking through JSON of the wrong shape raises."""
 
 
 class BadRequest(ValueError):
@@ -30,9 +34,21 @@ class ModelRequest:
     stream: bool = False
     body: dict[str, Any] = field(default_factory=dict)
     """As it was sent."""
+    codec: "Codec | None" = field(default=None, compare=False, repr=False)
+    """The one that read it."""
+    refusal: BadRequest | None = field(default=None, compare=False, repr=False)
+    """A fault seen while reading. Only `validate` raises it, since a live server may know more than `memory` does."""
+    native: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The codec's own notes, such as the whole conversation in its API's form."""
 
     def as_input(self) -> dict[str, Any]:
         return {"messages": self.messages, "tools": self.tools, "params": self.params}
+
+
+class Raw(NamedTuple):
+    content: Any
+    """Text is the body, a list is a stream's events, and anything else is sent as JSON."""
+    status: int = 200
 
 
 @dataclass(slots=True)
@@ -46,6 +62,10 @@ class ModelReply:
     reasoning: str | None = None
     error: str | None = None
     id: str = ""
+    raw: Raw | None = None
+    """Served in place of everything above."""
+    native: list[Any] | None = field(default=None, compare=False, repr=False)
+    """The items or blocks that it was read from, for a codec that has to remember them."""
 
     def as_output(self) -> dict[str, Any]:
         output: dict[str, Any] = {"text": self.text or "", "tool_calls": self.tool_calls}
@@ -56,14 +76,28 @@ class Codec:
     """One model API. `memory` is what its server would remember of a trial; the codec owns what it puts there."""
 
     name: ClassVar[str]
+    content_event: ClassVar[re.Pattern[bytes]]
+    """Finds the streamed events that hold a piece of the reply."""
+    names_events: ClassVar[bool] = False
 
     def recognises(self, path: str) -> bool:
         """Whether a POST to this path asks a model for a reply, whatever the host."""
         raise NotImplementedError
 
+    def is_meant(self, body: dict[str, Any]) -> bool:
+        """Whether the body is one for a model, where an ordinary service might have the same path."""
+        return True
+
     def read_request(self, request: HttpRequest, memory: dict[str, Any]) -> ModelRequest:
         """Raises `BadRequest` if the body cannot be read."""
-        raise NotImplementedError
+        try:
+            read = self._read_request(json_body(request), request, memory)
+        except BadRequest:
+            raise
+        except MISSHAPEN as error:
+            raise BadRequest(f"The body does not have the form of a request to {self.name}: {error!r}") from None
+        read.codec = self
+        return read
 
     def route(self, path: str) -> str:
         """The part of the path that follows the base URL, as the vendor's SDK takes that."""
@@ -74,27 +108,113 @@ class Codec:
     ) -> HttpRequest:
         """A copy with these settings in place of its own. A parameter that is None is removed."""
         given = {key: value for key, value in (("model", model), ("temperature", temperature)) if value is not None}
-        body = json_body(request) | given | params
-        kept = {key: value for key, value in body.items() if value is not None or key not in params}
-        headers = {name: value for name, value in request.headers.items() if name != "content-encoding"}
-        return replace(request, headers=headers, body=encode_json(kept))
+        return with_body(request, updated(json_body(request), given | params))
 
     def validate(self, request: ModelRequest) -> None:
         """Raises `BadRequest` for a conversation that the provider would refuse."""
+        if request.refusal:
+            raise request.refusal
+        try:
+            self._check_conversation(request)
+        except BadRequest:
+            raise
+        except MISSHAPEN as error:
+            raise BadRequest(f"The conversation is malformed: {error!r}") from None
 
     def remember(self, request: ModelRequest, reply: ModelReply, memory: dict[str, Any]) -> None:
         """Keeps what a later request may refer to instead of sending it again."""
 
     def write_reply(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
-        """Streamed if the request asked for that."""
-        raise NotImplementedError
+        """Streamed if the request asked for that. Raises `CannotTest` if this API cannot carry the reply."""
+        return self._write_raw(reply.raw) if reply.raw else self._write_reply(reply, request)
+
+    def cut_short(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
+        """A stream that ends cleanly in the middle of its content, or half of a plain body."""
+        whole = self.write_reply(reply, request)
+        if not sse.is_event_stream(whole):
+            return replace(whole, chunks=[whole.body[: len(whole.body) // 2]])
+        content = [index for index, chunk in enumerate(whole.chunks[:-1]) if self.content_event.search(chunk)]
+        kept = content[(len(content) - 1) // 2] + 1 if content else min(1, len(whole.chunks) - 1)
+        return replace(whole, chunks=whole.chunks[:kept])
 
     def write_error(self, status: int, message: str, code: str | None = None) -> HttpResponse:
+        """`code` is OpenAI's name for the error, which each codec puts in its vendor's terms."""
         raise NotImplementedError
 
     def read_reply(self, response: HttpResponse) -> ModelReply:
         """Never raises: what cannot be read is described in `error`."""
+        text = response.body.decode("utf-8", "replace")
+        try:
+            if sse.is_event_stream(response):
+                events = (parse_json(event.data) for event in sse.read_events(response.body))
+                body = self._joined([event for event in events if isinstance(event, dict)])
+            else:
+                body = parse_json(text)
+                body = self._joined(body) if isinstance(body, list) else body
+            error = error_text(body.get("error") or (body if response.status >= 400 else None))
+            try:
+                reply = self._read_reply(body)
+            except MISSHAPEN:
+                if not error:
+                    raise
+                reply = ModelReply()
+            if error:
+                reply.error, reply.finish = error, None
+            return reply
+        except MISSHAPEN:
+            what = f"HTTP {response.status}" if response.status >= 400 else f"not a reply of {self.name}"
+            return ModelReply(error=f"{what}: {clip(text)}")
+
+    def _read_request(self, body: dict[str, Any], sent: HttpRequest, memory: dict[str, Any]) -> ModelRequest:
         raise NotImplementedError
+
+    def _check_conversation(self, request: ModelRequest) -> None:
+        raise NotImplementedError
+
+    def _write_reply(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
+        raise NotImplementedError
+
+    def _joined(self, events: list[dict[str, Any]]) -> dict[str, Any]:
+        """The body that the same reply would have had without streaming."""
+        raise NotImplementedError
+
+    def _read_reply(self, body: dict[str, Any]) -> ModelReply:
+        raise NotImplementedError
+
+    def _write_raw(self, raw: Raw) -> HttpResponse:
+        if isinstance(raw.content, list):
+            return replace(sse.stream_response(map(self._raw_event, raw.content)), status=raw.status)
+        if not isinstance(raw.content, str):
+            return json_response(raw.content, raw.status)
+        response = HttpResponse(raw.status, {"content-type": "application/json"}, [_utf8(raw.content)])
+        return (
+            replace(sse.stream_response(response.chunks), status=raw.status)
+            if sse.is_event_stream(response)
+            else response
+        )
+
+    def _raw_event(self, data: Any) -> bytes:
+        name = data.get("type") if self.names_events and isinstance(data, dict) else None
+        return sse.event(_utf8(data) if isinstance(data, str) else data, name if isinstance(name, str) else "")
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def error_text(error: Any) -> str | None:
+    if error is None:
+        return None
+    return as_text(error.get("message") or error if isinstance(error, dict) else error)
+
+
+def updated(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in (settings | changes).items() if value is not None or key not in changes}
+
+
+def with_body(request: HttpRequest, body: dict[str, Any]) -> HttpRequest:
+    headers = {name: value for name, value in request.headers.items() if name != "content-encoding"}
+    return replace(request, headers=headers, body=encode_json(body))
 
 
 def json_body(request: HttpRequest) -> dict[str, Any]:
@@ -102,9 +222,3 @@ def json_body(request: HttpRequest) -> dict[str, Any]:
     if not isinstance(body, dict):
         raise BadRequest("The request body is not a JSON object.")
     return body
-
-
-def fragments(text: str, count: int = 3) -> list[str]:
-    """A streamed text comes in several pieces, as it would from a model, so that joining them is under test."""
-    size = max(1, -(-len(text) // count))
-    return [text[start : start + size] for start in range(0, len(text), size)]

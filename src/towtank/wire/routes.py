@@ -2,14 +2,18 @@
 
 import re
 
+from towtank.wire.anthropic import AnthropicCodec
 from towtank.wire.chat import ChatCodec
-from towtank.wire.codec import Codec
+from towtank.wire.codec import BadRequest, Codec, json_body
+from towtank.wire.gemini import GeminiCodec
+from towtank.wire.http import HttpRequest
+from towtank.wire.responses import ResponsesCodec
 
-CODECS: tuple[Codec, ...] = (ChatCodec(),)
+CODECS: tuple[Codec, ...] = (ChatCodec(), ResponsesCodec(), AnthropicCodec(), GeminiCodec())
 
 _OTHER_MODEL_ROUTES = re.compile(
     r"/(embeddings|completions|moderations|rerank|audio/\w+|images/(generations|edits)|messages/count_tokens)/?$"
-    r"|/v1/(responses|messages)(/\w+)?/?$"
+    r"|/v1/(responses/(compact|input_tokens)|messages/batches)/?$"
     r"|:(\w*[gG]enerateContent|\w*[eE]mbedContents?|countTokens|predict)$"
     r"|/model/[^/]+/(converse|invoke)[\w-]*$"
     r"|/services/(aigc|embeddings)/"
@@ -18,6 +22,17 @@ _OTHER_MODEL_ROUTES = re.compile(
 
 def codec_for(method: str, path: str) -> Codec | None:
     return next((codec for codec in CODECS if codec.recognises(path)), None) if method == "POST" else None
+
+
+def codec_of(request: HttpRequest) -> Codec | None:
+    """As `codec_for`, but the body decides where an ordinary service might have the path, as with /v1/messages."""
+    if (codec := codec_for(request.method, request.path)) is None:
+        return None
+    try:
+        body = json_body(request)
+    except BadRequest:
+        body = {}
+    return codec if codec.is_meant(body) else None
 
 
 def is_other_model_route(method: str, path: str) -> bool:
