@@ -9,7 +9,7 @@ from towtank.core.errors import Source
 from towtank.core.script import ScriptedReply
 from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.stub import Stub
-from towtank.core.values import show
+from towtank.core.values import as_text, show
 from towtank.core.variant import Variant
 
 
@@ -35,11 +35,15 @@ class Limits:
 class Turn:
     shorthand: ClassVar[str] = "say"
 
-    say: str
+    say: str | dict[str, Any] | list[Any]
+    """A mapping or list is passed on as JSON text."""
     expect: tuple[Check, ...] = ()
     script: tuple[ScriptedReply, ...] | None = None
     """The model's replies in this turn alone."""
     source: Source | None = source_field()
+
+    def __post_init__(self) -> None:
+        self.say = as_text(self.say)
 
 
 @dataclass(slots=True)
@@ -50,7 +54,7 @@ class Case(Limits):
     tags: tuple[str, ...] = ()
     history: tuple[dict[str, Any], ...] = ()
     """Messages that came before the first turn."""
-    input: str | None = None
+    input: str | dict[str, Any] | list[Any] | None = None
     turns: tuple[Turn, ...] = ()
     trace: Any = None
     """A file's path or a list of messages, to check in place of running the agent."""
@@ -63,6 +67,8 @@ class Case(Limits):
 
     def __post_init__(self) -> None:
         self.require_positive("weight")
+        if self.input is not None:
+            self.input = as_text(self.input)
         given = [key for key in ("input", "turns", "trace", "traces") if getattr(self, key) not in (None, ())]
         if len(given) > 1:
             raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')

@@ -66,6 +66,8 @@ class Recorder:
         self.printed: list[str] = []
         self.stand: Any = None
         """The `stubs` package keeps the trial's stub table here."""
+        self.seed = ""
+        """The same in every run of this trial, for whatever is left to chance."""
         self.over = False
         self.lock = threading.RLock()
         self._when_over: list[Callable[[], object]] = []

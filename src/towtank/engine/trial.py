@@ -32,7 +32,7 @@ async def run_trial(job: Job, number: int) -> TrialResult:
     trial = Trial(job, number)
     try:
         for turn in job.case.all_turns:
-            reply = await trial.say(turn.say)
+            reply = await trial.say(as_text(turn.say))
             if trial.recorder.over or (reply.error and not any(check.expects_exception() for check in turn.expect)):
                 trial.ran_to_end = trial.turns == len(job.case.all_turns)
                 break
@@ -51,6 +51,7 @@ class Trial:
         self.turns = 0
         self.ran_to_end = True
         self.recorder = Recorder(job.max_steps)
+        self.recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
         self.stand = Stand(self.recorder, rig.toolbox, (*case.stubs, *suite.stubs), rig.named_tools)
         self.stand.variant = case.variant
         self._conversation: Conversation | None = None
