@@ -4,14 +4,22 @@ import importlib
 import inspect
 from typing import Any
 
+from towtank.agents.connections import Server
 from towtank.core.agent import Opening, Session
 from towtank.core.errors import CannotTest
+from towtank.core.objects import Ownership
 from towtank.core.threads import SessionThread
 
 # A framework is told by the package that its classes come from, so that none is imported to find out.
 _MODULES = {
+    "agents": "openai_agents",
+    "agno": "agno",
+    "autogen_agentchat": "autogen",
+    "google.adk": "adk",
     "langchain_core": "langchain",
     "langgraph": "langchain",
+    "pydantic_ai": "pydantic_ai",
+    "smolagents": "smolagents",
 }
 
 
@@ -29,14 +37,23 @@ class Adapter:
         """A shared object as it would be for a new customer: itself if it holds no conversation, or else a copy."""
         return agent
 
+    def servers(self, agent: Any) -> list[Server]:
+        """The MCP servers that must be connected while the agent runs."""
+        return []
+
     async def open(self, agent: Any, opening: Opening, thread: SessionThread) -> Session:
         """Blocking calls into the agent go on `thread`."""
         raise NotImplementedError
 
 
+def _frameworks_of(kind: type) -> list[str]:
+    # The user's own package may well be called "agents".
+    modules = [f"{base.__module__}." for base in kind.__mro__ if not Ownership().owns(base)]
+    return [name for package, name in _MODULES.items() if any(module.startswith(f"{package}.") for module in modules)]
+
+
 def adapter_for(agent: Any) -> Adapter:
-    packages = dict.fromkeys(str(base.__module__).partition(".")[0] for base in type(agent).__mro__)
-    for name in [*(_MODULES[package] for package in packages if package in _MODULES), "function"]:
+    for name in [*_frameworks_of(type(agent)), "function"]:
         adapter: Adapter = importlib.import_module(f"towtank.agents.{name}").ADAPTER
         if adapter.accepts(agent):
             return adapter

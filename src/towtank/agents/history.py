@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from towtank.core.agent import Opening
+from towtank.core.errors import CannotTest
 from towtank.core.messages import estimate_tokens
 from towtank.core.recorder import position
 from towtank.core.values import as_text, count, plain
@@ -24,6 +25,16 @@ class History:
     def add(self, text: str, reply: Any) -> None:
         answer = "" if reply is None else as_text(reply)
         self._messages += [{"role": "user", "content": text}, {"role": "assistant", "content": answer}]
+
+
+def preset_texts(opening: Opening, system_refused_by: str = "") -> list[tuple[str, str]]:
+    """The case's history as roles and texts. Name the framework if its history has no place for a system message."""
+    for message in opening.history:
+        if message["role"] not in ("system", "user", "assistant") or message.get("tool_calls"):
+            raise CannotTest("this agent's history can be preset with text only. Play its tool calls as turns.")
+        if message["role"] == "system" and system_refused_by:
+            raise CannotTest(f"{system_refused_by} has no system messages in a history. Take it out of the case's.")
+    return [(message["role"], as_text(message.get("content") or "")) for message in opening.history]
 
 
 def trimmed(messages: Sequence[T], text: str, limit: int | None, read: Callable[[T], tuple[str, str]]) -> list[T]:

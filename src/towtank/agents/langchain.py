@@ -83,13 +83,16 @@ class GraphSession(_RunnableSession):
 
             given = Command(resume=text)
         if self.opening.stream:
-            pieces = await self.stream(given, stream_mode=["messages", "values"])
-            result = [value for mode, value in pieces if mode == "values"][-1]
+            # Without `subgraphs`, the models inside them would not stream.
+            pieces = await self.stream(given, stream_mode=["messages", "values"], subgraphs=True)
+            result = [value for inside, mode, value in pieces if mode == "values" and not inside][-1]
         else:
             result = await self.invoke(given)
         state = dict(result)
         messages = convert_to_messages(state.pop("messages", []))
         interrupts, structured = state.pop("__interrupt__", None), state.pop("structured_response", None)
+        if interrupts and not self.agent.checkpointer:
+            raise AgentFailure("the graph was interrupted, and has no checkpointer to resume from")
         if self.agent.checkpointer:
             self.messages, self._interrupted = [], bool(interrupts)
         else:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from towtank.agents.adapter import Adapter, adapter_for
+from towtank.agents.connections import Connections
 from towtank.agents.function import FunctionAdapter, accepted_arguments, variant_arguments
 from towtank.core.agent import AgentSpec, Answer, Driver, Opening, Session
 from towtank.core.errors import CannotTest, InputError, Source
@@ -60,14 +61,29 @@ class SharedDriver(Driver):
         self._adapter = adapter
         self.roots = roots
         self.serial_because = adapter.why_not_concurrent(agent)
+        self._servers = adapter.servers(agent)
+        self._connections = Connections()
+        self._untouched = agent
+        """What copies are made from. It is a copy itself once shared sessions have used the agent."""
 
     async def open(self, opening: Opening) -> Session:
         if opening.arguments and not isinstance(self._adapter, FunctionAdapter):
             raise CannotTest('a variant\'s "args" need an agent that is a function or a factory')
+        await self._connections.ensure(self._servers)
+        if opening.shared and self._untouched is self._agent:
+            self._untouched = self._adapter.for_one_session(self._agent)
+        agent = self._agent if opening.shared else self._adapter.for_one_session(self._untouched)
         session = _OwningSession()
-        agent = self._adapter.for_one_session(self._agent)
         session.inner = await self._adapter.open(agent, opening, session.thread)
         return session
+
+    def forget(self) -> None:
+        if self._untouched is not self._agent:
+            vars(self._agent).update(vars(self._adapter.for_one_session(self._untouched)))
+
+    async def close(self) -> None:
+        self.forget()
+        await self._connections.close()
 
 
 class FactoryDriver(Driver):
@@ -84,7 +100,10 @@ class FactoryDriver(Driver):
             if self._method and not hasattr(agent, self._method):
                 raise CannotTest(f'the {type(agent).__name__} that the factory made has no method "{self._method}"')
             agent = getattr(agent, self._method) if self._method else agent
-            session.inner = await adapter_for(agent).open(agent, replace(opening, arguments={}), session.thread)
+            adapter, connections = adapter_for(agent), Connections()
+            session.cleanup.push_async_callback(connections.close)
+            await connections.ensure(adapter.servers(agent))
+            session.inner = await adapter.open(agent, replace(opening, arguments={}), session.thread)
         except BaseException:
             await session.close()
             raise

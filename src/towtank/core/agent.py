@@ -34,6 +34,8 @@ class Opening:
     """Call with any object made for this session, before it runs, so that its tools are intercepted."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """A variant's keyword arguments for the factory or function."""
+    shared: bool = False
+    """Talk to the agent object itself and not to a copy, as a server with one global agent would."""
 
 
 class Session:
@@ -57,6 +59,9 @@ class Driver:
 
     async def open(self, opening: Opening) -> Session:
         raise NotImplementedError
+
+    def forget(self) -> None:
+        """Puts the agent back as it was before any `shared` session. Call it while none is open."""
 
     async def close(self) -> None:
         """Called once, when the run ends."""

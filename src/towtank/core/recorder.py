@@ -23,9 +23,22 @@ class TurnState:
     session: str = ""
     number: int = 0
     agent: str = ""
-    """The sub-agent that is acting, where a driver can tell."""
+    """The sub-agent that acted last, where that can be told."""
     calls: int = 0
     """In this turn, for the step limit."""
+    handed_to: tuple[int, str] | None = None
+    """The turn and the agent of a handoff that has been recorded and not yet taken up."""
+
+
+class Actor:
+    """The sub-agent that acts in one run of a framework. Parallel branches have one each."""
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+
+    def name_for(self, at: "Position", kind: Kind) -> str:
+        """Asked just before a step of this kind is added."""
+        return self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +49,7 @@ class Position:
     turn: TurnState
     parent: Step | None = None
     """The tool step that the code runs inside."""
+    actor: Actor | None = None
 
 
 position: ContextVar[Position | None] = ContextVar("towtank_position", default=None)
@@ -61,6 +75,8 @@ class Recorder:
         self.observed: set[str] = {"user", "reply"}
         self.watched_tools: frozenset[str] = frozenset()
         self.blind_tools: set[str] = set()
+        self.control_tools: set[str] = set()
+        """Handoff tools that go by names of the user's choosing."""
         self.problems: list[Verdict] = []
         self.warnings: list[str] = []
         self.printed: list[str] = []
@@ -92,10 +108,18 @@ class Recorder:
                     self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
             if self.over:
                 raise TrialOver("this trial has ended")
-            given = {"parent": at.parent.id if at.parent else None, "agent": turn.agent, "start": self.now(), **fields}
+            agent = fields.get("agent") or self._acting(at, kind, fields.get("parent"))
+            if at.parent is None:
+                turn.agent = agent
+            given = {"parent": at.parent.id if at.parent else None, "agent": agent, "start": self.now(), **fields}
             step = Step(len(self.steps) + 1, kind, name, input, session=turn.session, turn=turn.number, **given)
             self.steps.append(step)
             return step
+
+    def _acting(self, at: Position, kind: Kind, parent: int | None) -> str:
+        if parent and (asking := self.steps[parent - 1]).kind == "model" and asking.agent:
+            return asking.agent
+        return (at.actor and at.actor.name_for(at, kind)) or (at.parent or at.turn).agent
 
     def finish(self, step: Step, **fields: Any) -> Step:
         with self.lock:

@@ -3,6 +3,8 @@
 import os
 import re
 
+from towtank.stubs.patches import Patches
+from towtank.stubs.telemetry import silence_vendors
 from towtank.wire.http import HttpRequest
 
 _STAND_IN = "towtank-has-no-"
@@ -36,8 +38,12 @@ class OfflineEnvironment:
 
     def __init__(self) -> None:
         self._before: dict[str, str | None] = {}
+        self._patches: Patches | None = None
 
     def apply(self) -> None:
+        if self._patches is None:
+            self._patches = Patches()
+            silence_vendors(self._patches)
         for name, value in TELEMETRY_OFF.items():
             self._set(name, value)
         for name in _KEYS:
@@ -49,6 +55,9 @@ class OfflineEnvironment:
         return any(self._stand_in(name) for name in re.findall(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN)\b", message))
 
     def restore(self) -> None:
+        if self._patches is not None:
+            self._patches.undo()
+            self._patches = None
         for name, value in self._before.items():
             if value is None:
                 os.environ.pop(name, None)

@@ -8,9 +8,10 @@ from typing import Any
 
 from towtank.core.recorder import position
 from towtank.core.threads import anything_running, counted_as_running
-from towtank.stubs import tool_hooks, untied
+from towtank.stubs import mcp_client, tool_hooks, untied
 from towtank.stubs.doors import DOORS
 from towtank.stubs.patches import Patches
+from towtank.stubs.sub_agents import SUB_AGENT_HOOKS
 
 _lock = threading.Lock()
 _patches: Patches | None = None
@@ -26,6 +27,10 @@ def begin_interception() -> None:
             _patches.wrap(concurrent.futures, "ThreadPoolExecutor.submit", _carrying_position)
             for module, door in DOORS.items():
                 _patches.on_import(module, door)
+            for module, watch in SUB_AGENT_HOOKS.items():
+                _patches.on_import(module, watch)
+            _patches.on_import("mcp.client.session", mcp_client.watch_client)
+            _patches.on_import("mcp.server", mcp_client.watch_server)
 
 
 def end_interception() -> None:

@@ -67,6 +67,11 @@ class Stand:
     def is_hooked(self, name: str) -> bool:
         return any(name in toolbox.hooked for toolbox in self._toolboxes)
 
+    def note_listed(self, names: list[str]) -> None:
+        """An MCP session has these tools. Other trials may get them from the framework's cache."""
+        self._toolboxes[0].add_listed(names)
+        self.recorder.observed.add("tool")
+
     def note_offer(self, names: list[str]) -> None:
         """Hooks the tools that a request offers to the model."""
         if fresh := set(names) - self.offered:
@@ -126,7 +131,7 @@ class Stand:
             self.recorder.report("fail", "script", reason, source=left[0].source)
 
     def _only_on_wire(self, name: str) -> bool:
-        is_work = name in self._named or not is_control_tool(name)
+        is_work = name in self._named or not (is_control_tool(name) or name in self.recorder.control_tools)
         return name in self.offered and is_work and (name in self.unseen or not self.is_hooked(name))
 
     def _report_no_way_in(self, name: str) -> None:

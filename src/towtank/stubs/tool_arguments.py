@@ -7,7 +7,7 @@ from typing import Any
 from towtank.core.values import parse_json, plain
 
 _JSON_TYPES = (str, int, float, list, tuple, dict, type(None))
-_PLUMBING = re.compile(r"Context|Token|Runtime|Manager|Client|Session|Connection|Store")
+_PLUMBING = re.compile(r"Context|Token|Runtime|Manager|Client|Session|Connection|Store|Agent$|Team$")
 
 
 def bound_arguments(code: CodeType, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,9 @@ class ToolIndex:
         self._definers: dict[str, list[FunctionType]] = defaultdict(list)
         self.declared: set[str] = set()
         """Names of what is plainly a tool: a framework's tool object, or a member of a collection called tools."""
+        self.listed: set[str] = set()
+        """Names of the tools that the agent's MCP sessions have listed."""
+        self._managed: dict[str, Found] = {}
         for thing in reachable(roots, ownership, through_globals=through_globals):
             self._note(thing)
 
@@ -40,6 +43,8 @@ class ToolIndex:
         """A nested definition counts only before its function has started, since a running call keeps the old code."""
         if held := [found for tool in self._objects.get(name, ()) for found in functions_of(tool, self._ownership)]:
             return held
+        if name in self._managed:
+            return [self._managed[name]]
         entries = self._entries.get(name, [])
         # When in doubt take every candidate: a wrongly stubbed function shows, where a missed tool would run for real.
         functions = [f for f in entries if f.__name__ == name] or [*entries, *self._functions.get(name, ())]
@@ -61,6 +66,12 @@ class ToolIndex:
                     self._definers[nested].append(thing)
         elif kind is dict:
             self._note_entries(thing)
+        elif kind.__name__ == "ClientSession":
+            self.listed.update(listed_by(thing))
+        elif any(base.__name__ == "MultiStepAgent" for base in kind.__mro__):
+            # smolagents calls a managed agent as it does a tool.
+            for managed, member in thing.managed_agents.items():
+                self._managed[managed] = Found(innermost(type(member).__call__), named_by_receiver=True)
         elif not issubclass(kind, type) and _could_be_tool(kind, self._ownership) and (name := name_of(thing)):
             if _is_tool_class(kind) or _attribute(thing, "description") is not None:
                 self._objects[name].append(thing)
@@ -120,6 +131,11 @@ def innermost(value: Any) -> FunctionType | None:
         else:
             break
     return None
+
+
+def listed_by(session: Any) -> dict[str, Any]:
+    """The output schema, or None, of each tool that an MCP client session has listed."""
+    return _attribute(session, "_tool_output_schemas") or {}
 
 
 def name_of(tool: Any) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from towtank.core.recorder import position
 from towtank.stubs.generator_tools import relay, relay_async
+from towtank.stubs.mcp_client import is_server_side
 from towtank.stubs.plans import Plan, RunReal, carry_out, carry_out_async
 from towtank.stubs.tool_arguments import bound_arguments, tool_input
 from towtank.stubs.tool_calls import call_tool
@@ -47,7 +48,7 @@ class Hook:
         names = self.names
         if self.named_by_receiver and args:
             names = [name for name in names if name == name_of(args[0])]
-        if not names:
+        if not names or is_server_side():
             return (yield RunReal(position.get()))
         bound = bound_arguments(self.code, args, kwargs)
         return (yield from call_tool(names, lambda asked: tool_input(bound, self.defaults, asked)))

@@ -11,10 +11,21 @@ from towtank.core.stub import ToolFacts
 from towtank.stubs import tool_hooks
 from towtank.stubs.tool_finder import ToolIndex, functions_of
 
+_CONTROL_NAMES = frozenset(
+    (
+        "final_answer",
+        "final_result",
+        "exit_loop",
+        "set_model_response",
+        "delegate_task_to_member",
+        "delegate_task_to_members",
+    )
+)
+
 
 def is_control_tool(name: str) -> bool:
     """Frameworks end a run or hand it over through tools of their own, which do no work."""
-    return name in ("final_answer", "final_result") or name.startswith(("transfer_to_", "final_result_"))
+    return name in _CONTROL_NAMES or name.startswith(("transfer_to_", "transfer_back_to_", "final_result_"))
 
 
 class Toolbox:
@@ -50,6 +61,11 @@ class Toolbox:
             self._placed |= {name}
             self.hooked |= {name}
 
+    def add_listed(self, names: Iterable[str]) -> None:
+        """MCP tools, which are intercepted at their session."""
+        with self._lock:
+            self.hooked = self.hooked.union(names)
+
     def hook(self, names: Iterable[str]) -> None:
         """Before the agent runs: hooks these tools, and all that are plainly declared."""
         declared = (name for name in self._index.declared if self._does_work(name))
@@ -76,6 +92,12 @@ class Toolbox:
 
     def _install(self, names: Iterable[str], *, before_running: bool) -> None:
         for name in set(names) - self._placed:
+            is_listed = name in self._index.listed
+            if is_listed:
+                self.hooked |= {name}
             for found in self._index.find(name, before_running=before_running):
+                if is_listed and not self._ownership.owns(found.function):
+                    # A framework's wrapper around the MCP call stays under test.
+                    continue
                 tool_hooks.install(name, found)
                 self.hooked |= {name}

@@ -1,0 +1,77 @@
+"""The OpenAI Agents SDK."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from agents import Agent, Runner
+
+from towtank.agents.adapter import Adapter
+from towtank.agents.connections import Server, held_by
+from towtank.agents.history import preset_texts, trimmed
+from towtank.core.agent import Answer, Opening, Session
+from towtank.core.errors import AgentFailure
+from towtank.core.threads import SessionThread
+from towtank.core.values import as_text, plain
+
+
+class OpenAIAgentsAdapter(Adapter):
+    def accepts(self, agent: Any) -> bool:
+        return isinstance(agent, Agent)
+
+    def servers(self, agent: Any) -> list[Server]:
+        return [Server(held, _connected) for held in held_by(agent, "MCPServer") if hasattr(held, "connect")]
+
+    async def open(self, agent: Any, opening: Opening, thread: SessionThread) -> Session:
+        return RunnerSession(agent, opening)
+
+
+@asynccontextmanager
+async def _connected(server: Any) -> AsyncIterator[None]:
+    if getattr(server, "session", None) is not None:
+        # Whoever connected it also closes it.
+        yield
+        return
+    await server.connect()
+    try:
+        yield
+    finally:
+        await server.cleanup()
+
+
+class RunnerSession(Session):
+    """Each turn goes to the agent that ended the one before, as the SDK's guide has it."""
+
+    def __init__(self, agent: Any, opening: Opening) -> None:
+        self._agent = agent
+        self._opening = opening
+        self._items: list[Any] = [{"role": role, "content": text} for role, text in preset_texts(opening)]
+
+    async def say(self, text: str) -> Answer:
+        kept = trimmed(self._items, text, self._opening.max_context_tokens, _read)
+        given: Any = [*kept, {"role": "user", "content": text}]
+        result = await self._streamed(given) if self._opening.stream else await Runner.run(self._agent, given)
+        self._items, self._agent = result.to_input_list(), result.last_agent
+        if result.interruptions:
+            raise AgentFailure("the run paused for a tool's approval. To give one, wrap the agent in a function.")
+        return Answer(plain(result.final_output))
+
+    async def _streamed(self, given: Any) -> Any:
+        result = Runner.run_streamed(self._agent, given)
+        try:
+            async for _ in result.stream_events():
+                pass
+        finally:
+            if not result.is_complete:
+                result.cancel()
+        return result
+
+
+def _read(item: Any) -> tuple[str, str]:
+    content = item.get("content") or item.get("output") or item.get("arguments") or ""
+    if isinstance(content, list):
+        content = "".join(as_text(part.get("text", "")) for part in content)
+    return item.get("role", "tool"), as_text(content)
+
+
+ADAPTER = OpenAIAgentsAdapter()
