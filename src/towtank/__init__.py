@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         number,
         python,
         raises,
+        requested,
         sent,
     )
     from towtank.core.check import Check
@@ -49,6 +50,7 @@ __all__ = [
     "number",
     "python",
     "raises",
+    "requested",
     "sent",
 ]
 

@@ -7,6 +7,7 @@ from towtank.checks.combine import AnyOf as any_of
 from towtank.checks.combine import Not as not_
 from towtank.checks.exception import Raises as raises
 from towtank.checks.function import Python as python
+from towtank.checks.http_count import Requested as requested
 from towtank.checks.requests import Sent as sent
 from towtank.checks.schema import JsonSchema as json_schema
 from towtank.checks.spending import Budget as budget
@@ -31,5 +32,6 @@ __all__ = [
     "number",
     "python",
     "raises",
+    "requested",
     "sent",
 ]

@@ -3,7 +3,8 @@
 from urllib.parse import urlsplit
 
 from towtank.core.recorder import Position, own_work, position
-from towtank.stubs import untied
+from towtank.stubs import stubbed_hosts, untied
+from towtank.stubs.http_calls import call_http
 from towtank.stubs.model_calls import call_model
 from towtank.stubs.outcomes import Forward, Outcome
 from towtank.stubs.plans import Plan
@@ -15,23 +16,44 @@ def is_of_interest(method: str, url: str) -> bool:
     """Doors ask first, so that they leave other requests and their bodies untouched."""
     if own_work.get():
         return False
-    path = urlsplit(url).path
+    at = position.get()
+    return _is_for_model(method, urlsplit(url).path) or (_watches_http(at) if at else stubbed_hosts.is_guarded(url))
+
+
+def intercept(request: HttpRequest, timeout: float | None = None) -> Plan[Outcome]:
+    """For doors inside the process. `timeout` is how long the client would wait for a response."""
+    at = position.get()
+    if at is None:
+        stubbed_hosts.admit(request.url)
+        if _is_for_model(request.method, request.path):
+            untied.admit_model_request(f"{request.host}{request.path}")
+        return Forward(request)
+    if _watches_http(at):
+        at.recorder.observed.add("http")
+    return (yield from answer(at, request, timeout))
+
+
+def answer(at: Position, request: HttpRequest, timeout: float | None = None) -> Plan[Outcome]:
+    at.recorder.stand.tape.note_credentials(request)
+    codec = codec_for(request.method, request.path)
+    if codec and not _is_stubbed_by_path(at, request):
+        return (yield from call_model(at, codec, request, timeout))
+    is_for_model = _is_for_model(request.method, request.path)
+    if is_for_model or _watches_http(at):
+        return (yield from call_http(at, request, timeout, is_for_model=is_for_model))
+    return Forward(request)
+
+
+def _is_for_model(method: str, path: str) -> bool:
     return codec_for(method, path) is not None or is_other_model_route(method, path)
 
 
-def intercept(request: HttpRequest) -> Plan[Outcome]:
-    at = position.get()
-    if at is None:
-        untied.admit_model_request(f"{request.host}{request.path}")
-        return Forward(request)
-    return (yield from answer(at, request))
+def _watches_http(at: Position) -> bool:
+    stand = at.recorder.stand
+    return bool(stand and (stand.table.has_http or stand.tape.takes_http))
 
 
-def answer(at: Position, request: HttpRequest) -> Plan[Outcome]:
-    if codec := codec_for(request.method, request.path):
-        return (yield from call_model(at, codec, request))
-    if at.recorder.stand.is_offline and not request.is_loopback:
-        reason = f"a script cannot answer the model request to {request.host}{request.path}, and it may not leave "
-        reason += "this machine\nStub the tool that makes it, or point that client at a local server."
-        raise at.recorder.stop("error", "gateway", reason)
-    return Forward(request)
+def _is_stubbed_by_path(at: Position, request: HttpRequest) -> bool:
+    """An ordinary service may have a path such as /v1/messages too."""
+    patterns = (stub.http for stub in at.recorder.stand.table.stubs if stub.http)
+    return any(pattern.has_exact_path and pattern.has_url(request.url) for pattern in patterns)

@@ -1,14 +1,18 @@
 """What happens to one request to a model."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import CannotTest, describe_exception
 from towtank.core.recorder import Position
 from towtank.core.trace import ServedBy
 from towtank.core.values import count, show
+from towtank.stubs import faults
 from towtank.stubs.environment import missing_key
+from towtank.stubs.fetching import handed_back
+from towtank.stubs.model_faults import strike
 from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
-from towtank.stubs.plans import Plan
+from towtank.stubs.plans import Plan, hold
 from towtank.stubs.variants import redirected, with_settings
 from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
 from towtank.wire.http import HttpRequest, HttpResponse
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
     from towtank.stubs.stand import Stand
 
 
-def call_model(at: Position, codec: Codec, sent: HttpRequest) -> Plan[Outcome]:
+def call_model(at: Position, codec: Codec, sent: HttpRequest, timeout: float | None = None) -> Plan[Outcome]:
     stand: Stand = at.recorder.stand
     try:
         if stand.variant and stand.variant.changes_requests:
@@ -30,8 +34,16 @@ def call_model(at: Position, codec: Codec, sent: HttpRequest) -> Plan[Outcome]:
         at.recorder.add(at, "model", error=str(refusal), served_by="script", meta={"status": refusal.status})
         return codec.write_error(refusal.status, str(refusal), refusal.code)
     call = ModelCall(at, codec, request)
-    yield from ()
-    return call.from_script() if stand.script else call.forward(sent)
+    try:
+        yield from hold(at.recorder, call.step, "before")
+        if stub := faults.choose(at.recorder, call.step).fault:
+            outcome = yield from strike(call, stub, sent, timeout)
+        else:
+            outcome = call.from_script() if stand.script else call.forward(sent)
+    except BaseException as error:
+        call.failed(error)
+        raise
+    return (yield from handed_back(at.recorder, call.step, outcome))
 
 
 class ModelCall:
@@ -49,6 +61,16 @@ class ModelCall:
         self.stand.note_offer([tool["name"] for tool in request.tools])
 
     def from_script(self) -> HttpResponse:
+        reply = self.scripted_reply()
+        if isinstance(reply, HttpResponse):
+            return reply
+        response = self.written(reply)
+        self.finish(reply, "script")
+        self.stand.require_way_in(call["name"] for call in reply.tool_calls)
+        return response
+
+    def scripted_reply(self) -> ModelReply | HttpResponse:
+        """The next reply, or the provider's refusal of a malformed conversation."""
         script = self.stand.use_script()
         try:
             self.codec.validate(self.request)
@@ -62,23 +84,30 @@ class ModelCall:
                 reason = f"the script ran out after {count(script.served, 'reply', 'replies')}: the agent asked the "
                 reason += f"model again\nits last message: {last['role']} {show(last['content'], 120)}"
                 raise self.recorder.stop("fail", "script", reason, self.step.id)
-            reply = script.as_reply(scripted, self.request)
-        self.finish(reply, "script")
-        self.stand.require_way_in(call["name"] for call in reply.tool_calls)
-        return self.codec.write_reply(reply, self.request)
+            return script.as_reply(scripted, self.request)
+
+    def written(self, reply: ModelReply, write: Callable[..., HttpResponse] | None = None) -> HttpResponse:
+        try:
+            return (write or self.codec.write_reply)(reply, self.request)
+        except CannotTest as error:
+            raise self.recorder.stop("error", "script", str(error), self.step.id) from None
 
     def forward(self, sent: HttpRequest) -> Outcome:
-        if self.stand.variant and not self.stand.is_offline:
-            try:
-                sent = redirected(self.stand.variant, self.codec, sent)
-            except CannotTest as error:
-                raise self.recorder.stop("error", "gateway", str(error), self.step.id) from None
-        outcome = self.stand.tape.exchange(self.step, Forward(sent, self._received, self._failed), self.request)
+        outcome = self.exchange(Forward(sent, self._received, self.failed))
         if isinstance(outcome, HttpResponse):
             self.finish(self.codec.read_reply(outcome), "replay", outcome.status)
         elif isinstance(outcome, NetworkFailure):
             self.recorder.finish(self.step, error=outcome.kind, served_by="replay")
-        elif not sent.is_loopback and (variable := missing_key(sent)):
+        return outcome
+
+    def exchange(self, forward: Forward) -> Outcome:
+        if self.stand.variant and not self.stand.is_offline:
+            try:
+                forward.request = redirected(self.stand.variant, self.codec, forward.request)
+            except CannotTest as error:
+                raise self.recorder.stop("error", "gateway", str(error), self.step.id) from None
+        sent, outcome = forward.request, self.stand.tape.exchange(self.step, forward, self.request)
+        if isinstance(outcome, Forward) and not sent.is_loopback and (variable := missing_key(sent)):
             reason = f"this case has no script, so it needs a real model, but {variable} is not set"
             raise self.recorder.stop("error", "gateway", f"{reason}\nSet it, or give the case a script.", self.step.id)
         return outcome
@@ -89,6 +118,7 @@ class ModelCall:
             meta["stream"] = True
         output = None if reply.error and not (reply.text or reply.tool_calls) else reply.as_output()
         with self.recorder.lock:
+            meta = (self.recorder.steps[self.step.id - 1].meta or {}) | meta
             self.step = self.recorder.finish(
                 self.step, output=output, error=reply.error, usage=reply.usage, served_by=served_by, meta=meta
             )
@@ -99,5 +129,5 @@ class ModelCall:
     def _received(self, response: HttpResponse) -> None:
         self.finish(self.codec.read_reply(response), "live", response.status)
 
-    def _failed(self, error: BaseException) -> None:
+    def failed(self, error: BaseException) -> None:
         self.recorder.finish(self.step, error=describe_exception(error))

@@ -16,6 +16,7 @@ class Patches(importlib.abc.MetaPathFinder):
         self._undo: list[tuple[Any, str, Any, Any]] = []
         self._awaited: dict[str, Callable[[Patches, ModuleType], None]] = {}
         self._finding: set[str] = set()
+        self.on_undo: set[Callable[[], None]] = set()
 
     def wrap(self, module: ModuleType, path: str, make: Callable[[Any], Any]) -> None:
         """Replaces the attribute at a dotted path with `make(original)`."""
@@ -44,6 +45,8 @@ class Patches(importlib.abc.MetaPathFinder):
 
     def undo(self) -> None:
         self._awaited.clear()
+        while self.on_undo:
+            self.on_undo.pop()()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         while self._undo:

@@ -1,6 +1,6 @@
 """An intercepted call is decided once, as a generator, and carried out by blocking or async code alike.
 
-A plan yields what it needs done: a `Wait`, or `RunReal` to get the real tool's result or exception.
+A plan yields what it needs done: a `Wait`, `RunReal` to get the real tool's result or exception, or `Fetch`.
 """
 
 import asyncio
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from towtank.core.errors import TrialOver
 from towtank.core.recorder import Position, Recorder, position
+from towtank.core.trace import Step
+from towtank.wire.http import HttpRequest
 
 T = TypeVar("T")
 
@@ -28,11 +30,28 @@ class RunReal(NamedTuple):
     inside: Position | None
 
 
-Plan = Generator[Wait | RunReal, Any, T]
+class Fetch(NamedTuple):
+    """Asks the door for the whole real response, through its own client. One that cannot fetch answers None."""
+
+    request: HttpRequest
 
 
-def carry_out(plan: Plan[T], real: Callable[[], Any] | None = None) -> T:
-    resume: Callable[[Any], Wait | RunReal] = plan.send
+Need = Wait | RunReal | Fetch
+Plan = Generator[Need, Any, T]
+
+
+def hold(recorder: Recorder, step: Step, moment: str) -> Plan[None]:
+    """Where a scheduler may keep a call waiting: "before" it is answered, and "after", with its result in hand."""
+    if pace := getattr(recorder.stand, "pace", None):
+        yield from pace(recorder.steps[step.id - 1], moment)
+
+
+def _arguments(need: RunReal | Fetch) -> tuple[HttpRequest, ...]:
+    return (need.request,) if isinstance(need, Fetch) else ()
+
+
+def carry_out(plan: Plan[T], real: Callable[..., Any] | None = None) -> T:
+    resume: Callable[[Any], Need] = plan.send
     value: Any = None
     while True:
         try:
@@ -42,15 +61,15 @@ def carry_out(plan: Plan[T], real: Callable[[], Any] | None = None) -> T:
             return result
         token = position.set(need.inside if isinstance(need, RunReal) else position.get())
         try:
-            resume, value = plan.send, _block(need) if isinstance(need, Wait) else real and real()
+            resume, value = plan.send, _block(need) if isinstance(need, Wait) else real and real(*_arguments(need))
         except BaseException as error:
             resume, value = plan.throw, error
         finally:
             position.reset(token)
 
 
-async def carry_out_async(plan: Plan[T], real: Callable[[], Awaitable[Any]] | None = None) -> T:
-    resume: Callable[[Any], Wait | RunReal] = plan.send
+async def carry_out_async(plan: Plan[T], real: Callable[..., Awaitable[Any]] | None = None) -> T:
+    resume: Callable[[Any], Need] = plan.send
     value: Any = None
     while True:
         try:
@@ -62,7 +81,10 @@ async def carry_out_async(plan: Plan[T], real: Callable[[], Awaitable[Any]] | No
             return result
         token = position.set(need.inside if isinstance(need, RunReal) else position.get())
         try:
-            resume, value = plan.send, await _pause(need) if isinstance(need, Wait) else real and await real()
+            resume, value = (
+                plan.send,
+                await _pause(need) if isinstance(need, Wait) else real and await real(*_arguments(need)),
+            )
         except BaseException as error:
             resume, value = plan.throw, error
         finally:

@@ -1,46 +1,106 @@
 """A trial's stubs, in the order in which they are tried."""
 
+import random
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from towtank.core.match import Match
 from towtank.core.stub import Stub
 from towtank.core.trace import Step
-from towtank.core.values import UNSET
+from towtank.stubs import stubbed_hosts
+
+
+class Chosen(NamedTuple):
+    fault: Stub | None = None
+    answer: Stub | None = None
+    """The stub that gives the result or forwards the call. It may be the fault's own."""
+
+    @property
+    def fault_name(self) -> str | None:
+        return self.fault.fault if self.fault else None
+
+    @property
+    def needs_result(self) -> bool:
+        return self.fault is None or self.fault.needs_result
 
 
 @dataclass(slots=True)
 class _Entry:
     stub: Stub
+    match: Match
+    place: int
+    seen: int = 0
     used: int = 0
+    draws: Counter[str] = field(default_factory=Counter)
+    misfires: list[str] = field(default_factory=list)
+
+    def take(self, step: Step, seed: str) -> bool:
+        stub = self.stub
+        if self.used == stub.times or (stub.on_call and self.seen not in stub.on_call):
+            return False
+        if stub.probability is not None:
+            # Each draw has a seed of its own, so other trials, sessions and stubs cannot shift it.
+            self.draws[step.session] += 1
+            own_seed = repr((seed, str(stub.seed or ""), self.place, step.session, self.draws[step.session]))
+            if random.Random(own_seed).random() >= stub.probability:
+                return False
+        self.used += 1
+        return True
 
 
 class StubTable:
     def __init__(self, stubs: Iterable[Stub]) -> None:
-        self._entries = [_Entry(stub) for stub in stubs]
+        self._entries: list[_Entry] = []
+        self.has_http = False
+        for stub in stubs:
+            self.add(stub)
 
     @property
     def stubs(self) -> list[Stub]:
         return [entry.stub for entry in self._entries]
 
     def add(self, stub: Stub) -> None:
-        self._entries.append(_Entry(stub))
+        self._entries.append(_Entry(stub, stub.match, len(self._entries)))
+        if stub.http:
+            self.has_http = True
+            if not stub.forward:
+                stubbed_hosts.guard(stub.http)
 
-    def take(self, step: Step) -> Stub | None:
-        """The first stub that applies to the call. The caller holds the recorder's lock."""
-        for entry in self._entries:
-            if entry.used != entry.stub.times and entry.stub.match.matches(step):
-                entry.used += 1
-                return entry.stub
-        return None
+    def choose(self, step: Step, seed: str = "") -> Chosen:
+        """The first stub that applies, and the next with a result if it needs one. The caller holds the lock."""
+        matching = [entry for entry in self._entries if entry.match.matches(step)]
+        for entry in matching:
+            entry.seen += 1
+        rest = iter(matching)
+        first = next((entry.stub for entry in rest if entry.take(step, seed)), None)
+        if first is None or not first.fault:
+            return Chosen(None, first)
+        if first.answers or not first.needs_result:
+            return Chosen(first, first if first.answers else None)
+        return Chosen(first, next((e.stub for e in rest if not e.stub.fault and e.take(step, seed)), None))
+
+    def misfire(self, stub: Stub, why: str) -> None:
+        """The fault was chosen for a call, but could not be carried out on it."""
+        next(entry for entry in self._entries if entry.stub is stub).misfires.append(why)
 
     def tool_names(self) -> set[str]:
-        return {entry.stub.tool for entry in self._entries}
+        return {entry.stub.tool for entry in self._entries if entry.stub.tool}
 
     def stands_in_for(self, step: Step) -> Stub | None:
         """A stub that gives this tool a result, so that the real one must not run. A fault alone leaves it real."""
-        return next((stub for stub in self.stubs if stub.returns is not UNSET and stub.match.is_about(step)), None)
+        return next((e.stub for e in self._entries if e.stub.answers and e.match.is_about(step)), None)
+
+    def stubs_of_host(self, url: str) -> list[Stub]:
+        return [stub for stub in self.stubs if stub.http and not stub.forward and stub.http.covers_host(url)]
 
     def unfired_faults(self) -> list[tuple[Stub, str]]:
-        """Each with the reason to show."""
-        unfired = [entry.stub for entry in self._entries if entry.stub.fault and not entry.used]
-        return [(s, f'the "{s.fault}" fault on {s.tool} never fired, so the case did not test it') for s in unfired]
+        """Each with the reason to show. A fault with a probability has done its part once a call was drawn for."""
+        unfired = []
+        for entry in self._entries:
+            stub, was_spared = entry.stub, bool(entry.draws) and not entry.used
+            if stub.fault and entry.used == len(entry.misfires) and not was_spared:
+                reason = f'the "{stub.fault}" fault on {stub.target} never fired, so the case did not test it'
+                unfired.append((stub, "\n".join([reason, *entry.misfires[:1]])))
+        return unfired

@@ -4,13 +4,13 @@ import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from towtank.core.errors import describe_exception
+from towtank.core.errors import CannotTest, describe_exception
 from towtank.core.recorder import Position, position
-from towtank.core.stub import Stub
+from towtank.core.stub import ALTERING_FAULTS, Stub
 from towtank.core.trace import Step
 from towtank.core.values import plain
-from towtank.stubs import untied
-from towtank.stubs.plans import Plan, RunReal
+from towtank.stubs import faults, untied
+from towtank.stubs.plans import Plan, RunReal, hold
 
 if TYPE_CHECKING:
     from towtank.stubs.stand import Stand
@@ -30,26 +30,62 @@ def call_tool(names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
     stand: Stand = recorder.stand
     with recorder.lock:
         step = _begin(at, stand, names, read_input)
-        stub = stand.table.take(step)
-    if stub is None and (other := stand.table.stands_in_for(step)):
+    if stand.table.has_http:
+        recorder.observed.add("http")
+    facts: dict[str, Any] = {}
+    try:
+        yield from hold(recorder, step, "before")
+        result = yield from _answer(Position(recorder, at.turn, step), step, facts)
+    except BaseException as error:
+        recorder.finish(step, error=describe_exception(error), **facts)
+        if isinstance(error, Exception):
+            yield from hold(recorder, step, "after")
+        raise
+    recorder.finish(step, output=plain(result), **facts)
+    yield from hold(recorder, step, "after")
+    return result
+
+
+def _answer(inside: Position, step: Step, facts: dict[str, Any]) -> Plan[Any]:
+    recorder, table = inside.recorder, inside.recorder.stand.table
+    chosen = faults.choose(recorder, step)
+    if chosen.needs_result and chosen.answer is None and (other := table.stands_in_for(step)):
         reason = f"no stub is left for {step.describe()}, and a stubbed tool never runs for real\n"
         reason += f"Add a stub that matches, or {{tool: {step.name}, forward: true}} to let other calls through."
         raise recorder.stop("error", "stub", reason, step.id, other.source)
-    facts: dict[str, Any] = {}
+    if (stub := chosen.fault) is None:
+        return (yield from _result(inside, step, chosen.answer, facts))
+    faults.note(recorder, step, fault=stub.fault)
+    if stub.fault == "slow":
+        yield from faults.delay(recorder, stub)
+        return (yield from _result(inside, step, chosen.answer, facts))
     try:
-        if stub is None or stub.forward:
-            result = yield from stand.tape.tool(step, _real(Position(recorder, at.turn, step)), facts)
-        elif stub.fault:
-            facts = {"served_by": "fault", "meta": {**(step.meta or {}), "fault": stub.fault}}
-            raise _fault(stub)
-        else:
-            facts = {"served_by": "stub"}
-            result = copy.deepcopy(stub.returns)
-    except BaseException as error:
-        recorder.finish(step, error=describe_exception(error), **facts)
+        result = (yield from _result(inside, step, chosen.answer, facts)) if stub.needs_result else None
+    except Exception as error:
+        table.misfire(stub, f"the tool itself raised {describe_exception(error)}")
         raise
-    recorder.finish(step, output=plain(result), **facts)
-    return result
+    facts["served_by"] = "fault"
+    if stub.fault in ALTERING_FAULTS:
+        return faults.altered(recorder, stub, result)
+    if stub.fault == "empty":
+        usual = chosen.answer or table.stands_in_for(step)
+        return type(usual.returns)() if usual and type(usual.returns) in (dict, list) else ""
+    if stub.fault == "lost_reply":
+        faults.note(recorder, step, took_effect=True)
+    if stub.fault != "error":
+        faults.skip_timeout(recorder, stub)
+    try:
+        exception = faults.exception_for(stub)
+    except CannotTest as error:
+        raise recorder.stop("error", "stub", str(error), step.id, stub.source) from None
+    raise exception
+
+
+def _result(inside: Position, step: Step, stub: Stub | None, facts: dict[str, Any]) -> Plan[Any]:
+    if stub is None or stub.forward:
+        return (yield from inside.recorder.stand.tape.tool(step, _real(inside), facts))
+    facts["served_by"] = "stub"
+    return copy.deepcopy(stub.returns)
 
 
 def _real(inside: Position) -> Plan[Any]:
@@ -64,9 +100,3 @@ def _begin(at: Position, stand: "Stand", names: list[str], read_input: Callable[
     stand.requested.remove(requested)
     meta = {"call_id": requested.call.get("id")}
     return at.recorder.begin(at, "tool", requested.call["name"], given, parent=requested.model_step.id, meta=meta)
-
-
-def _fault(stub: Stub) -> Exception:
-    if stub.fault == "timeout":
-        return TimeoutError(stub.message or f"{stub.tool} timed out")
-    return RuntimeError(stub.message or f"{stub.tool} failed")

@@ -1,4 +1,4 @@
-"""aiohttp's client, which Google's SDK uses. The hook is the innermost middleware, below redirects and the user's own."""
+"""aiohttp's client, which Google's SDK uses. The hook is the innermost middleware, so it is below redirects."""
 
 import asyncio
 import functools
@@ -42,8 +42,17 @@ def _requesting(aiohttp: Any, send: Callable[..., Any]) -> Callable[..., Any]:
 async def _middleware(aiohttp: Any, limits: Any, request: Any, send: Callable[..., Any]) -> Any:
     if not is_of_interest(request.method, str(request.url)):
         return await send(request)
-    sent = await _read(request)
-    outcome = await carry_out_async(intercept(sent))
+
+    async def fetch(wanted: HttpRequest) -> HttpResponse:
+        await _rewrite(request, wanted)
+        with unwatched():
+            async with await send(request) as real:
+                seen = _head(real)
+                seen.chunks.append(await real.read())
+        return _as_decoded(seen)
+
+    timeout = min(filter(None, (limits.sock_read, limits.total)), default=None)
+    outcome = await carry_out_async(intercept(await _read(request), timeout), fetch)
     if isinstance(outcome, NetworkFailure):
         if outcome.kind == "refused":
             raise aiohttp.ClientConnectorError(

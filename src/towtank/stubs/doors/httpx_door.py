@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, closing
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +24,12 @@ def _blocking(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     def handle_request(transport: Any, request: Any) -> Any:
         if not is_of_interest(request.method, str(request.url)):
             return send(transport, request)
-        outcome = carry_out(intercept(_read(request, request.read())))
+
+        def fetch(wanted: HttpRequest) -> HttpResponse:
+            with unwatched(), closing(send(transport, _rebuilt(httpx, request, wanted))) as real:
+                return HttpResponse(real.status_code, dict(real.headers.items()), list(real.stream))
+
+        outcome = carry_out(intercept(_read(request, request.read()), _timeout(request)), fetch)
         if not isinstance(outcome, Forward):
             return _respond(httpx, request, outcome)
         try:
@@ -41,7 +47,13 @@ def _async(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     async def handle_async_request(transport: Any, request: Any) -> Any:
         if not is_of_interest(request.method, str(request.url)):
             return await send(transport, request)
-        outcome = await carry_out_async(intercept(_read(request, await request.aread())))
+
+        async def fetch(wanted: HttpRequest) -> HttpResponse:
+            with unwatched():
+                async with aclosing(await send(transport, _rebuilt(httpx, request, wanted))) as real:
+                    return HttpResponse(real.status_code, dict(real.headers.items()), [c async for c in real.stream])
+
+        outcome = await carry_out_async(intercept(_read(request, await request.aread()), _timeout(request)), fetch)
         if not isinstance(outcome, Forward):
             return _respond(httpx, request, outcome)
         try:
@@ -56,6 +68,10 @@ def _async(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
 
 def _read(request: Any, body: bytes) -> HttpRequest:
     return HttpRequest(request.method, str(request.url), dict(request.headers.items()), body)
+
+
+def _timeout(request: Any) -> Any:
+    return request.extensions.get("timeout", {}).get("read")
 
 
 def _rebuilt(httpx: Any, original: Any, request: HttpRequest) -> Any:

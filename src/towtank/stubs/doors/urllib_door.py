@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from towtank.stubs.doors.bodies import ChunkReader, read_body, without_framing
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
 from towtank.stubs.patches import Patches
@@ -23,31 +24,42 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
         if not is_of_interest(request.get_method(), request.full_url):
             return send(handler, connection_class, request, **options)
         headers = {name.lower(): str(value) for name, value in request.header_items()}
-        sent = HttpRequest(request.get_method(), request.full_url, headers, _body(request.data))
-        outcome = carry_out(intercept(sent))
+        sent = HttpRequest(request.get_method(), request.full_url, headers, read_body(request.data))
+
+        def open_real(wanted: HttpRequest) -> tuple[Any, HttpResponse]:
+            copy = urllib.Request(wanted.url, None if request.data is None else wanted.body, method=wanted.method)
+            if wanted.url == request.full_url:
+                copy.host, copy.selector, copy._tunnel_host = request.host, request.selector, request._tunnel_host
+            copy.timeout = request.timeout
+            copy.headers = {name.title(): value for name, value in without_framing(wanted.headers).items()}
+            secure = copy.type == "https"
+            if wanted.url.startswith(f"{request.type}:"):
+                real = send(handler, connection_class, copy, **options)
+            else:
+                real = send(handler, getattr(urllib.http.client, f"HTTP{'S' * secure}Connection"), copy)
+            return real, HttpResponse(real.status, {name.lower(): value for name, value in real.headers.items()})
+
+        def fetch(wanted: HttpRequest) -> HttpResponse:
+            real, seen = open_real(wanted)
+            with real:
+                seen.chunks.append(real.read())
+            return seen
+
+        timeout = request.timeout if isinstance(request.timeout, int | float) else None
+        outcome = carry_out(intercept(sent, timeout), fetch)
         if isinstance(outcome, NetworkFailure):
             refused = urllib.URLError(ConnectionRefusedError("Connection refused"))
             raise TimeoutError("timed out") if outcome.kind == "timeout" else refused
         if isinstance(outcome, HttpResponse):
             return _response(urllib, request, outcome, _served(urllib, outcome))
-        if request.data is not None:
-            request.data = outcome.request.body
-            request.add_unredirected_header("Content-length", str(len(outcome.request.body)))
         try:
-            real = send(handler, connection_class, request, **options)
+            real, seen = open_real(outcome.request)
         except BaseException as error:
             outcome.on_error(error)
             raise
-        seen = HttpResponse(real.status, {name.lower(): value for name, value in real.headers.items()})
         return _response(urllib, request, seen, _watched(real, seen, outcome))
 
     return do_open
-
-
-def _body(data: Any) -> bytes:
-    if data is None or isinstance(data, bytes | bytearray):
-        return bytes(data or b"")
-    return bytes(data.read()) if hasattr(data, "read") else b"".join(data)
 
 
 def _served(urllib: Any, response: HttpResponse) -> Iterator[bytes]:
@@ -78,24 +90,3 @@ def _response(urllib: Any, request: Any, head: HttpResponse, chunks: Iterator[by
     response.msg = response.reason = client.responses.get(head.status, "")
     response.getheader, response.getheaders = headers.get, headers.items
     return response
-
-
-class ChunkReader(io.RawIOBase):
-    """A file over chunks that come one at a time."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or next(filter(None, self._chunks), b"")
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
-
-    def close(self) -> None:
-        getattr(self._chunks, "close", lambda: None)()
-        super().close()

@@ -1,0 +1,118 @@
+"""How a suite describes an HTTP request, in a stub and in a check alike."""
+
+import re
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from towtank.core.match import Match
+from towtank.core.patterns import describe, is_matcher, matches, validate
+from towtank.core.shape import BadKey
+from towtank.core.values import UNSET, as_text, plain, show
+
+_WRITTEN_URL = re.compile(r"(?:([A-Za-z]+) +)?(?:(https?|\*)://)?([^/?\s]*)(/[^?]*)?(?:\?(.*))?")
+
+
+@dataclass
+class HttpPattern:
+    shorthand: ClassVar[str] = "url"
+
+    url: Any = "*"
+    """A URL, host or path in which `*` stands for any text, optionally after a method; or a matcher."""
+    _: KW_ONLY
+    method: str | None = None
+    query: Any = UNSET
+    headers: Any = UNSET
+    body: Any = UNSET
+
+    def __post_init__(self) -> None:
+        if not is_matcher(self.url) and not (isinstance(self.url, str) and self.url and self._parts()):
+            example = '"GET https://api.example.com/orders/*" or "/orders/1"'
+            raise BadKey("url", f"{show(self.url, 60)} is not a URL or path. Write one such as {example}.")
+        for key in ("url", "query", "headers", "body"):
+            value = getattr(self, key)
+            if key in ("query", "headers") and value is not UNSET and not isinstance(value, dict):
+                raise BadKey(key, f'"{key}" must be a mapping of names to values, but is {show(value, 60)}.')
+            try:
+                validate(value)
+            except ValueError as error:
+                raise BadKey(key, str(error)) from None
+
+    def wanted(self) -> dict[str, Any]:
+        """A pattern for each field of an http step's input that is asked about."""
+        method, _, _, _, query = self._parts() or ("",) * 5
+        wanted: dict[str, Any] = {"url": self._url_pattern()}
+        if method := self.method or method:
+            wanted["method"] = method.upper()
+        if query or self.query is not UNSET:
+            wanted["query"] = read_query(query) | ({} if self.query is UNSET else _as_sent(self.query))
+        if self.headers is not UNSET:
+            wanted["headers"] = {name.lower(): value for name, value in _as_sent(self.headers).items()}
+        if self.body is not UNSET:
+            wanted["body"] = plain(self.body)
+        return wanted
+
+    def has_url(self, url: str) -> bool:
+        return matches(self._url_pattern(), bare_url(url))
+
+    @property
+    def host(self) -> str:
+        """Empty where any host can match."""
+        host = parts[2] if (parts := self._parts()) else ""
+        return "" if host == "*" else _without_default_port(host)
+
+    @property
+    def has_exact_path(self) -> bool:
+        return bool((parts := self._parts()) and parts[3] and "*" not in parts[3])
+
+    def covers_host(self, url: str) -> bool:
+        return not self.host or bool(re.fullmatch(glob(self.host), urlsplit(bare_url(url)).netloc))
+
+    def describe_url(self) -> str:
+        url = self.url.partition("?")[0] if isinstance(self.url, str) else describe(self.url)
+        return f"{self.method.upper()} {url}" if self.method else url
+
+    def _parts(self) -> tuple[str, ...] | None:
+        found = _WRITTEN_URL.fullmatch(self.url.strip()) if isinstance(self.url, str) else None
+        return found.groups("") if found else None
+
+    def _url_pattern(self) -> Any:
+        if not (parts := self._parts()):
+            return self.url
+        scheme, host, path = glob(parts[1] or "*", r"\w"), glob(self.host or "*", "[^/]"), unquote(parts[3] or "/*")
+        return {"$regex": f"(?s)^{scheme}://{host}{glob(path)}$"}
+
+
+def http_match(wanted: dict[str, Any], output: Any = UNSET) -> Match:
+    """A query, headers or a body may hold more than is asked for."""
+    loose = {
+        key: {"$subset": value} if isinstance(value, dict) and not is_matcher(value) else value
+        for key, value in wanted.items()
+    }
+    return Match("http", input=loose, output=output)
+
+
+def glob(text: str, character: str = ".") -> str:
+    return f"{character}*".join(map(re.escape, text.split("*")))
+
+
+def bare_url(url: str) -> str:
+    """Decoded, and without credentials, query or default port."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{_without_default_port(parts.netloc.rpartition('@')[2])}{unquote(parts.path) or '/'}"
+
+
+def read_query(text: str) -> dict[str, Any]:
+    """A name that is repeated has a list of values."""
+    return {name: values if values[1:] else values[0] for name, values in parse_qs(text, True).items()}
+
+
+def _without_default_port(host: str) -> str:
+    return re.sub(r":(80|443)$", "", host.lower())
+
+
+def _as_sent(pattern: Any) -> Any:
+    """Queries and headers carry only text, so `page: 2` means "2"."""
+    if isinstance(pattern, dict):
+        return pattern if is_matcher(pattern) else {name: _as_sent(value) for name, value in pattern.items()}
+    return [_as_sent(item) for item in pattern] if isinstance(pattern, list | tuple) else as_text(pattern)

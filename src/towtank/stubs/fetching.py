@@ -1,0 +1,37 @@
+"""For the calls whose real response must be in hand before the agent gets any of it."""
+
+from towtank.core.recorder import Recorder
+from towtank.core.trace import Step
+from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
+from towtank.stubs.plans import Fetch, Plan, hold
+from towtank.wire.http import HttpResponse
+
+
+def fetched(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[HttpResponse | NetworkFailure]:
+    whole = yield from _whole(outcome)
+    if isinstance(whole, Forward):
+        reason = "this fault needs the real response, which cannot be fetched for an agent in another process\n"
+        raise recorder.stop("error", "stub", reason + "Give the call a script or a stub with a result.", step.id)
+    return whole
+
+
+def handed_back(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[Outcome]:
+    """A real response is streamed as it comes, unless a scheduler wants to hold it."""
+    if getattr(recorder.stand, "pace", None):
+        outcome = yield from _whole(outcome)
+        yield from hold(recorder, step, "after")
+    return outcome
+
+
+def _whole(outcome: Outcome) -> Plan[Outcome]:
+    if not isinstance(outcome, Forward):
+        return outcome
+    try:
+        response: HttpResponse | None = yield Fetch(outcome.request)
+    except BaseException as error:
+        outcome.on_error(error)
+        raise
+    if response is None:
+        return outcome
+    outcome.on_response(response)
+    return response
