@@ -82,6 +82,11 @@ def run_suites(
             for trial in engine.run(jobs):
                 writer.add(trial)
                 reporter.trial(trial)
+            for suite, _ in chosen if options.prune else ():
+                # A case that did not pass may only have been renamed, and then its old recording is still wanted.
+                passed = sum(case.status == "pass" for case in writer.run.cases if case.info.suite == suite.name)
+                if passed == len(suite.cases_to_run()):
+                    engine.prune_recordings(suite)
     except KeyboardInterrupt:
         if writer is None:
             raise
@@ -99,4 +104,5 @@ def run_suites(
 def _flags(options: Options) -> list[str]:
     """The options that can change one case's verdict."""
     given = {"--repeat": options.repeat, "--timeout": options.timeout}
-    return [word for flag, value in given.items() if value is not None for word in (flag, f"{value:.15g}")]
+    mode = [] if options.mode == "live" else ["--mode", options.mode, *["--only-missing"] * options.only_missing]
+    return mode + [word for flag, value in given.items() if value is not None for word in (flag, f"{value:.15g}")]

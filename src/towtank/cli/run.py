@@ -5,6 +5,7 @@ import math
 import click
 
 from towtank.core.errors import InputError
+from towtank.core.recording import Mode
 
 
 @click.command()
@@ -19,6 +20,14 @@ from towtank.core.errors import InputError
 @click.option("--repeat", metavar="N", type=int, help="Trials of each case.")
 @click.option("--concurrency", metavar="N", type=int, help="Trials in flight at once.")
 @click.option("--timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+@click.option(
+    "--mode",
+    type=click.Choice(["live", "record", "replay"]),
+    default="live",
+    help="Call real models and tools (the default), also record them, or replay the recordings.",
+)
+@click.option("--only-missing", is_flag=True, help="With --mode record: replay what is recorded, and record the rest.")
+@click.option("--prune", is_flag=True, help="Remove from the recordings what passing cases no longer use.")
 @click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the whole result as JSON.")
 @click.option("--junit", "junit_file", metavar="FILE", type=click.Path(), help="Write JUnit XML.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
@@ -30,6 +39,9 @@ def run(
     repeat: int | None,
     concurrency: int | None,
     timeout: float | None,
+    mode: Mode,
+    only_missing: bool,
+    prune: bool,
     json_file: str | None,
     junit_file: str | None,
     verbose: bool,
@@ -48,11 +60,13 @@ def run(
     from towtank.engine import Options
     from towtank.report import TerminalReporter
 
+    options = Options(repeat, concurrency, timeout, mode, only_missing, prune)
+    options.require_consistent()
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(
         load_suites(paths, reporter),
         selection=Selection(keyword, tags),
-        options=Options(repeat=repeat, concurrency=concurrency, timeout=timeout),
+        options=options,
         outputs=Outputs(json_file, junit_file),
         reporter=reporter,
     )

@@ -9,6 +9,7 @@ from towtank.core.check import Check
 from towtank.core.errors import Source
 from towtank.core.gate import Gate
 from towtank.core.price import Price
+from towtank.core.recording import RecordingSettings
 from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.variant import Variant
@@ -33,6 +34,7 @@ class Suite(Limits):
     variants: tuple[Variant, ...] = ()
     prices: dict[str, Price] = field(default_factory=dict)
     """By model name, in which `*` stands for anything."""
+    recording: RecordingSettings = field(default_factory=RecordingSettings)
     cases: tuple[Case, ...] = ()
     folder: Path = field(default_factory=Path.cwd, compare=False, metadata=HIDDEN)
     """Paths and modules resolve from here, then from the working directory."""

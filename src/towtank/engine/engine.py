@@ -9,12 +9,14 @@ from concurrent.futures import Future, wait
 from typing import Any, Self, TypeVar
 
 from towtank.core.case import Case
+from towtank.core.imports import short_path
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
 from towtank.core.threads import anything_running
 from towtank.engine import loop, printed
 from towtank.engine.jobs import Job, Options, Rig
 from towtank.engine.preparation import build_jobs, build_rig
+from towtank.engine.recordings import prune_files
 from towtank.engine.trial import CLOSING_TIME, run_trial
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.interception import begin_interception, end_interception
@@ -75,6 +77,11 @@ class Engine:
             raise
         finally:
             running.cancel()
+
+    def prune_recordings(self, suite: Suite) -> None:
+        """Deletes the recordings of cases that the suite no longer has."""
+        for path in prune_files(self._rigs[id(suite)]):
+            self.notices.append(f"removed {short_path(path)}, whose case is gone")
 
     def submit(self, job: Job) -> Future[list[TrialResult]]:
         """Starts one case's trials as soon as its suite has room."""

@@ -5,9 +5,13 @@ from typing import Any
 
 from towtank.core.agent import Driver
 from towtank.core.case import Case
+from towtank.core.errors import InputError
+from towtank.core.recording import Mode
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT, Suite
 from towtank.core.trace import Trace
+from towtank.stubs.recording.case_recording import CaseRecording
+from towtank.stubs.recording.secrets import environment_secrets
 from towtank.stubs.toolbox import Toolbox
 
 
@@ -18,6 +22,16 @@ class Options:
     repeat: int | None = None
     concurrency: int | None = None
     timeout: float | None = None
+    mode: Mode = "live"
+    only_missing: bool = False
+    prune: bool = False
+
+    def require_consistent(self, prefix: str = "--") -> None:
+        """`prefix` is how the front end's flags begin."""
+        if self.only_missing and self.mode != "record":
+            raise InputError(f"{prefix}only-missing needs {prefix}mode record, so nothing ran.")
+        if self.prune and self.mode == "live":
+            raise InputError(f"{prefix}prune needs {prefix}mode replay or {prefix}mode record, so nothing ran.")
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +46,8 @@ class Rig:
     named_tools: set[str] = field(default_factory=set)
     shared: dict[str, Any] = field(default_factory=dict)
     """For `CheckContext.shared`."""
+    secrets: set[str] = field(default_factory=environment_secrets)
+    """Read once the agent is imported, since that may load a `.env` file."""
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +57,7 @@ class Job:
     info: CaseInfo
     traces: tuple[Trace, ...] = ()
     """For a case that is checked against logs: one for each trial."""
+    recording: CaseRecording | None = None
 
     @property
     def suite(self) -> Suite:

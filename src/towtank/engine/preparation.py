@@ -9,6 +9,7 @@ from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
 from towtank.engine.jobs import Job, Options, Rig
+from towtank.engine.recordings import attach_recording
 from towtank.stubs import untied
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.toolbox import Toolbox
@@ -20,7 +21,7 @@ MAX_MISSING_KEYS = 8
 def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment: OfflineEnvironment) -> Rig:
     driver = Driver()
     if not all(case.logged_traces for case in cases):
-        offline = any(case.is_scripted for case in cases)
+        offline = options.mode == "replay" or any(case.is_scripted for case in cases)
         driver = _load_driver(suite, environment if offline else None)
     toolbox = Toolbox(driver.roots)
     toolbox.place(suite.tools, suite.folder)
@@ -67,4 +68,6 @@ def _job(rig: Rig, case: Case) -> Job:
     trials = len(traces) or rig.options.repeat or case.repeat or suite.repeat or 1
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
     info = CaseInfo(case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant)
-    return Job(rig, case, info, traces)
+    job = Job(rig, case, info, traces)
+    attach_recording(job)
+    return job

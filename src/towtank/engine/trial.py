@@ -18,8 +18,8 @@ from towtank.engine.conversation import Conversation, new_session_id
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate, evaluate_all
+from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
 from towtank.engine.reported import record_reported
-from towtank.stubs.stand import Stand
 
 CLOSING_TIME = 5.0
 
@@ -38,21 +38,23 @@ async def run_trial(job: Job, number: int) -> TrialResult:
                 break
     finally:
         await trial.close()
-    return trial.result(await evaluate_all(job, trial.trace(), trial.recorder.problems))
+    result = trial.result(await evaluate_all(job, trial.trace(), trial.recorder.problems))
+    trial.keep_recording(result)
+    return result
 
 
 class Trial:
     """Its async methods must all run on one event loop."""
 
     def __init__(self, job: Job, number: int = 1) -> None:
-        case, suite, rig = job.case, job.suite, job.rig
+        case = job.case
         self.job = job
         self.number = number
         self.turns = 0
         self.ran_to_end = True
         self.recorder = Recorder(job.max_steps)
         self.recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
-        self.stand = Stand(self.recorder, rig.toolbox, (*case.stubs, *suite.stubs), rig.named_tools)
+        self.stand = make_stand(job, number, self.recorder)
         self.stand.variant = case.variant
         self._conversation: Conversation | None = None
         self._time_used = 0.0
@@ -111,7 +113,12 @@ class Trial:
         recorder = self.recorder
         result = conclude(self.job, self.number, self.trace(), verdicts, recorder.problems, self._time_used)
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
+        hide_secrets(result, self.stand.tape.secrets)
         return result
+
+    def keep_recording(self, result: TrialResult) -> None:
+        """Call once, with the final result. It becomes an error if the recording cannot be written."""
+        keep_recording(self.job, self.stand.tape, result)
 
     def _open(self) -> Conversation:
         case, suite = self.job.case, self.job.suite

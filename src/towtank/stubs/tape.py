@@ -5,7 +5,9 @@ from typing import Any
 from towtank.core.trace import ServedBy, Step
 from towtank.stubs.outcomes import Forward, Outcome
 from towtank.stubs.plans import Plan
+from towtank.stubs.recording.secrets import Secrets
 from towtank.wire.codec import ModelRequest
+from towtank.wire.http import HttpRequest
 
 
 class Tape:
@@ -16,8 +18,17 @@ class Tape:
     takes_http = False
     """Whether requests other than a model's must come here too."""
 
+    def __init__(self, secrets: Secrets | None = None) -> None:
+        self.secrets = Secrets() if secrets is None else secrets
+
+    def note_credentials(self, request: HttpRequest) -> None:
+        """A server may echo them, and then they must be known to be kept out of files."""
+        self.secrets.learn_headers(request.headers)
+        self.secrets.learn_fields(request.url)
+
     def exchange(self, step: Step, forward: Forward, request: ModelRequest | None = None) -> Outcome:
         """Anything but a `Forward` is a replay, and the caller finishes the step with it."""
+        self.note_credentials(forward.request)
         return forward
 
     def tool(self, step: Step, run_real: Plan[Any], served: dict[str, ServedBy]) -> Plan[Any]:

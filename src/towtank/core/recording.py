@@ -1,0 +1,33 @@
+"""How a suite is recorded and replayed."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from towtank.core.shape import BadKey
+
+Mode = Literal["live", "record", "replay"]
+
+
+@dataclass(slots=True)
+class RecordingSettings:
+    masks: tuple[str, ...] = ()
+    """Regular expressions for text that may differ between a recording and its replay."""
+    default_masks: bool = True
+    secrets: tuple[str, ...] = ()
+    """Regular expressions for further text that must reach no file."""
+    real_tools: tuple[str, ...] | bool = False
+    """The tools that run for real in a replay, or true for all."""
+
+    def __post_init__(self) -> None:
+        for key in ("masks", "secrets"):
+            for pattern in getattr(self, key):
+                try:
+                    matches_nothing = re.compile(pattern).fullmatch("")
+                except re.error as error:
+                    raise BadKey(key, f'"{pattern}" is not a regular expression: {error}.') from None
+                if matches_nothing:
+                    raise BadKey(key, f'"{pattern}" matches empty text. Make it need at least one character.')
+
+    def runs_for_real(self, tool: str) -> bool:
+        return self.real_tools if isinstance(self.real_tools, bool) else tool in self.real_tools

@@ -1,0 +1,73 @@
+"""Where the engine meets recordings, and keeps credentials out of what is stored."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from towtank.core.errors import InputError
+from towtank.core.recorder import Recorder
+from towtank.core.result import TrialResult
+from towtank.core.verdict import Verdict
+from towtank.engine.jobs import Job, Rig
+from towtank.stubs.recording.case_recording import CaseRecording, remove_orphans
+from towtank.stubs.recording.files import folder_for
+from towtank.stubs.recording.replay_stand import ReplayStand
+from towtank.stubs.recording.secrets import Secrets
+from towtank.stubs.recording.tapes import RecordingTape
+from towtank.stubs.stand import Stand
+from towtank.stubs.tape import Tape
+
+
+def attach_recording(job: Job) -> None:
+    """Raises `InputError` for a recording that cannot be read."""
+    options, info = job.rig.options, job.info
+    if options.mode != "live" and not job.traces:
+        job.recording = CaseRecording(
+            folder_for(job.suite.folder, info.suite),
+            info.id,
+            info.planned_trials,
+            records=options.mode == "record",
+            replays=options.mode == "replay" or options.only_missing,
+            prunes=options.prune,
+        )
+        job.recording.require_readable()
+
+
+def make_stand(job: Job, number: int, recorder: Recorder) -> Stand:
+    rig, settings = job.rig, job.suite.recording
+    secrets = Secrets(rig.secrets, settings.secrets)
+    tape = job.recording.tape(number, recorder, settings, secrets) if job.recording else Tape(secrets)
+    kind = ReplayStand if tape.is_offline else Stand
+    stand = kind(recorder, rig.toolbox, (*job.case.stubs, *job.suite.stubs), rig.named_tools)
+    stand.tape = tape
+    if isinstance(stand, ReplayStand):
+        stand.guard()
+    return stand
+
+
+def keep_recording(job: Job, tape: Tape, result: TrialResult) -> None:
+    if job.recording and isinstance(tape, RecordingTape):
+        try:
+            job.recording.keep(tape, result)
+        except InputError as error:
+            result.status = "error"
+            result.problems = [*result.problems, Verdict("error", str(error), check="recording")]
+
+
+def prune_files(rig: Rig) -> list[Path]:
+    suite = rig.suite
+    return remove_orphans(folder_for(suite.folder, suite.name), {case.id for case in suite.cases_to_run()})
+
+
+def hide_secrets(result: TrialResult, secrets: Secrets) -> None:
+    """The checks have seen the real values by now."""
+    if not secrets:
+        return
+    hide = secrets.without_known
+    for verdicts in ("checks", "problems"):
+        shown = [v._replace(reason=hide(v.reason), data=hide(v.data)) for v in getattr(result, verdicts)]
+        setattr(result, verdicts, shown)
+    result.warnings, result.output = hide([result.warnings, result.output])
+    if result.trace:
+        fields = ("name", "input", "output", "error", "meta")
+        steps = [s._replace(**hide({name: getattr(s, name) for name in fields})) for s in result.trace.steps]
+        result.trace = replace(result.trace, steps=tuple(steps))

@@ -1,0 +1,111 @@
+"""HTTP requests and responses as a recording holds them."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from towtank.core.values import parse_json
+from towtank.stubs.outcomes import NetworkFailure
+from towtank.stubs.recording.python_values import decode_bytes, encode_bytes
+from towtank.stubs.recording.secrets import REDACTED, is_secret_header
+from towtank.wire import sse
+from towtank.wire.codec import Codec, ModelRequest
+from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json
+
+_MODEL_HEADERS = ("content-type", "retry-after", "x-should-retry")
+_PASSING_HEADERS = re.compile(
+    r"date|age|expires|server|via|connection|keep-alive|content-length|transfer-encoding|cf-ray|.*(request|trace)-id"
+)
+_SEALED = re.compile(rb'"(?:signature|thought_?[sS]ignature|encrypted_content|data)": ?"([^"]+)"')
+
+
+def model_request(codec: Codec, request: ModelRequest) -> dict[str, Any]:
+    return {"api": codec.name, "model": request.model, **request.as_input()}
+
+
+def http_request(request: HttpRequest) -> dict[str, Any]:
+    """Headers are left out: they hold credentials, and much that differs between machines."""
+    parts = urlsplit(request.url)
+    query = "&".join(sorted(parts.query.split("&"), key=lambda pair: pair.partition("=")[0]))
+    url = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query, fragment="").geturl()
+    written: dict[str, Any] = {"method": request.method, "url": url}
+    body = decompressed(request.body, request.headers)
+    if boundary := re.search(r'boundary="?([^";]+)', request.headers.get("content-type", "")):
+        body = body.replace(boundary[1].encode(), b"boundary")
+    if not body:
+        return written
+    if (text := encode_bytes(body).get("text")) is None:
+        return written | {"sha256": hashlib.sha256(body).hexdigest()}
+    return written | ({"json": value} if isinstance(value := parse_json(text), dict | list) else {"text": text})
+
+
+def written_failure(error: BaseException) -> dict[str, Any]:
+    names = f"{type(error).__name__} {type(getattr(error, 'reason', None)).__name__}"
+    return {"failure": "timeout" if "Timeout" in names or "Cancelled" in names else "refused"}
+
+
+def written_response(response: HttpResponse, *, of_model: bool) -> dict[str, Any]:
+    headers = {}
+    for name, value in sorted(response.headers.items()):
+        is_decoded = name == "content-encoding" and value in ("gzip", "deflate")
+        if name in _MODEL_HEADERS or not (of_model or is_decoded or _PASSING_HEADERS.fullmatch(name)):
+            cookie = f"{value.partition('=')[0]}=" if name == "set-cookie" else ""
+            headers[name] = cookie + REDACTED if is_secret_header(name) else value
+    dropped = {"dropped": True} if response.dropped else {}
+    return {"status": response.status, "headers": headers, **_written_body(response, of_model), **dropped}
+
+
+def read_outcome(written: dict[str, Any]) -> HttpResponse | NetworkFailure:
+    if "failure" in written:
+        return NetworkFailure(written["failure"])
+    if "events" in written:
+        chunks = [f"{event}\n\n".encode() for event in written["events"]]
+    else:
+        chunks = [encode_json(written["json"]) if "json" in written else decode_bytes(written)]
+    return HttpResponse(written["status"], dict(written.get("headers", {})), chunks, written.get("dropped", False))
+
+
+def as_asked(response: HttpResponse, codec: Codec, request: ModelRequest) -> HttpResponse | None:
+    """The recorded bytes, or the same reply streamed or not. None if that would lose some of it."""
+    if response.status >= 400:
+        # The SDKs read this before Retry-After, so a retry costs no waiting.
+        return replace(response, headers=response.headers | {"retry-after-ms": "1"})
+    if response.status != 200 or request.stream == _is_streamed(response):
+        return response
+    reply = codec.read_reply(response)
+    if reply.error or reply.finish is None or response.dropped:
+        return None
+    rewritten = codec.write_reply(reply, request)
+    is_whole = codec.read_reply(rewritten).as_output() == reply.as_output()
+    return rewritten if is_whole and all(s in rewritten.body for s in _SEALED.findall(response.body)) else None
+
+
+def _is_streamed(response: HttpResponse) -> bool:
+    return sse.is_event_stream(response) or response.body.lstrip().startswith(b"[")
+
+
+def rejoined(
+    response: HttpResponse, codec: Codec, request: ModelRequest, redact: Callable[[Any], Any]
+) -> dict[str, Any] | None:
+    reply = codec.read_reply(response)
+    said = [reply.text, reply.tool_calls, reply.reasoning]
+    if (clean := redact(said)) == said:
+        return None
+    reply = replace(reply, text=clean[0], tool_calls=clean[1], reasoning=clean[2])
+    return written_response(codec.write_reply(reply, request), of_model=True)
+
+
+def _written_body(response: HttpResponse, of_model: bool) -> dict[str, Any]:
+    written = encode_bytes(response.body)
+    text = written.get("text", "")
+    if sse.is_event_stream(response) and (lines := text.replace("\r\n", "\n")).endswith("\n\n"):
+        return {"events": lines.split("\n\n")[:-1]}
+    if isinstance(value := parse_json(text), dict | list):
+        # A tool may hand the raw text on, so a service's JSON is unfolded only if it folds back to the same bytes.
+        if of_model or json.dumps(value, ensure_ascii=False) == text:
+            return {"json": value}
+    return written

@@ -1,0 +1,134 @@
+"""Finding the recorded call that answers a request. Each answers once."""
+
+import difflib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from towtank.core.trace import Step
+from towtank.core.values import clip, count
+from towtank.stubs.recording.entries import Entry
+from towtank.stubs.recording.masks import Masks, Shape
+from towtank.stubs.recording.secrets import REDACTED
+
+MAX_DIFF_LINES = 12
+_Queue = dict[Entry, None]
+
+
+class Player:
+    """The caller holds the recorder's lock. `steps` is the trial's own list, which grows."""
+
+    def __init__(self, entries: list[Entry], masks: Masks, steps: Sequence[Step]) -> None:
+        self.used: list[Entry] = []
+        self._masks = masks
+        self._steps = steps
+        self._shapes = {entry: masks.shape(entry) for entry in entries}
+        self._exact: dict[Shape, _Queue] = defaultdict(dict)
+        self._masked: dict[tuple[str, ...], _Queue] = defaultdict(dict)
+        self._redacted: _Queue = {}
+        for entry, shape in self._shapes.items():
+            self._exact[shape][entry] = self._masked[shape.lines][entry] = None
+            if any(REDACTED in line for line in shape.lines):
+                self._redacted[entry] = None
+        self._recorded = {text for shape in self._shapes.values() for _, text in shape.volatile}
+        self._written: set[str] = set()
+        """Dates and ids that the case gave the agent."""
+        self._given: set[str] = set()
+        """Those, and the ones that a model, tool or service gave it."""
+        self._read = 0
+        self._unfinished: list[int] = []
+        self._paired: set[tuple[str, str]] = set()
+        self._recorded_as: dict[str, str] = {}
+
+    def take(self, asked: Entry) -> Entry | None:
+        shape = self._masks.shape(asked)
+        entry = next(self._candidates(asked.kind, shape), None)
+        if entry:
+            recorded = self._shapes[entry]
+            del self._exact[recorded][entry], self._masked[recorded.lines][entry]
+            self._redacted.pop(entry, None)
+            self.used.append(entry)
+            for (kind, then), (_, now) in zip(recorded.volatile, shape.volatile, strict=False):
+                self._paired.add((then, now))
+                if kind == "id":
+                    self._recorded_as[now] = then
+        return entry
+
+    def explain_miss(self, asked: Entry) -> str:
+        shape, used = self._masks.shape(asked), set(self.used)
+        if times := sum(self._shapes[entry] == shape for entry in used):
+            return f"it was recorded {count(times, 'time')}, and this is one time more"
+        lines = set(shape.lines)
+        alike = [entry for entry in self._shapes if entry.kind == asked.kind]
+        if not alike:
+            return f"no {asked.kind} call was recorded"
+        near = self._shapes[min(alike, key=lambda e: (len(lines ^ set(self._shapes[e].lines)), e in used))]
+        if near.lines == shape.lines:
+            pairs = zip(near.volatile, shape.volatile, strict=False)
+            changes = [line for then, now in pairs if then != now for line in (f"- {then[1]}", f"+ {now[1]}")]
+        else:
+            changes = list(_changes(near.lines, shape.lines))
+        more = [f"and {count(len(changes) - MAX_DIFF_LINES, 'more line')}"] if len(changes) > MAX_DIFF_LINES else []
+        return "\n".join(["the nearest recorded request (-) and this one (+):", *changes[:MAX_DIFF_LINES], *more])
+
+    def _candidates(self, kind: str, shape: Shape) -> Iterator[Entry]:
+        yield from self._exact.get(shape, ())
+        self._read_steps()
+        for entry in self._masked.get(shape.lines, ()):
+            if self._differs_by_chance(kind, self._shapes[entry], shape):
+                yield entry
+        for entry in self._redacted:
+            recorded = self._shapes[entry]
+            if len(recorded.lines) == len(shape.lines) and all(map(_fits, recorded.lines, shape.lines)):
+                if len(recorded.volatile) != len(shape.volatile) or self._differs_by_chance(kind, recorded, shape):
+                    yield entry
+
+    def _differs_by_chance(self, kind: str, recorded: Shape, asked: Shape) -> bool:
+        """A date or id that the agent was given is data, unlike one that it took from a clock or made up."""
+        for (_, then), (_, now) in zip(recorded.volatile, asked.volatile, strict=False):
+            if then == now or (then, now) in self._paired:
+                continue
+            if now in self._recorded_as or (now in self._written and now not in self._recorded):
+                return False
+            if kind != "model" and (then in self._given or now in self._given):
+                return False
+        return True
+
+    def _read_steps(self) -> None:
+        waiting, self._unfinished = [*self._unfinished, *range(self._read, len(self._steps))], []
+        self._read = len(self._steps)
+        for index in waiting:
+            step = self._steps[index]
+            if step.end is None:
+                self._unfinished.append(index)
+            elif step.kind == "user" or step.served_by in ("stub", "script", "replay"):
+                found = self._masks.volatile_in(step.input if step.kind == "user" else step.output)
+                self._given |= found
+                if step.served_by != "replay":
+                    self._written |= found
+
+
+def _fits(recorded: str, asked: str) -> bool:
+    """A secret that was redacted stands for any word, since a replay may have another key or none."""
+    if REDACTED not in recorded:
+        return recorded == asked
+    return bool(re.fullmatch(r"[^\s\"&]*".join(map(re.escape, recorded.split(REDACTED))), asked))
+
+
+def _changes(recorded: Sequence[str], asked: Sequence[str]) -> Iterator[str]:
+    for change, a, b, c, d in difflib.SequenceMatcher(None, recorded, asked).get_opcodes():
+        if change == "replace" and b - a == d - c:
+            for then, now in zip(recorded[a:b], asked[c:d], strict=True):
+                same = len(os.path.commonprefix([then, now]))
+                yield from (f"- {_around(then, same)}", f"+ {_around(now, same)}")
+        elif change != "equal":
+            yield from (f"- {_around(line, 0)}" for line in recorded[a:b])
+            yield from (f"+ {_around(line, 0)}" for line in asked[c:d])
+
+
+def _around(line: str, position: int) -> str:
+    """A long prompt is cut down to the place where it differs."""
+    path = line.partition(": ")[0]
+    shown = f"{path}: …{line[position - 40 :]}" if position > len(path) + 50 else line
+    return clip(shown.replace("\n", "\\n"), 160)

@@ -1,0 +1,40 @@
+"""A stand on which every tool counts as stubbed, since the recording answers for it."""
+
+from collections.abc import Iterable
+
+from towtank.stubs import untied
+from towtank.stubs.recording.tapes import RecordingTape
+from towtank.stubs.stand import Stand
+from towtank.stubs.toolbox import is_control_tool
+
+
+class ReplayStand(Stand):
+    tape: RecordingTape
+
+    def guard(self) -> None:
+        """Refuses the calls of threads that belong to no trial."""
+        untied.guard_models()
+        hooked = (name for toolbox in self._toolboxes for name in toolbox.hooked)
+        untied.guard_tools(name for name in hooked if not self.tape.settings.runs_for_real(name))
+
+    def watch(self, made: object) -> None:
+        super().watch(made)
+        self.guard()
+
+    def watch_tools(self, names: Iterable[str]) -> None:
+        super().watch_tools(names)
+        self.guard()
+
+    def require_way_in(self, names: Iterable[str]) -> None:
+        super().require_way_in(names)
+        self.require_replayable([requested.call["name"] for requested in self.requested.open])
+
+    def require_replayable(self, names: Iterable[str]) -> None:
+        """Ends the trial before the agent hears of a call for a tool that would run for real."""
+        self.guard()
+        for name in sorted(self.offered.intersection(names)):
+            if not (self.is_hooked(name) or is_control_tool(name) or self.tape.settings.runs_for_real(name)):
+                reason = f'"{name}" would run for real in this replay, because towtank cannot find its function\n'
+                reason += f'Name it with tools: {{{name}: {{at: "module:function"}}}} and record again, '
+                reason += f"or allow it with recording: {{real_tools: [{name}]}}."
+                raise self.recorder.stop("error", "replay", reason)

@@ -1,0 +1,157 @@
+"""The tape of a trial that is recorded or replayed."""
+
+import asyncio
+import functools
+from dataclasses import replace
+from typing import Any
+
+from towtank.core.errors import Source, TrialOver, describe_exception
+from towtank.core.recorder import Recorder
+from towtank.core.recording import RecordingSettings
+from towtank.core.trace import ServedBy, Step
+from towtank.stubs.outcomes import Forward, Outcome
+from towtank.stubs.plans import Plan
+from towtank.stubs.recording import exchanges, python_values
+from towtank.stubs.recording.entries import Entry, in_stable_order
+from towtank.stubs.recording.masks import Masks
+from towtank.stubs.recording.player import Player
+from towtank.stubs.recording.secrets import Secrets
+from towtank.stubs.tape import Tape
+from towtank.wire.codec import Codec, ModelRequest
+from towtank.wire.http import HttpResponse
+from towtank.wire.routes import codec_for
+
+_DAMAGE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+
+
+class RecordingTape(Tape):
+    """Serves what was recorded. Anything else is a miss when offline, and is otherwise let through and noted."""
+
+    takes_http = True
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        settings: RecordingSettings,
+        secrets: Secrets,
+        recorded: list[Entry] | None,
+        file: str,
+        *,
+        offline: bool,
+    ) -> None:
+        """`recorded` is None where there is no recording."""
+        super().__init__(secrets)
+        self.is_offline = offline
+        self.settings = settings
+        self.recorded = recorded
+        self._recorder = recorder
+        self._source = Source(file)
+        self._player = Player(recorded or [], Masks(settings), recorder.steps)
+        self._played: list[Entry] = []
+
+    def played(self) -> list[Entry]:
+        """The calls that were answered, old and new, with those that a replayed tool once made."""
+        played = in_stable_order([entry for entry in self._played if entry.outcome is not None])
+        used = set(self._player.used)
+        tools = {entry.request.get("name") for entry in used if entry.kind == "tool"}
+        for entry in self.recorded or ():
+            if entry not in used and entry.inside in tools:
+                played.append(entry)
+                tools |= {entry.request.get("name")}
+        return played
+
+    def exchange(self, step: Step, forward: Forward, request: ModelRequest | None = None) -> Outcome:
+        sent = forward.request
+        self.note_credentials(sent)
+        codec = codec_for(sent.method, sent.path) if request else None
+        if codec and request:
+            entry = Entry("model", exchanges.model_request(codec, request), inside=self._tool_around(step))
+        else:
+            entry = Entry("http", exchanges.http_request(sent), inside=self._tool_around(step))
+            self.secrets.learn_fields(entry.request)
+            entry.request = self.secrets.redact(entry.request)
+        if found := self._take(entry, step):
+            return self._served(found, step, codec, request)
+
+        def received(response: HttpResponse) -> None:
+            self.secrets.learn_headers(response.headers)
+            entry.outcome = exchanges.written_response(response, of_model=bool(codec))
+            if codec and request and request.stream:
+                entry.rejoined = functools.partial(exchanges.rejoined, response, codec, request)
+            forward.on_response(response)
+
+        def failed(error: BaseException) -> None:
+            entry.outcome = exchanges.written_failure(error)
+            forward.on_error(error)
+
+        return replace(forward, on_response=received, on_error=failed)
+
+    def tool(self, step: Step, run_real: Plan[Any], served: dict[str, ServedBy]) -> Plan[Any]:
+        if self.recorded is not None or self.is_offline:
+            if self.settings.runs_for_real(step.name):
+                return (yield from run_real)
+        entry = Entry("tool", {"name": step.name, "args": step.input}, None, self._tool_around(step), step.parent)
+        if found := self._take(entry, step):
+            served["served_by"] = "replay"
+            return self._result(found.outcome or {}, step)
+        try:
+            result = yield from run_real
+        except (Exception, asyncio.CancelledError) as error:
+            # A harness cancels a tool that is too slow, and sees that as a timeout.
+            seen = error if isinstance(error, Exception) else TimeoutError()
+            entry.outcome = {"raises": python_values.encode_exception(seen)}
+            raise
+        entry.outcome = {"returns": python_values.encode(result)}
+        return result
+
+    def _take(self, entry: Entry, step: Step) -> Entry | None:
+        with self._recorder.lock:
+            found = self._player.take(entry) if self.recorded else None
+            if found is None and self.is_offline:
+                why = "this case has no recording" if self.recorded is None else self._player.explain_miss(entry)
+                remedy = "Record it with --mode record" + ("." if self.recorded is None else " --only-missing.")
+                raise self._stop(f"replay miss: {step.describe()}\n{why}\n{remedy}", step)
+            self._played.append(found or entry)
+            return found
+
+    def _served(self, found: Entry, step: Step, codec: Codec | None, request: ModelRequest | None) -> Outcome:
+        try:
+            outcome = exchanges.read_outcome(found.outcome or {})
+        except _DAMAGE as error:
+            raise self._damaged(error, step) from None
+        if not (codec and request and isinstance(outcome, HttpResponse)):
+            return outcome
+        if (response := exchanges.as_asked(outcome, codec, request)) is None:
+            reason = (
+                f"replay miss: {step.describe()} was recorded {'without' if request.stream else 'with'} streaming, "
+            )
+            raise self._stop(f"{reason}and its reply cannot be rewritten whole\nRecord it with --mode record.", step)
+        if self.is_offline:
+            self._recorder.stand.require_replayable(call["name"] for call in codec.read_reply(response).tool_calls)
+        return response
+
+    def _result(self, outcome: dict[str, Any], step: Step) -> Any:
+        def lost(name: str) -> None:
+            self._recorder.warn(f"{step.name} returned a {name}, which a replay cannot rebuild, so it got a stand-in")
+
+        try:
+            if "returns" in outcome:
+                return python_values.decode(outcome["returns"], lost)
+            raised = python_values.decode_exception(outcome["raises"])
+        except _DAMAGE as error:
+            raise self._damaged(error, step) from None
+        raise raised
+
+    def _tool_around(self, step: Step) -> str:
+        while step.parent:
+            step = self._recorder.steps[step.parent - 1]
+            if step.kind == "tool":
+                return step.name
+        return ""
+
+    def _damaged(self, error: Exception, step: Step) -> TrialOver:
+        reason = f"the recording of {step.describe()} is damaged ({describe_exception(error)})"
+        return self._stop(f"{reason}\nRecord it again with --mode record.", step)
+
+    def _stop(self, reason: str, step: Step) -> TrialOver:
+        return self._recorder.stop("error", "replay", self.secrets.redact(reason), step.id, self._source)
