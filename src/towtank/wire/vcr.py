@@ -1,0 +1,64 @@
+"""Reading the cassettes that VCR.py and pytest-recording write."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from towtank.core.errors import InputError, Source
+from towtank.core.values import as_text, plain
+from towtank.wire.codec import MISSHAPEN
+from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json
+
+
+class Exchange(NamedTuple):
+    request: HttpRequest
+    response: HttpResponse
+
+
+def read_cassette(path: Path) -> list[Exchange]:
+    """Headers come as recorded, so they may hold credentials."""
+    document = _load(path)
+    interactions = document.get("interactions") if isinstance(document, dict) else None
+    if not isinstance(interactions, list):
+        raise InputError('this is not a VCR cassette: it has no list of "interactions".', Source(str(path)))
+    exchanges = []
+    for number, interaction in enumerate(interactions, 1):
+        try:
+            exchanges.append(_read_exchange(interaction["request"], interaction["response"]))
+        except MISSHAPEN:
+            message = f"interaction {number} needs a request with a method and a uri, and a response with a status."
+            raise InputError(f"{message} Record it again.", Source(str(path))) from None
+    return exchanges
+
+
+def _load(path: Path) -> Any:
+    import yaml
+
+    try:
+        return yaml.load(path.read_bytes(), yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
+    except OSError as error:
+        raise InputError(f"cannot read this file: {error.strerror}.", Source(str(path))) from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        message = f"this is not a cassette in plain YAML: {getattr(error, 'problem', None) or error}. Record it again."
+        raise InputError(message, Source(str(path), mark.line + 1 if mark else 0)) from None
+
+
+def _read_exchange(request: dict[str, Any], response: dict[str, Any]) -> Exchange:
+    status = response.get("status") or response["status_code"]
+    headers, body = _read_content(response)
+    return Exchange(
+        HttpRequest(request["method"].upper(), as_text(request["uri"]), *_read_content(request)),
+        HttpResponse(int(status["code"] if isinstance(status, dict) else status), headers, [body]),
+    )
+
+
+def _read_content(message: dict[str, Any]) -> tuple[dict[str, str], bytes]:
+    headers = {
+        name.lower(): ", ".join(map(as_text, value if isinstance(value, list) else [value]))
+        for name, value in (message.get("headers") or {}).items()
+    }
+    if "parsed_body" in message:
+        return headers, encode_json(plain(message["parsed_body"]))
+    body = message.get("body") or message.get("content") or b""
+    body = (body.get("string") or b"") if isinstance(body, dict) else body
+    return headers, decompressed(body, headers) if isinstance(body, bytes) else body.encode("utf-8", "replace")

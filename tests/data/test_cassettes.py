@@ -1,0 +1,69 @@
+"""Real traffic with real vendors, against what the vendors' own SDKs made of it."""
+
+import json
+import re
+
+import pytest
+
+from towtank.wire.codec import BadRequest
+from towtank.wire.routes import codec_of
+from towtank.wire.vcr import read_cassette
+
+
+@pytest.fixture(scope="module")
+def exchanges(shared):
+    root = shared("data/cassettes")
+    read = []
+    for name, entry in json.loads((root / "expected.json").read_text(encoding="utf-8")).items():
+        cassette, memory = read_cassette(root / name), {}
+        for expected in entry["interactions"]:
+            sent, response = cassette[expected["index"]]
+            codec = codec_of(sent)
+            assert codec and codec.name == expected["api"], name
+            request, reply = codec.read_request(sent, memory), codec.read_reply(response)
+            if not reply.error:
+                codec.remember(request, reply, memory)
+            # Gemini bills thoughts as output, and so does towtank, but its SDK counts them apart.
+            if thoughts := re.findall(rb'"thoughtsTokenCount": *(\d+)', response.body):
+                expected["usage"]["output"] += int(thoughts[-1])
+            read.append((f"{name}#{expected['index']}", request, reply, expected))
+    assert len(read) == 178
+    return read
+
+
+def test_replies_decode_to_the_expected_text_calls_and_usage(exchanges):
+    found, wanted = {}, {}
+    for name, _, reply, expected in exchanges:
+        if "error" in expected:
+            continue
+        calls = [(call.get("id"), call["name"], call["args"]) for call in reply.tool_calls]
+        usage = reply.usage and {"input": reply.usage["input_tokens"], "output": reply.usage["output_tokens"]}
+        if "groq" in name and expected["usage"] is None:
+            usage = None  # Groq may put it under a key of its own, which the OpenAI SDK does not read.
+        found[name] = [reply.error, reply.text, calls, usage, reply.finish is None]
+        calls = [(call["id"] or None, call["name"], call["arguments"]) for call in expected["tool_calls"]]
+        wanted[name] = [None, expected["text"] or "", calls, expected["usage"], expected["finish"] is None]
+    assert {name: (found[name], wanted[name]) for name in found if found[name] != wanted[name]} == {}
+
+
+def test_errors_decode_to_the_vendors_message(exchanges):
+    failed = [(name, reply, expected["error"]) for name, _, reply, expected in exchanges if "error" in expected]
+    assert failed
+    assert [(name, reply.error) for name, reply, error in failed if (reply.error or "?!") not in error["message"]] == []
+
+
+def test_requests_are_read_with_their_model_and_messages(exchanges):
+    for name, request, _, expected in exchanges:
+        assert request.model, name
+        assert request.messages, name
+        assert request.stream == expected["stream"], name
+
+
+def test_no_request_that_a_vendor_accepted_is_refused(exchanges):
+    refused = []
+    for name, request, _, expected in exchanges:
+        try:
+            request.codec.validate(request)
+        except BadRequest as refusal:
+            refused += [(name, str(refusal))] if expected["status"] == 200 else []
+    assert refused == []
