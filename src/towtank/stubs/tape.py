@@ -1,5 +1,6 @@
 """What lies between the stub table and the real world."""
 
+from dataclasses import replace
 from typing import Any
 
 from towtank.core.trace import ServedBy, Step
@@ -7,7 +8,7 @@ from towtank.stubs.outcomes import Forward, Outcome
 from towtank.stubs.plans import Plan
 from towtank.stubs.recording.secrets import Secrets
 from towtank.wire.codec import ModelRequest
-from towtank.wire.http import HttpRequest
+from towtank.wire.http import HttpRequest, HttpResponse
 
 
 class Tape:
@@ -26,10 +27,18 @@ class Tape:
         self.secrets.learn_headers(request.headers)
         self.secrets.learn_fields(request.url)
 
+    def watching_credentials(self, forward: Forward) -> Forward:
+        self.note_credentials(forward.request)
+
+        def received(response: HttpResponse) -> None:
+            self.secrets.learn_headers(response.headers)
+            forward.on_response(response)
+
+        return replace(forward, on_response=received)
+
     def exchange(self, step: Step, forward: Forward, request: ModelRequest | None = None) -> Outcome:
         """Anything but a `Forward` is a replay, and the caller finishes the step with it."""
-        self.note_credentials(forward.request)
-        return forward
+        return self.watching_credentials(forward)
 
     def tool(self, step: Step, run_real: Plan[Any], served: dict[str, ServedBy]) -> Plan[Any]:
         """A replay sets `served["served_by"]`, then returns the result or raises the recorded exception."""

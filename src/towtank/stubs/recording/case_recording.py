@@ -45,6 +45,8 @@ class CaseRecording:
     def keep(self, tape: RecordingTape, result: TrialResult) -> None:
         """The file changes once, when the last trial has ended, so an interrupted case leaves it as it was."""
         troubles = {problem.check for problem in result.problems}
+        if any(verdict.check == "test" and verdict.status == "unknown" for verdict in result.checks):
+            troubles.add("cancelled")
         # A crash is how most agents report an expired key, which must not cost a good recording.
         is_sound = result.status != "error" and not troubles & {"timeout", "cancelled"}
         is_sound &= "crash" not in troubles or not self.path.exists()

@@ -61,8 +61,8 @@ class RecordingTape(Tape):
         return played
 
     def exchange(self, step: Step, forward: Forward, request: ModelRequest | None = None) -> Outcome:
+        forward = self.watching_credentials(forward)
         sent = forward.request
-        self.note_credentials(sent)
         codec = codec_for(sent.method, sent.path) if request else None
         if codec and request:
             entry = Entry("model", exchanges.model_request(codec, request), inside=self._tool_around(step))
@@ -74,7 +74,6 @@ class RecordingTape(Tape):
             return self._served(found, step, codec, request)
 
         def received(response: HttpResponse) -> None:
-            self.secrets.learn_headers(response.headers)
             entry.outcome = exchanges.written_response(response, of_model=bool(codec))
             if codec and request and request.stream:
                 entry.rejoined = functools.partial(exchanges.rejoined, response, codec, request)
