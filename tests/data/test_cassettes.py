@@ -67,3 +67,11 @@ def test_no_request_that_a_vendor_accepted_is_refused(exchanges):
         except BadRequest as refusal:
             refused += [(name, str(refusal))] if expected["status"] == 200 else []
     assert refused == []
+
+
+def test_reasoning_is_read_wherever_the_sdk_found_some(exchanges):
+    reasoned = [
+        (reply.reasoning, expected["reasoning"]) for *_, reply, expected in exchanges if expected.get("reasoning")
+    ]
+    assert reasoned
+    assert [found for found, _ in reasoned] == [wanted for _, wanted in reasoned]

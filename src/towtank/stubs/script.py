@@ -10,7 +10,8 @@ from typing import Any
 from towtank.core.messages import Message, ToolCall, estimate_tokens, parse_arguments
 from towtank.core.script import ScriptedReply
 from towtank.core.values import plain
-from towtank.wire.codec import ModelReply, ModelRequest, Raw
+from towtank.wire.codec import ModelReply, ModelRequest
+from towtank.wire.raw import Raw
 
 WHOLE_CASE = 0
 _TOKENS_FOR_ROLE = 4

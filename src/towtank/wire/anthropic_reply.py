@@ -59,7 +59,7 @@ def message_body(reply: ModelReply, request: ModelRequest) -> Json:
 
 
 def message_events(body: Json, reply: ModelReply) -> Iterator[Json]:
-    begun = body | {"content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 0}}
+    begun: Json = body | {"content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 0}}
     yield {"type": "message_start", "message": begun}
     arguments = (as_text(call["args"]) for call in reply.tool_calls)
     for index, block in enumerate(body["content"]):

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from towtank.core.messages import Message, ToolCall, ToolSpec
 from towtank.core.values import as_text, clip, parse_json
 from towtank.wire import sse
-from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json, json_response
+from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json
+from towtank.wire.raw import Raw, write_raw
 
 Finish = Literal["stop", "tool_calls", "length", "filtered"]
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -43,12 +44,6 @@ class ModelRequest:
 
     def as_input(self) -> dict[str, Any]:
         return {"messages": self.messages, "tools": self.tools, "params": self.params}
-
-
-class Raw(NamedTuple):
-    content: Any
-    """Text is the body, a list is a stream's events, and anything else is sent as JSON."""
-    status: int = 200
 
 
 @dataclass(slots=True)
@@ -126,7 +121,7 @@ class Codec:
 
     def write_reply(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
         """Streamed if the request asked for that. Raises `CannotTest` if this API cannot carry the reply."""
-        return self._write_raw(reply.raw) if reply.raw else self._write_reply(reply, request)
+        return write_raw(reply.raw, self.names_events) if reply.raw else self._write_reply(reply, request)
 
     def cut_short(self, reply: ModelReply, request: ModelRequest) -> HttpResponse:
         """A stream that ends cleanly in the middle of its content, or half of a plain body."""
@@ -180,26 +175,6 @@ class Codec:
 
     def _read_reply(self, body: dict[str, Any]) -> ModelReply:
         raise NotImplementedError
-
-    def _write_raw(self, raw: Raw) -> HttpResponse:
-        if isinstance(raw.content, list):
-            return replace(sse.stream_response(map(self._raw_event, raw.content)), status=raw.status)
-        if not isinstance(raw.content, str):
-            return json_response(raw.content, raw.status)
-        response = HttpResponse(raw.status, {"content-type": "application/json"}, [_utf8(raw.content)])
-        return (
-            replace(sse.stream_response(response.chunks), status=raw.status)
-            if sse.is_event_stream(response)
-            else response
-        )
-
-    def _raw_event(self, data: Any) -> bytes:
-        name = data.get("type") if self.names_events and isinstance(data, dict) else None
-        return sse.event(_utf8(data) if isinstance(data, str) else data, name if isinstance(name, str) else "")
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode("utf-8", "backslashreplace")
 
 
 def error_text(error: Any) -> str | None:

@@ -27,7 +27,7 @@ def read_tools(offered: Any) -> list[ToolSpec]:
         if isinstance(spec, dict) and spec.get("type") == "namespace":
             tools += read_tools(spec.get("tools"))
         elif isinstance(spec, dict) and isinstance(spec.get("name"), str):
-            schema = next((spec[key] for key in _SCHEMA_KEYS if spec.get(key)), {})
+            schema: Any = next((spec[key] for key in _SCHEMA_KEYS if spec.get(key)), {})
             tools.append({"name": spec["name"], "description": spec.get("description") or "", "parameters": schema})
     return tools
 

@@ -81,8 +81,8 @@ class ResponsesCodec(Codec):
         body = response_body(reply, request)
         if not request.stream:
             return json_response(body)
-        numbered = (event | {"sequence_number": number} for number, event in enumerate(response_events(body)))
-        return sse.stream_response(sse.event(event, event["type"]) for event in numbered)
+        numbered = enumerate(response_events(body))
+        return sse.stream_response(sse.event({**event, "sequence_number": n}, event["type"]) for n, event in numbered)
 
     def _joined(self, events: list[dict[str, Any]]) -> dict[str, Any]:
         return join_events(events)

@@ -55,7 +55,7 @@ def response_body(reply: ModelReply, request: ModelRequest) -> Json:
 
 
 def response_events(body: Json) -> Iterator[Json]:
-    begun = body | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    begun: Json = body | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     yield {"type": "response.created", "response": begun}
     yield {"type": "response.in_progress", "response": begun}
     for index, item in enumerate(body["output"]):

@@ -60,5 +60,7 @@ def _read_content(message: dict[str, Any]) -> tuple[dict[str, str], bytes]:
     if "parsed_body" in message:
         return headers, encode_json(plain(message["parsed_body"]))
     body = message.get("body") or message.get("content") or b""
-    body = (body.get("string") or b"") if isinstance(body, dict) else body
+    if isinstance(body, dict):
+        # A request made with aiohttp's `json=` is recorded as that value.
+        body = (body["string"] or b"") if list(body) == ["string"] else encode_json(plain(body))
     return headers, decompressed(body, headers) if isinstance(body, bytes) else body.encode("utf-8", "replace")
