@@ -49,8 +49,8 @@ class Requested(Check, HttpPattern):
         lines += [f"that is {count(len(hits), 'request')} in all"] * (len(hits) > 1)
         if most is not None and len(hits) > most:
             return Verdict("fail", "\n".join(lines), hits[most].id)
-        if "http" not in trace.observed and not (most is None and len(hits) >= least):
-            return Verdict("unknown", f"{lines[0]}\n{_UNSEEN}")
+        if not (most is None and len(hits) >= least) and (doubt := _why_unseen(trace)):
+            return Verdict("unknown", f"{lines[0]}\n{doubt}")
         if len(hits) >= least:
             return Verdict("pass", "\n".join(lines), hits[0].id if hits else None)
         if not (misses := [pair for pair in compared if pair[1]]):
@@ -82,6 +82,12 @@ class Requested(Check, HttpPattern):
         details = [f" {key} {show(wanted[key], 80)}" for key in ("query", "headers", "body") if key in wanted]
         details += [] if self.status is UNSET else [f" status {show(self.status)}"]
         return f"requested {self.describe_url()}{''.join(details)}{self._counted.describe_count()}"
+
+
+def _why_unseen(trace: Trace) -> str:
+    if replayed := next((step for step in trace.tool_calls if step.served_by == "replay"), None):
+        return f"{replayed.name} was replayed, so its requests were not made. Let it run for real."
+    return "" if "http" in trace.observed else _UNSEEN
 
 
 def _require_comparable(path: str, secret: Any) -> None:

@@ -112,11 +112,16 @@ def _on_the_wire(response: HttpResponse, *, with_body: bool) -> bytes:
     return head + b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks)
 
 
-class _Nowhere(asyncio.Transport):
+class _Nowhere:
+    """A transport that discards what is written to it."""
+
     def _ignore(self, *_: Any) -> None:
         pass
 
     write = writelines = close = abort = pause_reading = resume_reading = _ignore
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return default
 
     def is_closing(self) -> bool:
         return False
@@ -152,6 +157,6 @@ def _head(response: Any) -> HttpResponse:
 
 def _as_decoded(seen: HttpResponse) -> HttpResponse:
     """aiohttp has decompressed the body, unless it was told not to."""
-    if not b"".join(seen.chunks[:2]).startswith(b"\x1f\x8b") and seen.headers.pop("content-encoding", None):
+    if not b"".join(seen.chunks[:2]).startswith(b"\x1f\x8b") and seen.headers.pop("content-encoding", ""):
         seen.headers.pop("content-length", None)
     return seen
