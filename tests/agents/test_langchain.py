@@ -23,7 +23,7 @@ def blocking(order_id: str) -> str:
 def classic(**options):
     prompt = ChatPromptTemplate([("placeholder", "{chat_history}"), ("human", "{input}"), ("placeholder", "{agent_scratchpad}")])
     return AgentExecutor(agent=create_tool_calling_agent(model, [blocking], prompt), tools=[blocking], **options)
-'''  # noqa: E501
+'''
 ONLY_ONE = "\ndel blocking"
 AGENTS = {
     "graph": "agent = create_agent(model, [blocking])",
@@ -34,7 +34,7 @@ AGENTS = {
     "tool class": "class Find(BaseTool):\n name: str = 'lookup'\n description: str = 'd'\n"
     " def _run(self, order_id: str): 1 / 0\nagent = create_agent(model, [Find()])" + ONLY_ONE,
     "classic": "agent = classic()",
-    "classic with memory": "agent = classic(memory=ConversationBufferMemory(memory_key='chat_history', return_messages=True))",  # noqa: E501
+    "classic with memory": "agent = classic(memory=ConversationBufferMemory(memory_key='chat_history', return_messages=True))",
 }
 
 

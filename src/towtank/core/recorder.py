@@ -109,7 +109,7 @@ class Recorder:
             if self.over:
                 raise TrialOver("this trial has ended")
             agent = fields.get("agent") or self._acting(at, kind, fields.get("parent"))
-            if at.parent is None:
+            if at.parent is None and kind != "agent":
                 turn.agent = agent
             given = {"parent": at.parent.id if at.parent else None, "agent": agent, "start": self.now(), **fields}
             step = Step(len(self.steps) + 1, kind, name, input, session=turn.session, turn=turn.number, **given)

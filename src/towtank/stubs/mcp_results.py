@@ -27,7 +27,7 @@ def result_of(value: Any, schema: Json | None) -> Json:
     if _is_full_form(value):
         return dict(value)
     items = [] if value is None else value if isinstance(value, list) else [value]
-    texts = [item if isinstance(item, str) else json.dumps(item, ensure_ascii=False, indent=2) for item in items]
+    texts = [item if isinstance(item, str) else _compact(item) for item in items]
     result: Json = {"content": [{"type": "text", "text": text} for text in texts]}
     if schema and _is_wrapped(schema):
         wants_text = schema["properties"]["result"].get("type") == "string"
@@ -43,6 +43,10 @@ def error_result(message: str) -> Json:
 
 def error_text(result: Json) -> str:
     return "\n".join(block.get("text") or as_text(block) for block in result["content"])
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def _is_wrapped(schema: Json | None) -> bool:

@@ -11,7 +11,11 @@ from towtank.core.objects import Ownership, reachable
 
 _FUNCTION_FIELDS = ("func", "function", "fn", "coroutine", "_func", "_fn", "async_fn", "entrypoint", "handler")
 # In each group, the first that a class has. A tool may have both a blocking and an async method.
-_METHODS = (("_run", "forward", "run", "execute", "call", "invoke", "__call__"), ("_arun", "run_async", "arun"))
+_METHODS = (
+    ("_run", "forward", "run", "execute", "call", "invoke", "__call__"),
+    ("_arun", "run_async", "arun"),
+    ("run_stream",),
+)
 
 
 class Found(NamedTuple):
@@ -112,8 +116,10 @@ def functions_of(tool: Any, ownership: Ownership) -> list[Found]:
         function = innermost(thing) if type(thing) is FunctionType else None
         if function and ownership.owns(function) and function.__name__ == name_of(tool):
             return [Found(function)]
-    wrapped = innermost(_attribute(tool, "__wrapped__"))
-    return [Found(wrapped)] if wrapped else found
+    if _attribute(tool, "__wrapped__") is not None and (wrapped := innermost(getattr(tool, "__wrapped__", None))):
+        return [Found(wrapped)]
+    # AutoGen's agent tools stream objects of its own, for which no plain value can stand in.
+    return [] if _attribute(tool, "run_stream") else found
 
 
 def innermost(value: Any) -> FunctionType | None:
