@@ -11,10 +11,6 @@ _OPEN_QWEN3 = re.compile(r"qwen3-[\d.]+b(-a\d+b)?")
 
 
 def check_tool_messages(messages: list[Message]) -> None:
-    if not messages:
-        raise BadRequest(
-            "Invalid 'messages': empty array. Expected an array with minimum length 1.", code="empty_array"
-        )
     asked: list[str] = []
     answered: set[str] = set()
     for message in messages:
