@@ -183,6 +183,7 @@ def test_credential_is_compared_but_not_kept(service):
     stub = {"http": {"headers": {"authorization": {"$regex": "right$"}}}, "returns": {"access_token": "hush-new"}}
     trial = run_tool("by_requests", arguments, [stub], *checks)
     assert [check["status"] for check in trial["checks"]] == ["pass", "pass", "fail", "fail"]
+    assert "headers.authorization: a different credential was sent" in trial["checks"][2]["reason"]
     assert "hush" not in json.dumps([steps(trial, "http"), trial["checks"]])
 
 

@@ -15,6 +15,7 @@ from towtank.core.values import UNSET, count, show
 from towtank.core.verdict import Verdict
 
 _MOST_LISTED = 5
+_OTHER_CREDENTIAL = "the given credential"
 _UNSEEN = (
     "HTTP requests are not visible here. They are seen in Python agents and tools, once the case has an http stub. "
     'To watch without answering, add {http: "*", forward: true}.'
@@ -67,7 +68,7 @@ class Requested(Check, HttpPattern):
         def as_in_step(path: str, secret: Any) -> Any:
             if is_matcher(secret):
                 return secret
-            return REDACTED if step.fact("digests", {}).get(path) == digest(secret) else "the given credential"
+            return REDACTED if step.fact("digests", {}).get(path) == digest(secret) else _OTHER_CREDENTIAL
 
         output = UNSET if self.status is UNSET else {"$subset": {"status": self.status}}
         return http_match(with_secrets(self.wanted(), as_in_step), output).differences(step)
@@ -75,7 +76,10 @@ class Requested(Check, HttpPattern):
     def _explain(self, difference: Difference) -> str:
         if difference.path == ("input", "url"):
             return f"url: expected {self.describe_url()}"
-        return str(difference._replace(path=difference.path[1:] or ("response",)))
+        inside = difference._replace(path=difference.path[1:] or ("response",))
+        if inside.expected == show(_OTHER_CREDENTIAL):
+            return f"{inside.field}: {'no' if inside.actual is UNSET else 'a different'} credential was sent"
+        return str(inside)
 
     def _describe(self) -> str:
         wanted = with_secrets(self.wanted(), lambda _, secret: secret if is_matcher(secret) else REDACTED)
