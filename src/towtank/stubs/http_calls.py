@@ -157,5 +157,7 @@ def _read(body: bytes, headers: dict[str, str]) -> Any:
         text = None
     if text is None:
         return f"<{len(body)} bytes>"
-    value = parse_json(text) if text else None
-    return read_query(text) if text and value is text and "x-www-form-urlencoded" in kind else value
+    if not text:
+        return None
+    value = parse_json(text)
+    return read_query(text) if value is text and "x-www-form-urlencoded" in kind else value
