@@ -44,13 +44,15 @@ def make_stand(job: Job, number: int, recorder: Recorder) -> Stand:
     return stand
 
 
-def keep_recording(job: Job, tape: Tape, result: TrialResult) -> None:
+def keep_recording(job: Job, tape: Tape, result: TrialResult) -> str:
     if job.recording and isinstance(tape, RecordingTape):
         try:
             job.recording.keep(tape, result)
         except InputError as error:
             result.status = "error"
             result.problems = [*result.problems, Verdict("error", str(error), check="recording")]
+            return str(error)
+    return ""
 
 
 def prune_files(rig: Rig) -> list[Path]:

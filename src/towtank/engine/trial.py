@@ -116,9 +116,9 @@ class Trial:
         hide_secrets(result, self.stand.tape.secrets)
         return result
 
-    def keep_recording(self, result: TrialResult) -> None:
-        """Call once, with the final result. It becomes an error if the recording cannot be written."""
-        keep_recording(self.job, self.stand.tape, result)
+    def keep_recording(self, result: TrialResult) -> str:
+        """Call once, with the final result. If nothing can be written, that becomes an error; returns why."""
+        return keep_recording(self.job, self.stand.tape, result)
 
     def _open(self) -> Conversation:
         case, suite = self.job.case, self.job.suite

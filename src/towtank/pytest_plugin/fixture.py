@@ -16,6 +16,7 @@ from towtank.core.suite import Suite
 from towtank.core.values import clip
 from towtank.core.verdict import Verdict
 from towtank.engine import Engine, Job
+from towtank.engine.recordings import attach_recording
 from towtank.pytest_plugin import flags
 from towtank.pytest_plugin.agent import Agent
 from towtank.pytest_plugin.store import STORE
@@ -55,13 +56,15 @@ class Tank:
         source = caller()
         suite = read_suite(agent, settings, self._item.path.parent, source)
         case = build(Case, {"script": script, "history": history}, source)
-        job = self._prepare(suite, case)
-        self._opened += 1
         path, root = self._item.path, self._item.config.invocation_params.dir
         file = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
         name = self._item.nodeid.partition("::")[2]
-        case.id = name if self._opened == 1 else f"{name} #{self._opened}"
-        job.info = replace(job.info, id=case.id, suite=file)
+        case.id = f"{name} #{self._opened + 1}" if self._opened else name
+        job = self._prepare(suite, case)
+        self._opened += 1
+        job.info = replace(job.info, suite=file)
+        # The recording goes by the test's own file, also where a helper elsewhere opens the agent.
+        attach_recording(job)
         self._agents.append(Agent(self._engine, job))
         return self._agents[-1]
 
@@ -95,6 +98,8 @@ class Tank:
                 objections.append(str(error))
                 verdict = Verdict("error", str(error), check="test")
             result = agent._result(verdict)
+            if unwritten := agent._trial.keep_recording(result):
+                objections.append(unwritten)
             self._item.config.stash[STORE].writer.add(result)
             self._item.add_report_section(phase, "stdout", result.output)
             if result.status == "pass" and (result.soft_failures or result.warnings):

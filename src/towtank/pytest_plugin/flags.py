@@ -15,6 +15,10 @@ def add_to(parser: pytest.Parser) -> None:
     add("--tank-concurrency", metavar="N", type=int, help="Run up to N trials of a suite at once.")
     add("--tank-repeat", metavar="N", type=int, help="Trials of each case of a suite.")
     add("--tank-timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+    modes = ("live", "record", "replay")
+    add("--tank-mode", choices=modes, default="live", help="Call real models and tools, also record them, or replay.")
+    add("--tank-only-missing", action="store_true", help="With --tank-mode record: record only what is missing.")
+    add("--tank-prune", action="store_true", help="Remove from the recordings the calls that passing tests do not use.")
     add("--tank-json", metavar="FILE", help="Write the whole result as JSON, as `towtank run --json` does.")
 
 
@@ -22,13 +26,22 @@ def engine_options(config: pytest.Config) -> "Options":
     from towtank.engine import Options
 
     given = config.option
-    return Options(repeat=given.tank_repeat, concurrency=given.tank_concurrency, timeout=given.tank_timeout)
+    return Options(
+        repeat=given.tank_repeat,
+        concurrency=given.tank_concurrency,
+        timeout=given.tank_timeout,
+        mode=given.tank_mode,
+        only_missing=given.tank_only_missing,
+        prune=given.tank_prune,
+    )
 
 
 def for_running_again(config: pytest.Config) -> list[str]:
     """The options that can change one case's verdict."""
     given = {flag: config.getoption(flag) for flag in ("--tank-repeat", "--tank-timeout")}
-    return [f"{flag}={value:.15g}" for flag, value in given.items() if value is not None]
+    mode = [] if config.option.tank_mode == "live" else [f"--tank-mode={config.option.tank_mode}"]
+    mode += ["--tank-only-missing"] * config.option.tank_only_missing
+    return mode + [f"{flag}={value:.15g}" for flag, value in given.items() if value is not None]
 
 
 def json_file(config: pytest.Config) -> Path | None:
@@ -40,6 +53,13 @@ def require_valid(config: pytest.Config) -> None:
     for flag in ("--tank-concurrency", "--tank-repeat", "--tank-timeout"):
         if (value := config.getoption(flag)) is not None and not 0 < value < math.inf:
             raise pytest.UsageError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
+    if config.option.tank_only_missing or config.option.tank_prune:
+        from towtank.core.errors import InputError
+
+        try:
+            engine_options(config).require_consistent("--tank-")
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
     if (path := json_file(config)) and not hasattr(config, "workerinput"):
         from towtank.core.errors import InputError
         from towtank.runs.files import require_writable

@@ -44,7 +44,7 @@ class SuiteFile(pytest.Module):
             self.suite = load_suite(self.path)
             # This engine only finds bad input. Left open, it would intercept the tests that run before this file.
             with Engine(flags.engine_options(self.config)) as engine:
-                jobs = engine.prepare(self.suite, self.suite.cases)
+                jobs = engine.prepare(self.suite, self.suite.cases_to_run())
         except (InputError, Notice) as error:
             raise self.CollectError(str(error)) from None
         if not self.config.pluginmanager.has_plugin("towtank-cases"):

@@ -1,0 +1,52 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def service(rig, monkeypatch):
+    """Echoes its path and sets a cookie. Gives the paths that were asked for."""
+    paths = []
+
+    class Echo(BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(self.path)
+            self.send_response(200)
+            self.send_header("set-cookie", "sid=c00k1e-value")
+            self.end_headers()
+            self.wfile.write(f"shipped {self.path} {self.headers['authorization']}".encode())
+
+        def log_message(self, *_):
+            pass
+
+    rig.add("""
+        def fetch(order):
+            url = f"{os.environ['SERVICE']}/{order}?api_key=q-{os.environ['PASS']}"
+            request = urllib.request.Request(url, headers={"Authorization": f"Bearer b-{os.environ['PASS']}"})
+            with urllib.request.urlopen(request) as response:
+                return response.read().decode()
+
+        def threaded(order):
+            thread = threading.Thread(target=fetch, args=[order])
+            thread.start()
+            thread.join()
+            return "done"
+    """)
+    with HTTPServer(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("SERVICE", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("PASS", "8c1f77e0aa")
+        yield paths
+        server.shutdown()
+
+
+def test_http_replays_with_another_key_and_no_credential_reaches_a_file(rig, service, monkeypatch):
+    assert rig.run("record", agent="fetch").exit_code == 0
+    monkeypatch.setenv("PASS", "other0000")
+    assert rig.run("replay", "--prune", agent="fetch", expect={"contains": "shipped /1001"}).exit_code == 0
+    assert rig.run("replay", agent="fetch", said="1002").statuses == {"a": "error"}
+    assert len(service) == 1
+    stored = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    assert (b"8c1f77e0aa" in stored, b"c00k1e-value" in stored) == (False, False)
