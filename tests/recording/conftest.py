@@ -9,7 +9,7 @@ from support.model_server import model_server
 from support.suites import run_suite
 from towtank.wire.codec import ModelReply
 
-AGENT = '''
+AGENT = """
 import json, os, threading, urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from openai import OpenAI
@@ -37,7 +37,7 @@ def loop(text):
             result = look_up(**json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
     return message.content
-'''
+"""
 
 
 def look_up_each_word(request):

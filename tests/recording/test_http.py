@@ -50,3 +50,11 @@ def test_http_replays_with_another_key_and_no_credential_reaches_a_file(rig, ser
     assert len(service) == 1
     stored = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
     assert (b"8c1f77e0aa" in stored, b"c00k1e-value" in stored) == (False, False)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_request_from_a_bare_thread_is_not_sent_in_a_replay(rig, service):
+    rig.run("replay", agent="threaded")
+    assert service == []
+    rig.run("live", agent="threaded")
+    assert len(service) == 1

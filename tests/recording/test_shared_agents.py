@@ -5,7 +5,18 @@ import sys
 from support.model_server import model_server
 from towtank.wire.codec import ModelReply
 
-AGENTS = "adk anthropic autogen handoff langchain langgraph openai openai_agents pydantic_ai smolagents".split()
+AGENTS = [
+    "adk",
+    "anthropic",
+    "autogen",
+    "handoff",
+    "langchain",
+    "langgraph",
+    "openai",
+    "openai_agents",
+    "pydantic_ai",
+    "smolagents",
+]
 
 
 def shop_model(request):

@@ -20,11 +20,14 @@ _MODEL_HEADERS = ("content-type", "retry-after", "x-should-retry")
 _PASSING_HEADERS = re.compile(
     r"date|age|expires|server|via|connection|keep-alive|content-length|transfer-encoding|cf-ray|.*(request|trace)-id"
 )
+# They cannot change a reply, and some frameworks send them only to the vendor's own host.
+_CACHE_HINTS = ("prompt_cache_key", "prompt_cache_retention")
 _SEALED = re.compile(rb'"(?:signature|thought_?[sS]ignature|encrypted_content|data)": ?"([^"]+)"')
 
 
 def model_request(codec: Codec, request: ModelRequest) -> dict[str, Any]:
-    return {"api": codec.name, "model": request.model, **request.as_input()}
+    params = {name: value for name, value in request.params.items() if name not in _CACHE_HINTS}
+    return {"api": codec.name, "model": request.model, **request.as_input(), "params": params}
 
 
 def http_request(request: HttpRequest) -> dict[str, Any]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
-from towtank.stubs import untied
+from towtank.core.http_pattern import HttpPattern
+from towtank.stubs import stubbed_hosts, untied
 from towtank.stubs.recording.tapes import RecordingTape
 from towtank.stubs.stand import Stand
 from towtank.stubs.toolbox import is_control_tool
+
+_EVERY_URL = HttpPattern("*")
 
 
 class ReplayStand(Stand):
@@ -14,6 +17,7 @@ class ReplayStand(Stand):
     def guard(self) -> None:
         """Refuses the calls of threads that belong to no trial."""
         untied.guard_models()
+        stubbed_hosts.guard(_EVERY_URL)
         hooked = (name for toolbox in self._toolboxes for name in toolbox.hooked)
         untied.guard_tools(name for name in hooked if not self.tape.settings.runs_for_real(name))
 

@@ -1,0 +1,1 @@
+"""A small agent harness that knows nothing of towtank."""
