@@ -1,5 +1,10 @@
+import asyncio
+from pathlib import Path
+
 from support.frameworks import Conversation, actors, agents_in
 from support.suites import call, run_case, run_suite, steps
+from towtank.agents import Python
+from towtank.core.agent import Opening
 
 
 def final(text):
@@ -58,3 +63,26 @@ def test_running_out_of_steps_fails_the_turn(write):
     trial = run_case("bot:hasty", {"input": "在吗", "script": ["<code>1</code>", "好"], "expect": {"equals": "好"}})
     assert trial["status"] == "fail"
     assert "max_steps_error" in steps(trial, "reply")[0]["error"]
+
+
+def test_shared_sessions_see_each_other_until_the_driver_forgets():
+    from smolagents import ChatMessage, CodeAgent, Model
+
+    class Echo(Model):
+        def generate(self, messages, **_):
+            heard = "".join(text for text in "甲乙丙" if text in str(messages[1:]))
+            return ChatMessage("assistant", f"<code>final_answer('{heard}')</code>")
+
+    agent = CodeAgent(tools=[], model=Echo(), verbosity_level=-1)
+    driver = Python(agent).load(Path())
+
+    async def second_reply(shared):
+        one, other = [await driver.open(Opening(name, shared=shared)) for name in "ab"]
+        replies = [await session.say(text) for session, text in ((one, "甲"), (other, "乙"), (one, "丙"))]
+        await asyncio.gather(one.close(), other.close())
+        return replies[-1].reply
+
+    assert asyncio.run(second_reply(shared=True)) == "乙丙"
+    assert asyncio.run(second_reply(shared=False)) == "甲丙"
+    driver.forget()
+    assert agent.memory.steps == []

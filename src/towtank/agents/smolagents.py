@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from smolagents import LocalPythonExecutor, MultiStepAgent
-from smolagents.memory import ActionStep, AgentMemory, CallbackRegistry, TaskStep
-from smolagents.monitoring import Monitor, Timing
+from smolagents import LocalPythonExecutor, MultiStepAgent  # type: ignore[import-untyped]
+from smolagents.memory import ActionStep, AgentMemory, CallbackRegistry, TaskStep  # type: ignore[import-untyped]
+from smolagents.monitoring import Monitor, Timing  # type: ignore[import-untyped]
 
 from towtank.agents.adapter import Adapter
 from towtank.agents.copies import copy_state
