@@ -131,3 +131,12 @@ def test_stub_that_breaks_the_output_schema_is_an_error(write):
 )
 def test_result_comes_back_from_its_plain_value_unchanged(result, schema):
     assert result_of(value_of(result, schema), schema) == result
+
+
+@pytest.mark.parametrize(("user", "reply"), [("U1", "128.5"), ("U", "failed")])
+def test_recorded_result_is_replayed_without_the_tool(write, user, reply):
+    write("bot.py", IN_PROCESS)
+    case = {"input": user, "expect": [{"equals": reply}, {"called": "balance"}]}
+    assert run_case("bot:agent", case, "--mode", "record")["status"] == "pass"
+    trial = run_case("bot:agent", case, "--mode", "replay")
+    assert (trial["status"], steps(trial, "tool")[0]["served_by"]) == ("pass", "replay")
