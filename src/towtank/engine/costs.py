@@ -24,7 +24,7 @@ def _priced(step: Step, prices: dict[str, Price]) -> Step:
         price = prices.get(step.name) or next(
             (p for name, p in prices.items() if fnmatch.fnmatch(step.name, name)), None
         )
-        cost = price and _own_cost(price, sent, received, cached)
+        cost = _own_cost(price, sent, received, cached) if price else None
     else:
         cost = None if step.usage.get("estimated") else _listed_cost(step.name, sent, received, cached)
     return step if cost is None else step._replace(usage=step.usage | {"cost": round(cost, 12)})

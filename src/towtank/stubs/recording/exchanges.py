@@ -107,8 +107,8 @@ def _written_body(response: HttpResponse, of_model: bool) -> dict[str, Any]:
     text = written.get("text", "")
     if sse.is_event_stream(response) and (lines := text.replace("\r\n", "\n")).endswith("\n\n"):
         return {"events": lines.split("\n\n")[:-1]}
-    if isinstance(value := parse_json(text), dict | list):
-        # A tool may hand the raw text on, so a service's JSON is unfolded only if it folds back to the same bytes.
-        if of_model or json.dumps(value, ensure_ascii=False) == text:
-            return {"json": value}
+    value = parse_json(text)
+    # A tool may hand the raw text on, so a service's JSON is unfolded only if it folds back to the same bytes.
+    if isinstance(value, dict | list) and (of_model or json.dumps(value, ensure_ascii=False) == text):
+        return {"json": value}
     return written

@@ -73,7 +73,7 @@ def _results_in_order(messages: list[Any]) -> list[Any]:
     """Some harnesses send the results of parallel calls in the order in which they finished."""
     ordered: list[Any] = []
     for are_results, run in itertools.groupby(messages, lambda message: message.get("role") == "tool"):
-        ordered += sorted(run, key=lambda m: (str(m.get("name")), str(m.get("content")))) if are_results else run
+        ordered += sorted(run, key=lambda m: (str(m.get("name")), str(m.get("content"))) if are_results else ())
     return ordered
 
 

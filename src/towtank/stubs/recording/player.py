@@ -1,7 +1,8 @@
 """Finding the recorded call that answers a request. Each answers once."""
 
 import difflib
-import os
+import itertools
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -80,9 +81,10 @@ class Player:
                 yield entry
         for entry in self._redacted:
             recorded = self._shapes[entry]
-            if len(recorded.lines) == len(shape.lines) and all(map(_fits, recorded.lines, shape.lines)):
-                if len(recorded.volatile) != len(shape.volatile) or self._differs_by_chance(kind, recorded, shape):
-                    yield entry
+            if len(recorded.lines) != len(shape.lines) or not all(map(_fits, recorded.lines, shape.lines)):
+                continue
+            if len(recorded.volatile) != len(shape.volatile) or self._differs_by_chance(kind, recorded, shape):
+                yield entry
 
     def _differs_by_chance(self, kind: str, recorded: Shape, asked: Shape) -> bool:
         """A date or id that the agent was given is data, unlike one that it took from a clock or made up."""
@@ -120,7 +122,7 @@ def _changes(recorded: Sequence[str], asked: Sequence[str]) -> Iterator[str]:
     for change, a, b, c, d in difflib.SequenceMatcher(None, recorded, asked).get_opcodes():
         if change == "replace" and b - a == d - c:
             for then, now in zip(recorded[a:b], asked[c:d], strict=True):
-                same = len(os.path.commonprefix([then, now]))
+                same = sum(itertools.takewhile(bool, map(operator.eq, then, now)))
                 yield from (f"- {_around(then, same)}", f"+ {_around(now, same)}")
         elif change != "equal":
             yield from (f"- {_around(line, 0)}" for line in recorded[a:b])

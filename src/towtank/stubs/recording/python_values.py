@@ -71,7 +71,7 @@ def encode(value: Any, within: tuple[int, ...] = ()) -> Any:
         return [inner(item) for item in value]
     for tag, base in _COLLECTIONS.items():
         if isinstance(value, base):
-            items = [inner(item) for item in value]  # type: ignore[attr-defined]
+            items = [inner(item) for item in value]
             return {TAG: tag, "value": items if tag == "tuple" else sorted(items, key=str)}
     if isinstance(value, bytes | bytearray):
         return {TAG: "bytes", **encode_bytes(bytes(value))}
@@ -150,7 +150,7 @@ def _rebuilt(tag: str, kind: Any, content: Any, written: dict[str, Any]) -> Any:
     if tag == "pydantic" and _is_pydantic(kind):
         return kind.model_construct(set(written["set"]), **content)
     if tag == "namedtuple" and issubclass(kind, tuple):
-        return tuple.__new__(kind, [content[name] for name in kind._fields])  # type: ignore[attr-defined]
+        return tuple.__new__(kind, [content[name] for name in kind._fields])
     if tag == "dataclass" and isinstance(kind, type) and dataclasses.is_dataclass(kind):
         made = object.__new__(kind)
         for field in dataclasses.fields(kind):

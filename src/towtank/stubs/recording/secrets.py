@@ -106,8 +106,8 @@ class Secrets:
 
 
 def _is_distinctive(value: str) -> bool:
-    """A placeholder key such as "none" or "anything" is also a word, which replies must keep."""
-    is_word = len(value) < 16 and value.isalpha()
+    """A placeholder key such as "anything" or "not-needed" is also ordinary text, which replies must keep."""
+    is_word = len(value) < 16 and not any(map(str.isdigit, value))
     return len(value) >= 8 and not is_word and REDACTED not in value and not value.startswith("towtank-has-no-")
 
 

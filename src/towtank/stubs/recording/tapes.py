@@ -86,9 +86,8 @@ class RecordingTape(Tape):
         return replace(forward, on_response=received, on_error=failed)
 
     def tool(self, step: Step, run_real: Plan[Any], served: dict[str, ServedBy]) -> Plan[Any]:
-        if self.recorded is not None or self.is_offline:
-            if self.settings.runs_for_real(step.name):
-                return (yield from run_real)
+        if (self.recorded is not None or self.is_offline) and self.settings.runs_for_real(step.name):
+            return (yield from run_real)
         entry = Entry("tool", {"name": step.name, "args": step.input}, None, self._tool_around(step), step.parent)
         if found := self._take(entry, step):
             served["served_by"] = "replay"
