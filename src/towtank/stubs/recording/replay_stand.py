@@ -1,14 +1,22 @@
 """A stand on which every tool counts as stubbed, since the recording answers for it."""
 
 from collections.abc import Iterable
+from urllib.parse import urlsplit
 
 from towtank.core.http_pattern import HttpPattern
 from towtank.stubs import stubbed_hosts, untied
 from towtank.stubs.recording.tapes import RecordingTape
 from towtank.stubs.stand import Stand
 from towtank.stubs.toolbox import is_control_tool
+from towtank.wire.routes import codec_for, is_other_model_route
 
-_EVERY_URL = HttpPattern("*")
+
+class _AnyService(HttpPattern):
+    """Every URL but a model's, which has a guard of its own."""
+
+    def has_url(self, url: str) -> bool:
+        path = urlsplit(url).path
+        return not (codec_for("POST", path) or is_other_model_route("POST", path))
 
 
 class ReplayStand(Stand):
@@ -17,7 +25,7 @@ class ReplayStand(Stand):
     def guard(self) -> None:
         """Refuses the calls of threads that belong to no trial."""
         untied.guard_models()
-        stubbed_hosts.guard(_EVERY_URL)
+        stubbed_hosts.guard(_AnyService())
         hooked = (name for toolbox in self._toolboxes for name in toolbox.hooked)
         untied.guard_tools(name for name in hooked if not self.tape.settings.runs_for_real(name))
 
