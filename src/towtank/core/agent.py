@@ -36,6 +36,8 @@ class Opening:
     """A variant's keyword arguments for the factory or function."""
     shared: bool = False
     """Talk to the agent object itself and not to a copy, as a server with one global agent would."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """For an agent in another process to pass on, so that its requests and spans can be tied to the trial."""
 
 
 class Session:
@@ -56,6 +58,13 @@ class Driver:
     """Objects in this process from which the agent's tools can be reached."""
     serial_because: str = ""
     """Why trials must run one at a time, if they must."""
+    in_process: bool = True
+
+    def start(self, variables: Mapping[str, str]) -> None:
+        """Called before the first session, outside the event loop, once the gateway and the environment are up.
+
+        `variables` are theirs, for `${NAME}` and for a child process. Raise `InputError` for one that is missing.
+        """
 
     async def open(self, opening: Opening) -> Session:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from towtank.stubs.model_calls import call_model
 from towtank.stubs.outcomes import Forward, Outcome
 from towtank.stubs.plans import Plan
 from towtank.wire.http import HttpRequest
-from towtank.wire.routes import codec_for, is_other_model_route
+from towtank.wire.routes import codec_for, codec_of, is_other_model_route
 
 
 def is_of_interest(method: str, url: str) -> bool:
@@ -25,7 +25,7 @@ def intercept(request: HttpRequest, timeout: float | None = None) -> Plan[Outcom
     at = position.get()
     if at is None:
         stubbed_hosts.admit(request.url)
-        if _is_for_model(request.method, request.path):
+        if _asks_a_model(request):
             untied.admit_model_request(f"{request.host}{request.path}")
         return Forward(request)
     if _watches_http(at):
@@ -35,10 +35,10 @@ def intercept(request: HttpRequest, timeout: float | None = None) -> Plan[Outcom
 
 def answer(at: Position, request: HttpRequest, timeout: float | None = None) -> Plan[Outcome]:
     at.recorder.stand.tape.note_credentials(request)
-    codec = codec_for(request.method, request.path)
+    codec = codec_of(request)
     if codec and not _is_stubbed_by_path(at, request):
         return (yield from call_model(at, codec, request, timeout))
-    is_for_model = _is_for_model(request.method, request.path)
+    is_for_model = _asks_a_model(request)
     if is_for_model or _watches_http(at):
         return (yield from call_http(at, request, timeout, is_for_model=is_for_model))
     return Forward(request)
@@ -46,6 +46,13 @@ def answer(at: Position, request: HttpRequest, timeout: float | None = None) -> 
 
 def _is_for_model(method: str, path: str) -> bool:
     return codec_for(method, path) is not None or is_other_model_route(method, path)
+
+
+def _asks_a_model(request: HttpRequest) -> bool:
+    """The body decides on a path that an ordinary service might have too."""
+    if codec_for(request.method, request.path):
+        return codec_of(request) is not None
+    return is_other_model_route(request.method, request.path)
 
 
 def _watches_http(at: Position) -> bool:

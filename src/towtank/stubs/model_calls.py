@@ -65,7 +65,7 @@ class ModelCall:
         if isinstance(reply, HttpResponse):
             return reply
         response = self.written(reply)
-        self.finish(reply, "script")
+        self.finish(reply, "script", response.status)
         self.stand.require_way_in(call["name"] for call in reply.tool_calls)
         return response
 

@@ -1,7 +1,7 @@
 """The tool calls that a model has asked for and that have not been seen to run."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from towtank.core.messages import Message, ToolCall
 from towtank.core.recorder import Position
@@ -40,6 +40,11 @@ class RequestedCalls:
         return answered
 
     def _asking_for(self, at: Position, result: Message) -> Requested | None:
-        key: Any = "id" if result.get("tool_call_id") else "name"
-        wanted = result.get("tool_call_id") or result.get("name")
-        return next((r for r in reversed(self.open) if r.at.turn is at.turn and r.call.get(key) == wanted), None)
+        """Gemini's calls may have no id. Those pair by name, in order."""
+        latest_first = sorted((r for r in self.open if r.at.turn is at.turn), key=lambda r: -r.model_step.id)
+        call_id = result.get("tool_call_id")
+        by_id = (r for r in latest_first if call_id and r.call.get("id") == call_id)
+        by_name = (
+            r for r in latest_first if r.call["name"] == result.get("name") and not (call_id and r.call.get("id"))
+        )
+        return next(itertools.chain(by_id, by_name), None)

@@ -21,10 +21,10 @@ def is_guarded(url: str) -> bool:
 
 def admit(url: str) -> None:
     if is_guarded(url):
-        stands = list(untied._active.values())
+        stands = untied.active()
         stubbing = [s for s in stands if any(stub.http and _keeps_out(stub.http, url) for stub in s.table.stubs)]
         reason = f"a request to the stubbed {bare_url(url)} came from a thread that belongs to no trial"
-        untied._refuse(stubbing, f"{reason}, so it was refused\n{untied._REMEDY}")
+        untied.refuse(stubbing, f"{reason}, so it was refused")
 
 
 def _keeps_out(pattern: HttpPattern, url: str) -> bool:

@@ -25,6 +25,10 @@ def leave(stand: "Stand") -> None:
     _active.pop(id(stand), None)
 
 
+def active() -> list["Stand"]:
+    return list(_active.values())
+
+
 def guard_tools(names: Iterable[str]) -> None:
     _guarded_tools.update(names)
 
@@ -42,7 +46,7 @@ def forget_guards() -> None:
 
 def admit_tool_call(name: str) -> None:
     """Raises if any trial stubs the tool. Otherwise the trials that may have made the call are told."""
-    stands = [] if own_work.get() else list(_active.values())
+    stands = [] if own_work.get() else active()
     asking = [stand for stand in stands if any(r.call["name"] == name for r in stand.requested.open)]
     suspects = asking or [stand for stand in stands if stand.is_hooked(name)]
     if name not in _guarded_tools:
@@ -50,16 +54,17 @@ def admit_tool_call(name: str) -> None:
             stand.unseen.add(name)
         return
     reason = f'the stubbed tool "{name}" was called from a thread that belongs to no trial, so the call was refused'
-    _refuse(suspects, f"{reason}\n{_REMEDY}")
+    refuse(suspects, reason)
 
 
 def admit_model_request(url: str) -> None:
     if _models_guarded:
         reason = f"a model request to {url} came from a thread that belongs to no trial, so it was refused"
-        _refuse(list(_active.values()), f"{reason}\n{_REMEDY}")
+        refuse(active(), reason)
 
 
-def _refuse(stands: list["Stand"], reason: str) -> None:
+def refuse(stands: list["Stand"], reason: str) -> None:
+    reason = f"{reason}\n{_REMEDY}"
     for stand in stands:
         stand.recorder.stop("error", "interception", reason)
     raise CannotTest(reason)

@@ -1,0 +1,33 @@
+"""`${NAME}` in a suite's settings. What users and agents say is never expanded."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from towtank.core.errors import InputError, Source
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+
+
+def expand(value: Any, variables: Mapping[str, str] | None = None, source: Source | None = None) -> Any:
+    """Fills in text, also inside lists and mappings, from `variables` and then from the environment.
+
+    `${NAME:-text}` has a default, and `$${` stands for `${` itself.
+    """
+    if isinstance(value, dict):
+        return {key: expand(item, variables, source) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [expand(item, variables, source) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    def fill(found: re.Match[str]) -> str:
+        if not (name := found["name"]):
+            return "${"
+        text = (variables or {}).get(name, os.environ.get(name))
+        if text is None and found["default"] is None:
+            raise InputError(f"the variable {name} is not set. Set it, or write ${{{name}:-default}}.", source)
+        return text or found["default"] or ""
+
+    return _REFERENCE.sub(fill, value)
