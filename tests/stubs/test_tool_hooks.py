@@ -221,3 +221,9 @@ def test_thread_of_a_timed_out_trial_cannot_reach_the_tool_after_the_run(write):
 def test_agent_that_shows_no_calls_leaves_not_called_unknown(write):
     write("bot.py", "def agent(text): return 'hi'")
     assert run_case("bot:agent", {"input": "x", "expect": {"not_called": "refund"}})["status"] == "unknown"
+
+
+@pytest.mark.parametrize("shape", ["generator", "async generator"])
+def test_generator_tool_yields_each_item_of_a_stubbed_list(write, shape):
+    case = CASE | {"stubs": [{"tool": "refund", "returns": ["已", "退款"]}]}
+    assert reply(run_case(make_agent(write, *SHAPES[shape]), case)) == "已退款"

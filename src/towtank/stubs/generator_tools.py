@@ -25,7 +25,7 @@ def relay(plan: Plan[Any], real: Callable[[], Iterator[Any]]) -> Iterator[Any]:
                 yield item
         need = carry_out(_until_real(plan, items))
     if need is not items:
-        yield need
+        yield from _as_items(need)
 
 
 async def relay_async(plan: Plan[Any], real: Callable[[], AsyncIterator[Any]]) -> AsyncIterator[Any]:
@@ -43,7 +43,13 @@ async def relay_async(plan: Plan[Any], real: Callable[[], AsyncIterator[Any]]) -
                 yield item
         need = await carry_out_async(_until_real(plan, items))
     if need is not items:
-        yield need
+        for item in _as_items(need):
+            yield item
+
+
+def _as_items(result: Any) -> list[Any]:
+    """A stubbed or replayed list stands for the items, as it does in the step."""
+    return result if isinstance(result, list) else [result]
 
 
 def _until_real(plan: Plan[Any], value: Any) -> Plan[Any]:

@@ -21,8 +21,11 @@ def is_guarded(url: str) -> bool:
 
 def admit(url: str) -> None:
     if is_guarded(url):
-        stands = untied.active()
-        stubbing = [s for s in stands if any(stub.http and _keeps_out(stub.http, url) for stub in s.table.stubs)]
+        stubbing = [
+            stand
+            for stand in untied.active()
+            if stand.tape.is_offline or any(stub.http and _keeps_out(stub.http, url) for stub in stand.table.stubs)
+        ]
         reason = f"a request to the stubbed {bare_url(url)} came from a thread that belongs to no trial"
         untied.refuse(stubbing, f"{reason}, so it was refused")
 
