@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
 from support import ROOT
 from support.cli import run_cli
 

@@ -1,4 +1,5 @@
 import pytest
+
 from support.model_server import chat_server
 from support.suites import run_case, run_suite, steps
 
@@ -8,7 +9,7 @@ client = OpenAI(base_url="{url}", api_key="own-key")
 def agent(text):
     messages = [dict(role="user", content=text)]
     return client.chat.completions.create(model="gpt-4o-mini", messages=messages, temperature=1).choices[0].message.content
-"""  # noqa: E501
+"""
 CASE = {"id": "a", "input": "x", "expect": {"contains": "gpt-4o-mini 0"}}
 
 
