@@ -1,0 +1,131 @@
+"""Where the reply, and what else an agent reports, stand in its JSON."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from towtank.agents.answers import read_calls
+from towtank.agents.remote.json_path import find, require_valid, selects_from_list, shape_of
+from towtank.core.agent import Answer
+from towtank.core.errors import AgentFailure, CannotTest
+from towtank.core.values import UNSET, as_text
+from towtank.wire.codec import error_text
+
+
+@dataclass
+class CallPaths:
+    """`path` finds the calls. The others start from one call."""
+
+    shorthand: ClassVar[str] = "path"
+
+    path: str
+    name: str | None = None
+    args: str | None = None
+    result: str | None = None
+    error: str | None = None
+
+    def __post_init__(self) -> None:
+        for key, path in vars(self).items():
+            require_valid(key, path)
+
+    def read(self, values: list[Any]) -> list[dict[str, Any]] | None:
+        """None when the calls' place is missing: a mistyped path must not pass for "no tool ran"."""
+        found = _found(self.path, values)
+        if not found and not any(selects_from_list(self.path, value) for value in values):
+            return None
+        calls = [call for item in found for call in (item if isinstance(item, list) else [item])]
+        return read_calls([self._renamed(call) for call in calls])
+
+    def _renamed(self, call: Any) -> Any:
+        if isinstance(call, str):
+            return {"name": call}
+        paths = {key: path for key, path in vars(self).items() if path and key != "path"}
+        if not paths or not isinstance(call, dict):
+            return call
+        usual = call | call["function"] if isinstance(call.get("function"), dict) else call
+        return usual | {"function": None} | {key: next(iter(find(path, call)), None) for key, path in paths.items()}
+
+
+@dataclass(kw_only=True)
+class Paths:
+    """An agent form inherits these keys. With none of them, the JSON is text or a mapping with `reply`."""
+
+    reply: str | None = None
+    tool_calls: CallPaths | None = None
+    route: str | None = None
+    state: str | None = None
+    conversation_id: str | None = None
+    error: str | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("reply", "route", "state", "conversation_id", "error"):
+            require_valid(key, getattr(self, key))
+
+    def read(self, value: Any) -> Answer:
+        """Raises `AgentFailure` if the value reports an error, and `CannotTest` if it holds no reply."""
+        return self._answer([value], is_stream=False)
+
+    def read_stream(self, values: list[Any]) -> Answer:
+        """The pieces of the reply are joined and the calls are gathered. The last route and state count."""
+        return self._answer(values, is_stream=True)
+
+    def read_conversation_id(self, values: list[Any]) -> Any:
+        """The last one that these values give, or None."""
+        found = _found(self.conversation_id, values) if self.conversation_id else []
+        return next((id for id in reversed(found) if id != ""), None)
+
+    def raise_reported_error(self, value: Any) -> None:
+        if self.error:
+            errors = find(self.error, value)
+        else:
+            errors = [value.get("error")] if isinstance(value, dict) and not any(self._replies(value)) else []
+        for error in errors:
+            if error and error != "0":
+                raise AgentFailure(f"the agent reported an error: {error_text(error)}")
+
+    def _answer(self, values: list[Any], *, is_stream: bool) -> Answer:
+        for value in values:
+            self.raise_reported_error(value)
+        pieces = [piece for value in values for piece in self._replies(value)]
+        if not pieces:
+            sought = f"the path {self.reply} finds no reply" if self.reply else 'there is no "reply"'
+            where = "events, which have" if is_stream else "answer, which has"
+            raise CannotTest(
+                f"{sought} in the agent's {where} the shape {shape_of(values)}\n"
+                'Set "reply" to the JSONPath of the reply, or to $ for all of it.'
+            )
+        # In a service's own shape, a key such as "state" may mean anything.
+        usual = [v for v in values if isinstance(v, dict) and (not self.reply or "reply" in v)]
+        if self.tool_calls:
+            calls = self.tool_calls.read(values)
+        else:
+            lists = [read_calls(value["tool_calls"]) for value in usual if value.get("tool_calls") is not None]
+            calls = [call for listed in lists for call in listed] if lists else None
+        route = _last(self.route, values) if self.route else _last_of("route", usual)
+        state = _last(self.state, values) if self.state else _last_of("state", usual)
+        return Answer(_joined(pieces), calls, None if route is UNSET else route, state)
+
+    def _replies(self, value: Any) -> list[Any]:
+        if self.reply:
+            return find(self.reply, value)
+        if isinstance(value, dict):
+            return [value["reply"]] if "reply" in value else []
+        return [] if isinstance(value, list) or value is None else [value]
+
+
+def _found(path: str, values: list[Any]) -> list[Any]:
+    return [found for value in values for found in find(path, value) if found is not None]
+
+
+def _last(path: str, values: list[Any]) -> Any:
+    for value in reversed(values):
+        if found := _found(path, [value]):
+            return found[0] if len(found) == 1 else found
+    return UNSET
+
+
+def _last_of(key: str, mappings: list[dict[str, Any]]) -> Any:
+    return next((mapping[key] for mapping in reversed(mappings) if mapping.get(key) is not None), UNSET)
+
+
+def _joined(pieces: list[Any]) -> Any:
+    return pieces[0] if len(pieces) == 1 else "".join(as_text(piece) for piece in pieces if piece is not None)
