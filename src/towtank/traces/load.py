@@ -11,11 +11,17 @@ from towtank.core.imports import find_file, short_path
 from towtank.core.trace import Trace
 from towtank.core.values import show
 from towtank.traces.chat import read_chat
+from towtank.traces.span_formats import read_spans, traces_of
+from towtank.wire.otlp import gunzip, spans_from_protobuf
 
 Importer = Callable[[Any], list[Trace] | None]
 """Takes a parsed document. Returns None if the format is not its own, and raises ValueError if it is but is broken."""
 
-IMPORTERS: dict[str, Importer] = {'OpenAI-style messages, such as [{"role": "user", "content": "hi"}]': read_chat}
+IMPORTERS: dict[str, Importer] = {
+    "spans (OTLP, Jaeger, Langfuse or a flat list)": read_spans,
+    'OpenAI-style messages, such as [{"role": "user", "content": "hi"}]': read_chat,
+}
+_MOST_UNPACKED = 2**30
 
 
 def load_trace(written: Any, folder: Path, source: Source | None = None) -> Trace:
@@ -30,9 +36,36 @@ def load_trace(written: Any, folder: Path, source: Source | None = None) -> Trac
 
 
 def read_traces(file: Path) -> list[Trace]:
-    """Every trace in a JSON or JSON Lines file."""
+    """Every trace in a JSON, JSON Lines or OTLP protobuf file."""
     name = short_path(file)
+    try:
+        if (traces := _read_binary(file, name)) is not None:
+            return traces
+    except ValueError as error:
+        raise InputError(f"this trace cannot be read: {error}. Export it again.", Source(name)) from None
     return _import(_parse(read_text(file, name), name), Source(name))
+
+
+def _read_binary(file: Path, name: str) -> list[Trace] | None:
+    """None for a text file, and for one that cannot be opened, which `read_text` explains."""
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(4096)
+            if not (head.startswith(b"\x1f\x8b") or _is_protobuf(head)):
+                return None
+            data = head + stream.read()
+    except OSError:
+        return None
+    if data.startswith(b"\x1f\x8b"):
+        data = gunzip(data, _MOST_UNPACKED)
+    if _is_protobuf(data[:4096]):
+        return traces_of(spans_from_protobuf(data))
+    return _import(_parse(data.decode("utf-8-sig"), name), Source(name))
+
+
+def _is_protobuf(head: bytes) -> bool:
+    """An export opens with the byte of a line feed, and soon has field tags that JSON does not allow."""
+    return head.startswith(b"\n") and b"\x12" in head
 
 
 def _import(document: Any, source: Source | None) -> list[Trace]:

@@ -1,0 +1,64 @@
+"""Traces from OpenTelemetry spans."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from towtank.core.trace import Step, Trace
+from towtank.core.values import as_text
+from towtank.traces.span_conventions import Activity, error_of
+from towtank.traces.span_merge import merge_spans
+from towtank.traces.span_messages import first
+from towtank.traces.span_tree import SpanTree, as_step, parent_of, undecidable_tools
+from towtank.traces.span_turns import reply_text, user_text
+from towtank.wire.otlp import Span
+
+__all__ = ["conversations_of", "merge_spans", "trace_from_spans"]
+
+
+def conversations_of(spans: Iterable[Span]) -> list[list[Span]]:
+    """Spans grouped by trace id, with the traces of one conversation joined, in order of start."""
+    ordered = sorted(spans, key=lambda span: span.start)
+    sessions: dict[str, str] = {}
+    for span in ordered:
+        if session := first(span.attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id"):
+            sessions.setdefault(span.trace_id, f"session {as_text(session)}")
+    groups = defaultdict(list)
+    for span in ordered:
+        groups[sessions.get(span.trace_id, span.trace_id)].append(span)
+    return list(groups.values())
+
+
+def trace_from_spans(spans: Iterable[Span]) -> Trace:
+    """The spans of one conversation as a trace, in which each trace id is a turn."""
+    tree = SpanTree(spans)
+    began = min((root.start for root in tree.roots if root.start), default=0)
+
+    def seconds(time: int) -> float | None:
+        return round((time - began) / 1e9, 6) if time else None
+
+    turns: dict[str, tuple[list[Span], list[Activity]]] = {}
+    for root in sorted(tree.roots, key=lambda root: root.start):
+        turns.setdefault(root.trace_id, ([], []))[0].extend(tree.below[id(root)])
+    for activity in tree.activities:
+        turns[activity.span.trace_id][1].append(activity)
+
+    steps: list[Step] = []
+    ids: dict[Activity | None, int] = {}
+    observed = tree.observed() | {"user", "reply"}
+    for turn, (members, activities) in enumerate(turns.values(), 1):
+        start, end = seconds(members[0].start), seconds(max(span.end for span in members))
+        if (said := user_text(members, activities)) is None:
+            observed.discard("user")
+        steps.append(Step(len(steps) + 1, "user", input=said, turn=turn, start=start, end=start))
+        for activity in activities:
+            ids[activity] = len(steps) + 1
+            times = {"start": seconds(activity.start), "end": seconds(activity.end)}
+            steps.append(as_step(activity, id=ids[activity], parent=ids.get(parent_of(activity)), turn=turn, **times))
+        text, error = reply_text(members, activities), error_of(members[0])
+        if text is None and error is None:
+            observed.discard("reply")
+            continue
+        last = max((a for a in activities if a.kind == "model"), key=lambda model: model.end, default=None)
+        reply = Step(len(steps) + 1, "reply", output=text, turn=turn, start=end, end=end)
+        steps.append(reply._replace(error=error if text is None else None, agent=last.agent if last else ""))
+    return Trace(tuple(steps), frozenset(observed), blind_tools=frozenset(tree.blind_tools | undecidable_tools(steps)))
