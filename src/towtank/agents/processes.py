@@ -82,9 +82,12 @@ class Cleanup:
             if self._task is None:
                 return None
             failure = reaper.carry_out(self._task)
-            self._task = None
-            _reaper.tell(self._number, None)
+            self.dismiss()
             return failure
+
+    def dismiss(self) -> None:
+        self._task = None
+        _reaper.tell(self._number, None)
 
 
 class Child:
@@ -115,6 +118,10 @@ class Child:
         failure = self._cleanup.run()
         self.process.poll()
         return failure
+
+    def release(self) -> None:
+        """Lets what it started live on."""
+        self._cleanup.dismiss()
 
 
 def require_posix(what: str, source: Source | None) -> None:

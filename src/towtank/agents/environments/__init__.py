@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from towtank.agents.environments.compose import Compose
+from towtank.agents.environments.container import Container
 from towtank.agents.environments.health import probes_for, wait_until_healthy
 from towtank.agents.environments.local import LocalCommand
 from towtank.agents.environments.running import Running
@@ -12,7 +14,7 @@ from towtank.core.errors import CannotTest
 
 __all__ = ["Running", "start"]
 
-_KINDS: dict[str, type[Running]] = {"command": LocalCommand}
+_KINDS: dict[str, type[Running]] = {"command": LocalCommand, "image": Container, "compose": Compose}
 
 
 def start(spec: Environment, folder: Path, variables: Mapping[str, str], logs: Path) -> Running:

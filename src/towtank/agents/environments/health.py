@@ -45,9 +45,6 @@ def probes_for(running: Running) -> list[Probe]:
 
 def wait_until_healthy(running: Running, probes: list[Probe]) -> None:
     health, advice = running.spec.health, ""
-    if health.container and not running.has_own_health():
-        message = 'the image has no health check of its own. Use "http", "tcp" or "command" for its health.'
-        raise InputError(message, running.spec.source)
     if health.container or (not probes and running.has_own_health()):
         probes = [*probes, lambda _: running.own_health()]
     if not probes:

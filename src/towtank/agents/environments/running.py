@@ -65,6 +65,11 @@ class Running:
         """Why the containers' own checks do not pass yet."""
         raise NotImplementedError
 
+    def require_own_health_if_asked(self) -> None:
+        if self.spec.health.container and not self.has_own_health():
+            message = 'the environment has no health check of its own. Use "http", "tcp" or "command" for its health.'
+            raise InputError(message, self.spec.source)
+
     def problem(self) -> str | None:
         """How it died, with the end of its log. None while it lives."""
         for name, child, log in self._watched:
