@@ -19,7 +19,7 @@ from towtank.core.variables import expand
 from towtank.wire.http import HttpRequest, encode_json
 
 if TYPE_CHECKING:
-    from towtank.agents.remote.client import Client, Pool
+    from towtank.agents.remote.client import Client
 
 MAX_MESSAGE = 700
 
