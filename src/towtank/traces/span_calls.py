@@ -53,6 +53,7 @@ def _complete(tool: Activity, request: _Request) -> None:
     # Some spans hold a lone argument without its name, or all of them under one key.
     if not isinstance(tool.input, dict) or tool.input == {"input": asked}:
         tool.input = tool.input if asked is None else asked
+    tool.agent = tool.agent or request.model.agent
     if "id" in request.call:
         tool.meta.setdefault("call_id", request.call["id"])
     if (result := request.result) and tool.output is None and not tool.error:
@@ -129,9 +130,12 @@ def _answered(messages: list[Message]) -> Iterator[tuple[ToolCall | None, Messag
     for message in messages:
         if message["role"] == "assistant":
             waiting = [*message.get("tool_calls", ()), *waiting]
-        elif message["role"] == "tool":
-            call_id, name = message.get("tool_call_id"), message.get("name")
+        elif message["role"] not in ("system", "user"):
+            # Langfuse's LangChain handler puts the tool's name in place of the role.
+            name = message.get("name") if message["role"] == "tool" else message["role"]
+            call_id = message.get("tool_call_id")
             fitting = (c for c in waiting if name in (None, c["name"]) and call_id in (None, c.get("id", call_id)))
             if call := next(fitting, None):
                 waiting.remove(call)
-            yield call, message
+            if call or message["role"] == "tool":
+                yield call, message

@@ -91,7 +91,7 @@ def error_of(span: Span) -> str | None:
     """An exception event alone is no failure, since it may have been handled."""
     if span.error is None and not span.attributes.get("error.type"):
         return None
-    raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
+    raised = {event.name: event.attributes for event in span.events}.get("exception", {})
     described = ": ".join(as_text(raised[key]) for key in ("exception.type", "exception.message") if raised.get(key))
     return span.error or described or as_text(span.attributes.get("error.type") or "error")
 

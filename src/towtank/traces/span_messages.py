@@ -50,7 +50,10 @@ def answered_messages(span: Span) -> list[Message]:
     last = [vercel if any(vercel.values()) else None, facts.get("output.value")]
     if (output := facts.get("gen_ai.output")) is not None:
         last.append({"content": output})
-    return _first_read([*map(facts.get, whole), flat, events, *last], "assistant")
+    answers = [_first_read([candidate], "assistant") for candidate in (*map(facts.get, whole), flat, events, *last)]
+    # Where a span holds its answer in two forms, one may leave out the calls.
+    with_calls = (messages for messages in answers if any("tool_calls" in message for message in messages))
+    return next(with_calls, None) or next(filter(None, answers), [])
 
 
 def messages_in(value: Any, role: str, depth: int = 0) -> list[Message]:

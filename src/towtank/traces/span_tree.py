@@ -13,12 +13,12 @@ from towtank.traces.span_conventions import Activity, read_route, read_span
 from towtank.wire.otlp import Span
 
 OBSERVED = "towtank.observed"
-_BEEAI_EVENT = re.compile(r"(.+)\.(start|success|error|finish|retry|new_token)-(\d+)")
+_BEEAI_EVENT = re.compile(r"(.+)\.[a-z_]+-(\d+)")
 
 
 class SpanTree:
     def __init__(self, spans: Iterable[Span]) -> None:
-        self._by_id = {(span.trace_id, span.span_id): span for span in spans}
+        self._by_id = {(span.trace_id, span.span_id): span for span in _joined(spans)}
         self.roots: list[Span] = []
         self.below: dict[int, list[Span]] = {}
         """For the `id()` of each root, its spans, parents first."""
@@ -60,23 +60,21 @@ class SpanTree:
                 for each in filter(None, (route, activity)):
                     each.within = within
                     yield each
-                stack += [(child, activity or within) for child in reversed(_joined(children[key]))]
+                stack += [(child, activity or within) for child in reversed(children[key])]
             if id(root) in self.below:
                 self.roots.append(root)
-                for span in self.below[id(root)]:
-                    # Those that were joined to a sibling are not roots of their own.
-                    for child in children[span.trace_id, span.span_id]:
-                        self._root_of.setdefault((child.trace_id, child.span_id), root)
 
 
-def _joined(siblings: list[Span]) -> list[Span]:
+def _joined(spans: Iterable[Span]) -> list[Span]:
     """BeeAI writes one span for each event of a call: its start, its success and so on."""
-    joined: dict[object, Span] = {}
-    for span in siblings:
+    joined: dict[tuple[str, ...], Span] = {}
+    for span in sorted(spans, key=lambda span: span.start):
         event = _BEEAI_EVENT.fullmatch(span.name) if "target" in span.attributes else None
         if event is None:
-            joined[span.span_id] = span
-        elif earlier := joined.get(key := (event[1], event[3])):
+            joined[span.trace_id, span.span_id] = span
+        elif event[1].startswith("agent."):
+            joined[span.trace_id, span.span_id] = replace(span, attributes={})
+        elif earlier := joined.get(key := (span.trace_id, event[1], event[2])):
             attributes = {**span.attributes, **earlier.attributes}
             joined[key] = replace(earlier, end=span.start, attributes=attributes, error=earlier.error or span.error)
         else:
@@ -99,7 +97,7 @@ def _without_doubles(activities: list[Activity]) -> list[Activity]:
         elif doubles:
             _absorb(outer, doubles[0])
             gone[doubles[0]] = outer
-        elif outer.kind == "agent" and not (outer.agent or inside[outer]) and _is_guessed_agent(outer.span):
+        elif outer.kind == "agent" and not outer.agent and _is_no_agent(outer.span, is_empty=not inside[outer]):
             gone[outer] = outer.within
     kept: list[Activity] = []
     running: list[Activity] = []
@@ -118,9 +116,9 @@ def _without_doubles(activities: list[Activity]) -> list[Activity]:
     return kept
 
 
-def _is_guessed_agent(span: Span) -> bool:
+def _is_no_agent(span: Span, is_empty: bool) -> bool:
     """OpenInference takes any LangChain runnable with "agent" in its name for one, output parsers included."""
-    return "openinference.span.kind" in span.attributes
+    return "openinference.span.kind" in span.attributes and (is_empty or span.name.startswith("Runnable"))
 
 
 def _is_nested_double(outer: Activity, inner: Activity) -> bool:

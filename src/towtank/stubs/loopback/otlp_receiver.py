@@ -18,6 +18,12 @@ MAX_SPANS = 100_000
 QUIET = 0.25
 """Seconds without a new span, since an exporter splits a flush into several requests."""
 _POLL = 0.02
+_CALL_MARKS = {
+    "gen_ai.operation.name": ("chat", "text_completion", "generate_content", "execute_tool"),
+    "openinference.span.kind": ("LLM", "TOOL"),
+    "traceloop.span.kind": ("tool",),
+    "llm.request.type": ("chat", "completion"),
+}
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 
 
@@ -25,6 +31,7 @@ _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 class _Inbox:
     spans: dict[str, Span] = field(default_factory=dict)
     """By id, so that a batch that is delivered again changes nothing."""
+    opened: float = field(default_factory=time.monotonic)
     changed: float = 0.0
     overflowed: bool = False
 
@@ -37,7 +44,16 @@ class _Inbox:
     def is_closed(self, parent_span_id: str, turns: int) -> bool:
         """A span is sent when it ends, so a parent that is missing is still open or on its way."""
         outside = [span.parent_id for span in list(self.spans.values()) if span.parent_id not in self.spans]
-        return len(outside) >= max(turns, 1) and set(outside) == {parent_span_id} and not self.overflowed
+        return len(outside) >= turns and set(outside) == {parent_span_id} and not self.overflowed
+
+    def has_bare_calls(self) -> bool:
+        """Calls with no span around them, of which a turn may have any number more."""
+        roots = (span for span in list(self.spans.values()) if span.parent_id not in self.spans)
+        return any(span.attributes.get(key) in words for span in roots for key, words in _CALL_MARKS.items())
+
+    def covers(self, seconds: float) -> bool:
+        spans = list(self.spans.values())
+        return (max(span.end for span in spans) - min(span.start for span in spans)) / 1e9 >= seconds
 
 
 class Receiver:
@@ -48,31 +64,34 @@ class Receiver:
         self.refusal = ""
         """Why the latest refused export was refused."""
         self._refused_at = float("-inf")
-        self._expected_at: dict[str, float] = {}
 
     def expect(self, trial_id: str) -> None:
         """Call this before the trial's first turn."""
         self._inboxes.setdefault(trial_id.lower(), _Inbox())
-        self._expected_at.setdefault(trial_id.lower(), time.monotonic())
 
     def forget(self, trial_id: str) -> None:
         self._inboxes.pop(trial_id.lower(), None)
-        self._expected_at.pop(trial_id.lower(), None)
 
-    async def collect(self, trial_id: str, parent_span_id: str, wait: float, turns: int = 1) -> tuple[list[Span], bool]:
-        """The trial's spans, and whether they are all there. `turns` is how many requests carried the parent's id."""
+    async def collect(
+        self, trial_id: str, parent_span_id: str, wait: float, turns: int | None = None
+    ) -> tuple[list[Span], bool]:
+        """The trial's spans, and whether their tree is whole. `turns` is how many requests carried the parent's id.
+
+        Without `turns`, the wait goes on until the spans cover about as much time as the trial took.
+        """
         self.expect(trial_id)
-        inbox, deadline = self._inboxes[trial_id.lower()], time.monotonic() + wait
+        inbox, began = self._inboxes[trial_id.lower()], time.monotonic()
         try:
             while True:
                 now = time.monotonic()
-                over = now >= deadline
-                closed = (over or now - inbox.changed >= QUIET) and inbox.is_closed(parent_span_id.lower(), turns)
-                if closed or over:
+                is_over = now >= began + wait
+                is_quiet = now - max(inbox.changed, began if turns is None else 0) >= QUIET
+                is_closed = (is_over or is_quiet) and inbox.is_closed(parent_span_id.lower(), turns or 1)
+                has_all_turns = is_closed and (turns is not None or inbox.covers(began - inbox.opened - QUIET))
+                if is_over or (has_all_turns and not inbox.has_bare_calls()):
                     # A refused export may have held spans of this trial.
-                    lost = self._refused_at >= self._expected_at.get(trial_id.lower(), 0)
-                    return list(inbox.spans.values()), closed and not lost
-                await asyncio.sleep(min(_POLL, deadline - now))
+                    return list(inbox.spans.values()), is_closed and self._refused_at < inbox.opened
+                await asyncio.sleep(min(_POLL, began + wait - now))
         finally:
             self.forget(trial_id)
 
