@@ -61,7 +61,7 @@ def _as_sent(message: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _read_stream(response: Response) -> dict[str, Any]:
-    chunks = []
+    chunks: list[dict[str, Any]] = []
     async for event in response.events():
         if event.data.strip() == "[DONE]":
             return join_chunks(chunks) if any(chunk.get("choices") for chunk in chunks) else {"events": chunks}

@@ -1,8 +1,10 @@
 """Reading an agent's response within a size limit, and naming what is wrong with one."""
 
+import asyncio
 import html
 import re
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import AgentFailure, CannotTest
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 _ERROR_BYTES = 16_384
+_ERROR_SECONDS = 1
 _PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html|head|body|title)\b", re.I | re.S)
 _TITLE = re.compile(r"<(?:title|h1)[^>]*>([^<]+)", re.I)
 _JSON_LINES = ("ndjson", "jsonl", "json-lines")
@@ -36,10 +39,11 @@ class Response:
         if status < 300:
             return
         start = b""
-        while len(start) < _ERROR_BYTES and (chunk := await self._raw.content.readany()):
-            start += chunk
-            if self.is_stream:
-                break
+        # The status is the cause, whatever becomes of the body.
+        with suppress(Exception):
+            async with asyncio.timeout(_ERROR_SECONDS):
+                while len(start) < _ERROR_BYTES and (chunk := await self._raw.content.readany()):
+                    start += chunk
         text = self._decoded(start[:_ERROR_BYTES])
         said = _describe_page(text) or " ".join(text.split())
         cause = f"HTTP {status} {self._raw.reason or ''}".strip() + (f": {said}" if said else "")
@@ -76,7 +80,7 @@ class Response:
         self._is_reading = True
         if at := position.get():
             recorder = at.recorder
-            recorder.when_over(lambda: self._is_reading and recorder.warn(self._still_open()))
+            recorder.when_over(lambda: recorder.warn(self._still_open()) if self._is_reading else None)
         while chunk := await self._raw.content.readany():
             self._size += len(chunk)
             if self._size > self._max_bytes:
