@@ -12,8 +12,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpc_reflection.v1alpha import reflection
 from grpc_tools import protoc
 
-import towtank.agents.grpc  # noqa: F401
-
 
 @pytest.fixture(scope="session")
 def descriptor(tmp_path_factory):
@@ -38,7 +36,7 @@ class Shop:
     def Chat(self, request, context):
         self.note(request, context)
         if request.input in grpc.StatusCode.__members__:
-            context.abort(grpc.StatusCode[request.input], "仓库离线")
+            context.abort(grpc.StatusCode[request.input], "仓库离线" + self.seen[-1][1].get("authorization", ""))
         answer = self.make("Answer", reply=request.input)
         if request.input == "物流":
             answer.route = "logistics"

@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from support.suites import reasons, run_case, run_suite
+from support.suites import reasons, run_case, run_suite, steps
 from towtank.agents.grpc import Grpc
 from towtank.core.agent import Opening
 
@@ -27,13 +27,14 @@ def test_unary_answer_gives_reply_calls_and_route(serve, descriptor, reflects):
     settings = {} if reflects else {"descriptor": str(descriptor)}
     called = {"tool": "query_logistics", "args": {"order_id": "007"}, "result": "已发货"}
     cases = [
-        {"id": "calls", "input": "物流", "expect": [{"calls": [called]}, {"routed": "logistics"}]},
+        {"id": "calls", "input": "物流", "expect": [{"calls": [called]}]},
         {"id": "none", "input": "你好", "expect": {"calls": []}},
         {"id": "wrong", "input": "物流", "expect": {"not_called": "query_logistics"}},
-        {"id": "unrouted", "input": "你好", "expect": {"routed": "logistics"}},
     ]
     outcome = run_suite(agent=agent(serve(reflects), "/shop.v1.Agent/Chat", **settings), cases=cases)
-    assert outcome.statuses == {"calls": "pass", "none": "pass", "wrong": "fail", "unrouted": "unknown"}
+    assert outcome.statuses == {"calls": "pass", "none": "pass", "wrong": "fail"}
+    routes = [[step["name"] for step in steps(case["trials"][0], "route")] for case in outcome.json["cases"]]
+    assert routes == [["logistics"], [], ["logistics"]]
 
 
 def test_fifty_concurrent_cases_each_get_their_own_reply_and_session(serve):
@@ -44,8 +45,9 @@ def test_fifty_concurrent_cases_each_get_their_own_reply_and_session(serve):
 
 
 def test_stream_is_joined_and_keeps_the_route_of_its_first_message(serve):
-    expect = [{"equals": "已发货"}, {"routed": "logistics"}, {"calls": ["query_logistics"]}]
-    assert run_case(agent(serve(), "Stream"), {"input": "物流", "expect": expect})["status"] == "pass"
+    expect = [{"equals": "已发货"}, {"calls": ["query_logistics"]}]
+    trial = run_case(agent(serve(), "Stream"), {"input": "物流", "expect": expect})
+    assert (trial["status"], steps(trial, "route")[0]["name"]) == ("pass", "logistics")
 
 
 def test_own_shape_carries_the_dialogue_and_the_conversation_id(serve):
@@ -113,11 +115,17 @@ def test_unreachable_server_is_an_error(descriptor, reflects):
         ({"method": None}, '"method" must name one gRPC method. Choose from: shop.v1.Agent/Ask'),
         ({"method": "Talk"}, "takes a stream of requests"),
         ({"method": "Ask"}, 'has no field "input". Choose from: messages, thread, raw, top_k.'),
-        ({"method": "Ask", "request": {"messages": [{"text": "a"}]}}, 'no field "text". Choose from: role, content.'),
+        (
+            {"method": "Ask", "request": {"messages": [{"text": "{{input}}"}]}},
+            'no field "text". Choose from: role, content.',
+        ),
         ({"method": "Ask", "request": {"top_k": "{{input}}"}}, "does not fit shop.v1.Dialogue"),
-        ({"method": "Ask", "request": {}}, 'no field "reply". Choose from: data.'),
-        ({"method": "Ask", "request": {}, "reply": "$.data.answerText"}, "Choose from: answer_text, thread."),
-        ({"request": {"input": "{{inptu}}"}}, 'Did you mean "input"?'),
+        ({"method": "Ask", "request": {"raw": "{{input}}"}}, 'no field "reply". Choose from: data.'),
+        (
+            {"method": "Ask", "request": {"raw": "{{input}}"}, "reply": "$.data.answerText"},
+            "Choose from: answer_text, thread.",
+        ),
+        ({"request": {"input": "{{inptu}}"}}, "never carries what the user says"),
         ({"metadata": {"x-city": "上海"}}, "must be printable ASCII"),
         ({"metadata": {"key": "${ABSENT_KEY}"}}, "ABSENT_KEY is not set"),
         ({"descriptor": "absent.pb"}, "absent.pb: No such file"),
@@ -162,3 +170,17 @@ def test_importing_the_form_loads_no_grpc_and_its_absence_names_the_extra():
         "pip install 'towtank[grpc]'"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+def test_variants_argument_fills_its_placeholder(serve):
+    shop = serve()
+    settings = {"request": {"raw": "{{input}}", "top_k": "{{k}}"}, "reply": "$.data.thread"}
+    case = {"input": "在吗", "expect": {"equals": "t-9"}}
+    outcome = run_suite(agent=agent(shop, "Ask", **settings), variants=[{"args": {"k": 5}}], cases=[case])
+    assert (outcome.exit_code, shop.seen[0][0].top_k) == (0, 5)
+
+
+def test_credential_that_the_agent_echoes_is_hidden(serve):
+    case = ECHO | {"input": "UNAUTHENTICATED"}
+    trial = run_case(agent(serve(), metadata={"authorization": "Bearer sk-abc123456"}), case)
+    assert "UNAUTHENTICATED" in reasons(trial) and "abc123456" not in reasons(trial)

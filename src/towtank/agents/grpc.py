@@ -7,10 +7,8 @@ from typing import Any, ClassVar
 from towtank.agents.remote.paths import Paths
 from towtank.agents.remote.template import placeholders
 from towtank.core.agent import AgentSpec, Driver
-from towtank.core.errors import missing_extra, unknown_name
+from towtank.core.errors import missing_extra
 from towtank.core.shape import BadKey
-
-PLACEHOLDERS = ("input", "session_id", "conversation_id", "history", "messages")
 
 
 @dataclass
@@ -41,7 +39,7 @@ class Grpc(Paths, AgentSpec):
     """A descriptor set. Without one, the server's reflection is asked."""
     metadata: dict[str, str] = field(default_factory=dict)
     tls: bool | Tls = False
-    max_bytes: int = 16 * 2**20
+    max_bytes: int = 16_000_000
     max_messages: int = 20_000
 
     def __post_init__(self) -> None:
@@ -51,9 +49,14 @@ class Grpc(Paths, AgentSpec):
         for key in ("max_bytes", "max_messages"):
             if not 0 < getattr(self, key) < 2**31:
                 raise BadKey(key, f'"{key}" must be from 1 to {2**31 - 1}.')
-        for key in ("request", "metadata"):
-            if unknown := sorted(placeholders(getattr(self, key)).difference(PLACEHOLDERS)):
-                raise BadKey(key, unknown_name("placeholder", unknown[0], PLACEHOLDERS))
+        if self.request is not None and not self.used & {"input", "messages"}:
+            raise BadKey("request", 'the request never carries what the user says. Put "{{input}}" in it.')
+        if "conversation_id" in self.used and not self.conversation_id:
+            raise ValueError('{{conversation_id}} is used. Set "conversation_id" to its JSONPath in the answer.')
+
+    @property
+    def used(self) -> set[str]:
+        return placeholders([self.request, self.metadata])
 
     def load(self, folder: Path) -> Driver:
         try:

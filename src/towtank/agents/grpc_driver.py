@@ -12,10 +12,13 @@ from google.protobuf.descriptor import MethodDescriptor
 from towtank.agents import grpc_messages, grpc_schema
 from towtank.agents.grpc import Grpc, Tls
 from towtank.agents.grpc_channel import Address, Metadata, describe_status, metadata_of
-from towtank.agents.remote.template import fill, fill_text, placeholders
+from towtank.agents.history import History
+from towtank.agents.remote.secrets import Secrets
+from towtank.agents.remote.service import MAX_MESSAGE
+from towtank.agents.remote.template import fill, fill_text
 from towtank.core.agent import Answer, Driver, Opening, Session
 from towtank.core.errors import AgentFailure, CannotTest, InputError
-from towtank.core.values import as_text
+from towtank.core.values import clip
 from towtank.core.variables import expand
 
 _SAMPLE = {"input": "text", "session_id": "session", "conversation_id": None, "history": [], "messages": []}
@@ -24,6 +27,7 @@ _SAMPLE = {"input": "text", "session_id": "session", "conversation_id": None, "h
 class GrpcDriver(Driver):
     in_process = False
     address: Address
+    secrets: Secrets
     method: MethodDescriptor
 
     def __init__(self, spec: Grpc, folder: Path) -> None:
@@ -31,29 +35,33 @@ class GrpcDriver(Driver):
         self.request: dict[str, Any] = {}
         self._metadata: dict[str, str] = {}
         self._is_described = False
+        self._sample = dict.fromkeys(spec.used) | _SAMPLE
+        """Stands in for a turn, so that a request that cannot fit is refused before any trial."""
 
     def start(self, variables: Mapping[str, str]) -> None:
         spec, tls = self.spec, Tls() if self.spec.tls is True else self.spec.tls
         # A server that cannot be reached makes each trial an error, so that is left to `open`.
         with self._as_written(), suppress(CannotTest):
             target, self.request, self._metadata = expand([spec.target, spec.request, spec.metadata], variables)
+            settings = {"url": "", "headers": self._metadata, "body": self.request}
+            self.secrets = Secrets({"headers": spec.metadata, "body": spec.request}, settings, variables)
             files = expand(vars(tls), variables) if tls else {}
             server_name = files.pop("server_name", None)
             pems = {key: self._read_pem(path) for key, path in files.items() if path} if tls else None
             self.address = Address(target, pems, server_name, spec.max_bytes)
-            self.metadata(_SAMPLE, {})
+            self.metadata(self._sample, {})
             if spec.descriptor:
                 self._adopt(grpc_schema.methods_in_file(self._find(expand(spec.descriptor, variables))))
             else:
                 self._reflect()
 
     async def open(self, opening: Opening) -> Session:
-        if opening.arguments:
-            raise CannotTest('a variant\'s "args" need an agent that is a function or a factory')
+        for name in opening.arguments.keys() - self.spec.used:
+            raise CannotTest(f'the request has no place for the variant\'s "{name}". Put "{{{{{name}}}}}" in it.')
         if not self._is_described:
             with _as_cannot_test():
                 await asyncio.to_thread(self._reflect)
-        if opening.history and not placeholders(self.request) & {"history", "messages"}:
+        if opening.history and not self.spec.used & {"history", "messages"}:
             raise CannotTest('this case has a history. Put {{history}} or {{messages}} in the agent\'s "request".')
         return GrpcSession(self, opening)
 
@@ -63,12 +71,12 @@ class GrpcDriver(Driver):
     def _reflect(self) -> None:
         try:
             with self.address.blocking_channel() as channel:
-                self._adopt(grpc_schema.methods_by_reflection(channel, self.metadata(_SAMPLE, {})))
+                self._adopt(grpc_schema.methods_by_reflection(channel, self.metadata(self._sample, {})))
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 raise self.address.unreachable(error) from None
-            remedy = 'Check "metadata", or set "descriptor".'
-            raise CannotTest(f"the gRPC server refused reflection with {describe_status(error)}\n{remedy}") from None
+            status, remedy = self.secrets.hide(describe_status(error)), 'Check "metadata", or set "descriptor".'
+            raise CannotTest(f"the gRPC server refused reflection with {status}\n{remedy}") from None
 
     def _adopt(self, methods: list[MethodDescriptor]) -> None:
         spec, method = self.spec, grpc_schema.choose(methods, self.spec.method)
@@ -78,7 +86,7 @@ class GrpcDriver(Driver):
                 remedy = 'Say where the text goes, as in request: {FIELD: "{{input}}"}.'
                 raise InputError(f"{grpc_messages.no_such_field(takes, 'input')} {remedy}")
             self.request = {name: f"{{{{{name}}}}}" for name in ("input", "session_id") if name in takes.fields_by_name}
-        grpc_messages.encode(takes, fill(self.request, _SAMPLE))
+        grpc_messages.encode(takes, fill(self.request, self._sample))
         paths = {key: getattr(spec, key) for key in ("route", "state", "conversation_id", "error")}
         paths |= {"reply": spec.reply or "$.reply", "tool_calls": spec.tool_calls and spec.tool_calls.path}
         for key, path in paths.items():
@@ -110,13 +118,23 @@ class GrpcSession(Session):
         self._driver, self._spec, self._opening = driver, driver.spec, opening
         # A channel belongs to one event loop, and async tests each bring their own.
         self._channel = driver.address.channel()
-        self._history = list(opening.history)
+        self._history = History(opening)
         self._conversation_id: Any = None
 
     async def say(self, text: str) -> Answer:
-        driver, messages = self._driver, [*self._history, {"role": "user", "content": text}]
+        try:
+            answer = await self._ask(text)
+        except (CannotTest, AgentFailure) as error:
+            raise type(error)(clip(self._driver.secrets.hide(str(error)), MAX_MESSAGE)) from None
+        self._history.add(text, answer.reply)
+        return answer
+
+    async def _ask(self, text: str) -> Answer:
+        driver = self._driver
+        earlier = self._history.before(text) if self._spec.used & {"history", "messages"} else []
         values = {"input": text, "session_id": self._opening.session_id, "conversation_id": self._conversation_id}
-        values |= {"history": self._history, "messages": messages}
+        values |= {"history": earlier, "messages": [*earlier, {"role": "user", "content": text}]}
+        values = {**self._opening.arguments, **values}
         with _as_cannot_test():
             request = grpc_messages.encode(driver.method.input_type, fill(driver.request, values))
             metadata = driver.metadata(values, self._opening.headers)
@@ -124,7 +142,6 @@ class GrpcSession(Session):
         answer = self._spec.read_stream(received) if driver.method.server_streaming else self._spec.read(received[0])
         answer.route = answer.route or None
         self._conversation_id = self._spec.read_conversation_id(received) or self._conversation_id
-        self._history = [*messages, {"role": "assistant", "content": as_text(answer.reply)}]
         return answer
 
     async def _call(self, request: bytes, metadata: Metadata) -> list[Any]:
