@@ -27,7 +27,6 @@ from towtank.stubs.stand import Stand
 from towtank.stubs.toolbox import Toolbox
 
 SERVER = [sys.executable, str(Path(__file__).with_name("real_server.py"))]
-RELAY = "from towtank.cli.mcp_stdio import mcp_stdio; mcp_stdio()"
 VERSIONS = {"current": "2026-07-28", "handshake": "2025-11-25"}
 MODES = {"current": "auto", "handshake": "legacy"}
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
@@ -81,7 +80,7 @@ async def real_server(transport, protocol):
 
 
 def relay(url):
-    launch = StdioServerParameters(command=sys.executable, args=["-c", RELAY, url])
+    launch = StdioServerParameters(command=sys.executable, args=["-m", "towtank", "mcp-stdio", url])
     return stdio_client(launch, errlog=sys.__stderr__)
 
 
@@ -144,7 +143,7 @@ async def test_faults_refusals_and_a_crash_each_reach_the_client_with_their_caus
         def ask(order):
             return client.call_tool("query_logistics", {"order_id": order}, meta={"traceparent": TRACEPARENT})
 
-        with pytest.raises(MCPError, match="belongs to no trial"):
+        with pytest.raises(MCPError, match="cannot be tied to one trial"):
             await client.call_tool("query_logistics", {"order_id": "untied"})
         assert (len(ties.refused), ties.recorder.steps) == (1, [])
         for order, message in (("broken", "仓库离线"), ("absent", "no such order")):
@@ -200,7 +199,7 @@ async def test_relay_without_a_gateway_names_the_address(closed_url):
     with pytest.raises(Exception) as raised:
         async with asyncio.timeout(60), Client(relay(closed_url)):
             pass
-    assert f"the gateway at {closed_url} did not answer" in repr(raised.value)
+    assert f"the gateway at {closed_url.split('/')[2]} did not answer" in repr(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +207,7 @@ async def test_relay_without_a_gateway_names_the_address(closed_url):
     [
         ({}, 'exactly one of "command" and "url"'),
         ("http://127.0.0.1/mcp", "this is an address"),
-        ("node 'server.js", "cannot be split"),
+        ("node 'server.js", "open quote"),
         ({"command": "node", "headers": {"a": "b"}}, '"headers" goes only with "url"'),
         ({"url": "http://127.0.0.1/mcp", "env": {"a": "b"}}, '"env" goes only with "command"'),
     ],

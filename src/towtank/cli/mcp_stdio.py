@@ -1,7 +1,7 @@
 """`towtank mcp-stdio`: the MCP proxy for an agent that can only start its servers as commands."""
 
 import asyncio
-import os
+import re
 
 import click
 
@@ -12,12 +12,11 @@ from towtank.core.errors import InputError
 @click.argument("url")
 def mcp_stdio(url: str) -> None:
     """Act as an MCP server on stdio, and relay to the gateway's MCP address URL."""
-    if not url.startswith(("http://", "https://")):
-        raise InputError(f'"{url}" is not an address. Give the gateway\'s, such as http://127.0.0.1:8000/mcp/shop.')
+    if not re.fullmatch(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/\S*", url):
+        raise InputError(f'"{url}" is not an address. Give the one in TOWTANK_MCP_NAME, which ends in /mcp/NAME.')
     from towtank.stubs.loopback.mcp_proxy import require_sdk
 
     require_sdk()
     from towtank.stubs.loopback.mcp_relay import relay
 
-    token = os.environ.get("TOWTANK_TOKEN")
-    asyncio.run(relay(url, {"authorization": f"Bearer {token}"} if token else {}))
+    asyncio.run(relay(url))

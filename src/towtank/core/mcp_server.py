@@ -1,9 +1,9 @@
 """A real MCP server behind the gateway's proxy, as a suite writes it."""
 
-import shlex
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from towtank.core.environment import Words, require_command, require_names, split
 from towtank.core.errors import Source
 from towtank.core.shape import BadKey, source_field
 
@@ -12,7 +12,7 @@ from towtank.core.shape import BadKey, source_field
 class McpServer:
     shorthand: ClassVar[str] = "command"
 
-    command: str | tuple[str, ...] = ()
+    command: Words = ()
     """A server on stdio, started in the suite's folder. Text is split into words; no shell runs."""
     url: str | None = None
     """A server on streamable HTTP."""
@@ -22,7 +22,10 @@ class McpServer:
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
-        if bool(self.words) == bool(self.url):
+        if self.command:
+            require_command("command", self.command)
+        require_names("env", self.env)
+        if bool(self.command) == bool(self.url):
             raise ValueError(
                 'an MCP server needs exactly one of "command" and "url", such as {command: "node mcp.js"}.'
             )
@@ -35,7 +38,4 @@ class McpServer:
 
     @property
     def words(self) -> list[str]:
-        try:
-            return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
-        except ValueError as error:
-            raise BadKey("command", f"the command cannot be split: {error}. Write it as a list of words.") from None
+        return split(self.command)

@@ -8,8 +8,6 @@ from typing import Any
 from aiohttp import web
 from starlette.types import ASGIApp
 
-_POLL_SECONDS = 0.1
-
 
 async def serve_asgi(app: ASGIApp, request: web.Request, state: dict[str, Any]) -> web.StreamResponse:
     response = web.StreamResponse()
@@ -18,10 +16,8 @@ async def serve_asgi(app: ASGIApp, request: web.Request, state: dict[str, Any]) 
     async def receive() -> dict[str, Any]:
         if unread:
             return {"type": "http.request", "body": unread.pop()}
-        # aiohttp has no event for a lost client, and closing the stream is how a client cancels its call.
-        while request.transport and not request.transport.is_closing():
-            await asyncio.sleep(_POLL_SECONDS)
-        return {"type": "http.disconnect"}
+        # When the client leaves, the server cancels this request's task.
+        return await asyncio.Future()
 
     async def send(message: MutableMapping[str, Any]) -> None:
         with suppress(ConnectionError):

@@ -18,6 +18,7 @@ from towtank.core.recorder import Position, position
 from towtank.core.values import show
 from towtank.stubs.loopback.mcp_asgi import serve_asgi
 from towtank.stubs.loopback.mcp_upstream import Upstream
+from towtank.stubs.loopback.tie import TRIAL_HEADER, named_trial
 from towtank.stubs.mcp_client import _Call
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class Endpoint:
         try:
             return await call_next(ctx)
         except (CannotTest, TrialOver) as error:
-            if isinstance(error, CannotTest) and ctx.method != "tools/call" and (at := self._named_trial(ctx)):
+            if isinstance(error, CannotTest) and (at := self._named_trial(ctx)):
                 at.recorder.stop("error", "mcp", str(error))
             raise MCPError(types.INTERNAL_ERROR, f"towtank: {error}") from None
 
@@ -101,10 +102,15 @@ class Endpoint:
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
         name, arguments = params.name, params.arguments or {}
-        at = self._named_trial(ctx) or self._ties.by_tool_call(name, arguments)
+        at = self._named_trial(ctx)
+        # A call that names a trial which is not known must not be given to another.
+        if at is None and not (ctx.request and (ctx.request.state.trial_id or named_trial(ctx.request.headers)[0])):
+            at = self._ties.by_tool_call(name, arguments)
         if at is None:
-            reason = f'the MCP call of "{name}" with {show(arguments, 80)} belongs to no trial, so it was refused\n'
-            reason += "Have the agent pass on the traceparent header, in its MCP request or in the call's _meta."
+            reason = (
+                f'the MCP call of "{name}" with {show(arguments, 80)} was refused: it cannot be tied to one trial\n'
+            )
+            reason += f"Have the agent pass on {TRIAL_HEADER} or traceparent, or run with --concurrency 1."
             self._ties.report_untied(reason)
             raise CannotTest(reason)
         if name in self.upstream.tool_names:

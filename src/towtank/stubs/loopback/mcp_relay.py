@@ -1,6 +1,7 @@
 """The proxy's stdio face: messages go to its HTTP address unchanged, and the answers come back."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -13,12 +14,14 @@ from mcp.shared.message import ClientMessageMetadata, SessionMessage
 _VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 
 
-async def relay(url: str, headers: dict[str, str]) -> None:
+async def relay(url: str) -> None:
     """Returns when standard input ends."""
     # The gateway is near by, so a proxy from the environment must not carry its traffic.
-    http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=10), trust_env=False)
+    http = httpx2.AsyncClient(timeout=httpx2.Timeout(None, connect=10), trust_env=False)
     gateway = streamable_http_client(url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True)
     agreed: dict[str, str] = {}
+    # The path may hold the gateway's token.
+    host = urlsplit(url).netloc
 
     async def answer(answers: Any, to_agent: Any) -> None:
         async for item in answers:
@@ -28,7 +31,7 @@ async def relay(url: str, headers: dict[str, str]) -> None:
             if isinstance(message, types.JSONRPCResponse) and "protocolVersion" in message.result:
                 agreed["mcp-protocol-version"] = message.result["protocolVersion"]
             elif isinstance(message, types.JSONRPCError) and message.error.code == types.CONNECTION_CLOSED:
-                message.error.message = f"towtank: the gateway at {url} did not answer ({message.error.message})"
+                message.error.message = f"towtank: the gateway at {host} did not answer ({message.error.message})"
             await to_agent.send(SessionMessage(message))
 
     async with (
