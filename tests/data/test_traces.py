@@ -76,3 +76,13 @@ def test_question_answer_and_tokens_are_read(exports):
     trace = exports["span-dumps/strands/adk_live_spans.json"][1]
     assert (trace.steps[0].input, trace.text) == ("What is 15 multiplied by 37?", "15 multiplied by 37 is 555.")
     assert [step.usage["input_tokens"] for step in trace.of_kind("model")] == [157, 222]
+
+
+def test_answer_that_one_library_lost_is_taken_from_the_other(exports):
+    trace = exports["langfuse/agno-2025-06-11.trace.json"][1]
+    assert trace.tool_calls[0].parent == trace.of_kind("model")[0].id
+
+
+def test_spans_for_the_events_of_one_request_are_joined_and_half_an_answer_is_left_out(exports):
+    trace = exports["langfuse/beeai-2025-08-01.trace.json"][1]
+    assert [step.output is None for step in trace.of_kind("model")] == [False, False, True]

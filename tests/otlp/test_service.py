@@ -39,7 +39,7 @@ class Shop(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(b'{"output": "ok"}')
+        self.wfile.write(b'{"reply": "ok"}')
 
     def log_message(self, *args):
         pass

@@ -46,6 +46,8 @@ def answered_messages(span: Span) -> list[Message]:
     events = [_event_body(e.attributes, "assistant") for e in span.events if e.name == "gen_ai.choice"]
     whole = ("gen_ai.output.messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
     flat = _flattened(facts, "llm.output_messages", "gen_ai.completion")
+    if not any(key.startswith(("llm.output_messages.0.", "gen_ai.completion.0.")) for key in facts):
+        flat = []  # An SDK drops the oldest attributes at its limit, and half an answer would mislead.
     vercel = {"content": facts.get("ai.response.text"), "tool_calls": facts.get("ai.response.toolCalls")}
     last = [vercel if any(vercel.values()) else None, facts.get("output.value")]
     if (output := facts.get("gen_ai.output")) is not None:

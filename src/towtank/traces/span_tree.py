@@ -13,7 +13,7 @@ from towtank.traces.span_conventions import Activity, read_route, read_span
 from towtank.wire.otlp import Span
 
 OBSERVED = "towtank.observed"
-_BEEAI_EVENT = re.compile(r"(.+)\.[a-z_]+-(\d+)")
+_BEEAI_EVENT = re.compile(r"((?:agent|backend|tool)\..+)\.[a-z_]+-(\d+)")
 
 
 class SpanTree:
@@ -69,7 +69,7 @@ def _joined(spans: Iterable[Span]) -> list[Span]:
     """BeeAI writes one span for each event of a call: its start, its success and so on."""
     joined: dict[tuple[str, ...], Span] = {}
     for span in sorted(spans, key=lambda span: span.start):
-        event = _BEEAI_EVENT.fullmatch(span.name) if "target" in span.attributes else None
+        event = _BEEAI_EVENT.fullmatch(span.name)
         if event is None:
             joined[span.trace_id, span.span_id] = span
         elif event[1].startswith("agent."):
@@ -152,6 +152,8 @@ def _agree(one: Any, other: Any) -> bool:
 def _absorb(kept: Activity, double: Activity) -> None:
     if kept.kind == "model":
         # The inner span is nearer to the wire, and an outer one may stay open while tools run.
+        if kept.output and kept.output["tool_calls"] and not (double.output and double.output["tool_calls"]):
+            double.output = kept.output
         _fill(double, kept, "name", "input", "output", "usage")
         kept.name, kept.input, kept.output, kept.usage = double.name, double.input, double.output, double.usage
         kept.end = min(kept.end, max(double.end, kept.start))
