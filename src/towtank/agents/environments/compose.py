@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class Compose(Running):
     def launch(self) -> None:
         self._alive: list[_Service] = []
         self._death: str | None = None
+        self._looking = threading.Lock()
         files = [self.file("compose", written) for written in self.spec.compose]
         files.append(self._overrides(files))
         options = self.words(self.spec.options)
@@ -57,6 +59,10 @@ class Compose(Running):
         self.require_own_health_if_asked()
 
     def problem(self) -> str | None:
+        with self._looking:
+            return self._find_death()
+
+    def _find_death(self) -> str | None:
         for service in [service for service in self._alive if service.follower.ending()]:
             state = (self._engine.inspect("container", service.container) or {}).get("State", {})
             if state.get("Running"):
@@ -83,7 +89,7 @@ class Compose(Running):
         return None
 
     def stop(self) -> None:
-        self._alive = []
+        self._alive, self._death = [], None
         super().stop()
 
     def _program(self) -> list[str]:

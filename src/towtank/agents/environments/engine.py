@@ -97,7 +97,7 @@ class Engine:
 
 def has_health_check(container: dict[str, Any]) -> bool:
     check = container.get("Config", {}).get("Healthcheck") or {}
-    return (check.get("Test") or ["NONE"])[0] != "NONE"
+    return bool(check.get("Test")) and check["Test"][0] != "NONE"
 
 
 def image_facts(name: str, image: dict[str, Any]) -> dict[str, Any]:
