@@ -121,7 +121,7 @@ def test_compose_project_reaches_the_gateway_and_outlives_a_finished_task(projec
     running.stop()
     assert {service["service"] for service in running.facts["services"]} == {"agent", "setup"}
     assert all(service["digest"].startswith("sha256:") for service in running.facts["services"])
-    assert "listening" in (tmp_path / "logs/agent.log").read_text()
+    assert (tmp_path / "logs/agent.log").read_text() == "listening\nstopping\n"
     assert "s3cret" not in (tmp_path / "logs/compose.log").read_text()
 
 

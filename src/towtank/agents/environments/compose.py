@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +52,8 @@ class Compose(Running):
         label = f"--filter=label=com.docker.compose.project={project}"
         for container in self._engine.require("list the containers", "ps", "--all", "--quiet", label).split():
             self._follow(container)
+        followers = [service.follower for service in self._alive]
+        self._undo.append(lambda: _finish_logs(compose, cwd, env, followers))
         if not done.ok or not self._alive:
             for service in self._alive:
                 # What a service printed before it failed is the cause, and its follower may not have copied it yet.
@@ -128,6 +132,15 @@ class Compose(Running):
             for before, written in ((f"{name}=", value), (f'"{name}": "', json.dumps(value)[1:-1])) if value else ():
                 text = text.replace(before + written, before + REDACTED)
         return text
+
+
+def _finish_logs(compose: list[str], cwd: Path, env: dict[str, str], followers: list[Child]) -> None:
+    """`down` deletes the logs with the containers, so the followers get to the end of them first."""
+    with suppress(CannotTest):
+        call([*compose, "stop", "--timeout", str(STOPPING_TIME)], cwd, env)
+    deadline = time.monotonic() + STOPPING_TIME
+    while not all(follower.ending() for follower in followers) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _services(file: Path) -> list[str]:
