@@ -74,7 +74,7 @@ def run_suites(
             jobs = [job for suite, cases in chosen for job in engine.prepare(suite, cases)]
             settings = asdict(options) | asdict(selection)
             writer = RunWriter.create([suite for suite, _ in chosen], [job.info for job in jobs], settings, root)
-            cleanup.enter_context(writer)
+            engine.writer = cleanup.enter_context(writer)
             cleanup.callback(reporter.stop)
             for notice in list(engine.notices):
                 reporter.notice(notice)

@@ -6,8 +6,10 @@ from pathlib import Path
 from towtank.core.agent import AgentSpec
 from towtank.core.case import Case, Limits
 from towtank.core.check import Check
+from towtank.core.environment import Environment
 from towtank.core.errors import Source
 from towtank.core.gate import Gate
+from towtank.core.gateway import GatewaySettings
 from towtank.core.price import Price
 from towtank.core.recording import RecordingSettings
 from towtank.core.shape import HIDDEN, BadKey, source_field
@@ -25,6 +27,8 @@ class Suite(Limits):
     plugins: tuple[str, ...] = ()
     """Modules to import first, for the checks and agent forms that they define."""
     agent: AgentSpec | None = None
+    gateway: GatewaySettings | None = None
+    environment: Environment | None = None
     stream: bool = False
     concurrency: int | None = None
     tools: dict[str, ToolFacts] = field(default_factory=dict)

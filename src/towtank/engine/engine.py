@@ -6,9 +6,11 @@ import queue
 import time
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from towtank.core.case import Case
+from towtank.core.errors import InputError
 from towtank.core.imports import short_path
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
@@ -18,6 +20,7 @@ from towtank.engine.jobs import Job, Options, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
 from towtank.engine.trial import CLOSING_TIME, run_trial
+from towtank.runs import RunWriter
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.interception import begin_interception, end_interception
 
@@ -33,6 +36,8 @@ class Engine:
         self.options = options or Options()
         self.notices: list[str] = []
         self.environment = OfflineEnvironment()
+        self.writer: RunWriter | None = None
+        """Where environments leave their logs and facts."""
         self._rigs: dict[int, Rig] = {}
         self._slots: dict[Rig, asyncio.Semaphore] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -49,9 +54,12 @@ class Engine:
             while anything_running() and time.monotonic() < deadline:
                 time.sleep(0.005)
         finally:
-            printed.release()
-            end_interception()
-            self.environment.restore()
+            with ExitStack() as cleanup:
+                cleanup.callback(self.environment.restore)
+                cleanup.callback(end_interception)
+                cleanup.callback(printed.release)
+                for rig in self._rigs.values():
+                    cleanup.callback(self._close_stage, rig)
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
@@ -63,9 +71,26 @@ class Engine:
         return build_jobs(rig, cases)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[TrialResult]:
-        """Results in the order in which they finish. Suites take turns."""
+        """Results in the order in which they finish. Suites take turns, and so do their stages."""
+        previous = None
+        for rig, group in itertools.groupby(jobs, lambda job: job.rig):
+            if previous:
+                self._close_stage(previous)
+            rig.stage.open(self.writer)
+            # Once trials have run, their results count for more than the exit status for bad input.
+            if previous is None and isinstance(rig.stage.failure, InputError):
+                raise rig.stage.failure
+            yield from self._run_suite(rig, group)
+            previous = rig
+
+    def _close_stage(self, rig: Rig) -> None:
+        rig.stage.close()
+        self.notices += [f"{rig.suite.name}: {notice}" for notice in rig.stage.notices]
+        rig.stage.notices.clear()
+
+    def _run_suite(self, rig: Rig, jobs: Iterable[Job]) -> Iterator[TrialResult]:
         results: queue.SimpleQueue[TrialResult | None] = queue.SimpleQueue()
-        running = self.start(self._run_all(jobs, results))
+        running = self.start(self._run_all(rig, jobs, results))
         running.add_done_callback(lambda _: results.put(None))
         try:
             while (result := results.get()) is not None:
@@ -85,6 +110,7 @@ class Engine:
 
     def submit(self, job: Job) -> Future[list[TrialResult]]:
         """Starts one case's trials as soon as its suite has room."""
+        job.rig.stage.open(self.writer)
         return self.start(self._run_job(job))
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -101,7 +127,7 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(self, jobs: Iterable[Job], results: "queue.SimpleQueue[TrialResult | None]") -> None:
+    async def _run_all(self, rig: Rig, jobs: Iterable[Job], results: "queue.SimpleQueue[TrialResult | None]") -> None:
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
                 results.put(await run_trial(job, number))
@@ -109,11 +135,10 @@ class Engine:
                 while results.qsize() > MAX_UNREAD_RESULTS:
                     await asyncio.sleep(0.001)
 
-        for rig, group in itertools.groupby(jobs, lambda job: job.rig):
-            trials = ((job, number) for job in group for number in range(1, job.info.planned_trials + 1))
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(rig.concurrency):
-                    workers.create_task(work(trials))
+        trials = ((job, number) for job in jobs for number in range(1, job.info.planned_trials + 1))
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(rig.concurrency):
+                workers.create_task(work(trials))
 
     async def _run_job(self, job: Job) -> list[TrialResult]:
         async def one(number: int) -> TrialResult:

@@ -10,6 +10,7 @@ from towtank.core.recording import Mode
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT, Suite
 from towtank.core.trace import Trace
+from towtank.engine.stage import Stage
 from towtank.stubs.recording.case_recording import CaseRecording
 from towtank.stubs.recording.secrets import environment_secrets
 from towtank.stubs.toolbox import Toolbox
@@ -43,11 +44,17 @@ class Rig:
     driver: Driver
     toolbox: Toolbox
     concurrency: int
+    stage: Stage = field(init=False)
     named_tools: set[str] = field(default_factory=set)
     shared: dict[str, Any] = field(default_factory=dict)
     """For `CheckContext.shared`."""
     secrets: set[str] = field(default_factory=environment_secrets)
     """Read once the agent is imported, since that may load a `.env` file."""
+
+    def __post_init__(self) -> None:
+        self.stage = Stage(self.suite, self.driver, self.options.mode)
+        if token := self.stage.settings.token:
+            self.secrets.add(token)
 
 
 @dataclass(eq=False, slots=True)

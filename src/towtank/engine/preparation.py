@@ -10,7 +10,7 @@ from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
 from towtank.engine.jobs import Job, Options, Rig
 from towtank.engine.recordings import attach_recording
-from towtank.stubs import untied
+from towtank.stubs import faults, untied
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.toolbox import Toolbox
 from towtank.traces import load_trace
@@ -31,7 +31,11 @@ def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment
 
 def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
     suite = rig.suite
-    stubbed = {s.tool for stubs in (suite.stubs, *(case.stubs for case in cases)) for s in stubs if s.tool}
+    stubs = [*suite.stubs, *(stub for case in cases for stub in case.stubs)]
+    for stub in stubs:
+        faults.require_raisable(stub)
+    stubbed = {stub.tool for stub in stubs if stub.tool}
+    rig.stage.plan(cases)
     checks = [*suite.expect, *(check for case in cases for check, _ in case.own_checks())]
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)

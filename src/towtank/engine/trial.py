@@ -1,5 +1,6 @@
 """One attempt at one case. A suite's trial runs to its end; a test drives its own, turn by turn."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from towtank.engine.conversation import Conversation, new_session_id
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate, evaluate_all
+from towtank.engine.link import Link
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
 from towtank.engine.reported import record_reported
 
@@ -56,6 +58,8 @@ class Trial:
         self.recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
         self.stand = make_stand(job, number, self.recorder)
         self.stand.variant = case.variant
+        self.at = Position(self.recorder, TurnState())
+        self.link = Link(job, self.at)
         self._conversation: Conversation | None = None
         self._time_used = 0.0
         if case.script is not None:
@@ -66,6 +70,15 @@ class Trial:
 
     async def say(self, text: str) -> Step:
         """Returns the reply step. It has an `error` if the agent raised or the trial ended."""
+        try:
+            await self.link.begin_turn(text)
+            if self.recorder.over and self._conversation is None:
+                return self.recorder.add_reply(self.at, error="no reply: the trial ended first")
+            return await self._say(text)
+        finally:
+            self.link.end_turn()
+
+    async def _say(self, text: str) -> Step:
         conversation = self._conversation = self._conversation or self._open()
         at, recorder = conversation.at, self.recorder
         self.turns += 1
@@ -95,7 +108,7 @@ class Trial:
 
     def trace(self) -> Trace:
         self.stand.settle_evidence()
-        return with_costs(self.recorder.trace(), self.job.suite.prices)
+        return with_costs(self.link.with_spans(self.recorder.trace()), self.job.suite.prices)
 
     async def close(self) -> None:
         """Ends the session. From here on, whatever is left of the agent can reach no tool or model."""
@@ -104,6 +117,8 @@ class Trial:
         try:
             if self._conversation:
                 await self._conversation.close(CLOSING_TIME)
+            if not _is_cancelled():
+                await self.link.finish()
         finally:
             recorder.end()
             crashed = bool(recorder.steps) and bool(recorder.steps[-1].error) and not self._expects_exception()
@@ -125,7 +140,7 @@ class Trial:
         limit = case.max_context_tokens or suite.max_context_tokens
         opening = Opening(new_session_id(), case.history, suite.stream, limit, self.stand.watch)
         opening.arguments = case.variant.args if case.variant else {}
-        at = Position(self.recorder, TurnState())
+        opening.headers, at = self.link.tie.headers, self.at
         for message in case.history:
             content = as_text(message.get("content") or "")
             if message["role"] == "user":
@@ -143,6 +158,11 @@ class Trial:
         reason = f"the agent did not answer turn {self.turns} within the trial's {self.job.timeout:g} s"
         reason += f"\nit was waiting for {waiting.describe()}" if waiting else ""
         self.recorder.stop("fail", "timeout", reason, waiting.id if waiting else None)
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 def _raised(error: BaseException) -> dict[str, Any]:

@@ -65,6 +65,7 @@ class Tank:
         job.info = replace(job.info, suite=file)
         # The recording goes by the test's own file, also where a helper elsewhere opens the agent.
         attach_recording(job)
+        job.rig.stage.open(self._item.config.stash[STORE].writer if suite.environment else None)
         self._agents.append(Agent(self._engine, job))
         return self._agents[-1]
 

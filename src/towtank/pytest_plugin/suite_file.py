@@ -117,6 +117,7 @@ class _OpenSuite:
         items = [item for item in self._places if isinstance(item, CaseItem)]
         with ExitStack() as cleanup:
             self._engine = cleanup.enter_context(Engine(flags.engine_options(file.config)))
+            self._engine.writer = self._writer
             jobs = self._engine.prepare(file.suite, [item.case for item in items])
             self._jobs = dict(zip(items, jobs, strict=True))
             self._cleanup = cleanup.pop_all()

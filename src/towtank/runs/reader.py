@@ -87,6 +87,8 @@ def _read_part(run: Run, file: str) -> None:
                 run.add(trial)
             elif record["type"] == "plan":
                 _add_plan(run, record)
+            elif record["type"] == "environment":
+                run.note_environment(record["suite"], record["facts"])
             elif record["type"] == "end":
                 run.duration = max(run.duration or 0.0, record["duration"])
     except (OSError, *DAMAGE) as error:

@@ -43,6 +43,9 @@ class Run:
                 new.append(info)
         return new
 
+    def note_environment(self, suite: str, facts: dict[str, Any]) -> None:
+        self.provenance.setdefault("environments", {})[suite] = facts
+
     def find(self, suite: str, id: str) -> CaseResult | None:
         return self._by_key.get((suite, id))
 

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +27,8 @@ class RunWriter:
     def __init__(self, run: Run, folder: Path, file_name: str) -> None:
         self.run = run
         self.folder = folder
+        self.part = Path(file_name).stem.partition("-")[2]
+        """Empty for the process that created the run."""
         self._path = str(folder / file_name)
         self._began = time.perf_counter()
         self._lock = threading.RLock()
@@ -91,6 +93,12 @@ class RunWriter:
             trial.stored_at = self._path, self._append(record)
             trial.trace = None
             self.run.add(trial)
+
+    def note_environment(self, suite: str, facts: Mapping[str, Any]) -> None:
+        """What a suite ran against, such as an image's digest."""
+        with self._lock:
+            self.run.note_environment(suite, dict(facts))
+            self._append({"type": "environment", "suite": suite, "facts": dict(facts)})
 
     def close(self) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from towtank.stubs.patches import Patches
 from towtank.stubs.telemetry import silence_vendors
@@ -73,6 +74,15 @@ class OfflineEnvironment:
     def _set(self, name: str, value: str) -> None:
         self._before.setdefault(name, os.environ.get(name))
         os.environ[name] = value
+
+
+def stand_in_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a child process, which inherits the keys that are really set."""
+
+    def is_real(name: str) -> bool:
+        return not (environment.get(name) or _STAND_IN).startswith(_STAND_IN)
+
+    return {name: _STAND_IN + name for name in _KEYS if not (is_real(name) or is_real(_ALTERNATIVES.get(name, name)))}
 
 
 def missing_key(request: HttpRequest) -> str | None:

@@ -47,7 +47,9 @@ def note(recorder: Recorder, step: Step, **facts: Any) -> None:
 
 
 def skip_timeout(recorder: Recorder, stub: Stub, timeout: float | None = None) -> None:
-    recorder.skip(stub.seconds if stub.seconds is not None else timeout or DEFAULT_TIMEOUT)
+    """On a socket the time really passes."""
+    if stub.tool or not recorder.stand.is_remote:
+        recorder.skip(stub.seconds if stub.seconds is not None else timeout or DEFAULT_TIMEOUT)
 
 
 def delay(recorder: Recorder, stub: Stub, timeout: float | None = None) -> Plan[bool]:
@@ -80,14 +82,23 @@ def plain_headers(response: HttpResponse) -> dict[str, str]:
     return {name: value for name, value in response.headers.items() if name not in stale}
 
 
+def require_raisable(stub: Stub) -> None:
+    """Raises `InputError` if `raises` names something that is not there."""
+    if isinstance(stub.raises, str) and ":" in stub.raises:
+        resolve(stub.raises, _folder_of(stub), stub.source)
+
+
+def _folder_of(stub: Stub) -> Path:
+    return Path(stub.source.file).parent if stub.source else Path.cwd()
+
+
 def exception_for(stub: Stub) -> BaseException:
     failed = stub.fault == "error"
     message = stub.message or f"{stub.tool} {'failed' if failed else 'timed out'}"
     make = stub.raises or (RuntimeError if failed else TimeoutError)
     try:
         if isinstance(make, str):
-            folder = Path(stub.source.file).parent if stub.source else Path.cwd()
-            make = resolve(make, folder) if ":" in make else getattr(builtins, make)
+            make = resolve(make, _folder_of(stub)) if ":" in make else getattr(builtins, make)
         if isinstance(error := make(message), BaseException):
             return error
         why = f"it gave {show(error, 60)}"

@@ -133,7 +133,7 @@ class _HttpCall:
             return _written(stub, UNSET, 200)
         if stub.fault in ("timeout", "lost_reply"):
             faults.skip_timeout(self.recorder, stub, self.timeout)
-        return NetworkFailure("refused" if stub.fault == "refused" else "timeout")
+        return NetworkFailure("refused" if stub.fault == "refused" else "timeout", stub.seconds)
 
 
 def _written(stub: Stub, body: Any, status: int) -> HttpResponse:

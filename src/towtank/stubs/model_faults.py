@@ -36,7 +36,7 @@ def strike(call: "ModelCall", stub: Stub, sent: HttpRequest, timeout: float | No
         return (yield from _spoiled(call, stub, sent))
     if stub.fault == "timeout":
         faults.skip_timeout(recorder, stub, timeout)
-    failure = NetworkFailure("refused" if stub.fault == "refused" else "timeout")
+    failure = NetworkFailure("refused" if stub.fault == "refused" else "timeout", stub.seconds)
     recorder.finish(call.step, error=failure.kind, served_by="fault")
     return failure
 

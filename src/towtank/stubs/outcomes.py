@@ -12,6 +12,8 @@ class NetworkFailure:
     """The door raises its own library's exception for this."""
 
     kind: Literal["timeout", "refused"]
+    seconds: float | None = None
+    """How long a timeout lasts on a real socket."""
 
 
 @dataclass(slots=True)

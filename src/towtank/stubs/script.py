@@ -22,7 +22,8 @@ _serials = itertools.count(1)
 class Script:
     """The replies of a whole case, or of each of its turns."""
 
-    def __init__(self) -> None:
+    def __init__(self, id_suffix: str = "") -> None:
+        self._id_suffix = id_suffix
         self._waiting: dict[int, deque[ScriptedReply]] = {}
         self._calls = 0
         self.served = 0
@@ -45,7 +46,11 @@ class Script:
         for call in scripted.call:
             self._calls += 1
             calls.append(
-                {"name": call.tool, "args": parse_arguments(plain(call.args)), "id": call.id or f"call_{self._calls}"}
+                {
+                    "name": call.tool,
+                    "args": parse_arguments(plain(call.args)),
+                    "id": call.id or f"call_{self._calls}{self._id_suffix}",
+                }
             )
         said = (scripted.reasoning or "") + (scripted.text or "")
         usage: dict[str, Any]

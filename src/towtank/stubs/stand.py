@@ -1,5 +1,6 @@
 """Everything that stands around the agent in one trial: its script, its stubs and its watched tools."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,6 +32,8 @@ class Stand:
         """What a provider's server would remember of this trial."""
         self.tape = Tape()
         self.variant: Variant | None = None
+        self.is_remote = False
+        """Whether the agent is in another process."""
         self._named = set(named)
         self._toolboxes = [toolbox]
         recorder.stand = self
@@ -43,7 +46,9 @@ class Stand:
 
     def use_script(self) -> Script:
         if self.script is None:
-            self.script = Script()
+            # Over a socket, call ids tell trials apart. They are the same in every run, for the sake of recordings.
+            digest = hashlib.sha256(self.recorder.seed.encode("utf-8", "replace")).hexdigest()
+            self.script = Script(f"_{digest[:12]}" if self.is_remote else "")
             self.recorder.observed.add("model")
             untied.guard_models()
         return self.script
@@ -142,4 +147,7 @@ class Stand:
         )
         source = next(stub.source for stub in self.table.stubs if stub.tool == name)
         reason = f'"{name}" is stubbed, but towtank cannot find its function to get in front of it\n{remedy}'
+        if self.is_remote and not close:
+            reason = f'"{name}" is stubbed, but it runs in another process, where towtank cannot get in front of it\n'
+            reason += "Serve it through gateway.mcp, or stub the service that it calls through gateway.http."
         self.recorder.report("error", "stub", reason, source=source)

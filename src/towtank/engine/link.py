@@ -1,0 +1,119 @@
+"""One trial's link to the stage: its turns at the gateway, its spans, and what kept it from being tested."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from towtank.core.errors import TrialOver
+from towtank.core.recorder import Position
+from towtank.core.threads import in_thread
+from towtank.core.trace import Trace
+from towtank.core.values import as_text, clip
+from towtank.engine import loop
+from towtank.engine.jobs import Job
+from towtank.stubs.loopback.tie import Tie
+from towtank.stubs.stand import Stand
+
+if TYPE_CHECKING:
+    from towtank.wire.otlp import Span
+
+# A process that dies closes its sockets a moment before its end can be seen.
+_TIME_TO_DIE = 0.05
+
+
+class Link:
+    def __init__(self, job: Job, at: Position) -> None:
+        self.tie = Tie(at, said=[as_text(message.get("content") or "") for message in job.case.history])
+        self._stage = job.rig.stage
+        self._has_environment = job.suite.environment is not None
+        self._recorder = at.recorder
+        self._stand: Stand = at.recorder.stand
+        self._has_begun = False
+        self._collected: tuple[list[Span], bool] | None = None
+
+    async def begin_turn(self, text: str) -> None:
+        """Ends the trial if the turn cannot be tested. The time spent waiting here is not the agent's."""
+        stage, began = self._stage, time.perf_counter()
+        if not stage.is_open:
+            await in_thread(stage.open)
+        if stage.failure:
+            self._recorder.stop("error", "environment" if self._has_environment else "agent", str(stage.failure))
+            return
+        server, is_first, self._has_begun = stage.server, not self._has_begun, True
+        if server and server.mcp:
+            self._stand.note_listed(list(server.mcp.tool_names))
+        if self._stand.is_remote:
+            self._require_ways_in()
+        if server is None or self._recorder.over:
+            return
+        self._stand.table.has_http |= self._stand.is_remote and bool(stage.settings.http)
+        await server.ties.begin_turn(self.tie, text)
+        if is_first and server.receiver:
+            server.receiver.expect(self.tie.id)
+        self._recorder.skip(began - time.perf_counter())
+
+    def end_turn(self) -> None:
+        if server := self._stage.server:
+            server.ties.end_turn(self.tie)
+
+    async def finish(self) -> None:
+        """After the last turn, once the session is closed."""
+        recorder, server = self._recorder, self._stage.server
+        if not self._has_begun:
+            return
+        crash = recorder.steps[-1].error if recorder.steps else None
+        if self._has_environment and (crash or recorder.problems):
+            await asyncio.sleep(_TIME_TO_DIE)
+            if problem := await in_thread(self._stage.problem):
+                recorder.report("error", "environment", problem)
+        if server is None or any(problem.status == "error" for problem in recorder.problems):
+            return
+        if self._stand.is_remote and not any(step.kind == "model" for step in recorder.steps):
+            self._report_unreached(server.url, crash, by_any_trial=server.ties.was_reached)
+        if server.receiver:
+            turns = sum(step.kind == "user" and step.turn > 0 for step in recorder.steps)
+            collecting = server.receiver.collect(self.tie.id, self.tie.span_id, self._stage.settings.span_wait, turns)
+            self._collected = await asyncio.wrap_future(loop.submit(collecting))
+            if server.receiver.refusal and not self._collected[1]:
+                recorder.warn(f"an export of spans was refused: {server.receiver.refusal}")
+
+    def with_spans(self, trace: Trace) -> Trace:
+        if self._collected is None:
+            return trace
+        from towtank.traces.spans import merge_spans
+
+        return merge_spans(trace, *self._collected)
+
+    def _require_ways_in(self) -> None:
+        """Before the agent hears anything, since its model need not pass the gateway."""
+        services = self._stage.settings.http.values()
+        for stub in self._stand.table.stubs:
+            pattern = None if stub.forward else stub.http
+            if pattern and not any(not pattern.host or pattern.covers_host(url) for url in services):
+                reason = f"{stub.target} is stubbed, but the agent is in another process and would reach it\n"
+                reason += "Add gateway: {http: {NAME: BASE_URL}}, and point the agent at ${TOWTANK_HTTP_NAME}."
+                self._recorder.stop("error", "stub", reason, source=stub.source)
+        with suppress(TrialOver):
+            self._stand.require_way_in(self._stand.table.tool_names())
+
+    def _report_unreached(self, url: str, crash: str | None, *, by_any_trial: bool) -> None:
+        stand = self._stand
+        recorded = getattr(stand.tape, "recorded", None) or ()
+        expected = stand.script.left_over() if stand.script else [e for e in recorded if e.kind == "model"]
+        # An agent may answer without its model, but a replay without a recording must not pass for that.
+        is_suspect = bool(expected) or (stand.tape.is_offline and getattr(stand.tape, "recorded", None) is None)
+        if not (is_suspect or (stand.tape.takes_http and not stand.is_offline)):
+            return
+        reason = "no model request of the agent reached the gateway"
+        reason += f", and its turn ended with: {clip(crash, 200)}" if crash else ""
+        if not self._stage.settings.port:
+            reason += '\nLet "environment" start the agent, or set gateway: {port: 8900} and start it with '
+            url = "http://127.0.0.1:8900"
+        else:
+            reason += "\nStart the agent with "
+        reason += f"OPENAI_BASE_URL={url}/v1 (or ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL={url})."
+        if is_suspect and not (by_any_trial and stand.script):
+            self._recorder.report("error", "gateway", reason)
+        else:
+            self._recorder.warn(reason)

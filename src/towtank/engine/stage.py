@@ -1,0 +1,113 @@
+"""What must be up around a suite's trials: the gateway, the environment and the driver, in that order."""
+
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from towtank.core.agent import Driver
+from towtank.core.case import Case
+from towtank.core.errors import CannotTest, InputError
+from towtank.core.gateway import GatewaySettings
+from towtank.core.recording import Mode
+from towtank.core.suite import Suite
+from towtank.engine import loop
+from towtank.runs import RunWriter
+from towtank.runs.run import STORE
+from towtank.stubs.loopback import addresses
+from towtank.stubs.loopback.ties import Ties
+
+if TYPE_CHECKING:
+    from towtank.agents.environments import Running
+    from towtank.stubs.loopback.server import Listener, Server
+
+
+class Stage:
+    """`open` and `close` block. They belong on the main thread, where Ctrl-C can cut a slow start short."""
+
+    def __init__(self, suite: Suite, driver: Driver, mode: Mode) -> None:
+        self.settings = addresses.resolved(suite.gateway or GatewaySettings(), forwards_models=mode != "replay")
+        self.server: Server | None = None
+        self.failure: CannotTest | InputError | None = None
+        self.is_open = False
+        self.notices: list[str] = []
+        self._suite, self._driver, self._mode = suite, driver, mode
+        self._has_agent = False
+        self._is_offline = mode == "replay"
+        self._needs_model = mode != "live"
+        self._running: Running | None = None
+        self._cleanup = ExitStack()
+        self._lock = threading.Lock()
+
+    def plan(self, cases: Sequence[Case]) -> None:
+        for case in cases:
+            self._has_agent |= not case.logged_traces
+            self._is_offline |= case.is_scripted
+            self._needs_model |= case.is_scripted or bool(case.variant and case.variant.changes_requests)
+            self._needs_model |= any(stub.model for stub in (*case.stubs, *self._suite.stubs))
+
+    def open(self, writer: RunWriter | None = None) -> None:
+        """Does nothing if it is open. What goes wrong is kept in `failure`, for each trial to report."""
+        with self._lock:
+            if self.is_open:
+                return
+            self.failure = None
+            try:
+                if self._has_agent:
+                    self._start(writer)
+            except (CannotTest, InputError) as error:
+                self.failure = error
+                self._cleanup.close()
+            self.is_open = True
+
+    def close(self) -> None:
+        if self.server:
+            self.notices += self.server.ties.notices
+        self.is_open, self.server, self._running = False, None, None
+        self._cleanup.close()
+
+    def problem(self) -> str | None:
+        """Why the environment is no longer up."""
+        return self._running.problem() if self._running else None
+
+    def _start(self, writer: RunWriter | None) -> None:
+        suite, variables = self._suite, {}
+        if suite.gateway or (self._needs_model and (suite.environment or not self._driver.in_process)):
+            variables = self._start_gateway()
+        if suite.environment:
+            from towtank.agents import environments
+
+            folder = writer.folder if writer else Path(STORE).absolute()
+            logs = folder / "logs" / (writer.part if writer else "") / re.sub(r"[^\w.-]+", "_", suite.name or "suite")
+            running = self._running = environments.start(suite.environment, suite.folder, variables, logs)
+            self._cleanup.callback(running.stop)
+            variables = {**variables, **running.variables}
+            if writer:
+                writer.note_environment(suite.name, running.facts)
+        self._driver.start(variables)
+
+    def _start_gateway(self) -> dict[str, str]:
+        settings = self.settings
+        sees_models = self._needs_model or bool(settings.upstreams)
+        ties = Ties(staggers_turns=sees_models, staggers_calls=bool(settings.http or settings.mcp))
+        self.server = start_server(self._cleanup, settings, ties, self._suite.folder)
+        return addresses.variables_for(settings, self.server.url, every_api=self._needs_model, offline=self._is_offline)
+
+
+def start_server(
+    cleanup: ExitStack, settings: GatewaySettings, ties: Ties, folder: Path, listener: "Listener | None" = None
+) -> "Server":
+    """On the shared loop, until `cleanup` closes."""
+    from towtank.stubs.loopback.server import Server
+
+    async def make() -> Server:
+        return Server(settings, ties, folder, listener)
+
+    server = loop.submit(make()).result()
+    cleanup.callback(lambda: loop.submit(server.close()).result())
+    starting = loop.submit(server.start())
+    cleanup.callback(starting.cancel)
+    starting.result()
+    return server

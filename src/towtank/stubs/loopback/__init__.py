@@ -1,0 +1,1 @@
+"""The gateway on a socket, for agents in other processes. Nothing is imported here, since aiohttp is slow to load."""
