@@ -60,9 +60,10 @@ async def proxied(server, ties):
     app.router.add_route("*", "/mcp/{name}", handle)
     await proxy.start()
     try:
-        assert proxy.tool_names == {"query_logistics", "查看"}
+        assert proxy.tool_names == proxy.unreached_tools == {"query_logistics", "查看"}
         async with Site(app) as site:
             yield str(site.make_url("/mcp/shop"))
+        assert not proxy.unreached_tools
     finally:
         await proxy.close()
 

@@ -49,7 +49,8 @@ class Address:
     ) -> AsyncGenerator[bytes]:
         """On the wire a unary method is a stream of one message. Closing this cancels the call."""
         was_reached = await _connects(channel)
-        call: Any = channel.unary_stream(path)(request, metadata=metadata)
+        method: Any = channel.unary_stream(path)
+        call = method(request, metadata=metadata)
         try:
             async for response in call:
                 yield response

@@ -21,7 +21,7 @@ from towtank.core.errors import AgentFailure, CannotTest, InputError
 from towtank.core.values import clip
 from towtank.core.variables import expand
 
-_SAMPLE = {"input": "text", "session_id": "session", "conversation_id": None, "history": [], "messages": []}
+_SAMPLE: dict[str, Any] = {"input": "text", "session_id": "session", "history": [], "messages": []}
 
 
 class GrpcDriver(Driver):

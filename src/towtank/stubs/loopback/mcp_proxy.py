@@ -20,10 +20,17 @@ class McpProxy:
     def __init__(self, servers: dict[str, McpServer], ties: "Ties", folder: Path, variables: Mapping[str, str]) -> None:
         self._servers, self._ties, self._folder, self._variables = servers, ties, folder, variables
         self._endpoints: dict[str, Endpoint] = {}
+        self._reached: set[str] = set()
 
     @property
     def tool_names(self) -> frozenset[str]:
         return frozenset(name for endpoint in self._endpoints.values() for name in endpoint.upstream.tool_names)
+
+    @property
+    def unreached_tools(self) -> frozenset[str]:
+        """Those of servers that no client has come to. The agent may be using the real ones directly."""
+        reached = [self._endpoints[name].upstream.tool_names for name in tuple(self._reached)]
+        return self.tool_names.difference(*reached)
 
     async def start(self) -> None:
         """Connects to every real server. Raises `InputError` for one that does not answer, and leaves none running."""
@@ -47,6 +54,7 @@ class McpProxy:
         if name not in self._endpoints:
             error = {"code": -32600, "message": f"towtank: {unknown_name('MCP server', name, self._servers)}"}
             return web.json_response({"jsonrpc": "2.0", "id": None, "error": error}, status=404)
+        self._reached.add(name)
         return await self._endpoints[name].handle(request, trial_id)
 
     async def close(self) -> None:

@@ -22,7 +22,7 @@ from towtank.core.variables import expand
 
 START_SECONDS = 60.0
 _LOG_TAIL_BYTES = 1500
-_RAW = TypeAdapter(dict[str, Any])
+_RAW: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
 Result = TypeVar("Result", bound=BaseModel)
 
 
