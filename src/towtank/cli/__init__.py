@@ -16,6 +16,7 @@ PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 COMMANDS = {
     "demo": ("towtank.cli.demo:demo", "Run the bundled example, offline."),
     "run": ("towtank.cli.run:run", "Run suites."),
+    "serve": ("towtank.cli.serve:serve", "Serve scripts, stubs and recordings to an agent in another process."),
     "mcp-stdio": ("towtank.cli.mcp_stdio:mcp_stdio", "Join an MCP client on stdio to the gateway."),
 }
 

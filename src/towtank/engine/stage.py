@@ -35,8 +35,8 @@ class Stage:
         self.notices: list[str] = []
         self._suite, self._driver, self._mode = suite, driver, mode
         self._has_agent = False
-        self._is_offline = mode == "replay"
-        self._needs_model = mode != "live"
+        self.is_offline = mode == "replay"
+        self.needs_model = mode != "live"
         self._running: Running | None = None
         self._cleanup = ExitStack()
         self._lock = threading.Lock()
@@ -44,9 +44,9 @@ class Stage:
     def plan(self, cases: Sequence[Case]) -> None:
         for case in cases:
             self._has_agent |= not case.logged_traces
-            self._is_offline |= case.is_scripted
-            self._needs_model |= case.is_scripted or bool(case.variant and case.variant.changes_requests)
-            self._needs_model |= any(stub.model for stub in (*case.stubs, *self._suite.stubs))
+            self.is_offline |= case.is_scripted
+            self.needs_model |= case.is_scripted or bool(case.variant and case.variant.changes_requests)
+            self.needs_model |= any(stub.model for stub in (*case.stubs, *self._suite.stubs))
 
     def open(self, writer: RunWriter | None = None) -> None:
         """Does nothing if it is open. What goes wrong is kept in `failure`, for each trial to report."""
@@ -74,7 +74,7 @@ class Stage:
 
     def _start(self, writer: RunWriter | None) -> None:
         suite, variables = self._suite, {}
-        if suite.gateway or (self._needs_model and (suite.environment or not self._driver.in_process)):
+        if suite.gateway or (self.needs_model and (suite.environment or not self._driver.in_process)):
             variables = self._start_gateway()
         if suite.environment:
             from towtank.agents import environments
@@ -90,10 +90,10 @@ class Stage:
 
     def _start_gateway(self) -> dict[str, str]:
         settings = self.settings
-        sees_models = self._needs_model or bool(settings.upstreams)
+        sees_models = self.needs_model or bool(settings.upstreams)
         ties = Ties(staggers_turns=sees_models, staggers_calls=bool(settings.http or settings.mcp))
         self.server = start_server(self._cleanup, settings, ties, self._suite.folder)
-        return addresses.variables_for(settings, self.server.url, every_api=self._needs_model, offline=self._is_offline)
+        return addresses.variables_for(settings, self.server.url, every_api=self.needs_model, offline=self.is_offline)
 
 
 def start_server(

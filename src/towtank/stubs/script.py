@@ -23,7 +23,7 @@ class Script:
     """The replies of a whole case, or of each of its turns."""
 
     def __init__(self, id_suffix: str = "") -> None:
-        self._id_suffix = id_suffix
+        self.id_suffix = id_suffix
         self._waiting: dict[int, deque[ScriptedReply]] = {}
         self._calls = 0
         self.served = 0
@@ -49,7 +49,7 @@ class Script:
                 {
                     "name": call.tool,
                     "args": parse_arguments(plain(call.args)),
-                    "id": call.id or f"call_{self._calls}{self._id_suffix}",
+                    "id": call.id or f"call_{self._calls}{self.id_suffix}",
                 }
             )
         said = (scripted.reasoning or "") + (scripted.text or "")

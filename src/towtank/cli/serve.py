@@ -1,0 +1,113 @@
+"""`towtank serve`."""
+
+import shlex
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from towtank.core.errors import CannotTest, InputError, Source
+from towtank.core.recording import Mode
+
+if TYPE_CHECKING:
+    from towtank.engine.serving import ServedTies
+    from towtank.stubs.loopback.tie import Tie
+
+
+@click.command()
+@click.argument("path", metavar="[SUITE]", required=False, type=click.Path())
+@click.option("-k", "keyword", metavar="TEXT", help="Serve only the case with this id, or those that mention it.")
+@click.option("--port", metavar="N", type=int, help="The default is the suite's, or else a free one.")
+@click.option("--host", metavar="ADDRESS", help="The default is 127.0.0.1. Any other than loopback needs a token.")
+@click.option("--token", metavar="TEXT", envvar="TOWTANK_TOKEN", help="Required of clients. Also TOWTANK_TOKEN.")
+@click.option(
+    "--mode",
+    type=click.Choice(["live", "record", "replay"]),
+    default="live",
+    help="Forward what no script or stub answers (the default), also record it, or replay the recordings.",
+)
+@click.option(
+    "--upstream",
+    "upstreams",
+    metavar="[API=]URL",
+    multiple=True,
+    help="The real base URL of openai (the default), anthropic or gemini. Repeatable.",
+)
+def serve(
+    path: str | None,
+    keyword: str | None,
+    port: int | None,
+    host: str | None,
+    token: str | None,
+    mode: Mode,
+    upstreams: tuple[str, ...],
+) -> None:
+    """Serve a suite's scripts, stubs and recordings to an agent in another process, until Ctrl-C.
+
+    The variables to export go to standard output, and a line for each request to standard error.
+    """
+    from towtank.engine.stage import start_server
+    from towtank.stubs.loopback.addresses import variables_for
+
+    ties = _ties(path, keyword, mode, upstreams, {"port": port, "host": host, "token": token})
+    stage = ties.rig.stage
+    with ExitStack() as cleanup:
+        try:
+            server = start_server(
+                cleanup, stage.settings, ties, ties.rig.suite.folder, lambda *seen: _show_request(ties, *seen)
+            )
+        except CannotTest as error:
+            raise InputError(str(error)) from None
+        ties.mcp = server.mcp
+        variables = variables_for(stage.settings, server.url, every_api=stage.needs_model, offline=stage.is_offline)
+        click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+        click.echo(
+            f"Serving {ties.rig.suite.name if path else 'with no suite'} in {mode} mode. Ctrl-C ends it.", err=True
+        )
+        while True:
+            time.sleep(3600)
+
+
+def _ties(
+    path: str | None, keyword: str | None, mode: Mode, upstreams: tuple[str, ...], flags: dict[str, Any]
+) -> "ServedTies":
+    from towtank.cli.selection import Selection
+    from towtank.core.case import Case
+    from towtank.core.gateway import GatewaySettings
+    from towtank.core.suite import Suite
+    from towtank.engine import Options
+    from towtank.engine.serving import ServedTies
+    from towtank.suite import load_suite
+
+    if path is None and mode != "replay" and not upstreams:
+        raise InputError("there is nothing to serve. Give a suite, --upstream URL, or --mode replay.")
+    suite = load_suite(Path(path)) if path else Suite(cases=(Case(id="session"),), source=Source("serve"))
+    cases = [case for _, chosen in Selection(keyword).apply([suite]) for case in chosen if not case.logged_traces]
+    if not cases:
+        raise InputError("every case checks a logged trace, so there is nothing to serve.", suite.source)
+    settings = suite.gateway or GatewaySettings()
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        suite.gateway = replace(settings, upstreams=settings.upstreams | dict(map(_upstream, upstreams)), **given)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return ServedTies(suite, cases, Options(repeat=1, mode=mode))
+
+
+def _upstream(written: str) -> tuple[str, str]:
+    api, _, url = written.partition("=")
+    return (api, url) if url and "/" not in api else ("openai", written)
+
+
+def _show_request(ties: "ServedTies", request: str, ending: str, tie: "Tie | None") -> None:
+    from towtank.report.text import inert
+
+    words = [time.strftime("%H:%M:%S"), request]
+    if trial := tie and ties.trial_of(tie):
+        step = trial.recorder.steps[-1] if trial.recorder.steps else None
+        words += [trial.job.case.id, (step.fact("fault") or step.served_by) if step else ""]
+        ending = "\n".join(filter(None, [ending, ties.keep_recording(trial)]))
+    click.echo(inert("  ".join(filter(None, [*words, ending]))).replace("\n", "\n    "), err=True)
