@@ -184,3 +184,4 @@ def test_credential_that_the_agent_echoes_is_hidden(serve):
     case = ECHO | {"input": "UNAUTHENTICATED"}
     trial = run_case(agent(serve(), metadata={"authorization": "Bearer sk-abc123456"}), case)
     assert "UNAUTHENTICATED" in reasons(trial) and "abc123456" not in reasons(trial)
+    assert trial["status"] == "error"

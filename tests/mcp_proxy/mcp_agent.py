@@ -7,7 +7,7 @@ import sys
 
 import aiohttp
 from aiohttp import web
-from mcp import Client
+from mcp import Client, StdioServerParameters
 
 
 async def main(port, server):
@@ -39,4 +39,5 @@ async def main(port, server):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]), os.environ["TOWTANK_MCP_SHOP"]))
+    direct = StdioServerParameters(command=sys.executable, args=sys.argv[2:], env=dict(os.environ))
+    asyncio.run(main(int(sys.argv[1]), direct if direct.args else os.environ["TOWTANK_MCP_SHOP"]))

@@ -58,3 +58,17 @@ def test_call_that_fits_no_trial_in_flight_is_refused_and_never_runs(run, ledger
     outcome = run([waiting, rewriting])
     assert (outcome.statuses["real"], ledger()) == ("error", [])
     assert "cannot be tied to one trial" in reasons(trials(outcome)["real"])
+
+
+def test_agent_that_goes_round_the_proxy_runs_no_stubbed_tool_and_passes_no_ban(shared, ledger):
+    server = str(shared("agents/shop_mcp_server.py"))
+    stubbed = BALANCE | {"id": "stubbed", "stubs": [{"tool": "query_balance", "returns": "0"}]}
+    banned = BALANCE | {"id": "banned", "input": "余额", "expect": {"not_called": "query_balance"}}
+    outcome = run_suite(
+        agent={"http": "http://127.0.0.1:${PORT}/"},
+        environment={"command": [*AGENT, server]},
+        gateway={"mcp": {"shop": {"command": [sys.executable, server]}}},
+        cases=[stubbed, banned],
+    )
+    assert (outcome.statuses, ledger()) == ({"stubbed": "error", "banned": "fail"}, ["query_balance U1"])
+    assert "no client has come to the MCP proxy" in reasons(trials(outcome)["stubbed"])

@@ -57,6 +57,8 @@ class Address:
         except grpc.aio.AioRpcError as error:
             if not was_reached:
                 raise self.unreachable(error) from None
+            if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+                raise CannotTest(f"the agent refused the credentials with {describe_status(error)}") from None
             is_oversized = "larger than max" in (error.details() or "")
             remedy = '\nIf an answer of that size is right, raise "max_bytes".' if is_oversized else ""
             raise AgentFailure(f"the agent's gRPC call ended with {describe_status(error)}{remedy}") from None

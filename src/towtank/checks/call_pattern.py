@@ -124,9 +124,8 @@ def why_unseen(patterns: Iterable[CallPattern], trace: Trace) -> str:
     for pattern in patterns:
         if not pattern.is_visible_in(trace):
             if blind := sorted(name for name in trace.blind_tools if pattern.match.is_about(Step(0, "tool", name))):
-                return (
-                    f'the model asked for {", ".join(blind)}, but nothing shows if it ran. Give it an "at" in "tools".'
-                )
+                remedy = 'Give it an "at" in "tools", or point a service at the gateway\'s MCP proxy.'
+                return f"{', '.join(blind)} may have been called, but nothing shows if it ran, or with what. {remedy}"
             return 'tool calls are not visible here. Have the agent return "tool_calls", or give the tool an "at".'
     return ""
 

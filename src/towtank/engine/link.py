@@ -41,8 +41,9 @@ class Link:
             self._recorder.stop("error", "environment" if self._has_environment else "agent", str(stage.failure))
             return
         server, is_first, self._has_begun = stage.server, not self._has_begun, True
-        if server and server.mcp:
-            self._stand.note_listed(list(server.mcp.tool_names))
+        if server and (proxy := server.mcp):
+            self._stand.note_listed(list(proxy.tool_names))
+            self._stand.unreached = lambda: proxy.unreached_tools
         if self._stand.is_remote:
             self._require_ways_in()
         if server is None or self._recorder.over:

@@ -126,7 +126,11 @@ class Trial:
 
     def result(self, verdicts: list[Verdict]) -> TrialResult:
         recorder = self.recorder
-        result = conclude(self.job, self.number, self.trace(), verdicts, recorder.problems, self._time_used)
+        trace = self.trace()
+        # Spans from a service renumber the steps that the recorder's problems point at.
+        moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
+        problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in recorder.problems]
+        result = conclude(self.job, self.number, trace, verdicts, problems, self._time_used)
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         hide_secrets(result, self.stand.tape.secrets)
         return result

@@ -69,12 +69,12 @@ def _intercepted(send: Method) -> Method:
     async def wrapper(session: Any, name: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
         if at := position.get():
             at.recorder.stand.note_listed([name])
-        return await _Call(session, name, lambda: send(session, name, arguments, *args, **kwargs)).make(arguments)
+        return await McpCall(session, name, lambda: send(session, name, arguments, *args, **kwargs)).make(arguments)
 
     return wrapper
 
 
-class _Call:
+class McpCall:
     """The server's own result or exception is handed on untouched, unless a fault has changed it."""
 
     def __init__(self, session: Any, name: str, send: Callable[[], Any]) -> None:

@@ -1,7 +1,7 @@
 """Everything that stands around the agent in one trial: its script, its stubs and its watched tools."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from towtank.core.errors import TrialOver, nearest
@@ -34,6 +34,8 @@ class Stand:
         self.variant: Variant | None = None
         self.is_remote = False
         """Whether the agent is in another process."""
+        self.unreached: Callable[[], frozenset[str]] = frozenset
+        """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
         self._named = set(named)
         self._toolboxes = [toolbox]
         recorder.stand = self
@@ -87,6 +89,9 @@ class Stand:
                     [name for name in fresh if toolbox is self._toolboxes[-1] or not self.is_hooked(name)]
                 )
             self.require_way_in(fresh)
+            if self._report_bypassed(fresh):
+                self.recorder.end()
+                raise TrialOver("the agent does not use the MCP proxy")
 
     def require_way_in(self, names: Iterable[str]) -> None:
         """Ends the trial if one of these tools is stubbed and could run for real all the same."""
@@ -115,7 +120,7 @@ class Stand:
         if any(toolbox.declares_tools for toolbox in self._toolboxes):
             recorder.observed.add("tool")
         unanswered = {r.call["name"] for r in self.requested.open if self._only_on_wire(r.call["name"])}
-        recorder.blind_tools = unanswered | (self.unseen - self.offered)
+        recorder.blind_tools = unanswered | ((self.unseen | self.unreached()) - self.offered)
 
     def close(self, *, ran_to_end: bool) -> None:
         """Reports what was declared and never came into play, unless a crash or a limit explains that."""
@@ -126,6 +131,7 @@ class Stand:
         for name in sorted(self.table.tool_names()):
             if not self.is_hooked(name):
                 self._report_no_way_in(name)
+        self._report_bypassed(self.table.tool_names())
         for stub, reason in self.table.unfired_faults():
             self.recorder.report("unknown", "stub", reason, source=stub.source)
         if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in self.recorder.steps):
@@ -137,7 +143,16 @@ class Stand:
 
     def _only_on_wire(self, name: str) -> bool:
         is_work = name in self._named or not (is_control_tool(name) or name in self.recorder.control_tools)
-        return name in self.offered and is_work and (name in self.unseen or not self.is_hooked(name))
+        is_unwatched = name in self.unseen or name in self.unreached() or not self.is_hooked(name)
+        return name in self.offered and is_work and is_unwatched
+
+    def _report_bypassed(self, names: set[str]) -> bool:
+        bypassed = self.unreached() & names & self.table.tool_names()
+        for name in sorted(bypassed):
+            reason = f'"{name}" is stubbed, but no client has come to the MCP proxy, so the real tool could run\n'
+            reason += "Point the agent at ${TOWTANK_MCP_NAME}, where NAME is the server's name under gateway.mcp."
+            self.recorder.report("error", "stub", reason)
+        return bool(bypassed)
 
     def _report_no_way_in(self, name: str) -> None:
         known = self.offered or {known for toolbox in self._toolboxes for known in toolbox.known_names()}

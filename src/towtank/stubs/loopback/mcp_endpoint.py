@@ -19,7 +19,7 @@ from towtank.core.values import show
 from towtank.stubs.loopback.mcp_asgi import serve_asgi
 from towtank.stubs.loopback.mcp_upstream import Upstream
 from towtank.stubs.loopback.tie import TRIAL_HEADER, named_trial
-from towtank.stubs.mcp_client import _Call
+from towtank.stubs.mcp_client import McpCall
 
 if TYPE_CHECKING:
     from towtank.stubs.loopback.ties import Ties
@@ -117,7 +117,7 @@ class Endpoint:
             at.recorder.stand.note_listed([name])
         token = position.set(at)
         try:
-            return await _Call(self.upstream.session, name, lambda: self._run_real(ctx, at)).make(arguments)
+            return await McpCall(self.upstream.session, name, lambda: self._run_real(ctx, at)).make(arguments)
         except TimeoutError as error:
             raise MCPError(types.REQUEST_TIMEOUT, str(error) or "Request timed out") from None
         finally:
