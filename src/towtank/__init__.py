@@ -54,6 +54,7 @@ __all__ = [
     "sent",
 ]
 
+_NEW = "grounded no_false_success judge similar manual routed rule contracts tool_lint state agent_order handoffs snapshot writes_only".split()  # noqa: SIM905
 _HOMES = {
     "Check": "towtank.core.check",
     "ScriptedModel": "towtank.stubs.scripted_model",
@@ -65,7 +66,7 @@ _HOMES = {
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
 
     def __getattr__(name: str) -> Any:
-        if name not in __all__:
+        if name not in __all__ and name not in _NEW:
             raise AttributeError(f"module 'towtank' has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES.get(name, "towtank.checks")), name)
 

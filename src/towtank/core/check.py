@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from towtank.core.choice import Choice
 from towtank.core.errors import Source
+from towtank.core.options import Options
 from towtank.core.shape import source_field
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
@@ -26,6 +27,8 @@ class CheckContext:
     """Set when the check was written on a turn."""
     shared: dict[str, Any] = field(default_factory=dict)
     """Lives as long as the run, for clients and caches."""
+    options: Options = field(default_factory=Options)
+    trial: int = 1
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Check(Choice):
     noun: ClassVar[str] = "check"
     example: ClassVar[str] = "{contains: shipped}"
     kinds: ClassVar[dict[str, Any]] = {}
+    judged: ClassVar[bool] = False
+    """A model or a person gives the verdict, so the check waits for the deterministic ones."""
 
     _: KW_ONLY
     soft: bool = False

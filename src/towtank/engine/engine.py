@@ -12,11 +12,12 @@ from typing import Any, Self, TypeVar
 from towtank.core.case import Case
 from towtank.core.errors import InputError
 from towtank.core.imports import short_path
+from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
 from towtank.core.threads import anything_running
 from towtank.engine import loop, printed
-from towtank.engine.jobs import Job, Options, Rig
+from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
 from towtank.engine.trial import CLOSING_TIME, run_trial

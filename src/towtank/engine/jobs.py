@@ -5,8 +5,8 @@ from typing import Any
 
 from towtank.core.agent import Driver
 from towtank.core.case import Case
-from towtank.core.errors import InputError
-from towtank.core.recording import Mode
+from towtank.core.check import CheckContext
+from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT, Suite
 from towtank.core.trace import Trace
@@ -14,25 +14,6 @@ from towtank.engine.stage import Stage
 from towtank.stubs.recording.case_recording import CaseRecording
 from towtank.stubs.recording.secrets import environment_secrets
 from towtank.stubs.toolbox import Toolbox
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """Settings from the command line. They override a suite's."""
-
-    repeat: int | None = None
-    concurrency: int | None = None
-    timeout: float | None = None
-    mode: Mode = "live"
-    only_missing: bool = False
-    prune: bool = False
-
-    def require_consistent(self, prefix: str = "--") -> None:
-        """`prefix` is how the front end's flags begin."""
-        if self.only_missing and self.mode != "record":
-            raise InputError(f"{prefix}only-missing needs {prefix}mode record, so nothing ran.")
-        if self.prune and self.mode == "live":
-            raise InputError(f"{prefix}prune needs {prefix}mode replay or {prefix}mode record, so nothing ran.")
 
 
 @dataclass(eq=False, slots=True)
@@ -77,3 +58,6 @@ class Job:
     @property
     def max_steps(self) -> int:
         return self.case.max_steps or self.suite.max_steps or DEFAULT_MAX_STEPS
+
+    def context(self, trial: int, turn: int | None) -> CheckContext:
+        return CheckContext(self.suite, self.case, turn, self.rig.shared, self.rig.options, trial)

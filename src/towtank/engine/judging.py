@@ -13,13 +13,13 @@ from towtank.core.verdict import Verdict, worst
 from towtank.engine.jobs import Job
 
 
-async def evaluate_all(job: Job, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
+async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
     broken = any(problem.status == "error" for problem in problems)
     reached = {step.turn for step in trace.steps}
     verdicts = []
     for check, turn in (*job.case.own_checks(), *((check, None) for check in job.suite.expect)):
-        context = CheckContext(job.suite, job.case, turn, job.rig.shared)
+        context = job.context(number, turn)
         if broken:
             verdicts.append(_signed(Verdict("error", "not checked: the test could not be carried out"), check, turn))
         elif turn is not None and turn not in reached:

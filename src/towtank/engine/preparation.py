@@ -6,9 +6,10 @@ from towtank.core.agent import Driver
 from towtank.core.case import Case
 from towtank.core.check import Check, walk
 from towtank.core.errors import InputError
+from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
-from towtank.engine.jobs import Job, Options, Rig
+from towtank.engine.jobs import Job, Rig
 from towtank.engine.recordings import attach_recording
 from towtank.stubs import faults, untied
 from towtank.stubs.environment import OfflineEnvironment

@@ -10,11 +10,12 @@ from urllib.parse import unquote
 from towtank.core.agent import Driver
 from towtank.core.case import Case
 from towtank.core.errors import CannotTest, unknown_name
+from towtank.core.options import Options
 from towtank.core.recorder import Position
 from towtank.core.suite import Suite
 from towtank.core.values import as_text
 from towtank.core.verdict import Verdict
-from towtank.engine.jobs import Job, Options, Rig
+from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs
 from towtank.engine.trial import Trial
 from towtank.stubs.loopback.tie import Tie, mentions

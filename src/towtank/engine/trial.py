@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from towtank.core.agent import Answer, Opening
-from towtank.core.check import Check, CheckContext
+from towtank.core.check import Check
 from towtank.core.errors import AgentFailure, CannotTest, InputError, TrialOver, describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.recorder import Position, Recorder, TurnState
@@ -29,7 +29,7 @@ CLOSING_TIME = 5.0
 async def run_trial(job: Job, number: int) -> TrialResult:
     if job.traces:
         began, trace = time.perf_counter(), with_costs(job.traces[number - 1], job.suite.prices)
-        verdicts = await evaluate_all(job, trace, [])
+        verdicts = await evaluate_all(job, number, trace, [])
         return conclude(job, number, trace, verdicts, [], time.perf_counter() - began)
     trial = Trial(job, number)
     try:
@@ -40,7 +40,7 @@ async def run_trial(job: Job, number: int) -> TrialResult:
                 break
     finally:
         await trial.close()
-    result = trial.result(await evaluate_all(job, trial.trace(), trial.recorder.problems))
+    result = trial.result(await evaluate_all(job, number, trial.trace(), trial.recorder.problems))
     trial.keep_recording(result)
     return result
 
@@ -102,7 +102,7 @@ class Trial:
 
     async def check(self, checks: Iterable[Check], turn: int | None = None) -> list[Verdict]:
         """Judges the trace so far, or one turn of it."""
-        context = CheckContext(self.job.suite, self.job.case, turn, self.job.rig.shared)
+        context = self.job.context(self.number, turn)
         trace = self.trace() if turn is None else self.trace().of_turn(turn)
         return [await evaluate(check, trace, context, self.job.timeout) for check in checks]
 

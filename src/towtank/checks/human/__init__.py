@@ -1,0 +1,3 @@
+"""Checks that a person gives the verdict of."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Checks of where a request was sent."""
+
+__all__: list[str] = []

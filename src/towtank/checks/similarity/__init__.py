@@ -1,0 +1,3 @@
+"""Checks that a reply is close to a text."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Checks of how state changes."""
+
+__all__: list[str] = []

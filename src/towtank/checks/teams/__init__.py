@@ -1,0 +1,3 @@
+"""Checks of memory and of several agents."""
+
+__all__: list[str] = []

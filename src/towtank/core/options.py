@@ -1,0 +1,26 @@
+"""Settings of one run."""
+
+from dataclasses import dataclass
+
+from towtank.core.errors import InputError
+from towtank.core.recording import Mode
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Settings from the command line. They override a suite's."""
+
+    repeat: int | None = None
+    concurrency: int | None = None
+    timeout: float | None = None
+    mode: Mode = "live"
+    only_missing: bool = False
+    prune: bool = False
+    update_snapshots: bool = False
+
+    def require_consistent(self, prefix: str = "--") -> None:
+        """`prefix` is how the front end's flags begin."""
+        if self.only_missing and self.mode != "record":
+            raise InputError(f"{prefix}only-missing needs {prefix}mode record, so nothing ran.")
+        if self.prune and self.mode == "live":
+            raise InputError(f"{prefix}prune needs {prefix}mode replay or {prefix}mode record, so nothing ran.")
