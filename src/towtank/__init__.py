@@ -54,7 +54,7 @@ __all__ = [
     "sent",
 ]
 
-_NEW = "grounded no_false_success judge similar manual routed rule contracts tool_lint state agent_order handoffs snapshot writes_only".split()  # noqa: SIM905
+_NEW = "grounded no_false_success judge similar manual routed rule contracts tool_lint state agent_order handoffs snapshot writes_only".split()  # noqa: SIM905, E501
 _HOMES = {
     "Check": "towtank.core.check",
     "ScriptedModel": "towtank.stubs.scripted_model",

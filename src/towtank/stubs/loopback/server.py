@@ -52,7 +52,7 @@ class Server:
         try:
             await web.TCPSite(self._runner, settings.host, settings.port, backlog=1024).start()
         except OSError as error:
-            why = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            why = os.strerror(error.errno or 0) if (error.errno or 0) > 0 else error.strerror
             reason = f"the gateway cannot listen on {settings.host}:{settings.port} ({why})"
             raise CannotTest(f"{reason}\nEnd what uses the port, or choose another address.") from None
         self.url = addresses.base_url(settings, self._runner.addresses[0][1])
