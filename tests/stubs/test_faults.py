@@ -80,9 +80,15 @@ def test_lost_reply_takes_effect_on_the_next_stub_or_else_the_real_tool(write, o
     assert step["end"] >= 30
 
 
-@pytest.mark.parametrize(("raises", "status"), [("bank:Declined", "pass"), ("KeyError", "fail"), ("bank:No", "error")])
+@pytest.mark.parametrize(("raises", "status"), [("bank:Declined", "pass"), ("KeyError", "fail")])
 def test_stub_chooses_the_exception(write, raises, status):
     assert run_pay(write, [{"tool": "pay", "raises": raises}], expect={"raises": "Declined"})["status"] == status
+
+
+def test_exception_that_does_not_resolve_is_bad_input(write):
+    case = {"input": "x", "stubs": [{"tool": "pay", "raises": "json:No"}], "expect": {"raises": "No"}}
+    outcome = run_suite(agent="json:dumps", cases=[case])
+    assert (outcome.exit_code, '"json:No" does not resolve' in outcome.output) == (2, True)
 
 
 def test_on_call_counts_calls_that_earlier_stubs_answered(write):

@@ -8,6 +8,7 @@ from towtank.core.check import Check
 from towtank.core.errors import Source
 from towtank.core.script import ScriptedReply
 from towtank.core.shape import HIDDEN, BadKey, source_field
+from towtank.core.simulated_user import SimulatedUser
 from towtank.core.stub import Stub
 from towtank.core.values import as_text, show
 from towtank.core.variant import Variant
@@ -23,6 +24,8 @@ class Limits:
     """Model, tool and HTTP calls in one turn."""
     max_context_tokens: int | None = None
     repeat: int | None = None
+    retries: int | None = None
+    """Further attempts at a trial in which only probabilistic checks failed."""
 
     def require_positive(self, *keys: str) -> None:
         for key in ("timeout", "max_steps", "max_context_tokens", "repeat", *keys):
@@ -56,6 +59,7 @@ class Case(Limits):
     """Messages that came before the first turn."""
     input: str | dict[str, Any] | list[Any] | None = None
     turns: tuple[Turn, ...] = ()
+    simulated_user: SimulatedUser | None = None
     trace: Any = None
     """A file's path or a list of messages, to check in place of running the agent."""
     traces: tuple[Any, ...] | None = None

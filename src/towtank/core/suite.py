@@ -6,13 +6,16 @@ from pathlib import Path
 from towtank.core.agent import AgentSpec
 from towtank.core.case import Case, Limits
 from towtank.core.check import Check
+from towtank.core.embeddings import Embeddings
 from towtank.core.environment import Environment
 from towtank.core.errors import Source
 from towtank.core.gate import Gate
 from towtank.core.gateway import GatewaySettings
+from towtank.core.judge import JudgeSettings
 from towtank.core.price import Price
 from towtank.core.recording import RecordingSettings
 from towtank.core.shape import HIDDEN, BadKey, source_field
+from towtank.core.state_probe import StateProbe
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.variant import Variant
 
@@ -27,6 +30,8 @@ class Suite(Limits):
     plugins: tuple[str, ...] = ()
     """Modules to import first, for the checks and agent forms that they define."""
     agent: AgentSpec | None = None
+    agents: dict[str, AgentSpec] = field(default_factory=dict)
+    """Further agents, which a turn addresses by name."""
     gateway: GatewaySettings | None = None
     environment: Environment | None = None
     stream: bool = False
@@ -34,6 +39,9 @@ class Suite(Limits):
     tools: dict[str, ToolFacts] = field(default_factory=dict)
     stubs: tuple[Stub, ...] = ()
     expect: tuple[Check, ...] = ()
+    judge: JudgeSettings | None = None
+    embeddings: Embeddings | None = None
+    state: StateProbe | None = None
     gate: Gate | None = None
     variants: tuple[Variant, ...] = ()
     prices: dict[str, Price] = field(default_factory=dict)
