@@ -38,8 +38,10 @@ class JsonSchema(ReplyCheck):
 
     def prepare(self, folder: Path) -> None:
         if self._validator is None:
-            schema = _read(find_file(self.schema, folder, self.source)) if isinstance(self.schema, str) else self.schema
-            self._validator = _validator(schema, self.source)
+            schema = self.schema
+            if isinstance(schema, str):
+                schema = read_schema(find_file(schema, folder, self.source))
+            self._validator = make_validator(schema, self.source)
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         if self._validator is None:
@@ -65,7 +67,7 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"it holds {name}")
 
 
-def _read(file: Path) -> Any:
+def read_schema(file: Path) -> Any:
     try:
         return json.loads(file.read_bytes())
     except (ValueError, OSError) as error:
@@ -73,7 +75,8 @@ def _read(file: Path) -> Any:
         raise InputError(f"this schema cannot be read: {error}. It must be a JSON file.", place) from None
 
 
-def _validator(schema: Any, source: Source | None) -> Any:
+def make_validator(schema: Any, source: Source | None, *, may_be_idle: bool = False) -> Any:
+    """`may_be_idle` accepts a schema that constrains nothing, which in a suite is most likely a slip."""
     import jsonschema
     import referencing.jsonschema
 
@@ -84,7 +87,7 @@ def _validator(schema: Any, source: Source | None) -> Any:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise InputError(f"the schema is not valid at {error.json_path}: {clip(error.message)}.", source) from None
-    if schema and not schema.keys() & kind.VALIDATORS.keys():
+    if schema and not may_be_idle and not schema.keys() & kind.VALIDATORS.keys():
         close = nearest(next(iter(schema)), kind.VALIDATORS)
         remedy = f'Did you mean "{close}"?' if close else 'Add "type" or "properties".'
         raise InputError(f"the schema has no keyword that constrains anything. {remedy}", source)

@@ -38,13 +38,23 @@ class ToolFacts:
     """The argument that makes two calls one effect."""
     at: str | None = None
     """The tool's function as `module:attribute`, where it cannot be found from the agent."""
+    result: Any = None
+    """What its results must fit: a JSON Schema, the path of one, or a Pydantic model as `module:Model`."""
     source: Source | None = source_field()
+    result_source: Source | None = source_field()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.result, bool | int | float | list) or self.result in ("", {}):
+            wanted = "a JSON Schema such as {type: object}, the path of one, or module:Model"
+            raise BadKey("result", f'"result" must be {wanted}, but is {show(self.result, 60)}.')
 
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> "ToolFacts":
         facts = build_fields(cls, value, file, line, "tools")
         if facts.at and file:
             facts.source = Source(file, line_of_key(value, "at", line))
+        if facts.result is not None and file:
+            facts.result_source = Source(file, line_of_key(value, "result", line))
         return facts
 
 

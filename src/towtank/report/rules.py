@@ -1,0 +1,29 @@
+"""The table of behaviour rules."""
+
+from typing import Any
+
+from towtank.core.values import clip, count
+from towtank.report.variants import aligned
+from towtank.runs import Run
+from towtank.runs.rule_counts import rule_counts
+
+_COLUMNS = ("triggered", "kept", "broken", "undecided")
+_CASES_NAMED = 3
+
+
+def rule_lines(run: Run) -> list[str]:
+    """A row for each rule and then an empty line, or nothing for a run without rules."""
+    if not (counts := rule_counts(run)):
+        return []
+    rows = [[name, *(str(figures[key]) for key in _COLUMNS), _note(figures)] for name, figures in counts.items()]
+    return [*aligned([["rule", *_COLUMNS, ""], *rows]), ""]
+
+
+def _note(figures: dict[str, Any]) -> str:
+    if cases := figures["broken_in"]:
+        more = f" and {len(cases) - _CASES_NAMED} more" * (len(cases) > _CASES_NAMED)
+        return f"broken in {', '.join(clip(case, 30) for case in cases[:_CASES_NAMED])}{more}"
+    unknown = f"unknown in {count(figures['unknown'], 'trial')}" if figures["unknown"] else ""
+    if figures["never_triggered"]:
+        return f"NEVER TRIGGERED: {unknown or 'no case tests this rule'}"
+    return unknown
