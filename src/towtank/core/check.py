@@ -46,6 +46,8 @@ class Check(Choice):
 
     _: KW_ONLY
     soft: bool = False
+    probabilistic: bool = False
+    """A sound agent may fail it by chance, so `retries` applies."""
     source: Source | None = source_field()
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
@@ -54,6 +56,9 @@ class Check(Choice):
 
     def prepare(self, folder: Path) -> None:
         """Load what the check refers to, before anything runs. Raise `InputError` if that fails."""
+
+    def require_settings(self, suite: "Suite") -> None:
+        """Raise `InputError`, before anything runs, if the suite lacks what the check needs."""
 
     def inner(self) -> Iterable["Check"]:
         """The checks that this one combines."""

@@ -43,6 +43,13 @@ class TrialResult:
     trace: Trace | None = None
     """None once the trial is stored; `Run.trace_of` reads it back."""
     stored_at: tuple[str, int] | None = field(default=None, compare=False)
+    attempt: int = 1
+    earlier_attempts: list["TrialResult"] = field(default_factory=list)
+    """Those that failed and were retried. `usage` includes theirs."""
+
+    @property
+    def passed_on_retry(self) -> bool:
+        return self.status == "pass" and bool(self.earlier_attempts)
 
     @property
     def objections(self) -> list[Verdict]:

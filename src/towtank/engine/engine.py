@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from towtank.core.case import Case
+from towtank.core.check import walk
 from towtank.core.errors import InputError
 from towtank.core.imports import short_path
 from towtank.core.options import Options
@@ -20,7 +21,8 @@ from towtank.engine import loop, printed
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
-from towtank.engine.trial import CLOSING_TIME, run_trial
+from towtank.engine.retries import retry_remark, review_retries, run_attempts
+from towtank.engine.trial import CLOSING_TIME
 from towtank.runs import RunWriter
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.interception import begin_interception, end_interception
@@ -64,11 +66,15 @@ class Engine:
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
+        self.notices += [f"{suite.name}: {notice}" for notice in review_retries(suite, cases)]
         if (rig := self._rigs.get(id(suite))) is None:
             rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
             self._slots[rig] = asyncio.Semaphore(rig.concurrency)
             if reason := rig.driver.serial_because:
                 self.notices.append(f"{suite.name}: trials run one at a time, because {reason}")
+        # After the agent's import, since that may load a `.env` file.
+        for check in walk([*suite.expect, *(check for case in cases for check, _ in case.own_checks())]):
+            check.require_settings(suite)
         return build_jobs(rig, cases)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[TrialResult]:
@@ -131,7 +137,7 @@ class Engine:
     async def _run_all(self, rig: Rig, jobs: Iterable[Job], results: "queue.SimpleQueue[TrialResult | None]") -> None:
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
-                results.put(await run_trial(job, number))
+                results.put(await run_attempts(job, number))
                 # Traces leave memory only once they are stored, so the store sets the pace.
                 while results.qsize() > MAX_UNREAD_RESULTS:
                     await asyncio.sleep(0.001)
@@ -144,7 +150,11 @@ class Engine:
     async def _run_job(self, job: Job) -> list[TrialResult]:
         async def one(number: int) -> TrialResult:
             async with self._slots[job.rig]:
-                return await run_trial(job, number)
+                result = await run_attempts(job, number)
+            if result.passed_on_retry:
+                # pytest shows nothing of a test that passed, but it does show notices.
+                self.notices.append(f"{job.info.suite}: {job.info.id} {retry_remark(result)}")
+            return result
 
         return await asyncio.gather(*map(one, range(1, job.info.planned_trials + 1)))
 

@@ -21,6 +21,11 @@ def explain(trial: TrialResult, again: str = "") -> str:
         lines += _verdict_lines(verdict, place, "" if verdict.status == trial.status else verdict.status)
     for verdict in trial.soft_failures:
         lines += _verdict_lines(verdict, place, "soft")
+    for earlier in trial.earlier_attempts:
+        for verdict in earlier.objections:
+            if verdict.status == "fail":
+                first, *rest = _verdict_lines(verdict, place, "")
+                lines += _labelled("retried", [f"attempt {earlier.attempt} failed: {first}", *rest])
     for warning in trial.warnings:
         lines += _labelled("warning", inert(warning).split("\n"))
     if trial.output.strip():
@@ -32,7 +37,8 @@ def explain(trial: TrialResult, again: str = "") -> str:
 def headline(trial: TrialResult) -> str:
     case = trial.case
     which = f"(trial {trial.number} of {case.planned_trials})" if case.planned_trials > 1 else ""
-    return one_line("  ".join(filter(None, [f"{trial.status.upper()} {case.id}", _place(trial), which])))
+    attempt = f"(attempt {trial.attempt})" if trial.earlier_attempts else ""
+    return one_line("  ".join(filter(None, [f"{trial.status.upper()} {case.id}", _place(trial), which, attempt])))
 
 
 def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:

@@ -45,4 +45,7 @@ def _trial(run: Run, trial: TrialResult) -> records.Record:
     trace = records.trace_record(run.trace_of(trial))
     # Scripts read these of any step without asking whether they are there.
     trace["steps"] = [{"id": 0, "kind": "", "name": "", "input": None, "output": None} | s for s in trace["steps"]]
-    return {**records.trial_record(trial), "reason": trial.reason, **trace}
+    record = {**records.trial_record(trial), "reason": trial.reason, **trace}
+    if trial.earlier_attempts:
+        record["earlier_attempts"] = [_trial(run, earlier) for earlier in trial.earlier_attempts]
+    return record

@@ -68,6 +68,8 @@ def _read_export(file: Path) -> Run:
             for record in written["trials"]:
                 trial = records.read_trial(record, case.info)
                 trial.trace = records.read_trace(record)
+                for earlier, its_record in zip(trial.earlier_attempts, record.get("earlier_attempts", ()), strict=True):
+                    earlier.trace = records.read_trace(its_record)
                 run.add(trial)
     except DAMAGE as error:
         raise damaged(error, Source(str(file))) from error
@@ -83,7 +85,8 @@ def _read_part(run: Run, file: str) -> None:
                 if (case := run.find(record["suite"], record["case"])) is None:
                     raise LookupError(f'the case "{record["case"]}" was never planned')
                 trial = records.read_trial(record, case.info)
-                trial.stored_at = file, offset
+                for attempt in (*trial.earlier_attempts, trial):
+                    attempt.stored_at = file, offset
                 run.add(trial)
             elif record["type"] == "plan":
                 _add_plan(run, record)

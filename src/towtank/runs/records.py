@@ -76,7 +76,7 @@ def read_case(record: Record) -> CaseInfo:
 
 
 def trial_record(trial: TrialResult) -> Record:
-    """Everything but the trial's case and trace."""
+    """Everything but the trial's case, its trace and its earlier attempts."""
     return {
         "number": trial.number,
         "status": trial.status,
@@ -86,6 +86,7 @@ def trial_record(trial: TrialResult) -> Record:
         "duration": round(trial.duration, 6),
         "usage": trial.usage,
         "output": trial.output,
+        **({"attempt": trial.attempt} if trial.attempt > 1 else {}),
     }
 
 
@@ -102,6 +103,8 @@ def read_trial(record: Record, case: CaseInfo) -> TrialResult:
         duration=record["duration"],
         usage=record["usage"],
         output=record["output"],
+        attempt=record.get("attempt", 1),
+        earlier_attempts=[read_trial(earlier, case) for earlier in record.get("earlier_attempts", ())],
     )
 
 

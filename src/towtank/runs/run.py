@@ -64,7 +64,8 @@ class Run:
         try:
             with open(file, "rb") as stream:
                 stream.seek(offset)
-                record = json.loads(stream.readline())["trace"]
+                line = json.loads(stream.readline())
+            record = [*line.get("earlier_attempts", ()), line][trial.attempt - 1]["trace"]
             unpack(record)
             return read_trace(record)
         except (OSError, *DAMAGE) as error:

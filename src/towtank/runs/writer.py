@@ -12,7 +12,6 @@ from typing import Any, Self
 
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
-from towtank.core.trace import Trace
 from towtank.runs import records
 from towtank.runs.files import atomic_write, cannot_write, explaining_failure
 from towtank.runs.pool import pack
@@ -84,14 +83,15 @@ class RunWriter:
     def add(self, trial: TrialResult) -> None:
         """Stores the trial and drops its trace from memory. `Run.trace_of` reads it back."""
         case = trial.case
-        trace = records.trace_record(self.run.trace_of(trial) if trial.stored_at else trial.trace or Trace())
-        pack(trace)
-        record = {"type": "trial", "suite": case.suite, "case": case.id, **records.trial_record(trial), "trace": trace}
+        record = {"type": "trial", "suite": case.suite, "case": case.id, **self._attempt_record(trial)}
+        if trial.earlier_attempts:
+            record["earlier_attempts"] = [self._attempt_record(earlier) for earlier in trial.earlier_attempts]
         with self._lock:
             if self.run.find(case.suite, case.id) is None:
                 self.plan((), [case])
-            trial.stored_at = self._path, self._append(record)
-            trial.trace = None
+            place = self._path, self._append(record)
+            for attempt in (*trial.earlier_attempts, trial):
+                attempt.stored_at, attempt.trace = place, None
             self.run.add(trial)
 
     def note_environment(self, suite: str, facts: Mapping[str, Any]) -> None:
@@ -112,6 +112,11 @@ class RunWriter:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _attempt_record(self, attempt: TrialResult) -> records.Record:
+        trace = records.trace_record(self.run.trace_of(attempt))
+        pack(trace)
+        return {**records.trial_record(attempt), "trace": trace}
 
     def _append(self, record: records.Record) -> int:
         """Returns the offset of the new line."""
