@@ -10,19 +10,25 @@ from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job, Rig
 from towtank.stubs.recording.case_recording import CaseRecording, remove_orphans
 from towtank.stubs.recording.files import folder_for
+from towtank.stubs.recording.own_calls import FOLDER, OwnCalls
 from towtank.stubs.recording.replay_stand import ReplayStand
 from towtank.stubs.recording.secrets import Secrets
 from towtank.stubs.recording.tapes import RecordingTape
 from towtank.stubs.stand import Stand
 from towtank.stubs.tape import Tape
+from towtank.wire.client import STORE
 
 
 def attach_recording(job: Job) -> None:
     """Raises `InputError` for a recording that cannot be read."""
     options, info = job.rig.options, job.info
+    folder, shared = folder_for(job.suite.folder, info.suite), job.rig.shared
+    if STORE not in shared or shared[STORE].folder.parent != folder:
+        shared[STORE] = OwnCalls(folder, job.suite.recording, job.rig.secrets)
+        shared[STORE].repeats_trials = options.mode == "replay"
     if options.mode != "live" and not job.traces:
         job.recording = CaseRecording(
-            folder_for(job.suite.folder, info.suite),
+            folder,
             info.id,
             info.planned_trials,
             records=options.mode == "record",
@@ -48,6 +54,7 @@ def keep_recording(job: Job, tape: Tape, result: TrialResult) -> str:
     if job.recording and isinstance(tape, RecordingTape):
         try:
             job.recording.keep(tape, result)
+            drop_stale_answers(job, result.number, [*result.checks, *result.problems])
         except InputError as error:
             result.status = "error"
             result.problems = [*result.problems, Verdict("error", str(error), check="recording")]
@@ -55,9 +62,18 @@ def keep_recording(job: Job, tape: Tape, result: TrialResult) -> str:
     return ""
 
 
+def drop_stale_answers(job: Job, number: int, verdicts: list[Verdict]) -> None:
+    """Removes what the judge and towtank's other models were once asked, and are no longer."""
+    options = job.rig.options
+    if options.prune or (options.mode == "record" and not options.only_missing):
+        is_sound = all(v.status == "pass" or (v.status == "fail" and (v.data or {}).get("judged")) for v in verdicts)
+        job.rig.shared[STORE].drop_unused(job.case.id, number, job.info.planned_trials, is_sound=is_sound)
+
+
 def prune_files(rig: Rig) -> list[Path]:
     suite = rig.suite
-    return remove_orphans(folder_for(suite.folder, suite.name), {case.id for case in suite.cases_to_run()})
+    folder, ids = folder_for(suite.folder, suite.name), {case.id for case in suite.cases_to_run()}
+    return [*remove_orphans(folder, ids), *remove_orphans(folder / FOLDER, ids)]
 
 
 def hide_secrets(result: TrialResult, secrets: Secrets) -> None:

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Mapping
 
+from towtank.core.endpoint import STAND_IN
 from towtank.stubs.patches import Patches
 from towtank.stubs.telemetry import silence_vendors
 from towtank.wire.http import HttpRequest
 
-_STAND_IN = "towtank-has-no-"
 _KEYS = (
     "OPENAI_API_KEY",
     "ANTHROPIC_API_KEY",
@@ -68,7 +68,7 @@ class OfflineEnvironment:
 
     def _stand_in(self, name: str) -> bool:
         if missing := not os.environ.get(name):
-            self._set(name, _STAND_IN + name)
+            self._set(name, STAND_IN + name)
         return missing
 
     def _set(self, name: str, value: str) -> None:
@@ -80,12 +80,12 @@ def stand_in_keys(environment: Mapping[str, str]) -> dict[str, str]:
     """For a child process, which inherits the keys that are really set."""
 
     def is_real(name: str) -> bool:
-        return not (environment.get(name) or _STAND_IN).startswith(_STAND_IN)
+        return not (environment.get(name) or STAND_IN).startswith(STAND_IN)
 
-    return {name: _STAND_IN + name for name in _KEYS if not (is_real(name) or is_real(_ALTERNATIVES.get(name, name)))}
+    return {name: STAND_IN + name for name in _KEYS if not (is_real(name) or is_real(_ALTERNATIVES.get(name, name)))}
 
 
 def missing_key(request: HttpRequest) -> str | None:
     """The variable whose stand-in this request carries in place of a real key."""
-    found = re.search(_STAND_IN + r"(\w+)", " ".join([request.url, *request.headers.values()]))
+    found = re.search(STAND_IN + r"(\w+)", " ".join([request.url, *request.headers.values()]))
     return found[1] if found else None

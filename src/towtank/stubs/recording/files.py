@@ -38,7 +38,7 @@ def read_recording(path: Path) -> list[list[Entry]]:
     """The entries of each recorded trial. There are none if the file is absent."""
     if not path.exists():
         return []
-    document = _document(path)
+    document = read_document(path)
     try:
         return [read_entries(trial["calls"]) for trial in document["trials"]]
     except (LookupError, TypeError, ValueError) as error:
@@ -49,7 +49,7 @@ def read_recording(path: Path) -> list[list[Entry]]:
 def recorded_case(path: Path) -> str | None:
     """The id of the case that a file records, if it is a recording that this version can read."""
     try:
-        return str(_document(path)["case"])
+        return str(read_document(path)["case"])
     except (InputError, KeyError):
         return None
 
@@ -60,7 +60,11 @@ def write_recording(path: Path, case_id: str, trials: list[list[Entry]], secrets
         secrets.learn_fields([entry.outcome for entry in entries])
     calls = [written_form([_rejoined(entry, secrets) for entry in entries]) for entries in trials]
     written = [{"calls": secrets.redact(trial)} for trial in calls]
-    document = {"format": FORMAT, "version": VERSION, "case": case_id, "trials": written}
+    write_document(path, {"case": case_id, "trials": written})
+
+
+def write_document(path: Path, redacted: dict[str, Any], kind: str = FORMAT) -> None:
+    document = {"format": kind, "version": VERSION, **redacted}
     with atomic_write(path) as stream:
         # A lone surrogate has no UTF-8 form, but its backslash escape is valid JSON.
         stream.write(json.dumps(document, ensure_ascii=False, indent=1).encode("utf-8", "backslashreplace") + b"\n")
@@ -71,7 +75,7 @@ def _rejoined(entry: Entry, secrets: Secrets) -> Entry:
     return replace(entry, outcome=outcome) if outcome else entry
 
 
-def _document(path: Path) -> dict[str, Any]:
+def read_document(path: Path, kind: str = FORMAT) -> dict[str, Any]:
     file = short_path(path)
     try:
         document = json.loads(path.read_bytes())
@@ -79,7 +83,7 @@ def _document(path: Path) -> dict[str, Any]:
         raise InputError(f"this recording is not JSON: {error.msg}. {_REMEDY}", Source(file, error.lineno)) from None
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"this recording cannot be read: {error}. {_REMEDY}", Source(file)) from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if not isinstance(document, dict) or document.get("format") != kind:
         raise InputError(f"this is not a towtank recording. {_REMEDY}", Source(file))
     if document.get("version") != VERSION:
         message = f"this recording has format version {document.get('version')}, and this towtank reads {VERSION}."

@@ -17,6 +17,7 @@ _DATE = (
 )
 _TIME = r"(?:2[0-3]|[01]?\d)(?::|%3A)[0-5]\d(?:(?::|%3A)[0-5]\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d| [AP]M)?"
 _ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?=\d*[a-f])[0-9a-f]{32}|towtank-[0-9a-f]{16}"
+RANDOM_ID = rf"(?a)(?<![^\W_])(?:{_ID})(?!\w)"
 # Bare numbers are never masked, and neither is a date within a code such as SO-2026-01-02-7.
 _DEFAULTS = re.compile(
     rf"(?<![^\W_])(?P<id>{_ID})(?!\w)"

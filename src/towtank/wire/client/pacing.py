@@ -1,0 +1,58 @@
+"""Spacing out requests. Waiting for a turn is no sign of a hang, so it does not count against a time limit."""
+
+import asyncio
+import functools
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+_limit: ContextVar[asyncio.Timeout | None] = ContextVar("towtank_time_limit", default=None)
+
+
+@asynccontextmanager
+async def time_limit(seconds: float) -> AsyncIterator[None]:
+    """`asyncio.timeout`, which the client extends by its waits and by an endpoint's own `timeout`."""
+    async with asyncio.timeout(seconds) as limit:
+        token = _limit.set(limit)
+        try:
+            yield
+        finally:
+            _limit.reset(token)
+
+
+def allow(seconds: float) -> None:
+    if (limit := _limit.get()) and not limit.expired() and (when := limit.when()) is not None:
+        limit.reschedule(when + seconds)
+
+
+async def pause(seconds: float) -> None:
+    allow(seconds)
+    await asyncio.sleep(seconds)
+
+
+class Pace:
+    """One for each model at each address, shared by all trials and event loops of the process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next = 0.0
+
+    async def take_turn(self, per_minute: float | None) -> None:
+        with self._lock:
+            now = time.monotonic()
+            turn = max(now, self._next)
+            self._next = turn + (60 / per_minute if per_minute else 0)
+        if turn > now:
+            await pause(turn - now)
+
+    def hold(self, seconds: float) -> None:
+        """A server that asks one request to wait means all of them."""
+        with self._lock:
+            self._next = max(self._next, time.monotonic() + seconds)
+
+
+@functools.cache
+def pace_of(base_url: str, model: str) -> Pace:
+    return Pace()

@@ -1,0 +1,123 @@
+"""One JSON POST, with bounded retries."""
+
+import asyncio
+import math
+import random
+import time
+import urllib.request
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+
+from towtank.core.endpoint import Endpoint
+from towtank.core.errors import CannotTest, describe_exception
+from towtank.core.recorder import unwatched
+from towtank.core.values import clip, count, parse_json
+from towtank.wire.client import pacing
+from towtank.wire.client.address import Address
+from towtank.wire.client.answers import Unreadable
+from towtank.wire.http import HttpRequest, HttpResponse, encode_json
+
+ATTEMPT_SECONDS = 600.0
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 8.0
+LONGEST_RETRY_AFTER = 120.0
+MAX_BYTES = 64 * 2**20
+
+
+class Refused(CannotTest):
+    """The endpoint did not take the request, and said this."""
+
+    def __init__(self, message: str, status: int, said: str) -> None:
+        super().__init__(message)
+        self.status, self.said = status, said
+
+
+async def post_json(endpoint: Endpoint, address: Address, path: str, body: dict[str, Any], purpose: str) -> Any:
+    request = HttpRequest("POST", address.url(path), address.headers, encode_json(body))
+    who, seconds = f"the {purpose} at {address.shown(path)}", endpoint.timeout or ATTEMPT_SECONDS
+    pace, attempt = pacing.pace_of(address.base_url, endpoint.model), 0
+    while True:
+        attempt += 1
+        await pace.take_turn(endpoint.requests_per_minute)
+        pacing.allow(endpoint.timeout or 0)
+        tries, asked = f" ({count(attempt, 'attempt')})" if attempt > 1 else "", None
+        try:
+            async with asyncio.timeout(seconds):
+                response = await _send(request)
+        except TimeoutError:
+            failure = CannotTest(f"{who} did not answer within {seconds:g} s{tries}")
+        except aiohttp.ClientConnectorError as error:
+            refused = isinstance(error.os_error, ConnectionRefusedError)
+            cause = "connection refused. Is it running?" if refused else error.os_error.strerror or error.os_error
+            failure = CannotTest(f"cannot reach {who}{tries}: {cause}")
+        except aiohttp.ClientError as error:
+            # These two put the whole URL, query and all, into their message.
+            names_url = isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL)
+            cause = type(error).__name__ if names_url else address.hide(describe_exception(error))
+            failure = CannotTest(f"the request to {who} broke{tries}: {cause}")
+        else:
+            text, status = address.hide(response.body.decode("utf-8-sig", "replace")), response.status
+            if 200 <= status < 300:
+                if isinstance(value := parse_json(text), dict | list):
+                    return value
+                raise Unreadable(f"{address.shown(path)} sent no JSON", text)
+            advice = f"\n{address.key_advice}" if status in (401, 403) else ""
+            failure = Refused(f"{who} answered HTTP {status}{tries}: {_complaint(text)}{advice}", status, text)
+            if status not in (408, 409, 429) and status < 500:
+                raise failure
+            asked = retry_after(response.headers)
+        if asked is not None and asked > LONGEST_RETRY_AFTER:
+            raise CannotTest(f"{failure}\nIt asks for a wait of {asked:.0f} s, which is too long.")
+        if attempt > endpoint.retries:
+            raise failure
+        if asked is None:
+            # A generator of its own leaves an agent's seeded one as it was.
+            jitter = random.SystemRandom().uniform(0.75, 1)
+            await pacing.pause(min(FIRST_BACKOFF * 2 ** (attempt - 1), LONGEST_BACKOFF) * jitter)
+        else:
+            pace.hold(asked)
+
+
+def retry_after(headers: dict[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            seconds = float(headers[name]) * unit
+        except KeyError:
+            continue
+        except ValueError:
+            try:
+                seconds = parsedate_to_datetime(headers[name]).timestamp() - time.time()
+            except ValueError:
+                continue
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    return None
+
+
+async def _send(request: HttpRequest) -> HttpResponse:
+    """A session for each request belongs to no event loop for long, and costs little beside a model's answer."""
+    is_direct = request.is_loopback or urllib.request.proxy_bypass(request.host)
+    proxy = None if is_direct else urllib.request.getproxies().get(request.url.partition(":")[0])
+    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    with unwatched():
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None), headers=request.headers) as session,
+            # A redirect would take the key elsewhere.
+            session.post(request.url, data=request.body, allow_redirects=False, proxy=proxy) as raw,
+        ):
+            body = bytearray()
+            async for chunk in raw.content.iter_any():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    raise CannotTest(f"the answer from {request.host} is longer than {MAX_BYTES // 2**20} MiB")
+            headers = {name.lower(): text for name, text in raw.headers.items() if name.lower().startswith("retry-")}
+            return HttpResponse(raw.status, headers, [bytes(body)])
+
+
+def _complaint(text: str) -> str:
+    said = parse_json(text)
+    for key in ("error", "message"):
+        said = said.get(key, said) if isinstance(said, dict) else said
+    return clip(" ".join((said if isinstance(said, str) else text).split()), 300) or "no explanation"
