@@ -69,6 +69,7 @@ def run_suites(
     root = Path.cwd()
     writer = None
     interrupted = False
+    snapshots: list[str] = []
     try:
         with showing_notices(reporter), Engine(options) as engine, contextlib.ExitStack() as cleanup:
             jobs = [job for suite, cases in chosen for job in engine.prepare(suite, cases)]
@@ -82,6 +83,7 @@ def run_suites(
             for trial in engine.run(jobs):
                 writer.add(trial)
                 reporter.trial(trial)
+                snapshots += [v.reason for v in trial.checks if v.check == "snapshot" and "written" in (v.data or ())]
             for suite, _ in chosen if options.prune else ():
                 # A case that did not pass may only have been renamed, and then its old recording is still wanted.
                 passed = sum(case.status == "pass" for case in writer.run.cases if case.info.suite == suite.name)
@@ -92,7 +94,7 @@ def run_suites(
             raise
         interrupted = True
     assert writer is not None
-    for notice in engine.notices:
+    for notice in (*engine.notices, *snapshots):
         reporter.notice(notice)
     # Ctrl-C can fall between storing a trial and counting it.
     run = load_run(writer.folder) if interrupted else writer.run

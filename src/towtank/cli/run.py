@@ -28,6 +28,7 @@ from towtank.core.recording import Mode
 )
 @click.option("--only-missing", is_flag=True, help="With --mode record: replay what is recorded, and record the rest.")
 @click.option("--prune", is_flag=True, help="Remove from the recordings what passing cases no longer use.")
+@click.option("--update-snapshots", is_flag=True, help="Write the files that snapshot checks compare with.")
 @click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the whole result as JSON.")
 @click.option("--junit", "junit_file", metavar="FILE", type=click.Path(), help="Write JUnit XML.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
@@ -42,6 +43,7 @@ def run(
     mode: Mode,
     only_missing: bool,
     prune: bool,
+    update_snapshots: bool,
     json_file: str | None,
     junit_file: str | None,
     verbose: bool,
@@ -60,7 +62,7 @@ def run(
     from towtank.engine import Options
     from towtank.report import TerminalReporter
 
-    options = Options(repeat, concurrency, timeout, mode, only_missing, prune)
+    options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots)
     options.require_consistent()
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(

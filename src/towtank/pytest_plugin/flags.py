@@ -19,6 +19,7 @@ def add_to(parser: pytest.Parser) -> None:
     add("--tank-mode", choices=modes, default="live", help="Call real models and tools, also record them, or replay.")
     add("--tank-only-missing", action="store_true", help="With --tank-mode record: record only what is missing.")
     add("--tank-prune", action="store_true", help="Remove from the recordings the calls that passing tests do not use.")
+    add("--tank-update-snapshots", action="store_true", help="Write the files that snapshot checks compare with.")
     add("--tank-json", metavar="FILE", help="Write the whole result as JSON, as `towtank run --json` does.")
 
 
@@ -33,6 +34,7 @@ def engine_options(config: pytest.Config) -> "Options":
         mode=given.tank_mode,
         only_missing=given.tank_only_missing,
         prune=given.tank_prune,
+        update_snapshots=given.tank_update_snapshots,
     )
 
 

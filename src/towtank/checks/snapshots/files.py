@@ -1,0 +1,100 @@
+"""Snapshots on disk. Each check of each case has a file to itself, so no two processes write the same one."""
+
+import hashlib
+import json
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from towtank.core.check import CheckContext
+from towtank.core.errors import InputError, Source
+from towtank.core.imports import short_path
+from towtank.runs.files import atomic_write
+
+FORMAT = "towtank.snapshot"
+VERSION = 1
+Entry = dict[str, Any]
+"""`turn`, `after` (the node or tool) and `value`."""
+_REMEDY = "Restore the file, or write it again with --update-snapshots."
+_SECRET_KEY = re.compile(r"(.*[_-])?(api[_-]?key|secret([_-]?key)?|password|(access|refresh|auth)[_-]?token)", re.I)
+_SECRET_VARIABLE = re.compile(r"(.*_)?(KEY|APIKEY|TOKEN|SECRET|PASSWORD)", re.I)
+
+
+def is_python_test(context: CheckContext) -> bool:
+    return context.suite.name.endswith(".py")
+
+
+def path_for(context: CheckContext, label: str) -> Path:
+    file = context.suite.name
+    if is_python_test(context):
+        # The suite's name is the file that opened the agent, which may be a conftest.py that many tests share.
+        file = os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0] or file
+    stem = Path(file).name.removesuffix(".tank.yaml").replace(".", "-") or "suite"
+    return context.suite.folder / "snapshots" / stem / f"{_safe(context.case.id)}.{_safe(label)}.json"
+
+
+def _safe(text: str) -> str:
+    """Distinct texts stay distinct, also where the file system folds case or normalises Unicode."""
+    stem = re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFKC", text).casefold()).strip("-")[:30]
+    return stem if stem == text else f"{stem}~{hashlib.sha256(text.encode('utf-8', 'surrogatepass')).hexdigest()[:8]}"
+
+
+def read_snapshot(path: Path, by: str) -> list[Entry] | None:
+    """None if there is no such file."""
+    file = short_path(path)
+    try:
+        document = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except json.JSONDecodeError as error:
+        raise InputError(f"this snapshot is not JSON: {error.msg}. {_REMEDY}", Source(file, error.lineno)) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"this snapshot cannot be read: {error}. {_REMEDY}", Source(file)) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"this is not a towtank snapshot. {_REMEDY}", Source(file))
+    if document.get("version") != VERSION:
+        message = f"this snapshot has format version {document.get('version')}, and this towtank reads {VERSION}."
+        raise InputError(f"{message} Upgrade towtank, or write it again with --update-snapshots.", Source(file))
+    if document.get("by") != by:
+        raise InputError(f"this snapshot is by {document.get('by')}, and the check is by {by}. {_REMEDY}", Source(file))
+    entries = document.get("steps")
+    if not isinstance(entries, list) or not entries or not all(map(_is_entry, entries)):
+        raise InputError(f'this snapshot is damaged: "steps" must list turn, after and value. {_REMEDY}', Source(file))
+    return entries
+
+
+def _is_entry(entry: Any) -> bool:
+    types = {"turn": int, "after": str, "value": object}
+    return isinstance(entry, dict) and all(key in entry and isinstance(entry[key], types[key]) for key in types)
+
+
+def write_snapshot(path: Path, case_id: str, by: str, entries: list[Entry]) -> bool:
+    """Whether the file changed. Keys are sorted, so that a review shows real changes only."""
+    steps = [entry | {"value": json.loads(json.dumps(entry["value"], sort_keys=True))} for entry in entries]
+    document = {"format": FORMAT, "version": VERSION, "case": case_id, "by": by, "steps": steps}
+    content = json.dumps(document, ensure_ascii=False, indent=2).encode("utf-8", "backslashreplace") + b"\n"
+    if path.is_file() and path.read_bytes() == content:
+        return False
+    with atomic_write(path) as stream:
+        stream.write(content)
+    return True
+
+
+def without_secrets(value: Any) -> Any:
+    """A snapshot is committed, so it must hold no credential."""
+    known = [text for name, text in os.environ.items() if _SECRET_VARIABLE.fullmatch(name) and len(text) >= 16]
+
+    def clean(item: Any, key: str = "") -> Any:
+        if isinstance(item, dict):
+            return {name: clean(inner, name) for name, inner in item.items()}
+        if isinstance(item, list):
+            return [clean(inner, key) for inner in item]
+        if isinstance(item, str):
+            for secret in known:
+                item = item.replace(secret, "REDACTED")
+            return "REDACTED" if item and _SECRET_KEY.fullmatch(key) else item
+        return item
+
+    return clean(value)

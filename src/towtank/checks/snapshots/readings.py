@@ -1,0 +1,78 @@
+"""The values in a trace that a snapshot is about."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from towtank.core.shape import BadKey
+from towtank.core.states import is_noted, whole_states
+from towtank.core.trace import Step, Trace
+from towtank.core.values import UNSET, parse_json, plain
+
+IGNORED = "<ignored>"
+END_OF_TURN = "the turn"
+
+
+class Reading(NamedTuple):
+    after: str
+    """The node or tool."""
+    step: Step
+    value: Any
+
+
+def state_readings(trace: Trace, names: tuple[str, ...]) -> list[Reading]:
+    """With no names: the outermost nodes, or in a turn that has none, the state at its end."""
+    steps = [step for step in whole_states(trace) if not step.error and (is_noted(step) or not step.name)]
+    if names:
+        steps = [step for step in steps if step.name in names]
+    else:
+        steps = [step for step in steps if not step.fact("within")]
+        with_nodes = {step.turn for step in steps if step.name}
+        steps = [step for step in steps if step.name or step.turn not in with_nodes]
+    return [Reading(step.name or END_OF_TURN, step, step.output) for step in steps]
+
+
+def tool_readings(trace: Trace, tool: str) -> list[Reading]:
+    """Calls from one model reply have no order, so they are sorted by their arguments."""
+    steps = [step for step in trace.tool_calls if step.name == tool]
+    first: dict[int, int] = {}
+    for step in steps:
+        first.setdefault(step.parent or -step.id, step.id)
+    steps.sort(key=lambda step: (first[step.parent or -step.id], json.dumps(step.input, sort_keys=True)))
+    return [Reading(tool, step, {"$error": step.error} if step.error else parse_json(step.output)) for step in steps]
+
+
+def require_paths(key: str, paths: Iterable[str]) -> None:
+    import jsonpath
+
+    for path in paths:
+        if path.strip() in ("", "$"):
+            raise BadKey(key, f'"{key}" names the whole value. Name a part of it, such as order.created_at.')
+        try:
+            jsonpath.compile(path)
+        except jsonpath.JSONPathError as error:
+            cause = error.args[0] if error.args else "it cannot be read"
+            raise BadKey(key, f'"{key}" takes a JSONPath such as items[*].id, but has "{path}": {cause}.') from None
+
+
+def part_at(path: str, value: Any) -> Any:
+    """UNSET if there is none, and a list for a path that can select several."""
+    import jsonpath
+
+    query = jsonpath.compile(path)
+    found = query.findall(value) if isinstance(value, dict | list) else []
+    is_single = isinstance(query, jsonpath.JSONPath) and query.singular_query()
+    return UNSET if not found else found[0] if is_single else found
+
+
+def masked(value: Any, paths: Iterable[str]) -> Any:
+    """A copy with `IGNORED` at the paths."""
+    import jsonpath
+
+    copy = plain(value)
+    for path in paths if isinstance(copy, dict | list) else ():
+        for match in list(jsonpath.finditer(path, copy)):
+            holder: Any = match.parent and match.parent.obj
+            if isinstance(holder, dict | list):
+                holder[match.parts[-1]] = IGNORED
+    return copy
