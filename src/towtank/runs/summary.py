@@ -10,6 +10,7 @@ from typing import Any
 from towtank.core.result import CaseResult
 from towtank.core.usage import sum_usage
 from towtank.core.verdict import STATUSES
+from towtank.runs.routing import routing_figures
 from towtank.runs.run import Run
 
 
@@ -26,6 +27,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "trials_not_run": sum(case.trials_not_run for case in run.cases),
         "usage": total_usage(run.cases),
         **({"variants": variants} if (variants := by_variant(run)) else {}),
+        **({"routing": routing} if (routing := routing_figures(run.cases)) else {}),
     }
 
 
@@ -45,6 +47,7 @@ def _variant_figures(cases: list[CaseResult]) -> dict[str, Any]:
         "pass_rate": float(pass_rate(cases)),
         "median_seconds": statistics.median(seconds) if seconds else None,
         "usage": total_usage(cases),
+        **({"routing": routing} if (routing := routing_figures(cases)) else {}),
     }
 
 
