@@ -16,6 +16,8 @@ PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 COMMANDS = {
     "demo": ("towtank.cli.demo:demo", "Run the bundled example, offline."),
     "run": ("towtank.cli.run:run", "Run suites."),
+    "review": ("towtank.cli.review:review", "Label manual checks and a judge's doubtful verdicts."),
+    "calibrate": ("towtank.cli.calibrate:calibrate", "Measure a judge against labels."),
     "serve": ("towtank.cli.serve:serve", "Serve scripts, stubs and recordings to an agent in another process."),
     "mcp-stdio": ("towtank.cli.mcp_stdio:mcp_stdio", "Join an MCP client on stdio to the gateway."),
 }

@@ -1,3 +1,5 @@
 """Checks that a person gives the verdict of."""
 
-__all__: list[str] = []
+from towtank.checks.human.manual import Manual as manual
+
+__all__ = ["manual"]

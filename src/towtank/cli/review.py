@@ -1,0 +1,136 @@
+"""`towtank review`."""
+
+import contextlib
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from towtank.core.errors import InputError, Source
+from towtank.core.imports import short_path
+from towtank.core.values import count
+from towtank.report.label_table import write_labels
+from towtank.report.review_card import show_card
+from towtank.report.screen import Screen
+from towtank.runs import Run, load_run
+from towtank.runs.files import require_writable
+from towtank.runs.labels import save_label
+from towtank.runs.review import Item, labels_of_run, require_file, review_items
+
+PROMPT = "[y]es [n]o [s]kip [b]ack [q]uit > "
+HELP = 'Answer y, n, s, b or q. A note may follow y or n, as in "n wrong date".'
+_ANSWERS = {
+    **{form: word for word in ("yes", "no", "skip", "back", "quit") for form in (word, word[0])},
+    "是": "yes",
+    "否": "no",
+}
+
+
+@click.command()
+@click.argument("which", metavar="[RUN]", default="latest")
+@click.option("--all", "everything", is_flag=True, help="Also show the verdicts that the judge passed without doubt.")
+@click.option("--relabel", is_flag=True, help="Also show those that have a label.")
+@click.option("--export", metavar="FILE", help="Ask nothing, and write the labels as .csv, .tsv, .jsonl or .json.")
+def review(which: str, everything: bool, relabel: bool, export: str | None) -> None:
+    """Label manual checks, and a judge's low or doubtful verdicts. Each answer is saved at once.
+
+    RUN is a stored run's id or folder, or a file from `run --json` (default: the latest run).
+    """
+    run, screen = load_run(which), Screen(sys.stdout)
+    if export is not None:
+        _export(run, export, screen)
+        return
+    items = review_items(run)
+    queue = [item for item in items if (item.why or everything) and (relabel or item.label is None)]
+    if not queue:
+        screen.write(f"Nothing to review in run {run.id}: {_why_nothing(items)}")
+        return
+    for file, suite in {item.file: item.trial.case.suite for item in queue}.items():
+        require_writable(require_file(file, suite))
+    screen.write(f"{count(len(queue), 'verdict')} to review in run {run.id}.\n{HELP}")
+    answered: dict[int, Item] = {}
+    try:
+        _step_through(run, queue, answered, screen)
+    finally:
+        _sum_up(queue, list(answered.values()), screen)
+
+
+def _step_through(run: Run, queue: list[Item], answered: dict[int, Item], screen: Screen) -> None:
+    at = 0
+    while at < len(queue):
+        item = queue[at]
+        trace = run.trace_of(item.trial)
+        show_card(screen, item, trace, f"[{at + 1}/{len(queue)}]")
+        answer, note = _ask(screen)
+        if answer == "quit":
+            return
+        if answer in ("yes", "no"):
+            label = item.labelled(trace, answer == "yes", note)
+            save_label(require_file(item.file, item.trial.case.suite), label)
+            item.label, answered[at] = label, item
+        at = max(at - 1, 0) if answer == "back" else at + 1
+
+
+def _ask(screen: Screen) -> tuple[str, str]:
+    """Enter alone is no answer, so that a slip accepts nothing."""
+    if sys.stdin.isatty():
+        _edit_by_character()
+    while True:
+        try:
+            word, *note = input(PROMPT).split(maxsplit=1) or [""]
+        except EOFError:
+            return "quit", ""
+        except UnicodeDecodeError:
+            word = ""
+        if answer := _ANSWERS.get(word.casefold().rstrip(",:，：")):
+            return answer, "".join(note).strip()
+        screen.write(HELP)
+
+
+def _edit_by_character() -> None:
+    """Without readline, a terminal's backspace may take one byte off a Chinese character."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("readline")
+
+
+def _sum_up(queue: list[Item], answered: list[Item], screen: Screen) -> None:
+    files = ", ".join(sorted({short_path(item.file) for item in answered if item.file}))
+    left = sum(item.label is None for item in queue)
+    screen.write(f"\nSaved {count(len(answered), 'label')}{f' in {files}' if files else ''}; {left} left.", "bold")
+    if left:
+        screen.write("The same command goes on from here.")
+    if any(item.is_manual for item in answered):
+        screen.write("Manual checks take their labels in the next run.")
+    if any(not item.is_manual for item in answered):
+        screen.write("To measure the judge: towtank review --export labels.csv && towtank calibrate labels.csv")
+
+
+def _why_nothing(items: list[Item]) -> str:
+    if not items:
+        return "it has no manual or judged verdict."
+    labelled = sum(item.label is not None for item in items)
+    parts = [
+        f"{labelled} labelled already (--relabel shows them)" if labelled else "",
+        f"{len(items) - labelled} neither low nor doubtful (--all shows them)" if labelled < len(items) else "",
+    ]
+    return f"{', '.join(filter(None, parts))}."
+
+
+def _export(run: Run, file: str, screen: Screen) -> None:
+    if _holds_own_format(Path(file)):
+        raise InputError("this is a run, a suite or a file of labels. Export to another file.", Source(file))
+    labels = labels_of_run(run)
+    write_labels(labels, file)
+    screen.write(f"Wrote {count(len(labels), 'label')} to {file}.")
+
+
+def _holds_own_format(path: Path) -> bool:
+    if path.name.lower().endswith(".tank.json"):
+        return True
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return bool(re.match(rb'\s*\{\s*"format":\s*"towtank\.', stream.read(100)))
+    return False
