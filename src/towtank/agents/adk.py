@@ -56,17 +56,22 @@ def _runner_for(agent: Any) -> Any:
 
 
 class RunnerSession(Session):
-    """Each trial is a new user too, since state under `user:` outlives a session."""
+    """A trial's sessions share their services, so that state under `user:` outlives a session but not the trial."""
 
     def __init__(self, agent: Any, opening: Opening) -> None:
         self._runner = _runner_for(agent)
+        if self._runner is not agent:
+            first = opening.common.setdefault(RunnerSession, self._runner)
+            for service in ("session_service", "memory_service", "artifact_service"):
+                setattr(self._runner, service, getattr(first, service))
         self._opening = opening
         self._limit = None if self._runner is agent else opening.max_context_tokens
-        self._ids = {"user_id": opening.session_id, "session_id": opening.session_id}
+        self._ids = {"user_id": opening.user_id, "session_id": opening.session_id}
 
     async def start(self) -> None:
         service = self._runner.session_service
-        session = await service.create_session(app_name=self._runner.app_name, **self._ids)
+        # Another of the suite's agents may have begun this session.
+        session = await self._stored() or await service.create_session(app_name=self._runner.app_name, **self._ids)
         for role, text in preset_texts(self._opening, system_refused_by="ADK"):
             author, speaker = ("user", "user") if role == "user" else (self._runner.agent.name, "model")
             await service.append_event(session, Event(author=author, content=_content(speaker, text)))

@@ -43,6 +43,7 @@ class RunSession(Session):
     async def say(self, text: str) -> Answer:
         limit = None if self._remembers else self._opening.max_context_tokens
         kept = trimmed(self._messages, text, limit, lambda m: (m.role, as_text(m.content or "")))
+        before = self._messages
         output = await self._run([*kept, Message(role="user", content=text)] if kept else text)
         if output.status != RunStatus.completed:
             raise AgentFailure(f"the run ended with the status {output.status.value}: {output.content}")
@@ -50,13 +51,18 @@ class RunSession(Session):
             self._messages = []
         else:
             new = [message for message in output.messages or () if message.role not in ("system", "developer")]
-            self._messages = [*(message for message in kept if message.role == "system"), *new]
+            system = [message for message in kept if message.role == "system"]
+            if self._messages is before:
+                self._messages = [*system, *new]
+            else:
+                # Another turn ended meanwhile, and must not be lost.
+                self._messages = [*self._messages, *new[len(kept) - len(system) :]]
             self._state = output.session_state
         return Answer(plain(output.content), state=plain(output.session_state) if output.session_state else UNSET)
 
     async def _run(self, given: Any) -> Any:
-        session = self._opening.session_id
-        options = {"session_id": session, "user_id": self._agent.user_id or session, "session_state": self._state}
+        session, user = self._opening.session_id, self._agent.user_id or self._opening.user_id
+        options = {"session_id": session, "user_id": user, "session_state": self._state}
         if not self._opening.stream:
             return await self._agent.arun(given, stream=False, **options)
         events = [event async for event in self._agent.arun(given, stream=True, yield_run_output=True, **options)]

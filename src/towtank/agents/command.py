@@ -87,17 +87,28 @@ class CommandSession(Session):
         self._opening = opening
         self._history = History(opening)
         self._still_open = still_open
+        self._is_asking = False
         still_open.add(process)
+
+    async def _ask(self, request: bytes) -> bytes:
+        if self._is_asking:
+            raise CannotTest("a command agent answers one line at a time. Give turns that run at once a session each.")
+        self._is_asking = True
+        try:
+            return await self._process.ask(request)
+        finally:
+            self._is_asking = False
 
     async def say(self, text: str) -> Answer:
         request = {
             "input": text,
             "session_id": self._opening.session_id,
+            "user_id": self._opening.user_id,
             "history": self._history.before(text),
             "headers": dict(self._opening.headers),
         }
         # With escapes, no character in the text can look like the end of a line, whatever the reader's encoding.
-        line = await self._process.ask(json.dumps(request).encode())
+        line = await self._ask(json.dumps(request).encode())
         try:
             answer = read_answer(json.loads(line.decode("utf-8-sig")))
         except UnicodeDecodeError:

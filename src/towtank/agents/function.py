@@ -28,19 +28,20 @@ class FunctionSession(Session):
     def __init__(self, function: Any, opening: Opening, thread: SessionThread) -> None:
         self._function = function
         self._thread = thread
-        self._arguments = accepted_arguments(function, history=None, session_id=opening.session_id)
+        self._arguments = accepted_arguments(function, history=None, **ids_of(opening))
         self._arguments |= variant_arguments(function, opening)
         self._history = History(opening)
         if opening.history and "history" not in self._arguments:
             raise CannotTest('the case has a history, but the agent has no "history" parameter to receive it')
 
     async def say(self, text: str) -> Answer:
-        if "history" in self._arguments:
-            self._arguments["history"] = self._history.before(text)
+        arguments = self._arguments
+        if "history" in arguments:
+            arguments = arguments | {"history": self._history.before(text)}
         if _is_async(self._function):
-            result = self._function(text, **self._arguments)
+            result = self._function(text, **arguments)
         else:
-            result = await self._thread.run(self._call, text)
+            result = await self._thread.run(self._call, text, arguments)
         if inspect.isawaitable(result):
             result = await result
         if hasattr(type(result), "__aiter__"):
@@ -49,9 +50,13 @@ class FunctionSession(Session):
         self._history.add(text, answer.reply)
         return answer
 
-    def _call(self, text: str) -> Any:
-        result = self._function(text, **self._arguments)
+    def _call(self, text: str, arguments: dict[str, Any]) -> Any:
+        result = self._function(text, **arguments)
         return "".join(map(text_of, result)) if isinstance(result, Iterator) else result
+
+
+def ids_of(opening: Opening) -> dict[str, str]:
+    return {"session_id": opening.session_id, "user_id": opening.user_id}
 
 
 def accepted_arguments(function: Any, **offered: Any) -> dict[str, Any]:
@@ -90,11 +95,11 @@ _lasting_signature = per_type(inspect.signature)
 def _require_signature(function: Any) -> None:
     try:
         if signature := _signature(function):
-            signature.bind("text", **accepted_arguments(function, history=None, session_id=None))
+            signature.bind("text", **accepted_arguments(function, history=None, session_id=None, user_id=None))
     except TypeError as error:
         raise CannotTest(
             f"the agent {getattr(function, '__name__', type(function).__name__)}{signature} cannot be called with the "
-            f"user's text: {error}. It takes the text first, and may name history and session_id. "
+            f"user's text: {error}. It takes the text first, and may name history, session_id and user_id. "
             "If it makes the agent, write {factory: ...}."
         ) from None
 

@@ -21,7 +21,7 @@ from towtank.core.errors import AgentFailure, CannotTest, InputError
 from towtank.core.values import clip
 from towtank.core.variables import expand
 
-_SAMPLE: dict[str, Any] = {"input": "text", "session_id": "session", "history": [], "messages": []}
+_SAMPLE: dict[str, Any] = {"input": "text", "session_id": "session", "user_id": "user", "history": [], "messages": []}
 
 
 class GrpcDriver(Driver):
@@ -134,7 +134,7 @@ class GrpcSession(Session):
         earlier = self._history.before(text) if self._spec.used & {"history", "messages"} else []
         values = {"input": text, "session_id": self._opening.session_id, "conversation_id": self._conversation_id}
         values |= {"history": earlier, "messages": [*earlier, {"role": "user", "content": text}]}
-        values = {**self._opening.arguments, **values}
+        values = {"user_id": self._opening.user_id, **self._opening.arguments, **values}
         with _as_cannot_test():
             request = grpc_messages.encode(driver.method.input_type, fill(driver.request, values))
             metadata = driver.metadata(values, self._opening.headers)

@@ -48,10 +48,13 @@ class RunnerSession(Session):
         self._items: list[Any] = [{"role": role, "content": text} for role, text in preset_texts(opening)]
 
     async def say(self, text: str) -> Answer:
+        before = self._items
         kept = trimmed(self._items, text, self._opening.max_context_tokens, _read)
         given: Any = [*kept, {"role": "user", "content": text}]
         result = await self._streamed(given) if self._opening.stream else await Runner.run(self._agent, given)
-        self._items, self._agent = result.to_input_list(), result.last_agent
+        items, self._agent = result.to_input_list(), result.last_agent
+        # Another turn may have ended meanwhile, and must not be lost.
+        self._items = items if self._items is before else [*self._items, *items[len(kept) :]]
         if result.interruptions:
             raise AgentFailure("the run paused for a tool's approval. To give one, wrap the agent in a function.")
         return Answer(plain(result.final_output))

@@ -49,10 +49,12 @@ class AgentSession(Session):
 
     async def say(self, text: str) -> Answer:
         handler = (self._agent.event_stream_handler or _drain) if self._opening.stream else None
+        before = self._messages
         result = await self._agent.run(
             text, message_history=self._history_before(text), event_stream_handler=handler, infer_name=False
         )
-        self._messages = result.all_messages()
+        # Another turn may have ended meanwhile, and must not be lost.
+        self._messages = result.all_messages() if self._messages is before else self._messages + result.new_messages()
         if type(result.output).__name__ == "DeferredToolRequests":
             raise AgentFailure("the run paused for a deferred tool. To answer it, wrap the agent in a function.")
         return Answer(plain(result.output))

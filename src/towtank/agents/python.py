@@ -1,18 +1,22 @@
 """Agents that live in this process: one shared object, or a factory that makes one for each session."""
 
+import asyncio
 import inspect
+from collections.abc import Callable
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from towtank.agents.adapter import Adapter, adapter_for
 from towtank.agents.connections import Connections
-from towtank.agents.function import FunctionAdapter, accepted_arguments, variant_arguments
+from towtank.agents.function import FunctionAdapter, accepted_arguments, ids_of, variant_arguments
 from towtank.core.agent import AgentSpec, Answer, Driver, Opening, Session
 from towtank.core.errors import CannotTest, InputError, Source
 from towtank.core.imports import import_module, resolve
-from towtank.core.threads import SessionThread
+from towtank.core.threads import SessionThread, in_thread
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -74,6 +78,7 @@ class SharedDriver(Driver):
             self._untouched = self._adapter.for_one_session(self._agent)
         agent = self._agent if opening.shared else self._adapter.for_one_session(self._untouched)
         session = _OwningSession()
+        session.subject = agent
         session.inner = await self._adapter.open(agent, opening, session.thread)
         return session
 
@@ -95,24 +100,37 @@ class FactoryDriver(Driver):
     async def open(self, opening: Opening) -> Session:
         session = _OwningSession()
         try:
-            agent = await self._make(session, opening)
-            opening.watch(agent)
-            if self._method and not hasattr(agent, self._method):
-                raise CannotTest(f'the {type(agent).__name__} that the factory made has no method "{self._method}"')
-            agent = getattr(agent, self._method) if self._method else agent
-            adapter, connections = adapter_for(agent), Connections()
-            session.cleanup.push_async_callback(connections.close)
-            await connections.ensure(adapter.servers(agent))
+            session.subject, agent, adapter = await (self._shared if opening.shared else self._own)(session, opening)
             session.inner = await adapter.open(agent, replace(opening, arguments={}), session.thread)
         except BaseException:
             await session.close()
             raise
         return session
 
+    async def _shared(self, session: "_OwningSession", opening: Opening) -> tuple[Any, Any, Adapter]:
+        """The trial's first session makes the agent for all. It closes last, and so cleans up last."""
+        lock, made = opening.common.setdefault(self, (asyncio.Lock(), []))
+        async with lock:
+            if not made:
+                made += await self._own(session, opening)
+        return made[0], made[1], made[2]
+
+    async def _own(self, session: "_OwningSession", opening: Opening) -> tuple[Any, Any, Adapter]:
+        """What the factory made, the agent in it, and its adapter."""
+        made = await self._make(session, opening)
+        opening.watch(made)
+        if self._method and not hasattr(made, self._method):
+            raise CannotTest(f'the {type(made).__name__} that the factory made has no method "{self._method}"')
+        agent = getattr(made, self._method) if self._method else made
+        adapter, connections = adapter_for(agent), Connections()
+        session.cleanup.push_async_callback(connections.close)
+        await connections.ensure(adapter.servers(agent))
+        return made, agent, adapter
+
     async def _make(self, session: "_OwningSession", opening: Opening) -> Any:
         """A factory that yields, like a pytest fixture, or that is a context manager, also cleans up."""
         factory, thread = self._factory, session.thread
-        arguments = accepted_arguments(factory, session_id=opening.session_id) | variant_arguments(factory, opening)
+        arguments = accepted_arguments(factory, **ids_of(opening)) | variant_arguments(factory, opening)
         inner = inspect.unwrap(factory)
         if inspect.isasyncgenfunction(inner):
             managed = asynccontextmanager(factory) if inner is factory else factory
@@ -126,12 +144,21 @@ class FactoryDriver(Driver):
         return await made if inspect.isawaitable(made) else made
 
 
+class _OverlappingThread(SessionThread):
+    """A turn that comes while another has the session's thread gets one of its own, as on a server."""
+
+    async def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        if self.is_busy:
+            return await in_thread(function, *args, **kwargs)
+        return await super().run(function, *args, **kwargs)
+
+
 class _OwningSession(Session):
     """Adds to an adapter's session the thread that it runs on, and the factory's clean-up."""
 
     def __init__(self) -> None:
         self.inner = Session()
-        self.thread = SessionThread()
+        self.thread = _OverlappingThread()
         self.cleanup = AsyncExitStack()
 
     async def say(self, text: str) -> Answer:

@@ -38,10 +38,22 @@ class Opening:
     """Talk to the agent object itself and not to a copy, as a server with one global agent would."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """For an agent in another process to pass on, so that its requests and spans can be tied to the trial."""
+    user_id: str = ""
+    """The same in all of one user's sessions in a trial. Without one, the session is a user of its own."""
+    agent: str = ""
+    """Which of the suite's `agents` is addressed, if any."""
+    common: dict[Any, Any] = field(default_factory=dict)
+    """The same for all of the trial's sessions, for what a driver keeps between them."""
+
+    def __post_init__(self) -> None:
+        self.user_id = self.user_id or self.session_id
 
 
 class Session:
-    """One conversation with the agent."""
+    """One conversation with the agent. Where a case's turns overlap, so do the calls of `say`."""
+
+    subject: object = None
+    """The Python object that is spoken to, for a state probe."""
 
     async def say(self, text: str) -> Answer:
         """Raise `AgentFailure` when the agent reports a failure, and `CannotTest` when it cannot be reached."""

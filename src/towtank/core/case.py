@@ -1,5 +1,6 @@
 """A case: plain data, field for field as a suite writes it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from towtank.core.script import ScriptedReply
 from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.simulated_user import SimulatedUser
 from towtank.core.stub import Stub
+from towtank.core.turn_graph import TurnGraph
 from towtank.core.values import as_text, show
 from towtank.core.variant import Variant
 
@@ -43,10 +45,24 @@ class Turn:
     expect: tuple[Check, ...] = ()
     script: tuple[ScriptedReply, ...] | None = None
     """The model's replies in this turn alone."""
+    id: str = ""
+    needs: tuple[str, ...] | None = None
+    """The ids of the turns to wait for. None means the turn before."""
+    session: str = ""
+    """Without one, the turn is in its user's own session, which goes by the user's name."""
+    user: str = ""
+    agent: str = ""
+    """One of the suite's `agents`."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
         self.say = as_text(self.say)
+        if self.id and not re.fullmatch(r"[\w-]+", self.id):
+            raise BadKey("id", f'a turn\'s "id" takes letters, digits, "_" and "-", but is {show(self.id)}.')
+
+    @property
+    def is_plain(self) -> bool:
+        return self.needs is None and not (self.id or self.session or self.user or self.agent)
 
 
 @dataclass(slots=True)
@@ -60,6 +76,8 @@ class Case(Limits):
     input: str | dict[str, Any] | list[Any] | None = None
     turns: tuple[Turn, ...] = ()
     simulated_user: SimulatedUser | None = None
+    shared_agent: bool = False
+    """All of the sessions talk to one agent object, as they would on a server that has a global one."""
     trace: Any = None
     """A file's path or a list of messages, to check in place of running the agent."""
     traces: tuple[Any, ...] | None = None
@@ -68,6 +86,8 @@ class Case(Limits):
     expect: tuple[Check, ...] = ()
     variant: Variant | None = field(default=None, metadata=HIDDEN)
     source: Source | None = source_field()
+    graph: TurnGraph | None = field(default=None, init=False, compare=False, repr=False, metadata=HIDDEN)
+    """None for plain turns in one session."""
 
     def __post_init__(self) -> None:
         self.require_positive("weight")
@@ -77,11 +97,16 @@ class Case(Limits):
         if len(given) > 1:
             raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')
         if self.logged_traces:
-            for key in ("script", "stubs", "history", "repeat"):
+            for key in ("script", "stubs", "history", "repeat", "simulated_user", "shared_agent"):
                 if getattr(self, key):
                     raise BadKey(key, f'"{key}" has no effect on a case with a trace, since no agent runs. Remove it.')
         if self.script is not None and any(turn.script is not None for turn in self.turns):
             raise BadKey("script", 'write "script" on the case or on its turns, not on both.')
+        if not all(turn.is_plain for turn in self.turns):
+            self.graph = TurnGraph(self.turns)
+            if self.script and self.graph.is_concurrent:
+                remedy = 'Give each turn its own "script".'
+                raise BadKey("script", f"turns that run at once would take the case's replies in any order. {remedy}")
         for message in self.history:
             if not isinstance(message.get("role"), str):
                 raise BadKey(

@@ -18,7 +18,10 @@ _LIMITED_KINDS = ("model", "tool", "http")
 
 @dataclass(slots=True)
 class TurnState:
-    """Shared by every task and thread that works on one session, and updated as its turns go by."""
+    """Shared by every task and thread that works on one session, and updated as its turns go by.
+
+    Turns that overlap in a session have one each.
+    """
 
     session: str = ""
     number: int = 0
@@ -139,6 +142,10 @@ class Recorder:
             where: dict[str, Any] = {"session": turn.session, "turn": turn.number, "agent": turn.agent}
             self.steps.append(Step(len(self.steps) + 1, "reply", start=now, end=now, **where, **fields))
             return self.steps[-1]
+
+    def last_crash(self) -> str | None:
+        """The error of the latest turn that has no answer."""
+        return next((step.error for step in reversed(self.steps) if step.error and step.kind == "reply"), None)
 
     def report(
         self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None

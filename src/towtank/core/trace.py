@@ -77,8 +77,12 @@ class Trace:
 
     @property
     def last_reply(self) -> Step | None:
-        """The reply step of the last turn. It has an `error` if the agent raised or never answered."""
-        return next((step for step in reversed(self.steps) if step.kind == "reply"), None)
+        """The reply step of the last turn as written. It has an `error` if the agent raised or never answered."""
+        last = None
+        for step in self.steps:
+            if step.kind == "reply" and (last is None or step.turn >= last.turn):
+                last = step
+        return last
 
     @property
     def text(self) -> str | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from towtank.core.agent import Answer, Driver, Opening, Session
-from towtank.core.errors import describe_exception
+from towtank.core.errors import TrialOver, describe_exception
 from towtank.core.recorder import Position, position
 from towtank.core.threads import counted_as_running
 
@@ -21,15 +21,22 @@ def new_session_id() -> str:
 class Conversation:
     """Opening, turns and closing all happen on the one task, as clients built on anyio's cancel scopes require."""
 
-    def __init__(self, driver: Driver, opening: Opening, at: Position) -> None:
+    def __init__(self, driver: Driver, opening: Opening, at: Position, beside: "Conversation | None" = None) -> None:
+        """With `beside`, this one speaks in that one's session, and leaves opening and closing to it."""
         self.at = at
+        self.opening = opening
+        self.session: Session | None = None
+        self._driver = driver
+        self._beside = beside
+        self._tried_opening: asyncio.Event | None = None
+        self._failure: BaseException | None = None
         self._loop = asyncio.get_running_loop()
         self._next: asyncio.Future[str | None] = self._loop.create_future()
         self._outcome: asyncio.Future[Answer | BaseException | None] | None = None
         self._is_working = False
         context = contextvars.copy_context()
         context.run(position.set, at)
-        self._task = self._loop.create_task(self._converse(driver, opening), context=context)
+        self._task = self._loop.create_task(self._converse(), context=context)
         at.recorder.when_over(self._wake)
 
     async def say(self, text: str, seconds: float, on_timeout: Callable[[], object]) -> Answer | BaseException | None:
@@ -42,27 +49,30 @@ class Conversation:
         finally:
             timer.cancel()
 
-    async def close(self, seconds: float) -> None:
-        """An agent that ignores its cancellation is left behind."""
+    def end(self) -> None:
+        """Tells the session to close, without waiting for it."""
         if self._is_working:
             self._task.cancel()
         elif self._next.done():
             self._next = self._loop.create_future()
         if not self._next.done():
             self._next.set_result(None)
+
+    async def close(self, seconds: float) -> None:
+        """An agent that ignores its cancellation is left behind."""
+        self.end()
         # Most sessions close at once, and one turn of the loop costs far less than a timed wait.
         await asyncio.sleep(0)
         if not self._task.done():
             await asyncio.wait([self._task], timeout=min(seconds, 0.5) if self._is_working else seconds)
 
-    async def _converse(self, driver: Driver, opening: Opening) -> None:
-        session: Session | None = None
+    async def _converse(self) -> None:
         with counted_as_running():
             while (text := await self._next) is not None and not self.at.recorder.over:
                 self._next, self._is_working = self._loop.create_future(), True
                 outcome: Any
                 try:
-                    session = session or await driver.open(opening)
+                    session = self.session or await (self._beside._lend() if self._beside else self._open())
                     outcome = await session.say(text)
                 except GeneratorExit:
                     raise
@@ -70,8 +80,27 @@ class Conversation:
                     outcome = error
                 self._is_working = False
                 self._settle(outcome)
-            if session:
-                await self._close(session)
+            if self.session:
+                await self._close(self.session)
+
+    async def _open(self) -> Session:
+        try:
+            self._failure, self.session = None, await self._driver.open(self.opening)
+        except BaseException as error:
+            self._failure = error
+            raise
+        finally:
+            if self._tried_opening:
+                self._tried_opening.set()
+        return self.session
+
+    async def _lend(self) -> Session:
+        if not (self.session or self._failure):
+            self._tried_opening = self._tried_opening or asyncio.Event()
+            await self._tried_opening.wait()
+        if self.session is None:
+            raise self._failure or TrialOver("the session did not open")
+        return self.session
 
     async def _close(self, session: Session) -> None:
         try:

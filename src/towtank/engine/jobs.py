@@ -1,5 +1,6 @@
 """A case made ready to run, and what the cases of a suite share."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT, Suite
 from towtank.core.trace import Trace
+from towtank.engine.probes import Probe
 from towtank.engine.stage import Stage
 from towtank.stubs.recording.case_recording import CaseRecording
 from towtank.stubs.recording.secrets import environment_secrets
@@ -31,6 +33,9 @@ class Rig:
     """For `CheckContext.shared`."""
     secrets: set[str] = field(default_factory=environment_secrets)
     """Read once the agent is imported, since that may load a `.env` file."""
+    probe: Probe | None = None
+    sharing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held by the one trial whose sessions share the agent object."""
 
     def __post_init__(self) -> None:
         self.stage = Stage(self.suite, self.driver, self.options.mode)

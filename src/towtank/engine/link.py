@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from towtank.core.errors import TrialOver
-from towtank.core.recorder import Position
+from towtank.core.recorder import Position, position
 from towtank.core.threads import in_thread
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
@@ -22,9 +24,34 @@ if TYPE_CHECKING:
 _TIME_TO_DIE = 0.05
 
 
+class _Headers(Mapping[str, str]):
+    """Those of the turn that asks, since turns that overlap in one session each have a tie."""
+
+    def __init__(self, ties: list[Tie]) -> None:
+        self._ties = ties
+
+    def _now(self) -> dict[str, str]:
+        at = position.get()
+        return next((tie for tie in self._ties if at and tie.at.turn is at.turn), self._ties[0]).headers
+
+    def __getitem__(self, name: str) -> str:
+        return self._now()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._now())
+
+    def __len__(self) -> int:
+        return len(self._now())
+
+
 class Link:
     def __init__(self, job: Job, at: Position) -> None:
         self.tie = Tie(at, said=[as_text(message.get("content") or "") for message in job.case.history])
+        """That of the first session."""
+        self._ties = [self.tie]
+        self.headers: Mapping[str, str] = _Headers(self._ties)
+        self._turns: list[Tie] = []
+        self._in_turn = 0
         self._stage = job.rig.stage
         self._has_environment = job.suite.environment is not None
         self._recorder = at.recorder
@@ -32,15 +59,21 @@ class Link:
         self._has_begun = False
         self._collected: tuple[list[Span], bool] | None = None
 
-    async def begin_turn(self, text: str) -> None:
+    def add_tie(self, at: Position, said: list[str]) -> Tie:
+        self._ties.append(Tie(at, said=list(said)))
+        return self._ties[-1]
+
+    async def begin_turn(self, tie: Tie, text: str) -> None:
         """Ends the trial if the turn cannot be tested. The time spent waiting here is not the agent's."""
         stage, began = self._stage, time.perf_counter()
+        self._in_turn += 1
+        steps_before = len(self._recorder.steps)
         if not stage.is_open:
             await in_thread(stage.open)
         if stage.failure:
             self._recorder.stop("error", "environment" if self._has_environment else "agent", str(stage.failure))
             return
-        server, is_first, self._has_begun = stage.server, not self._has_begun, True
+        server, self._has_begun = stage.server, True
         if server and (proxy := server.mcp):
             self._stand.note_listed(list(proxy.tool_names))
             self._stand.unreached = lambda: proxy.unreached_tools
@@ -49,21 +82,25 @@ class Link:
         if server is None or self._recorder.over:
             return
         self._stand.table.has_http |= self._stand.is_remote and bool(stage.settings.http)
-        await server.ties.begin_turn(self.tie, text)
-        if is_first and server.receiver:
-            server.receiver.expect(self.tie.id)
-        self._recorder.skip(began - time.perf_counter())
+        await server.ties.begin_turn(tie, text)
+        if server.receiver:
+            server.receiver.expect(tie.id)
+            self._turns.append(tie)
+        # The clock cannot be put back under another turn's steps.
+        if self._in_turn == 1 and len(self._recorder.steps) == steps_before:
+            self._recorder.skip(began - time.perf_counter())
 
-    def end_turn(self) -> None:
+    def end_turn(self, tie: Tie) -> None:
+        self._in_turn -= 1
         if server := self._stage.server:
-            server.ties.end_turn(self.tie)
+            server.ties.end_turn(tie)
 
     async def finish(self) -> None:
         """After the last turn, once the session is closed."""
         recorder, server = self._recorder, self._stage.server
         if not self._has_begun:
             return
-        crash = recorder.steps[-1].error if recorder.steps else None
+        crash = recorder.last_crash()
         if self._has_environment and (crash or recorder.problems):
             await asyncio.sleep(_TIME_TO_DIE)
             if problem := await in_thread(self._stage.problem):
@@ -72,10 +109,11 @@ class Link:
             return
         if self._stand.is_remote and not any(step.kind == "model" for step in recorder.steps):
             self._report_unreached(server.url, crash, by_any_trial=server.ties.was_reached)
-        if server.receiver:
-            turns = sum(step.kind == "user" and step.turn > 0 for step in recorder.steps)
-            collecting = server.receiver.collect(self.tie.id, self.tie.span_id, self._stage.settings.span_wait, turns)
-            self._collected = await asyncio.wrap_future(loop.submit(collecting))
+        if server.receiver and self._turns:
+            wait, turns = self._stage.settings.span_wait, Counter(self._turns)
+            collecting = [server.receiver.collect(tie.id, tie.span_id, wait, turns[tie]) for tie in turns]
+            found = await asyncio.gather(*(asyncio.wrap_future(loop.submit(each)) for each in collecting))
+            self._collected = [span for spans, _ in found for span in spans], all(whole for _, whole in found)
             if server.receiver.refusal and not self._collected[1]:
                 recorder.warn(f"an export of spans was refused: {server.receiver.refusal}")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from towtank.core.agent import Driver
+from towtank.core.agent import AgentSpec, Driver
 from towtank.core.case import Case
 from towtank.core.check import Check, walk
 from towtank.core.errors import InputError
@@ -10,7 +10,9 @@ from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
 from towtank.engine.jobs import Job, Rig
+from towtank.engine.probes import Probe
 from towtank.engine.recordings import attach_recording
+from towtank.engine.roster import Roster
 from towtank.stubs import faults, untied
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.toolbox import Toolbox
@@ -20,14 +22,15 @@ MAX_MISSING_KEYS = 8
 
 
 def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment: OfflineEnvironment) -> Rig:
-    driver = Driver()
+    driver, probe = Driver(), None
     if not all(case.logged_traces for case in cases):
         offline = options.mode == "replay" or any(case.is_scripted for case in cases)
-        driver = _load_driver(suite, environment if offline else None)
+        driver = _load_drivers(suite, environment if offline else None)
+        probe = Probe(suite.state, suite.folder) if suite.state else None
     toolbox = Toolbox(driver.roots)
     toolbox.place(suite.tools, suite.folder)
     concurrency = 1 if driver.serial_because else options.concurrency or suite.concurrency or DEFAULT_CONCURRENCY
-    return Rig(suite, options, driver, toolbox, concurrency)
+    return Rig(suite, options, driver, toolbox, concurrency, probe=probe)
 
 
 def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
@@ -53,18 +56,24 @@ def prepare_checks(checks: Iterable[Check], suite: Suite) -> set[str]:
     return names
 
 
-def _load_driver(suite: Suite, environment: OfflineEnvironment | None) -> Driver:
-    if suite.agent is None:
+def _load_drivers(suite: Suite, environment: OfflineEnvironment | None) -> Driver:
+    specs = ({"": suite.agent} if suite.agent else {}) | suite.agents
+    if not specs:
         raise InputError('the suite has no "agent" for its cases to run against. Add one.', suite.source)
+    drivers = {name: _load_driver(spec, suite, environment) for name, spec in specs.items()}
+    return Roster(drivers) if suite.agents else drivers[""]
+
+
+def _load_driver(spec: AgentSpec, suite: Suite, environment: OfflineEnvironment | None) -> Driver:
     if environment:
         environment.apply()
         for _ in range(MAX_MISSING_KEYS):
             try:
-                return suite.agent.load(suite.folder)
+                return spec.load(suite.folder)
             except InputError as error:
                 if not environment.supply_key_named_in(str(error.__cause__)):
                     raise
-    return suite.agent.load(suite.folder)
+    return spec.load(suite.folder)
 
 
 def _job(rig: Rig, case: Case) -> Job:

@@ -32,6 +32,8 @@ class Stage:
         self.server: Server | None = None
         self.failure: CannotTest | InputError | None = None
         self.is_open = False
+        self.variables: dict[str, str] = {}
+        """Those of the gateway and the environment."""
         self.notices: list[str] = []
         self._suite, self._driver, self._mode = suite, driver, mode
         self._has_agent = False
@@ -86,6 +88,7 @@ class Stage:
             variables = {**variables, **running.variables}
             if writer:
                 writer.note_environment(suite.name, running.facts)
+        self.variables = variables
         self._driver.start(variables)
 
     def _start_gateway(self) -> dict[str, str]:

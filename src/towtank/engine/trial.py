@@ -6,22 +6,24 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from towtank.core.agent import Answer, Opening
+from towtank.core.agent import Answer
 from towtank.core.check import Check
 from towtank.core.errors import AgentFailure, CannotTest, InputError, TrialOver, describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.recorder import Position, Recorder, TurnState
 from towtank.core.result import TrialResult
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text
 from towtank.core.verdict import Verdict
-from towtank.engine.conversation import Conversation, new_session_id
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate, evaluate_all
 from towtank.engine.link import Link
+from towtank.engine.memory import Memory
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
 from towtank.engine.reported import record_reported
+from towtank.engine.sessions import Lane, Sessions
+from towtank.engine.simulated_user import play_user
+from towtank.engine.turns import play_turns
 
 CLOSING_TIME = 5.0
 
@@ -31,18 +33,26 @@ async def run_trial(job: Job, number: int) -> TrialResult:
         began, trace = time.perf_counter(), with_costs(job.traces[number - 1], job.suite.prices)
         verdicts = await evaluate_all(job, number, trace, [])
         return conclude(job, number, trace, verdicts, [], time.perf_counter() - began)
-    trial = Trial(job, number)
-    try:
-        for turn in job.case.all_turns:
-            reply = await trial.say(as_text(turn.say))
-            if trial.recorder.over or (reply.error and not any(check.expects_exception() for check in turn.expect)):
-                trial.ran_to_end = trial.turns == len(job.case.all_turns)
-                break
-    finally:
-        await trial.close()
+    if job.case.shared_agent:
+        async with job.rig.sharing:
+            trial = await _play(job, number)
+    else:
+        trial = await _play(job, number)
     result = trial.result(await evaluate_all(job, number, trial.trace(), trial.recorder.problems))
     trial.keep_recording(result)
     return result
+
+
+async def _play(job: Job, number: int) -> "Trial":
+    trial = Trial(job, number)
+    try:
+        if await play_turns(trial) and job.case.simulated_user:
+            await play_user(trial)
+        if trial.memory and not trial.recorder.over:
+            await trial.memory.for_checks((*job.case.expect, *job.suite.expect), None)
+    finally:
+        await trial.close()
+    return trial
 
 
 class Trial:
@@ -60,37 +70,59 @@ class Trial:
         self.stand.variant = case.variant
         self.at = Position(self.recorder, TurnState())
         self.link = Link(job, self.at)
-        self._conversation: Conversation | None = None
+        self.sessions = Sessions(job, self.link)
+        self.memory = Memory(job, job.rig.probe, self.recorder, self.sessions) if job.rig.probe else None
         self._time_used = 0.0
+        """While at least one turn was with the agent, up to `_counted_to`."""
+        self._counted_to = 0.0
+        self._speaking = 0
         if case.script is not None:
             self.stand.use_script().add(case.script)
         for turn_number, turn in enumerate(case.turns, 1):
             if turn.script is not None:
                 self.stand.use_script().add(turn.script, turn_number)
 
-    async def say(self, text: str) -> Step:
-        """Returns the reply step. It has an `error` if the agent raised or the trial ended."""
-        try:
-            await self.link.begin_turn(text)
-            if self.recorder.over and self._conversation is None:
-                return self.recorder.add_reply(self.at, error="no reply: the trial ended first")
-            return await self._say(text)
-        finally:
-            self.link.end_turn()
+    async def say(self, text: str, *, session: str = "", user: str = "", agent: str = "", number: int = 0) -> Step:
+        """Returns the reply step. It has an `error` if the agent raised or the trial ended.
 
-    async def _say(self, text: str) -> Step:
-        conversation = self._conversation = self._conversation or self._open()
+        Calls may overlap. `number` is that of a written turn; without it the turn is the next.
+        """
+        lane = self.sessions.take_lane(session, user, agent)
+        try:
+            try:
+                await self.link.begin_turn(lane.tie, text)
+                if self.recorder.over and lane.conversation is None:
+                    lane.tie.at.turn.number = number if self.turns else 0
+                    return self.recorder.add_reply(lane.tie.at, error="no reply: the trial ended first")
+                reply = await self._say(lane, text, number or self.turns + 1)
+            finally:
+                self.link.end_turn(lane.tie)
+            if self.memory and not self.recorder.over:
+                checks = [check for check, turn in self.job.case.own_checks() if turn == reply.turn]
+                await self.memory.after_turn(reply, checks, agent)
+            return reply
+        finally:
+            lane.is_busy = False
+
+    async def _say(self, lane: Lane, text: str, number: int) -> Step:
+        conversation = lane.conversation or self.sessions.open(lane)
         at, recorder = conversation.at, self.recorder
-        self.turns += 1
-        at.turn.number, at.turn.calls = self.turns, 0
+        self.turns = max(self.turns, number)
+        at.turn.number, at.turn.calls = number, 0
         outcome: Answer | BaseException | None = None
         with suppress(TrialOver):
             asked = recorder.add(at, "user", input=text)
-            began = time.perf_counter()
-            outcome = await conversation.say(text, self.job.timeout - self._time_used, self._time_out)
-            self._time_used += time.perf_counter() - began
+            if lane.agent:
+                recorder.add(at, "agent", lane.agent, agent=lane.agent, meta={"addressed": True})
+                at.turn.agent, at.turn.handed_to = lane.agent, (number, lane.agent)
+            self._count_time(+1)
+            try:
+                left = self.job.timeout - self._time_used
+                outcome = await conversation.say(text, left, lambda: self._time_out(number))
+            finally:
+                self._count_time(-1)
             if self._time_used > self.job.timeout:
-                self._time_out()
+                self._time_out(number)
             if isinstance(outcome, CannotTest | InputError):
                 recorder.stop("error", "agent", str(outcome))
             if isinstance(outcome, Answer) and not recorder.over:
@@ -102,6 +134,9 @@ class Trial:
 
     async def check(self, checks: Iterable[Check], turn: int | None = None) -> list[Verdict]:
         """Judges the trace so far, or one turn of it."""
+        checks = list(checks)
+        if self.memory and not self.recorder.over:
+            await self.memory.for_checks(checks, turn)
         context = self.job.context(self.number, turn)
         trace = self.trace() if turn is None else self.trace().of_turn(turn)
         return [await evaluate(check, trace, context, self.job.timeout) for check in checks]
@@ -111,17 +146,16 @@ class Trial:
         return with_costs(self.link.with_spans(self.recorder.trace()), self.job.suite.prices)
 
     async def close(self) -> None:
-        """Ends the session. From here on, whatever is left of the agent can reach no tool or model."""
+        """Ends the sessions. From here on, whatever is left of the agent can reach no tool or model."""
         recorder = self.recorder
         ran_to_end = self.ran_to_end and not recorder.over
         try:
-            if self._conversation:
-                await self._conversation.close(CLOSING_TIME)
+            await self.sessions.close(CLOSING_TIME)
             if not _is_cancelled():
                 await self.link.finish()
         finally:
             recorder.end()
-            crashed = bool(recorder.steps) and bool(recorder.steps[-1].error) and not self._expects_exception()
+            crashed = bool(recorder.last_crash()) and not self._expects_exception()
             self.stand.close(ran_to_end=ran_to_end and not crashed)
 
     def result(self, verdicts: list[Verdict]) -> TrialResult:
@@ -139,27 +173,19 @@ class Trial:
         """Call once, with the final result. If nothing can be written, that becomes an error; returns why."""
         return keep_recording(self.job, self.stand.tape, result)
 
-    def _open(self) -> Conversation:
-        case, suite = self.job.case, self.job.suite
-        limit = case.max_context_tokens or suite.max_context_tokens
-        opening = Opening(new_session_id(), case.history, suite.stream, limit, self.stand.watch)
-        opening.arguments = case.variant.args if case.variant else {}
-        opening.headers, at = self.link.tie.headers, self.at
-        for message in case.history:
-            content = as_text(message.get("content") or "")
-            if message["role"] == "user":
-                self.recorder.add(at, "user", input=content)
-            elif message["role"] == "assistant":
-                self.recorder.add_reply(at, output=content)
-        return Conversation(self.job.rig.driver, opening, at)
+    def _count_time(self, change: int) -> None:
+        now = time.perf_counter()
+        self._time_used += now - self._counted_to if self._speaking else 0
+        self._counted_to = now
+        self._speaking += change
 
     def _expects_exception(self) -> bool:
         own = (check for check, _ in self.job.case.own_checks())
         return any(check.expects_exception() for check in (*own, *self.job.suite.expect))
 
-    def _time_out(self) -> None:
-        waiting = next((step for step in reversed(self.recorder.steps) if step.end is None), None)
-        reason = f"the agent did not answer turn {self.turns} within the trial's {self.job.timeout:g} s"
+    def _time_out(self, number: int) -> None:
+        waiting = next((s for s in reversed(self.recorder.steps) if s.end is None and s.turn == number), None)
+        reason = f"the agent did not answer turn {number} within the trial's {self.job.timeout:g} s"
         reason += f"\nit was waiting for {waiting.describe()}" if waiting else ""
         self.recorder.stop("fail", "timeout", reason, waiting.id if waiting else None)
 

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from towtank.core.check import Check
-from towtank.core.errors import InputError, Source
+from towtank.checks.teams.stored import State
+from towtank.core.check import Check, walk
+from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedReply
 from towtank.core.shape import build
 from towtank.core.trace import Step, Trace
+from towtank.core.turn_graph import claim_session
 from towtank.core.verdict import Verdict
 from towtank.engine import Engine, Job, printed
 from towtank.pytest_plugin.driven_trial import DrivenTrial
@@ -80,28 +82,34 @@ class Agent:
         self._engine.environment.apply()
 
     @refusing_plainly
-    def say(self, text: str) -> Any:
-        """Gives the `Turn`. In an async test, await it."""
+    def say(self, text: str, *, session: str = "", user: str = "", agent: str = "") -> Any:
+        """Gives the `Turn`. In an async test, await it. The keywords are those of a suite's turn."""
         source = caller()
         text = build(str, text, source, "say")
+        given = {"session": session, "user": user, "agent": agent}
+        where = {key: build(str, name, source, key) for key, name in given.items()}
+        if agent and agent not in (agents := self._trial.job.suite.agents):
+            raise InputError(f"{unknown_name('agent', agent, agents)} Name it in tank.open(..., agents=...).", source)
+        if conflict := claim_session(self._trial.sessions.users, where["session"], where["user"]):
+            raise InputError(conflict, source)
         if running_loop():
-            self._awaitables.append(MustAwait(lambda: self._say_awaited(text, source), source))
+            self._awaitables.append(MustAwait(lambda: self._say_awaited(text, where, source), source))
             return self._awaitables[-1]
         self._begin_turn(source)
-        return self._end_turn(self._home.block_on(self._speak(text)))
+        return self._end_turn(self._home.block_on(self._speak(text, where)))
 
     def expect(self, *checks: Check | dict[str, Any]) -> None:
         """Fails the test unless every check passes on the last reply and all of the steps so far."""
         self._expect(checks, None)
 
-    async def _say_awaited(self, text: str, source: Source) -> Turn:
+    async def _say_awaited(self, text: str, where: dict[str, str], source: Source) -> Turn:
         self._begin_turn(source)
         printed.capture()
-        return self._end_turn(await self._home.wait_for(self._speak(text)))
+        return self._end_turn(await self._home.wait_for(self._speak(text, where)))
 
-    async def _speak(self, text: str) -> Step:
+    async def _speak(self, text: str, where: dict[str, str]) -> Step:
         try:
-            return await self._trial.say(text)
+            return await self._trial.say(text, **where)
         except BaseException:
             self._trial.recorder.stop("unknown", "cancelled", f"turn {self._trial.turns} was cancelled by the test")
             raise
@@ -134,6 +142,9 @@ class Agent:
         if not self._trial.turns:
             raise InputError("there is nothing to check yet. Call say() before expect().", source)
         checks = build(tuple[Check, ...], written, source, "expect")
+        if running_loop() and any(isinstance(check, State) and check.within for check in walk(checks)):
+            message = '"within" would block this test\'s event loop, and the agent with it. Make the test a plain def.'
+            raise InputError(message, source)
         self._trial.admit(checks, turn)
         verdicts = self._engine.start(self._trial.check_admitted(checks, turn)).result()
         verdicts = [verdict._replace(source=str(source)) for verdict in verdicts]

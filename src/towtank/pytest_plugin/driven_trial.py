@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from towtank.core.check import Check
 from towtank.core.trace import Step, Trace
@@ -26,9 +27,9 @@ class DrivenTrial(Trial):
 
         self.stand.watch = watch_and_note  # type: ignore[method-assign]
 
-    async def say(self, text: str) -> Step:
+    async def say(self, text: str, **where: Any) -> Step:
         self._watched_in_turn.append(self._watched())
-        return await super().say(text)
+        return await super().say(text, **where)
 
     def admit(self, checks: Sequence[Check], turn: int | None) -> None:
         """Loads what the checks need, and watches their tools from here on."""

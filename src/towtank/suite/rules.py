@@ -1,17 +1,45 @@
 """What a case must have, given its suite, to be worth running."""
 
-from towtank.core.errors import InputError
+from towtank.checks.teams.stored import State
+from towtank.core.case import Case
+from towtank.core.check import walk
+from towtank.core.errors import InputError, unknown_name
 from towtank.core.suite import Suite
 
 
 def require_runnable(suite: Suite) -> None:
     for case in suite.cases:
-        has_turns = case.input is not None or bool(case.turns)
+        has_turns = case.input is not None or bool(case.turns) or case.simulated_user is not None
         if not has_turns and not case.logged_traces:
             raise InputError('this case has nothing to run. Give it "input", "turns" or "trace".', case.source)
         if not (case.expect or suite.expect or any(turn.expect for turn in case.turns)):
             message = f'case "{case.id}" has no check, so it would test nothing. Add "expect" to it or to the suite.'
             raise InputError(message, case.source)
-        if has_turns and suite.agent is None:
-            message = f'case "{case.id}" needs an agent, but the suite names none. Add one, such as agent: shop:agent.'
-            raise InputError(message, case.source)
+        if has_turns:
+            _require_agents(suite, case)
+            _require_state(suite, case)
+
+
+def _require_agents(suite: Suite, case: Case) -> None:
+    for turn in case.turns:
+        if turn.agent and turn.agent not in suite.agents:
+            missing = f'the suite has no "agents". Add agents: {{{turn.agent}: "module:attribute"}}.'
+            raise InputError(unknown_name("agent", turn.agent, suite.agents) if suite.agents else missing, turn.source)
+    if suite.agent is None and (case.simulated_user or not all(turn.agent for turn in case.all_turns)):
+        message = f'case "{case.id}" needs an agent, but the suite names none. Add one, such as agent: shop:agent.'
+        if suite.agents:
+            message = f'case "{case.id}" has a turn that names none of the "agents". Name one, or add a suite "agent".'
+        raise InputError(message, case.source)
+
+
+def _require_state(suite: Suite, case: Case) -> None:
+    sessions = [name for name in case.graph.users if name] if case.graph else []
+    for check in walk((*(check for check, _ in case.own_checks()), *suite.expect)):
+        if not isinstance(check, State):
+            continue
+        if check.within and suite.state is None:
+            message = '"within" reads the state again and again, so it needs a probe. Add "state" to the suite.'
+            raise InputError(message, check.source)
+        if check.session and check.session not in sessions:
+            missing = f'no turn of case "{case.id}" is in the session "{check.session}".'
+            raise InputError(unknown_name("session", check.session, sessions) if sessions else missing, check.source)

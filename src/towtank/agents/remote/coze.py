@@ -43,7 +43,7 @@ class CozeSession(ServiceSession):
         variables = fill(spec.variables, self.values) | self.spare_arguments
         body = {
             "bot_id": fill(spec.bot_id, self.values),
-            "user_id": self.opening.session_id,
+            "user_id": self.opening.user_id,
             "stream": True,
             "auto_save_history": True,
             "additional_messages": [_message(*said) for said in (*self._unsent, ("user", text))],

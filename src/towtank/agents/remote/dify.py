@@ -48,7 +48,7 @@ class DifySession(ServiceSession):
     async def ask(self, text: str) -> Answer:
         spec, turn = self._spec, _Turn()
         inputs = fill(spec.inputs, self.values) | self.spare_arguments
-        body = {"inputs": inputs, "user": self.opening.session_id, "response_mode": "streaming"}
+        body = {"inputs": inputs, "user": self.opening.user_id, "response_mode": "streaming"}
         is_workflow = spec.app == "workflow"
         if not is_workflow:
             body |= {"query": text, "conversation_id": self.conversation_id or ""}

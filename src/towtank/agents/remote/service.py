@@ -115,7 +115,7 @@ class ServiceSession(Session):
 
     async def say(self, text: str) -> Answer:
         own = {"input": text, "session_id": self.opening.session_id, "conversation_id": self.conversation_id}
-        self.values = {**self.opening.arguments, **own, "history": [], "messages": []}
+        self.values = {"user_id": self.opening.user_id, **self.opening.arguments, **own, "history": [], "messages": []}
         if self.used & {"history", "messages"}:
             self.values |= self.conversation(text)
         try:

@@ -44,7 +44,8 @@ class Ties:
                 return False
             tie.said.append(text)
             tie.is_speaking = True
-            self._ties[tie.id] = tie
+            # A trial's latest session comes last.
+            self._ties[tie.id] = self._ties.pop(tie.id, tie)
             return True
 
         is_new = tie.id not in self._ties
@@ -161,7 +162,7 @@ class Ties:
 
     def _in_flight(self) -> list[Tie]:
         with self._lock:
-            return self._speaking() or list(self._ties.values())
+            return self._speaking() or list({tie.at.recorder: tie for tie in self._ties.values()}.values())
 
     def _remove(self, tie: Tie) -> None:
         with self._lock:

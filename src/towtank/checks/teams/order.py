@@ -1,0 +1,88 @@
+"""The order in which a system's agents acted."""
+
+import itertools
+from dataclasses import dataclass
+from typing import ClassVar
+
+from towtank.checks.base import read_as_written
+from towtank.core.check import Check, CheckContext
+from towtank.core.errors import nearest
+from towtank.core.shape import BadKey
+from towtank.core.trace import Step, Trace
+from towtank.core.verdict import Verdict
+
+UNSEEN = "no agents were seen. They show for the supported frameworks, and in a service's spans."
+
+
+@dataclass
+class AgentOrder(Check):
+    """The named agents acted in this order. Agents that are not named are left out of account."""
+
+    key: ClassVar[str] = "agent_order"
+    shorthand: ClassVar[str] = "agents"
+
+    agents: tuple[str | tuple[str, ...], ...]
+    """An inner list is agents that all act, in any order."""
+    allow_extra: bool = False
+    """The named agents may also act at other times."""
+
+    def __post_init__(self) -> None:
+        read_as_written(self)
+        if not self.agents or not all(self.agents):
+            raise BadKey("agents", '"agent_order" needs the names of agents, as in [researcher, writer].')
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        stages = [(stage,) if isinstance(stage, str) else stage for stage in self.agents]
+        named = {name for stage in stages for name in stage}
+        wanted = "agents act in the order " + " → ".join(" + ".join(stage) for stage in stages)
+        addressed = any(step.fact("addressed") for step in trace.steps) and named <= context.suite.agents.keys()
+        if "agent" not in trace.observed and not addressed:
+            return Verdict("unknown", f"{wanted}\n{UNSEEN}")
+        everyone = [step for step in trace.steps if step.kind in ("agent", "model") and _actor(step)]
+        acts = _runs([step for step in everyone if _actor(step) in named])
+        names = list(map(_actor, acts))
+        actual = "they acted as " + (" → ".join(map(_actor, _runs(everyone))) or "nobody")
+        if absent := [name for stage in stages for name in stage if name not in names]:
+            close = nearest(absent[0], set(map(_actor, everyone)) - named)
+            hint = f'. Did you mean "{close}"?' if close else ""
+            return Verdict("fail", f"{wanted}\n{actual}\n{absent[0]} never acted{hint}")
+        ends = {0}
+        for stage in stages:
+            if not (further := {end for start in ends for end in self._ends(names, start, set(stage))}):
+                return self._out_of_turn(f"{wanted}\n{actual}", acts, max(ends), stage)
+            ends = further
+        if self.allow_extra or len(acts) in ends:
+            return Verdict("pass", f"{wanted}\n{actual}")
+        extra = acts[max(ends)]
+        return Verdict("fail", f"{wanted}\n{actual}\n{_actor(extra)} acted again at {extra.place}", extra.id)
+
+    def _ends(self, names: list[str], start: int, stage: set[str]) -> list[int]:
+        """Where a stage that begins at `start` can end."""
+        ends, left = [], set(stage)
+        for index in range(start, len(names)):
+            if names[index] not in stage and not self.allow_extra:
+                break
+            left.discard(names[index])
+            if not left:
+                ends.append(index + 1)
+                if self.allow_extra:
+                    break
+        return ends
+
+    def _out_of_turn(self, reason: str, acts: list[Step], start: int, stage: tuple[str, ...]) -> Verdict:
+        early = None if self.allow_extra else next((s for s in acts[start:] if _actor(s) not in stage), None)
+        done = {_actor(step) for step in acts[start:] if early is None or step.id < early.id}
+        due = " + ".join(name for name in stage if name not in done)
+        if early:
+            return Verdict("fail", f"{reason}\n{_actor(early)} acted at {early.place}, where {due} was due", early.id)
+        last = acts[start - 1]
+        return Verdict("fail", f"{reason}\n{due} did not act after {_actor(last)}", last.id)
+
+
+def _actor(step: Step) -> str:
+    return step.name if step.kind == "agent" else step.agent
+
+
+def _runs(steps: list[Step]) -> list[Step]:
+    """The first step of each stretch in which one agent acts."""
+    return [next(run) for _, run in itertools.groupby(steps, _actor)]

@@ -1,0 +1,86 @@
+"""Recording the probe's readings, and waiting for memory that settles late. The checks then read only the trace."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from towtank.checks.teams.stored import State
+from towtank.core.check import Check, walk
+from towtank.core.errors import AgentFailure, CannotTest, InputError, describe_exception
+from towtank.core.imports import failure_place
+from towtank.core.recorder import Position, Recorder, TurnState, unwatched
+from towtank.core.state_probe import PROBE
+from towtank.core.trace import Step
+from towtank.engine.jobs import Job
+from towtank.engine.probes import Probe
+from towtank.engine.sessions import Sessions
+
+FIRST_PAUSE = 0.01
+LONGEST_PAUSE = 0.25
+
+
+class Memory:
+    def __init__(self, job: Job, probe: Probe, recorder: Recorder, sessions: Sessions) -> None:
+        self._job, self._probe, self._recorder, self._sessions = job, probe, recorder, sessions
+        self._watches = itertools.count(1)
+        recorder.observed.add("state")
+
+    async def after_turn(self, reply: Step, checks: Iterable[Check], agent: str = "") -> None:
+        await self._watch(reply._replace(agent=agent or reply.agent), checks, {reply.session: []}, {})
+
+    async def for_checks(self, checks: Iterable[Check], turn: int | None) -> None:
+        """Reads again for checks of the whole case, or of a turn that is still the latest."""
+        reply = self._recorder.trace().last_reply
+        if reply and turn in (None, reply.turn):
+            await self._watch(reply, checks, {}, {} if turn else {"whole_case": True})
+
+    async def _watch(
+        self, reply: Step, checks: Iterable[Check], asked: dict[str, list[State]], facts: dict[str, Any]
+    ) -> None:
+        for check in walk(checks):
+            if isinstance(check, State) and (session := check.session or reply.session) in self._sessions.users:
+                asked.setdefault(session, []).append(check)
+        facts = {**facts, "watch": next(self._watches)}
+        await asyncio.gather(*(self._poll(reply, session, about, facts) for session, about in asked.items()))
+
+    async def _poll(self, reply: Step, session: str, checks: list[State], facts: dict[str, Any]) -> None:
+        """Until each check has held or had its time. So under `not`, a check that never holds takes all of it."""
+        waiting = [check for check in checks if check.within]
+        began, waited, pause, last = time.perf_counter(), 0.0, FIRST_PAUSE, None
+        while True:
+            state, error = reading = await self._read(session)
+            pending = [check for check in waiting if error or check.mismatch(state)]
+            waiting = [check for check in pending if waited < check.within]
+            if reading != last or len(waiting) < len(pending):
+                self._record(reply, session, state, error, {**facts, "waited": waited})
+            if not waiting or self._recorder.over:
+                return
+            deadline = min(check.within for check in waiting)
+            await asyncio.sleep(min(pause, began + deadline - time.perf_counter()))
+            waited = min(round(time.perf_counter() - began, 3), deadline)
+            pause, last = min(pause * 2, LONGEST_PAUSE), reading
+
+    async def _read(self, session: str) -> tuple[Any, str | None]:
+        ids, agent = self._sessions.ids(session)._asdict(), self._sessions.agent_object(session)
+        limit = asyncio.timeout(self._job.timeout)
+        try:
+            with unwatched():
+                async with limit:
+                    return await self._probe.read(ids, agent, self._job.rig.stage.variables), None
+        except (CannotTest, AgentFailure, InputError) as error:
+            return None, str(error)
+        except (Exception, SystemExit) as error:
+            if limit.expired():
+                return None, f"no answer within {self._job.timeout:g} s"
+            return None, f"{describe_exception(error)}{failure_place(error)}"
+
+    def _record(self, reply: Step, session: str, state: Any, error: str | None, facts: dict[str, Any]) -> None:
+        recorder = self._recorder
+        at = Position(recorder, TurnState(session, reply.turn, reply.agent))
+        with recorder.lock:
+            if not recorder.over:
+                # The wait is not the agent's time, so the step takes that of the one before it.
+                when = recorder.steps[-1].start
+                recorder.begin(at, "state", PROBE, output=state, error=error, start=when, end=when, meta=facts)

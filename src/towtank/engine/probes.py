@@ -1,0 +1,62 @@
+"""Reading the agent's memory once, through a function or over HTTP."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from towtank.agents.function import accepted_arguments
+from towtank.agents.remote.template import fill_text, placeholders
+from towtank.agents.remote.urls import fill_url, problem_with
+from towtank.core.errors import CannotTest, InputError, unknown_name
+from towtank.core.imports import resolve
+from towtank.core.state_probe import StateProbe
+from towtank.core.threads import in_thread
+from towtank.core.values import parse_json, plain
+from towtank.core.variables import expand
+from towtank.wire.http import HttpRequest
+
+_IDS = ("session_id", "user_id")
+_MAX_BYTES = 16_000_000
+
+
+class Probe:
+    def __init__(self, written: StateProbe, folder: Path) -> None:
+        """Raises `InputError` for a probe that could never be read."""
+        self._written, source = written, written.source
+        self._function: Any = None
+        if written.url is not None:
+            if "${" not in written.url and (problem := problem_with(written.url)):
+                raise InputError(f'the state probe\'s "url" {problem}', source)
+            for name in sorted(placeholders([written.url, written.headers]).difference(_IDS)):
+                raise InputError(f"the state probe uses an {unknown_name('placeholder', name, _IDS)}", source)
+            return
+        self._function = resolve(written.at or "", folder, source)
+        try:
+            arguments = accepted_arguments(self._function, agent=None, **dict.fromkeys(_IDS))
+            inspect.signature(self._function).bind(**arguments)
+        except (TypeError, ValueError) as error:
+            remedy = "Name a function that takes nothing but session_id, user_id or agent."
+            raise InputError(f'the state probe "{written.at}" cannot be called: {error}. {remedy}', source) from None
+
+    async def read(self, ids: dict[str, str], agent: object, variables: Mapping[str, str]) -> Any:
+        """A copy of the state, as JSON."""
+        if self._function is None:
+            return await self._get(ids, variables)
+        arguments = accepted_arguments(self._function, agent=agent, **ids)
+        found = await in_thread(self._function, **arguments)
+        return plain(await found if inspect.isawaitable(found) else found)
+
+    async def _get(self, ids: dict[str, str], variables: Mapping[str, str]) -> Any:
+        from towtank.agents.remote.client import Client, Pool
+
+        url, headers = expand([self._written.url, self._written.headers], variables, self._written.source)
+        if problem := problem_with(url):
+            raise CannotTest(f'with its variables filled in, "url" {problem}')
+        sent = {name.lower(): fill_text(value.strip(), ids) for name, value in headers.items()}
+        pool = Pool()
+        try:
+            async with Client(pool, _MAX_BYTES).send(HttpRequest("GET", fill_url(url, ids), sent)) as response:
+                return await response.json() if "json" in response.content_type else parse_json(await response.text())
+        finally:
+            await pool.close()
