@@ -2,6 +2,7 @@
 
 from towtank.core.values import count
 from towtank.report.routing import routing_lines
+from towtank.report.rules import rule_lines
 from towtank.report.text import one_line
 from towtank.report.variants import variant_lines
 from towtank.runs import Run, check_gates, summarize
@@ -12,7 +13,7 @@ def summary_lines(run: Run) -> list[str]:
     """Gates and the figures for repeats, where there are any, and last the totals."""
     summary = summarize(run)
     results = check_gates(run)
-    lines = [*variant_lines(run), *routing_lines(summary)]
+    lines = [*variant_lines(run), *routing_lines(summary), *rule_lines(run)]
     if any(result.gate for result in results):
         for result in results:
             if result.gate or not result.met:

@@ -11,6 +11,7 @@ from towtank.core.result import CaseResult
 from towtank.core.usage import sum_usage
 from towtank.core.verdict import STATUSES
 from towtank.runs.routing import routing_figures
+from towtank.runs.rule_counts import rule_counts
 from towtank.runs.run import Run
 
 
@@ -28,6 +29,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "usage": total_usage(run.cases),
         **({"variants": variants} if (variants := by_variant(run)) else {}),
         **({"routing": routing} if (routing := routing_figures(run.cases)) else {}),
+        **({"rules": rules} if (rules := rule_counts(run)) else {}),
     }
 
 
