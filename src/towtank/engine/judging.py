@@ -1,8 +1,9 @@
 """From a trace to a trial's verdicts and status."""
 
-import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 
-from towtank.core.check import Check, CheckContext
+from towtank.core.check import Check, CheckContext, walk
 from towtank.core.errors import CannotTest, InputError, describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.recorder import own_work
@@ -11,28 +12,61 @@ from towtank.core.trace import Step, Trace
 from towtank.core.usage import sum_usage
 from towtank.core.verdict import Verdict, worst
 from towtank.engine.jobs import Job
+from towtank.engine.recordings import drop_stale_answers
+from towtank.wire.client import time_limit
 
 
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
-    broken = any(problem.status == "error" for problem in problems)
-    reached = {step.turn for step in trace.steps}
-    verdicts = []
-    for check, turn in (*job.case.own_checks(), *((check, None) for check in job.suite.expect)):
-        context = job.context(number, turn)
-        if broken:
-            verdicts.append(_signed(Verdict("error", "not checked: the test could not be carried out"), check, turn))
-        elif turn is not None and turn not in reached:
-            verdicts.append(_signed(Verdict("unknown", f"not checked: turn {turn} was not reached"), check, turn))
-        else:
-            verdicts.append(await evaluate(check, trace if turn is None else trace.of_turn(turn), context, job.timeout))
+    written = [*job.case.own_checks(), *((check, None) for check in job.suite.expect)]
+    if any(problem.status == "error" for problem in problems):
+        return [_signed(Verdict("error", "not checked: the test could not be carried out"), *each) for each in written]
+    verdicts = await evaluate_in_order(job, number, written, trace, problems)
+    if job.traces:
+        # A logged trace has no recording of its own to end. Stale answers that cannot be removed do no harm.
+        with suppress(InputError):
+            drop_stale_answers(job, number, verdicts)
     return verdicts
+
+
+async def evaluate_in_order(
+    job: Job, number: int, written: Sequence[tuple[Check, int | None]], trace: Trace, problems: Sequence[Verdict] = ()
+) -> list[Verdict]:
+    """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
+    reached = {step.turn for step in trace.steps}
+
+    async def one(check: Check, turn: int | None) -> Verdict:
+        if turn is not None and turn not in reached:
+            return _signed(Verdict("unknown", f"not checked: turn {turn} was not reached"), check, turn)
+        seen = trace if turn is None else trace.of_turn(turn)
+        return await evaluate(check, seen, job.context(number, turn), job.timeout)
+
+    # Whether an exception is a crash is only known once the checks that may expect it have run.
+    early = {n: await one(c, turn) for n, (c, turn) in enumerate(written) if not is_judged(c) or c.expects_exception()}
+    failure = _failure(list(early.values()), trace, problems) if len(early) < len(written) else ""
+    skipped = Verdict("unknown", f"not judged: {failure}", data={"skipped": True})
+    return [
+        early.get(n) or (_signed(skipped, *each) if failure else await one(*each)) for n, each in enumerate(written)
+    ]
+
+
+def is_judged(check: Check) -> bool:
+    return any(part.judged for part in walk([check]))
+
+
+def _failure(verdicts: list[Verdict], trace: Trace, problems: Sequence[Verdict]) -> str:
+    if _crashes(trace, verdicts):
+        return "the agent crashed"
+    if problem := next((p for p in problems if p.status == "fail" and not p.soft), None):
+        return f"the trial has already failed ({problem.check})"
+    failed = next((verdict for verdict in verdicts if verdict.status == "fail" and not verdict.soft), None)
+    return f'the check "{failed.check}" has already failed' if failed else ""
 
 
 async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: float) -> Verdict:
     token = own_work.set(True)
     try:
-        async with asyncio.timeout(seconds):
+        async with time_limit(seconds):
             verdict = await check.evaluate(trace, context)
         if not isinstance(verdict, Verdict):
             verdict = Verdict("error", f"the check returned {type(verdict).__name__} in place of a Verdict")
@@ -54,12 +88,15 @@ def conclude(
     if broken := [problem for problem in problems if problem.status == "error"]:
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
-    excused = {verdict.excuses for verdict in verdicts if verdict.status == "pass"}
-    crashes = [crash(s) for s in trace.steps if s.kind == "reply" and s.fact("raised") and s.id not in excused]
-    problems = [*crashes, *problems]
+    problems = [*_crashes(trace, verdicts), *problems]
     statuses = [verdict.status for verdict in (*problems, *verdicts) if not verdict.soft]
     status = worst(statuses) if statuses or not verdicts else "pass"
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
+
+
+def _crashes(trace: Trace, verdicts: list[Verdict]) -> list[Verdict]:
+    excused = {verdict.excuses for verdict in verdicts if verdict.status == "pass"}
+    return [crash(s) for s in trace.steps if s.kind == "reply" and s.fact("raised") and s.id not in excused]
 
 
 def crash(reply: Step) -> Verdict:
@@ -69,4 +106,6 @@ def crash(reply: Step) -> Verdict:
 
 
 def _signed(verdict: Verdict, check: Check, turn: int | None) -> Verdict:
+    if is_judged(check):
+        verdict = verdict._replace(data={"judged": True, **(verdict.data or {})})
     return verdict._replace(check=check.key, soft=check.soft, turn=turn, source=str(check.source or ""))

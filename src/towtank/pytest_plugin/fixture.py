@@ -51,7 +51,7 @@ class Tank:
     def open(self, agent: Any, *, script: Any = None, history: Any = (), **settings: Any) -> Agent:
         """Starts a conversation with what a suite's `agent` would name, or with the object itself.
 
-        `settings` are a suite's keys, such as `stream`, `tools`, `stubs`, `timeout` and `max_steps`.
+        `settings` are a suite's keys, such as `stream`, `tools`, `stubs`, `judge`, `timeout` and `max_steps`.
         """
         source = caller()
         suite = read_suite(agent, settings, self._item.path.parent, source)
