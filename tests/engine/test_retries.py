@@ -93,18 +93,20 @@ def test_retry_meets_the_same_seeded_faults():
     assert set(reply.split()) == {"ok", "none"}
 
 
-def test_recording_holds_each_trials_last_attempt_and_a_replay_is_not_retried(monkeypatch):
-    replies = iter(["try 3", "bad", "worse", "try 3 at last"])
-    suite = {"agent": "moody:asks_model", "retries": 2, "repeat": 2, "concurrency": 1}
+def test_usage_counts_every_attempt(monkeypatch):
+    replies = iter(["bad", "worse", "try 3"])
     with chat_server(lambda _: next(replies)) as server:
         monkeypatch.setenv("MODEL_URL", server.url)
-        assert run("--mode", "record", **suite).json["summary"]["usage"]["output_tokens"] == 400
-    trials = run("--mode", "replay", expect=[{**LUCKY, "contains": "last"}], **suite).json["cases"][0]["trials"]
-    assert [(t["status"], steps(t, "reply")[0]["output"]) for t in trials] == [
-        ("fail", "try 3"),
-        ("pass", "try 3 at last"),
-    ]
-    assert "earlier_attempts" not in trials[0]
+        assert run(agent="moody:asks_model", retries=2).json["summary"]["usage"]["output_tokens"] == 300
+
+
+def test_recording_and_replaying_do_not_retry(monkeypatch):
+    with chat_server(lambda _: "bad") as server:
+        monkeypatch.setenv("MODEL_URL", server.url)
+        recorded, replayed = (run("--mode", m, agent="moody:asks_model", retries=2) for m in ("record", "replay"))
+    assert (recorded.statuses, replayed.statuses, len(server.requests)) == ({"a": "fail"}, {"a": "fail"}, 1)
+    assert "nothing is retried while recording" in recorded.output
+    assert "attempt" not in replayed.output
 
 
 @pytest.mark.parametrize(

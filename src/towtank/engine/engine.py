@@ -66,7 +66,7 @@ class Engine:
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
-        self.notices += [f"{suite.name}: {notice}" for notice in review_retries(suite, cases)]
+        self.notices += [f"{suite.name}: {notice}" for notice in review_retries(suite, cases, self.options.mode)]
         if (rig := self._rigs.get(id(suite))) is None:
             rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
             self._slots[rig] = asyncio.Semaphore(rig.concurrency)
@@ -75,6 +75,9 @@ class Engine:
         # After the agent's import, since that may load a `.env` file.
         for check in walk([*suite.expect, *(check for case in cases for check, _ in case.own_checks())]):
             check.require_settings(suite)
+        for case in cases:
+            if case.simulated_user:
+                case.simulated_user.endpoint(suite.judge)
         return build_jobs(rig, cases)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[TrialResult]:

@@ -1,22 +1,19 @@
 """Further attempts at a trial in which only probabilistic checks failed. Every attempt is kept."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, cast
 
 from towtank.core.case import Case
 from towtank.core.check import Check, walk
 from towtank.core.errors import InputError
+from towtank.core.recording import Mode
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
 from towtank.core.usage import sum_usage
 from towtank.engine.jobs import Job
 from towtank.engine.trial import run_trial
-from towtank.stubs.recording.case_recording import CaseRecording
-from towtank.stubs.recording.tapes import RecordingTape
 
 
-def review_retries(suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
+def review_retries(suite: Suite, cases: Sequence[Case], mode: Mode) -> Iterator[str]:
     """Raises `InputError` for what is written wrongly, and yields a notice for what has no effect."""
     written: list[Suite | Case] = [suite, *cases]
     for limits in written:
@@ -31,20 +28,20 @@ def review_retries(suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
             yield f'"retries" has no effect on {case.id}, since none of its checks has "probabilistic: true"'
     if suite.retries and not any(_has_marked_check(suite, case) for case in suite.cases):
         yield '"retries" has no effect, since no check has "probabilistic: true"'
+    if mode == "record" and any(limits.retries for limits in written):
+        yield "nothing is retried while recording, since a replay would show the last attempt as the only one"
 
 
 async def run_attempts(job: Job, number: int) -> TrialResult:
     """The last attempt, holding the earlier ones. All share the trial's seed, so none escapes a seeded fault."""
     retries = job.suite.retries if job.case.retries is None else job.case.retries
-    if not retries or job.traces:
+    if not retries or job.traces or job.rig.options.mode != "live":
         return await run_trial(job, number)
     earlier: list[TrialResult] = []
     while True:
-        may_retry = len(earlier) < retries
-        recording = cast(CaseRecording, _LastAttemptOnly(job)) if may_retry and job.recording else job.recording
-        result = await run_trial(replace(job, recording=recording), number)
+        result = await run_trial(job, number)
         result.attempt = len(earlier) + 1
-        if not (may_retry and _deserves_retry(job, result)):
+        if len(earlier) == retries or not _deserves_retry(job, result):
             break
         earlier.append(result)
     if earlier:
@@ -70,24 +67,7 @@ def _has_marked_check(suite: Suite, case: Case) -> bool:
 def _deserves_retry(job: Job, result: TrialResult) -> bool:
     if result.status != "fail" or result.problems:
         return False
-    # A recording would answer the same again.
-    if result.trace and any(step.served_by == "replay" for step in result.trace.steps):
-        return False
     return all(
         verdict.status == "pass" or verdict.soft or (verdict.status == "fail" and check.probabilistic)
         for check, verdict in zip(_checks(job.suite, job.case), result.checks, strict=True)
     )
-
-
-class _LastAttemptOnly:
-    """Stands in for a case's recording, which counts on hearing of each trial once."""
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._job.recording, name)
-
-    def keep(self, tape: RecordingTape, result: TrialResult) -> None:
-        if self._job.recording and not _deserves_retry(self._job, result):
-            self._job.recording.keep(tape, result)

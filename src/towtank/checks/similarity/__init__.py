@@ -1,3 +1,5 @@
-"""Checks that a reply is close to a text."""
+"""Checks that a reply is close to a text. `lexical` and `local` work on any texts, outside a run too."""
 
-__all__: list[str] = []
+from towtank.checks.similarity.check import Similar as similar
+
+__all__ = ["similar"]
