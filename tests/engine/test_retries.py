@@ -86,6 +86,14 @@ def test_soft_failure_does_not_prevent_a_retry():
     assert run(expect=[LUCKY, {"contains": "never", "soft": True}], retries=2).statuses == {"a": "pass"}
 
 
+@pytest.mark.parametrize(("is_marked", "attempts"), [(True, 2), (False, 1)])
+def test_skipped_judge_allows_a_retry_only_if_it_is_marked_too(is_marked, attempts):
+    case = {"input": "hi", "retries": 1, "expect": [LUCKY, {"judge": "polite", "probabilistic": is_marked}]}
+    with chat_server(lambda _: "") as server:
+        trial = run_case("moody:agent", case, judge={"model": "j", "base_url": server.url})
+    assert (trial.get("attempt", 1), server.requests) == (attempts, [])
+
+
 def test_retry_meets_the_same_seeded_faults():
     stubs = [{"tool": "lookup", "fault": "empty", "probability": 0.5}]
     trial = run_case("moody:looks_up", {"input": "hi", "expect": [LUCKY], "stubs": stubs, "retries": 2})

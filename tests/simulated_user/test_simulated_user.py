@@ -13,7 +13,7 @@ def agents(write):
     write(
         "desk.py",
         """
-        def sound(text):
+        def sound(text, history):
             return {"reply": "已发货", "tool_calls": [{"name": "hidden_tool"}]} if "123456" in text else "请问订单号？"
 
         def deaf(text):
@@ -103,6 +103,14 @@ def test_unreadable_user_is_an_error_that_shows_the_answer(answer):
     assert answer[-4:].strip('"}') in trial["reason"].partition("answer: ")[2]
 
 
+def test_user_continues_the_last_written_session_and_sees_no_other():
+    turns = [{"say": "别人的事", "session": "a"}, {"say": "你好", "session": "b"}]
+    with chat_server(customer) as server:
+        trial = play("sound", server.url, turns=turns)
+    assert [step["session"] for step in steps(trial, "user")] == ["a", "b", "b"]
+    assert seen(server.requests[0][1]) == [{"you": "你好"}, {"assistant": "请问订单号？"}]
+
+
 def test_crash_ends_the_conversation():
     with chat_server(customer) as server:
         trial = play("crashes", server.url)
@@ -117,7 +125,7 @@ def test_user_is_replayed_without_its_model_and_a_changed_reply_is_a_miss():
         changed = play("deaf", server.url, "--mode", "replay")
     assert (replayed["status"], said(replayed), len(server.requests)) == ("pass", said(recorded), 3)
     assert changed["status"] == "error"
-    assert "replay miss" in reasons(changed)
+    assert "no answer from the simulated user" in reasons(changed)
 
 
 def test_each_repeat_asks_the_users_own_endpoint_anew():

@@ -9,6 +9,7 @@ from towtank.core.recording import Mode
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
 from towtank.core.usage import sum_usage
+from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job
 from towtank.engine.trial import run_trial
 
@@ -68,6 +69,11 @@ def _deserves_retry(job: Job, result: TrialResult) -> bool:
     if result.status != "fail" or result.problems:
         return False
     return all(
-        verdict.status == "pass" or verdict.soft or (verdict.status == "fail" and check.probabilistic)
+        verdict.status == "pass" or verdict.soft or (check.probabilistic and _failed_or_skipped(verdict))
         for check, verdict in zip(_checks(job.suite, job.case), result.checks, strict=True)
     )
+
+
+def _failed_or_skipped(verdict: Verdict) -> bool:
+    """A judge is not asked once another check has failed. Had it objected, that would have been retried too."""
+    return verdict.status == "fail" or bool(verdict.data and verdict.data.get("skipped"))

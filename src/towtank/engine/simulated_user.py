@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from towtank.core.case import Turn
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.recorder import Recorder
 from towtank.core.simulated_user import SimulatedUser
@@ -46,6 +47,7 @@ async def play_user(trial: "Trial") -> None:
     """Goes on until the user is done, the limit is reached, the agent crashes or the trial ends."""
     user, recorder = trial.job.case.simulated_user, trial.recorder
     assert user
+    last = _last_written(trial)
     # One more than the limit, since the user has yet to read the reply to their last message.
     for sent in range(user.max_turns + 1):
         if recorder.over or (said := await _next_move(trial, user)) is None:
@@ -64,7 +66,7 @@ async def play_user(trial: "Trial") -> None:
             _goal_missed(recorder, user, f"{reason}\nit would have said {show(move.message, 300)}")
             return
         first_new = len(recorder.steps)
-        reply = await trial.say(move.message)
+        reply = await trial.say(move.message, session=last.session, user=last.user, agent=last.agent)
         _mark_simulated(recorder, first_new, said.usage)
         if reply.error:
             trial.ran_to_end = False
@@ -112,11 +114,18 @@ def _read_move(value: Any, statuses: tuple[str, ...]) -> Move:
     return Move(value["status"], as_text(message or "").strip())
 
 
+def _last_written(trial: "Trial") -> Turn:
+    """The user takes over this turn's session."""
+    return (trial.job.case.turns or (Turn(""),))[-1]
+
+
 def _conversation(trial: "Trial") -> list[dict[str, str]]:
-    """Preset history becomes steps only once the session opens."""
-    earlier = [(message["role"], message.get("content")) for message in trial.job.case.history]
+    # Preset history becomes steps only once the session opens.
+    history = () if trial.turns else trial.job.case.history
+    earlier = [(message["role"], message.get("content")) for message in history]
+    last = _last_written(trial)
     for step in trial.recorder.trace().steps:
-        if step.turn and step.session == trial.at.turn.session and step.kind in ("user", "reply"):
+        if step.session == (last.session or last.user) and step.kind in ("user", "reply"):
             earlier.append(("user", step.input) if step.kind == "user" else ("assistant", step.output))
     speakers = {"user": "you", "assistant": "assistant"}
     return [{speakers[role]: as_text(text or "")} for role, text in earlier if role in speakers]
