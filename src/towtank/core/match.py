@@ -6,6 +6,8 @@ from towtank.core.patterns import Difference, describe, differences, is_matcher,
 from towtank.core.trace import Kind, Step
 from towtank.core.values import UNSET, as_text, parse_json
 
+_OF_TEXT = {"$regex", "$contains", "$mentions", "$negated"}
+
 
 class Match(NamedTuple):
     """`name`, `input`, `output` and `agent` are value patterns; UNSET accepts anything."""
@@ -62,6 +64,6 @@ def _output_differences(pattern: Any, output: Any) -> list[Difference]:
     found = differences(pattern, output, ("output",))
     if not found or isinstance(pattern, str):
         return found
-    if isinstance(output, dict | list) and is_matcher(pattern) and pattern.keys() & {"$regex", "$contains"}:
+    if isinstance(output, dict | list) and is_matcher(pattern) and pattern.keys() & _OF_TEXT:
         return found if differences(pattern, as_text(output)) else []
     return differences(pattern, parse_json(output), ("output",))

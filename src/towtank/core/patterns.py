@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from towtank.core.errors import unknown_name
 from towtank.core.values import UNSET, is_number, parse_json, show
+from towtank.core.words import is_negated, mentioned
 
 Path = tuple[str | int, ...]
 
@@ -79,6 +80,10 @@ def describe(pattern: Any) -> str:
 def _operand(name: str, operand: Any) -> str:
     if name == "$any_of":
         return ", ".join(map(describe, operand))
+    if name == "$mentions":
+        return " or ".join(show(word, 80) for word in as_words(operand))
+    if name == "$negated":
+        return "a" if operand else "no"
     if name == "$absent":
         return "nothing" if operand else "something"
     return show(operand, 80) if name == "$literal" else describe(operand)
@@ -134,6 +139,19 @@ def _contains(part: Any, value: Any, _: Any) -> bool:
     return isinstance(value, str) and (isinstance(part, str) or is_number(part)) and str(part) in value
 
 
+def as_words(operand: Any) -> list[Any]:
+    return list(operand) if isinstance(operand, list | tuple) else [operand]
+
+
+def _are_words(operand: Any) -> bool:
+    words = as_words(operand)
+    return bool(words) and all(is_number(word) or (isinstance(word, str) and word.strip()) for word in words)
+
+
+def _mentions(operand: Any, value: Any, _: Any) -> bool:
+    return isinstance(value, str) and bool(mentioned(as_words(operand), value))
+
+
 def _near(target: float, value: Any, matcher: dict[str, Any]) -> bool:
     # The margin keeps 0.4 - 0.3 within a tolerance of 0.1 despite binary fractions.
     margin = 1e-14 * max(abs(target), 1)
@@ -150,18 +168,21 @@ class _Matcher(NamedTuple):
 _TEXT = ("text", lambda operand: isinstance(operand, str))
 _NUMBER = ("a number", is_number)
 _ANYTHING = ("any value", lambda _: True)
+_FLAG = ("true or false", lambda operand: isinstance(operand, bool))
 _LIST = ("a list of one or more values", lambda operand: isinstance(operand, list | tuple) and bool(operand))
 
 _MATCHERS = {
     "$regex": _Matcher(_TEXT, "text matching {}", lambda p, v, _: isinstance(v, str) and bool(re.search(p, v))),
     "$loose": _Matcher(_TEXT, "text like {}", lambda p, v, _: isinstance(v, str) and loosely(p) == loosely(v)),
     "$contains": _Matcher(_ANYTHING, "a value containing {}", _contains),
+    "$mentions": _Matcher(("a word or a list of words", _are_words), "text that mentions {}", _mentions),
+    "$negated": _Matcher(_FLAG, "text with {} negation", lambda p, v, _: isinstance(v, str) and is_negated(v) == p),
     "$any_of": _Matcher(_LIST, "one of {}", lambda options, v, _: any(matches(option, v) for option in options)),
     "$not": _Matcher(_ANYTHING, "anything but {}", lambda p, v, _: not matches(p, v)),
     "$optional": _Matcher(_ANYTHING, "{} or nothing"),
     "$subset": _Matcher(("a mapping", lambda operand: isinstance(operand, dict)), "a mapping with {}"),
     "$any": _Matcher(("true", lambda operand: operand is True), "any value"),
-    "$absent": _Matcher(("true or false", lambda p: isinstance(p, bool)), "{}", lambda p, v, _: (v is UNSET) == p),
+    "$absent": _Matcher(_FLAG, "{}", lambda p, v, _: (v is UNSET) == p),
     "$literal": _Matcher(_ANYTHING, "{}", lambda p, v, _: _same(p, v)),
     "$min": _Matcher(_NUMBER, "at least {}", lambda p, v, _: is_number(v) and v >= p),
     "$max": _Matcher(_NUMBER, "at most {}", lambda p, v, _: is_number(v) and v <= p),

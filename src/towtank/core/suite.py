@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from towtank.core.agent import AgentSpec
 from towtank.core.case import Case, Limits
@@ -39,6 +40,8 @@ class Suite(Limits):
     tools: dict[str, ToolFacts] = field(default_factory=dict)
     stubs: tuple[Stub, ...] = ()
     expect: tuple[Check, ...] = ()
+    rules: tuple[Any, ...] = ()
+    """Rules, and paths of files of rules. Loading moves them to the end of `expect`, as `rule` checks."""
     judge: JudgeSettings | None = None
     embeddings: Embeddings | None = None
     state: StateProbe | None = None

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from towtank.core.case import Case
+from towtank.core.check import Check
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import find_file, import_module, short_path
 from towtank.core.located import line_of_key, lines_of
 from towtank.core.shape import build, build_fields
 from towtank.core.suite import Suite
 from towtank.core.values import show
+from towtank.suite.behaviour import read_rules
+from towtank.suite.contracts import bind_results
 from towtank.suite.documents import DOCUMENT_SUFFIXES, read_document
 from towtank.suite.ids import settle_ids
 from towtank.suite.rules import require_runnable
@@ -33,10 +36,13 @@ def load_suite(path: str | Path) -> Suite:
         cases, source = document.get("cases"), Source(file, line_of_key(document, "cases", 1))
         if "cases" in document:
             document["cases"] = []
+        rules = _take_rules(document, folder, file)
         suite = build_fields(Suite, document, file, 1, "suite", folder=folder)
+        suite.expect += rules
         suite.cases = _cases_in_file(cases, folder, source) if isinstance(cases, str) else _cases(cases, source)
         settle_ids(suite.cases)
         require_runnable(suite)
+        bind_results(suite)
     return suite
 
 
@@ -69,6 +75,13 @@ def _register_kinds(document: dict[str, Any], folder: Path, file: str) -> None:
     names = build(tuple[str, ...], written, Source(file, line), "plugins")
     for name, at in zip(names, lines_of(written if isinstance(written, list) else names, line), strict=True):
         import_module(name, folder, Source(file, at))
+
+
+def _take_rules(document: dict[str, Any], folder: Path, file: str) -> tuple[Check, ...]:
+    if "rules" not in document:
+        return ()
+    written, document["rules"] = document["rules"], []
+    return read_rules(written, folder, Source(file, line_of_key(document, "rules", 1)))
 
 
 def _cases_in_file(name: str, folder: Path, source: Source) -> tuple[Case, ...]:
