@@ -49,7 +49,12 @@ class _RunnableSession(Session):
         self.messages: list[BaseMessage] = convert_to_messages(opening.history)
         self._thread = thread
         self._is_async = _needs_async(agent)
-        self._config = {"configurable": {"thread_id": opening.session_id, "session_id": opening.session_id}}
+        ids = {"thread_id": opening.session_id, "session_id": opening.session_id, "user_id": opening.user_id}
+        own = (getattr(agent, "config", None) or {}).get("configurable", {})
+        if "user_id" in own:
+            # An agent that is bound to a user may have data under that id.
+            del ids["user_id"]
+        self._config = {"configurable": ids}
 
     def history_before(self, text: str) -> list[BaseMessage]:
         limit = self.opening.max_context_tokens

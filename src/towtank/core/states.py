@@ -1,12 +1,13 @@
 """Named `state` steps: the shared state after each node or agent, and the keys that it wrote.
 
 `output` is the state. A large value that the turn's previous such step also had is recorded as what changed in it, or a
-growing state would cost quadratic space. `whole_states` undoes that.
+growing state would cost quadratic space. `with_whole_states` undoes that.
 """
 
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -65,19 +66,22 @@ def is_noted(step: Step) -> bool:
     return step.kind == "state" and "wrote" in (step.meta or ())
 
 
-def whole_states(trace: Trace) -> list[Step]:
-    """The trace's `state` steps, each with its complete state."""
+def with_whole_states(trace: Trace) -> Trace:
+    """The trace with the complete state in each `state` step."""
+    whole = trace.whole and with_whole_states(trace.whole)
+    if whole is trace.whole and not any(step.kind == "state" and step.fact("shortened") for step in trace.steps):
+        return trace
     latest: dict[tuple[str, int], Any] = {}
     steps = []
-    for step in trace.of_kind("state"):
+    for step in trace.steps:
         if is_noted(step):
             if shortened := step.fact("shortened"):
                 before = latest[step.session, step.turn]
                 restored = {key: _apply(before[key], step.output[key]) for key in shortened}
-                step = step._replace(output=step.output | restored)
+                step = step._replace(output=step.output | restored, meta={**(step.meta or {}), "shortened": []})
             latest[step.session, step.turn] = step.output
         steps.append(step)
-    return steps
+    return replace(trace, steps=steps, whole=whole)
 
 
 def _shorten(before: Any, state: Any) -> tuple[Any, list[str]]:

@@ -72,8 +72,8 @@ def _note_nodes(at: Position, loop: Any, tasks: list[Any], before: dict[str, Any
 
 def _graph_state(loop: Any) -> dict[str, Any]:
     names = [loop.stream_keys] if isinstance(loop.stream_keys, str) else loop.stream_keys
-    filled = [name for name in names if name != _CONVERSATION and loop.channels[name].is_available()]
-    values = {name: loop.channels[name].get() for name in filled}
+    channels = {name: loop.channels[name] for name in names if name != _CONVERSATION and name in loop.channels}
+    values = {name: channel.get() for name, channel in channels.items() if channel.is_available()}
     if isinstance(loop.stream_keys, str):
         whole = values.get(_WHOLE_STATE)
         values = {key: whole[key] for key in whole if key != _CONVERSATION} if isinstance(whole, Mapping) else {}

@@ -16,8 +16,8 @@ from towtank.core.values import UNSET
 def with_drift(trace: Trace, context: CheckContext) -> Trace:
     """Adds a `state` step named `drift` right after each step that departs from a `snapshot` check of the case.
 
-    Its output is a list of `{path, change}`, and its input `{after: NAME}`. It has the id of the step that drifted, so
-    that a verdict still points into the stored trace. Raises `CannotTest` when drift could not have been seen.
+    Its output is a list of `{after, path, change}`. It has the id of the step that drifted, so that a verdict still
+    points into the stored trace. Raises `CannotTest` when drift could not have been seen.
     """
     whole = trace.whole or trace
     written = [*context.case.own_checks(), *((check, None) for check in context.suite.expect)]
@@ -57,6 +57,6 @@ def _end_of_turn(trace: Trace, turn: int) -> Step:
 
 
 def _drift(anchor: Step, departure: Departure) -> Step:
-    output = [{"path": change.field, "change": change.what} for change in departure.changes]
-    step = Step(anchor.id, "state", "drift", {"after": departure.after}, output, start=anchor.end, end=anchor.end)
+    output = [{"after": departure.after, "path": change.field, "change": change.what} for change in departure.changes]
+    step = Step(anchor.id, "state", "drift", output=output, start=anchor.end, end=anchor.end)
     return step._replace(session=anchor.session, turn=anchor.turn, agent=anchor.agent)

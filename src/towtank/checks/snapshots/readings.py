@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from towtank.core.errors import CannotTest
 from towtank.core.shape import BadKey
-from towtank.core.states import is_noted, whole_states
+from towtank.core.state_probe import PROBE
+from towtank.core.states import is_noted, with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, parse_json, plain
 
@@ -21,14 +23,21 @@ class Reading(NamedTuple):
 
 
 def state_readings(trace: Trace, names: tuple[str, ...]) -> list[Reading]:
-    """With no names: the outermost nodes, or in a turn that has none, the state at its end."""
-    steps = [step for step in whole_states(trace) if not step.error and (is_noted(step) or not step.name)]
+    """With no names: the outermost nodes and the probe, or in a turn that has neither, the reported state."""
+    states = with_whole_states(trace).of_kind("state")
+    spoken = {(step.turn, step.session) for step in trace.of_kind("reply")}
+    # How often a probe is read depends on timing and on other checks, so only a turn's last reading counts.
+    probed = [step for step in states if step.name == PROBE and not is_noted(step) and not step.fact("whole_case")]
+    settled = {step.turn: step.id for step in probed if (step.turn, step.session) in spoken}
+    steps = [step for step in states if is_noted(step) or not step.name or settled.get(step.turn) == step.id]
     if names:
         steps = [step for step in steps if step.name in names]
     else:
         steps = [step for step in steps if not step.fact("within")]
-        with_nodes = {step.turn for step in steps if step.name}
-        steps = [step for step in steps if step.name or step.turn not in with_nodes]
+        with_names = {step.turn for step in steps if step.name}
+        steps = [step for step in steps if step.name or step.turn not in with_names]
+    if failed := next((step for step in steps if step.error), None):
+        raise CannotTest(f"snapshot: the state probe failed: {failed.error}")
     return [Reading(step.name or END_OF_TURN, step, step.output) for step in steps]
 
 

@@ -15,6 +15,8 @@ from towtank.core.check import Check, CheckContext, walk
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.imports import short_path
 from towtank.core.shape import BadKey
+from towtank.core.state_probe import PROBE
+from towtank.core.states import is_noted
 from towtank.core.trace import Trace
 from towtank.core.values import UNSET, count
 from towtank.core.verdict import Verdict
@@ -118,7 +120,7 @@ class Snapshot(Check):
         """Why the trace cannot show what this check reads, if it cannot."""
         if self.tool:
             return "" if trace.sees_tool(self.tool) else f"the calls of {self.tool} could not be seen"
-        if self.after and not any(step.name for step in (trace.whole or trace).of_kind("state")):
+        if set(self.after) - {PROBE} and not any(map(is_noted, (trace.whole or trace).steps)):
             return f"the state after each node could not be seen\n{NO_STATE}"
         return "" if self.after or state_readings(trace, ()) else f"no state could be seen\n{NO_STATE}"
 
@@ -184,7 +186,8 @@ class Snapshot(Check):
 
     def _write(self, file: Path, readings: list[Reading], context: CheckContext) -> Verdict:
         entries: list[files.Entry] = []
-        for after, step, value in self._comparable(readings):
+        # Turns that run at once end in any order.
+        for after, step, value in sorted(self._comparable(readings), key=lambda reading: reading.step.turn):
             entry = {"turn": step.turn, "after": after, "value": shape_of(value) if self.by == "shape" else value}
             if self.by != "shape" or entry not in entries:
                 entries.append(entry)

@@ -7,7 +7,7 @@ from typing import ClassVar
 from towtank.checks.base import read_as_written
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import nearest
-from towtank.core.states import is_noted, whole_states
+from towtank.core.states import is_noted, with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.values import count, show
 from towtank.core.verdict import Verdict
@@ -33,7 +33,7 @@ class WritesOnly(Check):
             raise ValueError('"writes_only" names no agent. Write each with its keys, such as {planner: [plan]}.')
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        noted = [step for step in whole_states(trace) if is_noted(step)]
+        noted = [step for step in with_whole_states(trace).steps if is_noted(step)]
         # A subgraph's own keys are not shared, and what it hands out counts as its node's write.
         steps = [step for step in noted if not step.fact("within") or step.name in self.allowed]
         if not steps:

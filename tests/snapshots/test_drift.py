@@ -1,0 +1,43 @@
+import shutil
+
+import pytest
+
+from support import ROOT
+from support.suites import reasons, run_case
+
+SNAPSHOT = {"snapshot": "shape", "soft": True}
+NO_DRIFT = {"rule": {"name": "stable", "never": {"drift": "*"}}}
+STAY_SILENT = {"rule": {"name": "silent", "when": {"drift": "iPhone15"}, "never": {"reply": "推荐"}}}
+
+
+@pytest.fixture(autouse=True)
+def pipeline():
+    shutil.copy(ROOT / "examples" / "pipeline" / "pipeline.py", ".")
+
+
+def run(agent, expect, *flags):
+    return run_case(f"pipeline:{agent}", {"input": "预算 6000", "expect": expect}, *flags)
+
+
+@pytest.mark.parametrize("snapshot", [SNAPSHOT, {"snapshot": {"path": "prices", "schema": "pipeline:Prices"}}])
+def test_rule_triggers_once_at_the_node_that_drifted(snapshot):
+    expect = [STAY_SILENT, NO_DRIFT, snapshot]
+    assert run("agent", expect, "--update-snapshots")["status"] == "pass"
+    assert run("agent", expect)["checks"][0]["data"]["triggered"] == 0
+    trial = run("lowercasing", expect)
+    silent, stable, _ = trial["checks"]
+    assert (silent["status"], silent["data"]["triggered"], stable["status"]) == ("fail", 1, "fail")
+    assert trial["steps"][stable["step"] - 1]["name"] == "tidy"
+
+
+def test_update_does_not_drift_from_the_file_that_it_replaces():
+    run("agent", [NO_DRIFT, SNAPSHOT], "--update-snapshots")
+    assert run("lowercasing", [NO_DRIFT, SNAPSHOT], "--update-snapshots")["status"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("expect", "said"), [([NO_DRIFT], "this case has none"), ([NO_DRIFT, SNAPSHOT], "there is no")]
+)
+def test_rule_cannot_pass_with_nothing_to_drift_from(expect, said):
+    trial = run("agent", expect)
+    assert (trial["status"], said in reasons(trial)) == ("error", True)
