@@ -61,10 +61,17 @@ class AnyOf(_Combination):
 
     checks: tuple[Check, ...]
 
-    def __init__(self, *given: Any, checks: Any = (), soft: bool = False, source: Source | None = None) -> None:
+    def __init__(
+        self,
+        *given: Any,
+        checks: Any = (),
+        soft: bool = False,
+        probabilistic: bool = False,
+        source: Source | None = None,
+    ) -> None:
         """In Python the checks come one by one, or as a list."""
         self.checks = (given[0] if len(given) == 1 else given) or checks
-        self.soft, self.source = soft, source
+        self.soft, self.probabilistic, self.source = soft, probabilistic, source
         self.__post_init__()
 
     def inner(self) -> Iterable[Check]:

@@ -17,7 +17,7 @@ from towtank.core.verdict import Verdict, worst
 from towtank.core.written import written_keys
 
 Role = Literal["system", "user", "assistant", "tool"]
-_NOT_CONDITIONS = ("soft", "request", "role")
+_NOT_CONDITIONS = ("soft", "probabilistic", "request", "role")
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Sent(Check):
             raise ValueError('"sent" has no condition. Add one, such as {system: TEXT} or {no_placeholders: true}.')
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        wanted = f"sent {show(written_keys(self, without=['soft']))}"
+        wanted = f"sent {show(written_keys(self, without=['soft', 'probabilistic']))}"
         if not (steps := trace.of_kind("model")):
             why = "the agent sent no request" if "model" in trace.observed else "model requests are not visible here"
             return Verdict("unknown", f"{wanted}\n{why}")
