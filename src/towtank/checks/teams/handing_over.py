@@ -1,5 +1,6 @@
 """Which agent handed the conversation to which."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import ClassVar
@@ -47,9 +48,9 @@ class Handoffs(Check):
         reason = f"{wanted}\nthe handoffs were: {_shown([_edge(step) for step in steps])}"
         if objection := self._objection(steps):
             return Verdict("fail", f"{reason}\n{objection[0]}", objection[1])
-        if blind := next((step for step in steps if not _edge(step)[0]), None):
-            if any(giver != "*" for giver, _ in _edges((*(self.exactly or ()), *(self.allowed or ())))):
-                return Verdict("unknown", f"{reason}\nthe trace does not say who handed over to {blind.name}", blind.id)
+        blind = next((step for step in steps if not _edge(step)[0]), None)
+        if blind and any(giver != "*" for giver, _ in _edges((*(self.exactly or ()), *(self.allowed or ())))):
+            return Verdict("unknown", f"{reason}\nthe trace does not say who handed over to {blind.name}", blind.id)
         return Verdict("pass", reason)
 
     def _objection(self, steps: list[Step]) -> tuple[str, int | None] | None:
@@ -75,7 +76,7 @@ class Handoffs(Check):
 
 def _edges(chains: tuple[str, ...]) -> list[Edge]:
     names = (_ARROW.split(chain.strip()) for chain in chains)
-    return [edge for chain in names for edge in zip(chain, chain[1:], strict=False)]
+    return [edge for chain in names for edge in itertools.pairwise(chain)]
 
 
 def _edge(step: Step) -> Edge:

@@ -1,0 +1,2 @@
+agent: team:desk
+cases: cases.yaml

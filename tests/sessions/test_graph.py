@@ -1,0 +1,133 @@
+"""Turns with `needs`, and the agents that they address."""
+
+import json
+
+import pytest
+
+from support.suites import run_suite, steps
+
+BOT = """
+import asyncio, threading
+
+barriers = {}
+
+def meet(text, user_id):
+    if text.startswith("meet"):
+        barriers.setdefault(user_id, threading.Barrier(2)).wait(5)
+    return text
+
+def recall(text, history, user_id):
+    meet(text, user_id)
+    return ",".join(sorted(m["content"] for m in history if m["role"] == "user"))
+
+async def echo(text):
+    if text == "crash":
+        raise ValueError("boom")
+    if text == "hang":
+        await asyncio.Event().wait()
+    if text == "slow":
+        await asyncio.sleep(0.05)
+    return text
+
+def shout(text):
+    return text.upper()
+
+def order(text):
+    return {"items": [{"name": 'a "cup"'}], "total": 3}
+"""
+
+
+@pytest.fixture
+def run(write):
+    write("bot.py", BOT)
+
+    def run(turns, agent="bot:echo", case=None, **suite):
+        cases = [{"id": "a", "turns": turns, "expect": [{"matches": "."}], **(case or {})}]
+        outcome = run_suite(cases=cases, **({"agent": agent} if agent else {}), **suite)
+        outcome.trial = outcome.json["cases"][0]["trials"][0] if outcome.exit_code < 2 else None
+        return outcome
+
+    return run
+
+
+def replies(outcome):
+    return {step["turn"]: step.get("output") for step in steps(outcome.trial, "reply")}
+
+
+@pytest.mark.parametrize("sessions", [("a", "b"), ("a", "a"), ("", "")])
+def test_independent_turns_are_inside_a_blocking_agent_at_once(run, sessions):
+    turns = [{"say": f"meet {n}", "needs": [], "session": name} for n, name in enumerate(sessions, 1)]
+    outcome = run(turns, "bot:meet")
+    assert outcome.exit_code == 0, outcome.output
+    assert replies(outcome) == {1: "meet 1", 2: "meet 2"}
+
+
+def test_both_overlapping_turns_stay_in_the_sessions_history(run):
+    turns = [{"id": "a", "say": "meet a"}, {"id": "b", "say": "meet b", "needs": []}, {"say": "?", "needs": ["a", "b"]}]
+    assert replies(run(turns, "bot:recall")) == {1: "", 2: "", 3: "meet a,meet b"}
+
+
+def test_case_reads_the_last_written_turn_although_it_answered_first(run):
+    outcome = run(["slow", {"say": "quick", "needs": []}], case={"expect": [{"equals": "quick"}]})
+    assert list(replies(outcome)) == [2, 1]
+    assert outcome.exit_code == 0, outcome.output
+
+
+def test_only_known_ids_are_substituted_and_only_once(run):
+    turns = [{"id": "a", "say": "{{input}} ${HOME}"}, {"id": "b", "say": "<{{ a }}> {{other}}", "agent": "loud"}]
+    assert replies(run(turns, agents={"loud": "bot:shout"}))[2] == "<{{INPUT}} ${HOME}> {{OTHER}}"
+
+
+def test_fields_of_a_reply_fill_a_mapping_without_breaking_its_json(run):
+    said = {"what": "one {{o.items.0.name}}", "total": "{{o.total}}"}
+    outcome = run([{"id": "o", "say": "x", "agent": "order"}, {"say": said}], agents={"order": "bot:order"})
+    assert json.loads(replies(outcome)[2]) == {"what": 'one a "cup"', "total": 3}
+
+
+def test_missing_field_fails_and_the_turn_is_not_said(run):
+    outcome = run([{"id": "o", "say": "x"}, "{{o.price}}"], "bot:order")
+    assert (outcome.statuses, list(replies(outcome))) == ({"a": "fail"}, [1])
+    assert '{{o.price}} is not in the reply of "o"' in outcome.output
+
+
+def test_dependants_of_a_crash_do_not_run_but_other_branches_do(run):
+    after = {"say": "never", "expect": [{"equals": "never"}]}
+    outcome = run(["crash", after, "nor this", {"say": "slow", "needs": []}, "goes on"])
+    assert replies(outcome) == {1: None, 4: "slow", 5: "goes on"}
+    assert (outcome.statuses["a"], outcome.trial["checks"][0]["status"]) == ("fail", "unknown")
+
+
+def test_timeout_names_the_turn_that_hangs(run):
+    outcome = run(["hang", {"say": "fine", "needs": []}], timeout=0.2)
+    assert outcome.statuses == {"a": "fail"}
+    assert "did not answer turn 1" in outcome.output
+
+
+def test_turn_may_need_one_that_is_written_later(run):
+    assert replies(run([{"say": "{{b}}!", "needs": "b"}, {"id": "b", "say": "x", "needs": []}])) == {2: "x", 1: "x!"}
+
+
+REFUSED = {
+    "a needs c needs turn 2 needs a": ([{"id": "a", "say": "x", "needs": "c"}, "y", {"id": "c", "say": "z"}], {}),
+    "a needs a": ([{"id": "a", "say": "x", "needs": "a"}], {}),
+    'Did you mean "plan"': ([{"id": "plan", "say": "x"}, {"say": "y", "needs": "plann"}], {}),
+    "used twice": ([{"id": "a", "say": "x"}, {"id": "a", "say": "y"}], {}),
+    "does not wait for": ([{"id": "a", "say": "x"}, {"say": "{{a}}", "needs": []}], {}),
+    'its own "script"': (["x", {"say": "y", "needs": []}], {"script": ["1", "2"]}),
+    'has no "agents"': ([{"say": "x", "agent": "b"}], {}),
+    "cannot speak in it": ([{"say": "x", "session": "s", "user": "a"}, {"say": "x", "session": "s", "user": "b"}], {}),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_turns_that_cannot_run_are_refused_at_load(run, message):
+    turns, case = REFUSED[message]
+    outcome = run(turns, case=case)
+    assert outcome.exit_code == 2
+    assert message in outcome.output
+
+
+def test_suite_with_only_named_agents_refuses_a_turn_that_names_none(run):
+    outcome = run([{"say": "x", "agent": "loud"}, "y"], agent=None, agents={"loud": "bot:shout"})
+    assert outcome.exit_code == 2
+    assert 'names none of the "agents"' in outcome.output
