@@ -83,5 +83,6 @@ def masked(value: Any, paths: Iterable[str]) -> Any:
         for match in list(jsonpath.finditer(path, copy)):
             holder: Any = match.parent and match.parent.obj
             if isinstance(holder, dict | list):
-                holder[match.parts[-1]] = IGNORED
+                key: Any = match.parts[-1]
+                holder[key] = IGNORED
     return copy
