@@ -1,9 +1,11 @@
 import datetime
+import json
 from pathlib import Path
 
 import pydantic
 import pytest
 
+from support.model_server import chat_server
 from support.suites import call, reasons, run_case, run_suite
 from towtank.checks.contract import load_contract
 
@@ -170,3 +172,26 @@ def test_lint_finds_each_flaw_and_ignore_lifts_it(trial, offered, flaws):
     strict, lenient = trial([{"tool_lint": True}, {"tool_lint": {"ignore": flaws}}], offered=offered)["checks"]
     assert [found["flaw"] for found in strict.get("data", {}).get("findings", [])] == flaws
     assert (strict["status"], lenient["status"]) == ("fail" if flaws else "pass", "pass")
+
+
+def test_misspelt_tool_to_check_is_unknown(trial):
+    assert trial({"contracts": {"tools": "lock"}})["status"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("description", "status"), [("Cancels an order.", "pass"), ("Does stuff.", "fail"), ("?", "error")]
+)
+def test_judge_rates_each_description_once_in_a_run(write, description, status):
+    def answer(body):
+        asked = json.loads(json.loads(body["messages"][-1]["content"])["text"])["tool"]["description"]
+        return "hm" if asked == "?" else json.dumps({"reason": "as it reads", "score": 0 if "stuff" in asked else 1})
+
+    write("orders.py", AGENT.format(tools=[spec(), spec(name="other", description=description)], result=1, passed=""))
+    cases = [{"input": f"hi {n}", "script": ["x"]} for n in range(3)]
+    with chat_server(answer) as server:
+        judge = {"model": "j", "base_url": server.url}
+        outcome = run_suite(agent="orders:agent", judge=judge, expect={"tool_lint": {"clarity": True}}, cases=cases)
+    assert set(outcome.statuses.values()) == {status}, outcome.output
+    assert ("other: scored 0 of 1" in outcome.output) == (status == "fail")
+    if status != "error":
+        assert len(server.requests) == 2

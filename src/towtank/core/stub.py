@@ -1,6 +1,7 @@
 """Stubs and facts about tools, as a suite writes them."""
 
 import builtins
+import dataclasses
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -42,6 +43,8 @@ class ToolFacts:
     """What its results must fit: a JSON Schema, the path of one, or a Pydantic model as `module:Model`."""
     source: Source | None = source_field()
     result_source: Source | None = source_field()
+    contract: Any = dataclasses.field(default=None, init=False, compare=False, repr=False)
+    """`result`, once a check has loaded it."""
 
     def __post_init__(self) -> None:
         if isinstance(self.result, bool | int | float | list) or self.result in ("", {}):

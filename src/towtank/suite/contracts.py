@@ -1,22 +1,17 @@
-"""Ties the results that a suite declares for its tools to the checks that hold tools to them."""
+"""The results that a suite declares for its tools."""
 
 import warnings
 
-from towtank.checks.behaviour.tool_contracts import Contracts
 from towtank.core.check import walk
 from towtank.core.errors import Notice
 from towtank.core.suite import Suite
 
 
-def bind_results(suite: Suite) -> None:
-    """The checks load them when they are prepared: a model's module is often the agent's, which must come first."""
-    if not (declared := {name: facts for name, facts in suite.tools.items() if facts.result}):
+def note_unread_results(suite: Suite) -> None:
+    """A declaration looks like a test, but only a check holds a tool to it."""
+    if not (name := next((name for name, facts in suite.tools.items() if facts.result), None)):
         return
-    checks = list(walk([*suite.expect, *(check for case in suite.cases for check, _ in case.own_checks())]))
-    for check in checks:
-        if isinstance(check, Contracts):
-            check.declared = declared
+    checks = walk([*suite.expect, *(check for case in suite.cases for check, _ in case.own_checks())])
     if not any(check.key in ("contracts", "snapshot") for check in checks):
-        name, facts = next(iter(declared.items()))
-        message = f'{facts.result_source}: no check reads the "result" of {name}. Add contracts: true to "expect".'
-        warnings.warn(message, Notice, stacklevel=2)
+        message = f'no check reads the "result" of {name}. Add contracts: true to "expect".'
+        warnings.warn(f"{suite.tools[name].result_source}: {message}", Notice, stacklevel=2)

@@ -16,7 +16,7 @@ from towtank.core.shape import build, build_fields
 from towtank.core.suite import Suite
 from towtank.core.values import show
 from towtank.suite.behaviour import read_rules
-from towtank.suite.contracts import bind_results
+from towtank.suite.contracts import note_unread_results
 from towtank.suite.documents import DOCUMENT_SUFFIXES, read_document
 from towtank.suite.ids import settle_ids
 from towtank.suite.rules import require_runnable
@@ -42,7 +42,7 @@ def load_suite(path: str | Path) -> Suite:
         suite.cases = _cases_in_file(cases, folder, source) if isinstance(cases, str) else _cases(cases, source)
         settle_ids(suite.cases)
         require_runnable(suite)
-        bind_results(suite)
+        note_unread_results(suite)
     return suite
 
 

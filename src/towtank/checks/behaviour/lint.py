@@ -1,5 +1,6 @@
 """The check of how the agent describes its tools to the model."""
 
+import asyncio
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -8,16 +9,22 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from towtank.checks.base import read_as_written
 from towtank.checks.behaviour.offers import argument_contract, as_json_schema, offered_in
+from towtank.checks.judged import rate
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import nearest
 from towtank.core.trace import Trace
+from towtank.core.usage import sum_usage
 from towtank.core.values import count
-from towtank.core.verdict import Verdict
+from towtank.core.verdict import Verdict, worst
 
 Flaw = Literal["description", "parameter_description", "type", "duplicate", "required", "schema"]
 _SAY_A_TYPE = {"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 _COMBINED = ("anyOf", "oneOf", "allOf")
 _MOST_SHOWN = 20
+_CLEAR_ENOUGH = (
+    "The text shows a tool that a language model may call, and the other tools that it could call instead. From this "
+    "tool's description, the model can tell what it does and when to choose it over the others."
+)
 
 
 class Finding(NamedTuple):
@@ -39,11 +46,17 @@ class ToolLint(Check):
     ignore: tuple[Flaw, ...] = ()
     except_: tuple[str, ...] = ()
     """Tools to pass over, such as a framework's own."""
+    clarity: bool = False
+    """The judge rates whether each description is clear enough to choose by."""
 
     def __post_init__(self) -> None:
         read_as_written(self)
         if not self.enabled:
             raise ValueError('this "tool_lint" checks nothing. Write tool_lint: true, or remove it.')
+
+    @property
+    def judged(self) -> bool:  # type: ignore[override]
+        return self.clarity
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         # Requests repeat their tools, and different agents may rightly have tools of one name.
@@ -54,11 +67,33 @@ class ToolLint(Check):
         findings = [found for tools in kept for found in _findings(tools, context) if found.flaw not in self.ignore]
         names = {tool["name"] for tools in kept for tool in tools}
         if not (findings := list(dict.fromkeys(findings))):
-            return Verdict("pass", f"tool_lint: no flaw in {count(len(names), 'tool')}")
+            clean = f"tool_lint: no flaw in {count(len(names), 'tool')}"
+            return await _rated(kept, clean, context) if self.clarity else Verdict("pass", clean)
         lines = [f"tool_lint: {count(len(findings), 'flaw')} in the offered tools"]
         lines += [f"{found.tool}: {found.problem}  [{found.flaw}]" for found in findings[:_MOST_SHOWN]]
         lines += [f"and {len(findings) - _MOST_SHOWN} more"] * (len(findings) > _MOST_SHOWN)
         return Verdict("fail", "\n".join(lines), data={"findings": [found._asdict() for found in findings]})
+
+
+async def _rated(offers: list[list[dict[str, Any]]], clean: str, context: CheckContext) -> Verdict:
+    """A question holds nothing of the trial, so the judge's cache answers it for every trial after the first."""
+    questions = {_question(tool, tools): tool["name"] for tools in offers for tool in tools}
+    verdicts = await asyncio.gather(*(rate(question, _CLEAR_ENOUGH, context) for question in questions))
+    rated = list(zip(questions.values(), verdicts, strict=True))
+    data = {
+        "clarity": {name: (verdict.data or {}).get("score") for name, verdict in rated},
+        "usage": sum_usage((verdict.data or {}).get("usage") for verdict in verdicts),
+    }
+    if (status := worst(verdict.status for verdict in verdicts)) == "pass":
+        return Verdict("pass", clean, data=data)
+    # Each reason starts with the rubric, which is the same for all.
+    lines = [f"{name}: {v.reason.partition(': ')[2]}" for name, v in rated if v.status == status]
+    return Verdict(status, "\n".join(["tool_lint: each description is clear enough to choose by", *lines]), data=data)
+
+
+def _question(tool: dict[str, Any], offered: list[dict[str, Any]]) -> str:
+    others = {other["name"]: other.get("description") for other in offered if other is not tool}
+    return json.dumps({"tool": tool, "other_tools": others}, ensure_ascii=False, sort_keys=True)
 
 
 def _findings(tools: list[dict[str, Any]], context: CheckContext) -> Iterator[Finding]:

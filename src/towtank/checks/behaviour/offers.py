@@ -33,7 +33,7 @@ def as_json_schema(schema: Any) -> Any:
         return schema
     result: dict[str, Any] = {}
     for written, value in schema.items():
-        key = _RESPELT.get(written, written)
+        key = _RESPELT.get(str(written), str(written))
         if key in _OF_SCHEMAS and isinstance(value, dict):
             value = {name: as_json_schema(inner) for name, inner in value.items()}
         elif key in _SCHEMAS:

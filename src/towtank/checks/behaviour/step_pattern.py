@@ -128,7 +128,7 @@ class StepPattern:
 
     @property
     def _name(self) -> Any:
-        subject = UNSET if self._is_any else getattr(self, self.kind)
+        subject: Any = UNSET if self._is_any else getattr(self, self.kind)
         return {"$any_of": list(subject)} if isinstance(subject, list | tuple) else subject
 
     @cached_property
@@ -152,7 +152,7 @@ class StepPattern:
             # A crash is no reply, unless the rule asks for one.
             return Match("reply", output=self._text, failed=bool(self.failed))
         if self.kind == "http":
-            wanted = {} if self._is_any else build(HttpPattern, self.http, key="http").wanted()
+            wanted: Any = {} if self._is_any else build(HttpPattern, self.http, key="http").wanted()
             return http_match(wanted, self.result)._replace(failed=self.failed)
         if self.kind == DRIFT:
             return Match("state", DRIFT, output=self._text)
@@ -175,7 +175,7 @@ class StepPattern:
     def values_of(self, step: Step) -> dict[str, Any]:
         output = UNSET if step.error or step.fact("unanswered") else step.output
         said = step.input if self.kind == "user" else output
-        calls = UNSET
+        calls: Any = UNSET
         if self.kind == "model" and isinstance(output, dict):
             said, calls = output.get("text") or "", output.get("tool_calls") or []
         text = said if said is UNSET else "" if said is None else as_text(said)

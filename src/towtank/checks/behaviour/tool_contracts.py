@@ -1,7 +1,7 @@
 """The check that calls fit the schemas that were offered, and results those that were declared."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,9 +10,10 @@ from towtank.checks.behaviour.offers import argument_contract, offered_in
 from towtank.checks.contract import Contract, load_contract
 from towtank.checks.layout import point_at_call
 from towtank.core.check import Check, CheckContext
-from towtank.core.errors import unknown_name
+from towtank.core.errors import InputError, unknown_name
 from towtank.core.patterns import Difference
 from towtank.core.stub import ToolFacts
+from towtank.core.suite import Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import count, parse_json, show
 from towtank.core.verdict import Verdict, worst
@@ -34,19 +35,20 @@ class Contracts(Check):
     results: bool = True
     tools: tuple[str, ...] = ()
     """Left out, it is all of them."""
-    declared: dict[str, ToolFacts] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         read_as_written(self)
         if not self.enabled or not (self.arguments or self.results):
             raise ValueError('this "contracts" checks nothing. Write contracts: true, or remove it.')
 
-    def prepare(self, folder: Path) -> None:
-        """Refuses a bad declaration before anything runs."""
-        while self.declared:
-            name = next(iter(self.declared))
-            load_contract(self.declared[name].result, folder, self.declared[name].result_source)
-            del self.declared[name]
+    def require_settings(self, suite: Suite) -> None:
+        declared = self._declared(suite)
+        if not declared and not self.arguments:
+            raise InputError('no result is declared. Give a tool a "result" under the suite\'s "tools".', self.source)
+
+    def _declared(self, suite: Suite) -> dict[str, Contract]:
+        names = [name for name, facts in suite.tools.items() if facts.result and self._covers(name)]
+        return {name: _result_contract(suite.tools[name], suite.folder) for name in names}
 
     def tool_names(self) -> Iterable[str]:
         return self.tools
@@ -55,12 +57,20 @@ class Contracts(Check):
         calls = list(self._of_arguments(trace, context)) if self.arguments else []
         results = list(self._of_results(trace, context)) if self.results else []
         status = worst(["pass", *(verdict.status for verdict in (*calls, *results))])
+        if status == "pass" and (strays := self._never_met(trace, context.suite)):
+            return Verdict("unknown", f"contracts: {strays[0]} is not offered, called or declared. Check its name.")
         if status == "pass":
             return Verdict("pass", f"contracts: {count(len(calls), 'call')} and {count(len(results), 'result')} fit")
         shown = list({v.reason: v for v in (*calls, *results) if v.status == status}.values())
         lines = ["contracts: calls and results fit their schemas", *(v.reason for v in shown[:_MOST_SHOWN])]
         lines += [f"and {len(shown) - _MOST_SHOWN} more"] * (len(shown) > _MOST_SHOWN)
         return Verdict(status, "\n".join(lines), shown[0].step)
+
+    def _never_met(self, trace: Trace, suite: Suite) -> list[str]:
+        """A misspelt name under `tools` would leave nothing to check."""
+        offered = (tool["name"] for step in trace.of_kind("model") for tool in offered_in(step) or ())
+        known = {*suite.tools, *trace.watched_tools, *offered, *(step.name for step in trace.tool_calls)}
+        return [name for name in self.tools if name not in known]
 
     def _covers(self, name: str) -> bool:
         return not self.tools or name in self.tools
@@ -80,9 +90,8 @@ class Contracts(Check):
                 yield from _of_execution(step, models, context)
 
     def _of_results(self, trace: Trace, context: CheckContext) -> Iterator[Verdict]:
-        declared = [name for name, facts in context.suite.tools.items() if facts.result and self._covers(name)]
-        if not declared and not self.arguments:
-            yield Verdict("unknown", 'no result is declared. Give a tool a "result" under the suite\'s "tools".')
+        self.require_settings(context.suite)
+        declared = self._declared(context.suite)
         for name in declared:
             if not trace.sees_tool(name):
                 yield Verdict("unknown", f'calls of {name} are not visible here. Give it an "at" in "tools".')
@@ -92,12 +101,13 @@ class Contracts(Check):
             if step.fact("unanswered"):
                 yield Verdict("unknown", f"the trace holds no result for {step.place}  {step.describe()}", step.id)
                 continue
-            contract = result_contract(step.name, context)
+            contract = declared[step.name]
             found = contract.violations(step.output)
             # A result on the wire, or from a tool that encodes its own, is JSON text.
             if found and (parsed := parse_json(step.output)) is not step.output:
                 found = contract.violations(parsed)
             lines = [f"result:    {step.place}  {step.describe()} does not fit {contract.name}"]
+            lines[0] += f" (served by a {step.served_by})" * (step.served_by in ("stub", "fault"))
             lines += [f"{'':11}{difference}" for difference in found[:_MOST_SHOWN]]
             lines += [f"{'':11}and {len(found) - _MOST_SHOWN} more"] * (len(found) > _MOST_SHOWN)
             yield Verdict("fail", "\n".join(lines), step.id) if found else Verdict("pass")
@@ -106,12 +116,11 @@ class Contracts(Check):
 _NO_OFFER = 'the schemas offered to the model are not visible here. To check results alone, set "arguments: false".'
 
 
-def result_contract(tool: str, context: CheckContext) -> Contract:
-    suite, facts = context.suite, context.suite.tools[tool]
-    known: dict[Any, Contract] = context.shared.setdefault("result contracts", {})
-    if (key := (suite.folder, repr(facts.result))) not in known:
-        known[key] = load_contract(facts.result, suite.folder, facts.result_source)
-    return known[key]
+def _result_contract(facts: ToolFacts, folder: Path) -> Contract:
+    """Not loaded with the suite: a model's module is often the agent's, whose import needs preparing for."""
+    contract: Contract = facts.contract or load_contract(facts.result, folder, facts.result_source)
+    facts.contract = contract
+    return contract
 
 
 def _requested(model: Step) -> list[dict[str, Any]]:
