@@ -1,6 +1,7 @@
 """Turns with `needs`, and the agents that they address."""
 
 import json
+import sys
 
 import pytest
 
@@ -105,6 +106,18 @@ def test_timeout_names_the_turn_that_hangs(run):
 
 def test_turn_may_need_one_that_is_written_later(run):
     assert replies(run([{"say": "{{b}}!", "needs": "b"}, {"id": "b", "say": "x", "needs": []}])) == {2: "x", 1: "x!"}
+
+
+@pytest.mark.parametrize(("second", "status"), [("b", "pass"), ("a", "error")])
+def test_command_agent_gets_the_user_and_one_line_at_a_time(run, write, second, status):
+    write("lines.py", "import json, sys\nfor line in sys.stdin: print(json.dumps(json.loads(line)['user_id']))")
+    turns = [{"say": "x", "user": "li", "session": name, "needs": []} for name in ("a", second)]
+    outcome = run(turns, {"command": [sys.executable, "-S", "lines.py"]})
+    assert outcome.statuses == {"a": status}, outcome.output
+    if status == "pass":
+        assert replies(outcome)[1] == replies(outcome)[2]
+    else:
+        assert "one line at a time" in outcome.output
 
 
 REFUSED = {

@@ -37,6 +37,13 @@ def broken():
 def reporter(text):
     return {"reply": "ok", "state": {"cart": [{"sku": "iPhone15", "n": 1}]}} if text == "buy" else "ok"
 
+def pipeline(text):
+    from towtank.core.states import note_state
+
+    for name, count in (("first", 2000), ("second", 2001)):
+        note_state(name, {"seen": list(range(count))})
+    return "ok"
+
 class Counter:
     def __init__(self):
         self.heard = []
@@ -125,6 +132,11 @@ def test_reported_state_is_read_by_path_and_pattern(run):
     ]
     outcome = run(["buy"], [{"state": check} for check in checks], agent="bot:reporter", state=None)
     assert outcome.checks == ["pass", "fail"] * 3
+
+
+def test_large_state_that_was_recorded_as_a_change_is_read_whole(run):
+    expect = [{"state": {"path": "$.seen[2000]", "equals": 2000}}]
+    assert run(["go"], expect, agent="bot:pipeline", state=None).checks == ["pass"]
 
 
 @pytest.mark.parametrize("turns", [["hi"], ["buy", "hi"]])

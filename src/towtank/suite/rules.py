@@ -25,7 +25,7 @@ def _require_agents(suite: Suite, case: Case) -> None:
         if turn.agent and turn.agent not in suite.agents:
             missing = f'the suite has no "agents". Add agents: {{{turn.agent}: "module:attribute"}}.'
             raise InputError(unknown_name("agent", turn.agent, suite.agents) if suite.agents else missing, turn.source)
-    if suite.agent is None and (case.simulated_user or not all(turn.agent for turn in case.all_turns)):
+    if suite.agent is None and not (case.turns and all(turn.agent for turn in case.turns)):
         message = f'case "{case.id}" needs an agent, but the suite names none. Add one, such as agent: shop:agent.'
         if suite.agents:
             message = f'case "{case.id}" has a turn that names none of the "agents". Name one, or add a suite "agent".'

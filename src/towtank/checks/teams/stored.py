@@ -8,6 +8,7 @@ from towtank.core.check import Check, CheckContext
 from towtank.core.patterns import describe, differences, is_matcher, validate
 from towtank.core.shape import BadKey
 from towtank.core.state_probe import PROBE
+from towtank.core.states import with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, as_text, show
 from towtank.core.verdict import Verdict
@@ -77,7 +78,7 @@ class State(Check):
         """The probe's latest watch of the session, or else the state that was reported last."""
         reply = trace.last_reply
         session = self.session or (reply.session if reply else "")
-        steps = [step for step in trace.of_kind("state") if step.session == session]
+        steps = [step for step in with_whole_states(trace).of_kind("state") if step.session == session]
         if turn is not None:
             steps = [step for step in steps if not step.fact("whole_case")]
         if probed := [step for step in steps if step.name == PROBE and step.fact("watch")]:
