@@ -27,7 +27,7 @@ def show_card(screen: Screen, item: Item, trace: Trace, position: str) -> None:
         _write(screen, verdict.status, verdict.reason, "yellow")
     if item.label:
         _write(screen, "label", f"{'yes' if item.label.human else 'no'} {item.label.note}".strip(), "yellow")
-    asked = item.question if item.is_manual else f"Is the reply good enough? {item.question}".strip()
+    asked = item.question if item.is_manual else "Does the reply meet this?"
     _write(screen, "?", asked, "bold")
 
 

@@ -1,5 +1,6 @@
 """The verdicts of a run that a person should look at."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ from towtank.core.values import as_text, is_number
 from towtank.core.verdict import Verdict
 from towtank.runs.labels import Label, label_key, labels_file, read_labels
 from towtank.runs.run import STORE, Run
+
+_JUDGED_BY = re.compile(r'(?:not: )*judge (".*?["…]|[^:]*): ')
 
 
 @dataclass(slots=True)
@@ -57,7 +60,7 @@ class Item:
 
     @property
     def question(self) -> str:
-        return as_text(self.fact("question") or self.fact("rubric") or "")
+        return as_text(self.fact("question") or "") if self.is_manual else _criteria(self.verdict)
 
     def labelled(self, trace: Trace, human: bool, note: str = "") -> Label:
         seen = _seen(trace, self.verdict)
@@ -126,11 +129,18 @@ def _keyed_verdicts(run: Run, trial: TrialResult) -> Iterator[tuple[str, Verdict
         if data.get("judged"):
             trace = trace or run.trace_of(trial)
             # Not the check's line, which moves whenever the suite is edited above it.
-            check = as_text([verdict.check, verdict.turn, data.get("rubric")])
+            check = as_text([verdict.check, verdict.turn, _criteria(verdict)])
             alike[check] += 1
-            yield label_key(trial.case.id, [check, alike[check]], _seen(trace, verdict)), verdict
+            if (seen := _seen(trace, verdict)).text is not None:
+                yield label_key(trial.case.id, [check, alike[check]], seen), verdict
         elif isinstance(data.get("label"), str) and "question" in data:
             yield data["label"], verdict
+
+
+def _criteria(verdict: Verdict) -> str:
+    """The rubric, or the names of the dimensions, with which a judge's reason begins."""
+    found = _JUDGED_BY.match(verdict.reason)
+    return found[1].strip('"') if found else ""
 
 
 def _seen(trace: Trace, verdict: Verdict) -> Trace:
