@@ -1,17 +1,21 @@
 PYTHON ?= python3
 ARGS ?=
+MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
 
 # None of these is named .venv, which is left to the developer.
 UV_ENV := .venv-uv
 CORE := .venv-core
 DEV := .venv-dev
+REAL := .venv-real
+# Name an environment that has real_model/requirements.txt, towtank and pytest, and none is built.
+REAL_ENV ?= $(REAL)
 
 UV := $(UV_ENV)/bin/uv --system-certs --no-python-downloads --quiet
 PYTEST := $(DEV)/bin/pytest -n auto --dist loadfile
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
-.PHONY: help demo test test-integration lint format install pins clean
+.PHONY: help demo test test-integration real-model lint format install pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
@@ -21,11 +25,16 @@ demo: $(CORE)/ready ## Run the bundled demo on the core install
 	@echo "To get the towtank command in this shell: . $(CORE)/bin/activate"
 
 test: $(DEV)/ready ## Run the tests; ARGS="..." goes to pytest
-	$(PYTEST) -m "not integration" $(ARGS)
+	$(PYTEST) -m "not integration and not real_model" $(ARGS)
 
 # pytest exits 5 when it selects no test.
 test-integration: $(DEV)/ready ## Run the tests that need other programs
 	$(PYTEST) -m integration $(ARGS) || [ $$? -eq 5 ]
+
+real-model: $(if $(filter $(REAL),$(REAL_ENV)),$(REAL)/ready) ## Record the demo anew with a local model, and test with real embeddings
+	$(REAL_ENV)/bin/python real_model/record.py $(MODEL)
+	$(REAL_ENV)/bin/python real_model/measure_judge.py $(MODEL)
+	$(REAL_ENV)/bin/python -m pytest -m real_model tests/similar $(ARGS)
 
 lint: $(DEV)/ready ## Check style, types and layers
 	$(DEV)/bin/ruff check .
@@ -37,14 +46,14 @@ format: $(DEV)/ready ## Sort imports and format the code
 	$(DEV)/bin/ruff check --select I --fix .
 	$(DEV)/bin/ruff format .
 
-install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which no target but pins needs a network
+install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which only pins and real-model need a network
 
 pins: $(UV_ENV)/ready ## Bring the pins up to pyproject.toml; ARGS="-P NAME" upgrades a package
 	$(COMPILE) --all-extras --group dev -o requirements/dev.txt $(ARGS)
 	$(COMPILE) --constraints requirements/dev.txt -o requirements/core.txt
 
 clean: ## Remove the environments that make built
-	rm -rf $(UV_ENV) $(CORE) $(DEV)
+	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL)
 
 $(UV_ENV)/ready: requirements/uv.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed. Try: make PYTHON=python3.11")'
@@ -55,4 +64,9 @@ $(UV_ENV)/ready: requirements/uv.txt
 $(CORE)/ready $(DEV)/ready: .venv-%/ready: requirements/%.txt pyproject.toml $(UV_ENV)/ready
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	$(UV) pip install --python $(@D) --compile-bytecode --build-constraints requirements/dev.txt -r $< -e .
+	@touch $@
+
+$(REAL)/ready: real_model/requirements.txt pyproject.toml
+	$(PYTHON) -m venv --clear $(REAL)
+	$(REAL)/bin/pip install --quiet --disable-pip-version-check -r $< -e .
 	@touch $@

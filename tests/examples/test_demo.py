@@ -53,3 +53,25 @@ def test_keep_refuses_a_folder_that_exists(cli, write):
     assert outcome.exit_code == 2
     assert "Name a new folder" in outcome.output
     assert list(notes.parent.iterdir()) == [notes]
+
+
+def test_demo_replays_the_real_models_mistake_and_its_judge(cli):
+    outcome = cli("demo", "--keep", "playground")
+    assert "FAIL asks-who-is-asking" in outcome.output
+    assert 'query_balance(user_id="12345")' in outcome.output
+    cases = cli("run", "playground/real/real.tank.yaml", "--mode", "replay").json["cases"]
+    trials = [case["trials"][0] for case in cases]
+    assert {step["served_by"] for trial in trials for step in trial["steps"] if step["kind"] == "model"} == {"replay"}
+    scores = [check["data"]["score"] for trial in trials for check in trial["checks"] if check["check"] == "judge"]
+    assert len(scores) == 2
+
+
+def test_demo_exits_1_if_the_recording_no_longer_fits_the_agent(cli, monkeypatch, tmp_path):
+    files = shutil.copytree(demo.FILES, tmp_path / "files")
+    with (files / demo.AGENT).open("a") as file:
+        file.write("SYSTEM_PROMPT += ' Be brief.'\n")
+    monkeypatch.setattr(demo, "FILES", files)
+    outcome = cli("demo")
+    assert outcome.exit_code == 1
+    assert "replay miss" in outcome.output
+    assert "Nobody planted" not in outcome.output

@@ -1,7 +1,11 @@
-"""`towtank demo`: a suite passes, the agent gets a plausible bug, and the same suite catches it."""
+"""`towtank demo`: a suite passes, the agent gets a plausible bug, and the same suite catches it.
+
+Then a recording of a real model is replayed, with a mistake of its own.
+"""
 
 import contextlib
 import json
+import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +14,8 @@ from typing import Any
 import click
 
 FILES = Path(__file__).with_name("demo_files")
-AGENT, SUITE = "demo_shop.py", "shop.tank.yaml"
+AGENT, SUITE, REAL_SUITE = "demo_shop.py", "shop.tank.yaml", "real.tank.yaml"
+MISTAKE = {"asks-who-is-asking": {("not_called", "fail")}}
 INTERRUPTED = 130
 
 
@@ -37,9 +42,11 @@ def demo(keep: Path | None) -> None:
     with contextlib.ExitStack() as stack:
         folder = _create(keep) if keep else Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="towtank-")))
         _show(folder)
+        _show_real_model(folder / "real")
     click.echo("\nTry next:")
     if keep:
         click.echo(f"  Mend {keep / 'after' / AGENT}, then: towtank run {keep / 'after' / SUITE}")
+        click.echo(f"  Replay the real model: towtank run {keep / 'real' / REAL_SUITE} --mode replay")
     else:
         click.echo("  towtank demo --keep playground    keep this agent and its suite, to edit and run again")
     click.echo("  towtank run --help                test an agent of your own")
@@ -65,16 +72,30 @@ def _show(folder: Path) -> None:
     click.echo("The reply and the tool call still look right, but the model was never told the order number.")
 
 
-def _run_suite(folder: Path, agent_source: str) -> tuple[object, list[dict[str, Any]]]:
+def _show_real_model(folder: Path) -> None:
+    _heading("4. The sound agent on a recording of a real model. SmolLM2 answers, and judges too.")
+    shutil.copytree(FILES / "recordings", folder / "recordings")
+    _, cases = _run_suite(folder, (FILES / AGENT).read_text(encoding="utf-8"), REAL_SUITE, "--mode", "replay")
+    # So small a judge may be wrong either way, but it must have given a verdict.
+    found = {case: checks - {("judge", "fail")} for case, checks in _failures(cases).items()}
+    if {case: checks for case, checks in found.items() if checks} != MISTAKE:
+        raise click.ClickException("the recording should have shown the model's one mistake. Run `make real-model`.")
+    click.echo("\nNobody planted that one: the model made up a user id, and read out that account's balance.")
+
+
+def _run_suite(
+    folder: Path, agent_source: str, suite: str = SUITE, *options: str
+) -> tuple[object, list[dict[str, Any]]]:
     """Goes through the real `run` command, so that the demo shows exactly what a user would see."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     (folder / AGENT).write_text(agent_source, encoding="utf-8")
-    (folder / SUITE).write_bytes((FILES / SUITE).read_bytes())
+    (folder / suite).write_bytes((FILES / suite).read_bytes())
     result = folder.absolute() / "result.json"
     exit_code: object = 0
     with contextlib.chdir(folder):
         try:
-            click.get_current_context().find_root().command.main(["run", SUITE, "--json", result.name], "towtank")
+            main = click.get_current_context().find_root().command.main
+            main(["run", suite, *options, "--json", result.name], "towtank")
         except SystemExit as stop:
             exit_code = stop.code or 0
     if exit_code == INTERRUPTED:

@@ -1,13 +1,14 @@
 """A shop's customer-service agent that needs only the standard library. It knows nothing of towtank."""
 
 import json
+import os
 import re
 import urllib.request
 from collections.abc import Callable
 from typing import Any
 
-# No such host exists. Under a script, towtank answers the request inside the process.
-URL = "https://model.invalid/v1/chat/completions"
+# No such host exists. Under a script or a replay, towtank answers the request inside the process.
+URL = os.environ.get("DEMO_MODEL_URL", "https://model.invalid/v1") + "/chat/completions"
 MAX_STEPS = 4
 SYSTEM_PROMPT = "You are a shop's customer service. Help only with orders and balances. Say so when a tool fails."
 
@@ -36,7 +37,7 @@ SCHEMAS = [describe("query_logistics", "order_id"), describe("query_balance", "u
 def ask_model(messages: list[Message]) -> Message:
     body = json.dumps({"model": "demo", "messages": messages, "tools": SCHEMAS}).encode()
     request = urllib.request.Request(URL, body, {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request, timeout=30) as response:
+    with urllib.request.urlopen(request, timeout=600) as response:
         reply: Message = json.load(response)["choices"][0]["message"]
     return reply
 
