@@ -48,8 +48,11 @@ class CaseRecording:
         if any(verdict.check == "test" and verdict.status == "unknown" for verdict in result.checks):
             troubles.add("cancelled")
         # A crash is how most agents report an expired key, which must not cost a good recording.
-        is_sound = result.status != "error" and not troubles & {"timeout", "cancelled"}
-        is_sound &= "crash" not in troubles or not self.path.exists()
+        errors = [verdict for verdict in (*result.problems, *result.checks) if verdict.status == "error"]
+        only_judge_broke = bool(errors) and all((verdict.data or {}).get("judged") for verdict in errors)
+        is_sound = (result.status != "error" or only_judge_broke) and not troubles & {"timeout", "cancelled"}
+        # A first recording is kept when only the judge broke, so that the agent need not be paid for again.
+        is_sound &= not ("crash" in troubles or result.status == "error") or not self.path.exists()
         if self._records and not is_sound:
             result.warnings.append("this trial did not end normally, so it was not recorded")
         self._finished[result.number] = tape.played() if is_sound else None

@@ -78,8 +78,9 @@ def resolve(endpoint: Endpoint, known: Mapping[str, str], purpose: str) -> Addre
         raise CannotTest(f"the {purpose} has no API key. {missing}")
     headers = {"content-type": "application/json"}
     if endpoint.api == "anthropic":
+        # Today's SDK sends a bearer token. Earlier ones sent this header, which compatible servers may still need.
         headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-    elif key:
+    if key:
         headers["authorization"] = f"Bearer {key}"
     if not all(text.isprintable() for pair in (headers | own).items() for text in pair):
         raise InputError(f"the {purpose}'s key or headers hold a line break or a control character.", source)

@@ -10,21 +10,24 @@ from towtank.wire.client.answers import Unreadable
 PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 MAX_TOKENS = 4096
 _NAME = "answer"
-_ABOUT_FORMAT = re.compile(r"response.?format|json|schema|grammar|structured|guided|tool", re.I)
+_ABOUT_FORMAT = re.compile(r"response.?format|output_config|json|schema|grammar|structured|guided|tool", re.I)
 
 
 def chat_body(api: str, chat: dict[str, Any], refused: set[str]) -> dict[str, Any]:
     """`refused` names the features that this server has turned down."""
     body = {"model": chat["model"], "messages": chat["messages"]}
     system, schema = chat["system"], chat["schema"]
-    if chat["temperature"] is not None and "temperature" not in refused:
-        body["temperature"] = chat["temperature"]
     if api == "anthropic":
+        # This API has no temperature. Servers that copy it may know tools but not `output_config`.
         body |= {"max_tokens": MAX_TOKENS} | ({"system": system} if system else {})
         if schema and "schema" not in refused:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        elif schema and "json" not in refused:
             body["tools"] = [{"name": _NAME, "description": "Give your answer.", "input_schema": schema}]
             body["tool_choice"] = {"type": "tool", "name": _NAME}
         return body
+    if chat["temperature"] is not None and "temperature" not in refused:
+        body["temperature"] = chat["temperature"]
     if system:
         body["messages"] = [{"role": "system", "content": system}, *chat["messages"]]
     if schema and "schema" not in refused:
@@ -42,6 +45,8 @@ def feature_to_drop(body: dict[str, Any], status: int, said: str) -> str | None:
     if "temperature" in body and "temperature" in said.lower():
         return "temperature"
     if "tool_choice" in body:
+        return "json"
+    if "output_config" in body:
         return "schema"
     wanted = body.get("response_format")
     return {"json_schema": "schema", "json_object": "json"}.get(wanted.get("type", "")) if wanted else None
