@@ -6,7 +6,6 @@ from support.suites import run_suite
 from towtank.checks import rule
 from towtank.core.case import Case
 from towtank.core.check import CheckContext
-from towtank.core.errors import CannotTest
 from towtank.core.suite import Suite
 from towtank.core.trace import Step, Trace
 
@@ -180,8 +179,9 @@ def test_failure_names_only_the_comparison_that_is_to_blame():
 
 def test_runaway_condition_is_an_error():
     condition = "all(a + b + c >= 0 for a in result for b in result for c in result)"
-    with pytest.raises(CannotTest, match="too many values"):
-        verdict(user("x"), tool("a", output=list(range(500))), reply(), **AFTER_A, require=condition)
+    found = verdict(user("x"), tool("a", output=list(range(500))), reply(), **AFTER_A, require=condition)
+    assert (found.status, found.data["rule"]) == ("error", "r")
+    assert "too many values" in found.reason
 
 
 def test_follower_is_compared_with_its_trigger():

@@ -23,7 +23,7 @@ def _note(figures: dict[str, Any]) -> str:
     if cases := figures["broken_in"]:
         more = f" and {len(cases) - _CASES_NAMED} more" * (len(cases) > _CASES_NAMED)
         return f"broken in {', '.join(clip(case, 30) for case in cases[:_CASES_NAMED])}{more}"
-    unknown = f"unknown in {count(figures['unknown'], 'trial')}" if figures["unknown"] else ""
+    unsettled = ", ".join(f"{key} in {count(figures[key], 'trial')}" for key in ("error", "unknown") if figures[key])
     if figures["never_triggered"]:
-        return f"NEVER TRIGGERED: {unknown or 'no case tests this rule'}"
-    return unknown
+        return f"NEVER TRIGGERED: {unsettled or 'no case tests this rule'}"
+    return unsettled

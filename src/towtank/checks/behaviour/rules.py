@@ -9,8 +9,9 @@ from towtank.checks.behaviour.condition import FUNCTIONS, LITERALS, require_soun
 from towtank.checks.behaviour.monitor import Monitor
 from towtank.checks.behaviour.step_pattern import DRIFT, NAMES, NamedValue, StepPattern
 from towtank.checks.behaviour.window import Window
+from towtank.checks.snapshots.drift import with_drift
 from towtank.core.check import Check, CheckContext
-from towtank.core.errors import InputError
+from towtank.core.errors import CannotTest, InputError
 from towtank.core.shape import BadKey
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
@@ -79,11 +80,14 @@ class Rule(Check):
         return [name for pattern in self.patterns if pattern.kind == "tool" for name in pattern.call.names]
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        if any(pattern.kind == DRIFT for pattern in self.patterns):
-            from towtank.checks.snapshots.drift import with_drift
-
-            trace = replace(with_drift(trace, context), observed=trace.observed | {DRIFT})
-        return Monitor(self, trace).verdict()
+        try:
+            if any(pattern.kind == DRIFT for pattern in self.patterns):
+                trace = replace(with_drift(trace, context), observed=trace.observed | {DRIFT})
+            return Monitor(self, trace).verdict()
+        except CannotTest as error:
+            # With its name in the data, the rule keeps its row in the run's table.
+            data = {"rule": self.name, "triggered": 0, "kept": 0, "broken": 0, "undecided": 0}
+            return Verdict("error", f"rule {self.name}: {error}", data=data)
 
 
 def _require_sound(
