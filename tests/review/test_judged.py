@@ -78,3 +78,8 @@ def test_export_calibrates_the_judge_of_the_run(file, run, cli):
 def test_negation_does_not_flip_what_the_judge_said(run, cli):
     assert run({"not": {"judge": "Rude"}}).statuses["low"] == "pass"
     assert "low  low score" in cli("review", input="s\ns\n").output
+
+
+def test_checks_skipped_after_a_failure_are_not_offered(run, cli):
+    run({"contains": "absent"}, {"judge": "Polite"}, {"manual": "Polite?"})
+    assert "no manual or judged verdict" in cli("review", "--all").output

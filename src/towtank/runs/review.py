@@ -33,7 +33,7 @@ class Item:
 
     @property
     def is_manual(self) -> bool:
-        return not self.fact("judged")
+        return self.fact("label") == self.key
 
     @property
     def score(self) -> float | None:
@@ -126,15 +126,16 @@ def _keyed_verdicts(run: Run, trial: TrialResult) -> Iterator[tuple[str, Verdict
     alike: Counter[str] = Counter()
     for verdict in trial.checks:
         data = verdict.data or {}
-        if data.get("judged"):
+        if isinstance(data.get("label"), str) and "question" in data:
+            yield data["label"], verdict
+        # A check that was skipped is marked as judged too, but has no threshold.
+        elif data.get("judged") and "threshold" in data:
             trace = trace or run.trace_of(trial)
             # Not the check's line, which moves whenever the suite is edited above it.
             check = as_text([verdict.check, verdict.turn, _criteria(verdict)])
             alike[check] += 1
             if (seen := _seen(trace, verdict)).text is not None:
                 yield label_key(trial.case.id, [check, alike[check]], seen), verdict
-        elif isinstance(data.get("label"), str) and "question" in data:
-            yield data["label"], verdict
 
 
 def _criteria(verdict: Verdict) -> str:
