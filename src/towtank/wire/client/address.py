@@ -1,5 +1,6 @@
 """An endpoint's settings with their variables filled in: where requests go, and with which key."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from towtank.core.http_secrets import REDACTED
 from towtank.core.variables import expand
 
 _VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_ANTHROPIC_VERSION = "2026-10-21"
 _SHORTEST_SECRET = 8
 
 
@@ -45,7 +47,7 @@ def variables(folder: Path) -> dict[str, str]:
     """The environment, then `.env`. A scripted agent's dummy key keeps `load_dotenv` from setting the real one."""
     found: dict[str, str] = {}
     for file in (Path(".env"), folder / ".env"):
-        if file.is_file():
+        if file.is_file() and importlib.util.find_spec("dotenv"):
             from dotenv import dotenv_values
 
             try:
@@ -79,7 +81,7 @@ def resolve(endpoint: Endpoint, known: Mapping[str, str], purpose: str) -> Addre
     headers = {"content-type": "application/json"}
     if endpoint.api == "anthropic":
         # Today's SDK sends a bearer token. Earlier ones sent this header, which compatible servers may still need.
-        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        headers |= {"anthropic-version": _ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
     if key:
         headers["authorization"] = f"Bearer {key}"
     if not all(text.isprintable() for pair in (headers | own).items() for text in pair):

@@ -10,6 +10,7 @@ from towtank.wire.client.answers import Unreadable
 PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 MAX_TOKENS = 4096
 _NAME = "answer"
+_EARLY_STOPS = ("max_tokens", "model_context_window_exceeded", "refusal")
 _ABOUT_FORMAT = re.compile(r"response.?format|output_config|json|schema|grammar|structured|guided|tool", re.I)
 
 
@@ -56,7 +57,7 @@ def read_chat(api: str, response: Any) -> dict[str, Any]:
     """The answer as it is cached and recorded: `text`, `usage`, and `cut` if the model was stopped early."""
     try:
         if api == "anthropic":
-            blocks, is_cut = response["content"], response.get("stop_reason") in ("max_tokens", "refusal")
+            blocks, is_cut = response["content"], response.get("stop_reason") in _EARLY_STOPS
             calls = [as_text(block["input"]) for block in blocks if block["type"] == "tool_use"]
             text = "\n".join(calls) or _joined(blocks)
         else:
