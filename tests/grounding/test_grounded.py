@@ -69,6 +69,7 @@ def flagged(result, text, **options):
         ("下午3点", "15:00", "16:00"),
         ("Today is 2024-05-31. 明天送达", "6月1日", "6月2日"),
         ("2024-05-20 03:00:00+1", "Leaves May 20, lands May 21", "Leaves May 20, lands May 22"),
+        ("2024-05-18, delayed by a day", "May 19", "May 20"),
         ("SF1234567890", "单号ｓｆ１２３４５６７８９０", "单号SF1234567891"),
         ("ORD-2024-0017", "ord_2024_0017", "ORD-2024-001"),
         ("HAT136", "HAT 136", "HAT137"),
@@ -97,6 +98,7 @@ def test_figure_is_found_in_any_format_and_a_changed_one_is_not(result, faithful
         "步骤如下：1、打开；2、关闭。(3) 等待",
         "Option 1 or Option 2, see [3]. 第2步",
         "请稍等一下，十分抱歉，千万不要一块儿提交，万一失败，两三天或几十元都有可能，有一点慢",
+        "| # | Item |\n| 1 | tea |\n| 2 | rice |",
         "One moment, you may 👍",
     ],
 )
@@ -106,6 +108,7 @@ def test_numbering_and_idioms_are_no_figures(text):
 
 def test_figure_inside_a_list_item_is_still_read():
     assert flagged("ok", "1. Pay $30\n2.5 kg\n3、运费12元") == ["30", "2.5", "12"]
+    assert flagged("ok", "| Stock | Item |\n| 7 | tea |") == ["7"]
 
 
 CART = {"items": [{"price": 152}, {"price": 103}, {"price": 41}], "paid": 250, "quantity": 4, "tax": 0.06}

@@ -132,6 +132,7 @@ def test_failure_of_an_earlier_turn_still_counts_within_its_session():
 
 def test_empty_side_call_does_not_spoil_a_true_claim():
     assert status(CHECK, tool("think", output=""), refund(), reply("Done.")) == "pass"
+    assert status(CHECK, tool("think", output=""), reply("It was created in May.")) == "pass"
 
 
 def test_claim_that_cannot_be_checked_is_unknown():

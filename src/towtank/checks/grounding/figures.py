@@ -32,11 +32,13 @@ class Figure(NamedTuple):
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) not in "，；！？"} | {0xFFE5: "¥"}
 _NARROW |= {0xA0: " ", 0x202F: " "}
 _NUMBERING = re.compile(
-    r"""(?mx) ^[ \t>*#_|-]* (?: \(?\d{1,2} (?:\.\d{1,2})* (?:\.(?!\d)|[)、]) | \d{1,2}(?=\ *\|.*\|) )
+    r"""(?mx) ^[ \t>*#_|-]* (?: \(?\d{1,2} (?:\.\d{1,2})* (?:\.(?!\d)|[)、]) )
     | (?<=[:;；。，\s]) (?:\(\d\)|\d[)、](?!\d)) | (?<=[:;；。])\ ?\d\.(?!\d)(?=\ ?\w) | \[\^?\d{1,2}\]
     | (?i:\b(?:option|step|choice|passenger|flight|leg|segment|item|reservation|itinerary)\ \#?\d\b(?![.,:]\d))
     | (?:方案|选项|步骤)\ ?\d(?!\d) | 第\ ?\d\ ?[步点条种项个]"""
 )
+_INDEX_HEADER = re.compile(r"(?im)^\| *(?:#|no\.?|option|rank|序号|排名|方案) *\|")
+_INDEX_CELL = re.compile(r"(?m)^\| *\d{1,3} *\|")
 _ADDRESS = re.compile(r"https?://[!#-&+-;=?-Z_a-z~]*[\w/]|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _TOKEN = re.compile(r"[A-Za-z0-9]+(?:(?:[_-]|(?<=\d)\.(?=\d)|(?<=\d)[,，](?=0\d\d(?!\d)))[A-Za-z0-9]+)*")
 _ID = re.compile(
@@ -84,6 +86,8 @@ def read_figures(text: str, *, is_source: bool = False) -> tuple[Figure, ...]:
         take([make("time", *hit) for hit in moments.find_times(pattern, rest)])
     if not is_source:
         rest = _blanked(rest, [hit.span() for hit in _NUMBERING.finditer(rest)])
+        if _INDEX_HEADER.search(rest):
+            rest = _blanked(rest, [hit.span() for hit in _INDEX_CELL.finditer(rest)])
     take([make("id", *hit.span()) for hit in _TOKEN.finditer(rest) if _ID.fullmatch(hit[0])])
     take([make("id", *hit.span(1)) for hit in _LETTER_CODE.finditer(rest)])
     # Separators are told from punctuation by the width of the digits, so these are read as they were written.

@@ -117,7 +117,7 @@ class Sources:
         told = "\n".join(self.texts).lower()
         for days in {days for word, days in _DAYS_AWAY.items() if word in told}:
             yield from _shifted(self._todays, days)
-        if re.search(r"next day|following day|day after|day later|第二天|次日|后一天", told):
+        if re.search(r"next day|following day|day after|day later|by (?:a|one|1) day|第二天|次日|[后迟期]一天", told):
             yield from _shifted(self.keys, 1)
         elif re.search(r":\d\d ?\(?\+1(?!\d)", told):
             days_shown = {key[2:] for figure in shown for key in figure.keys}

@@ -18,6 +18,7 @@ from towtank.core.verdict import Verdict
 Facts = Mapping[str, ToolFacts]
 
 _READS = "get|query|search|find|list|look|lookup|fetch|read|check|retrieve|track|calculate|think|status"
+_NOTES = "think|thought|reflect|scratchpad"
 _SUBJECT = re.compile(r"(?:^|_)(?:id|no|number|to|recipient|path)$|[a-z]Id$|号$")
 _EVERY = re.compile(r"\b(?:all(?! set)|both)\b|都|均|全部", re.IGNORECASE)
 
@@ -106,6 +107,8 @@ def _is_made_good(call: Step, claim: Claim, worked: list[Step], tools: Facts) ->
 
 def _is_aside(call: Step, claim: Claim, others: list[Step], tools: Facts) -> bool:
     """Whether a claim that names no tool's action rests on something other than this call."""
+    if _has_word(call, _NOTES):
+        return True
     if _reads(call, tools) or outcome_of(call) == "empty":
         return bool(others)
     does_another = claim.action is not None and any(_does(call, action, tools) for action in ACTIONS)
