@@ -7,6 +7,7 @@ import pytest
 
 from support.model_server import chat_server
 from support.suites import call, reasons, run_case, run_suite
+from towtank.checks import contracts, not_
 from towtank.checks.contract import load_contract
 
 AGENT = """
@@ -195,3 +196,11 @@ def test_judge_rates_each_description_once_in_a_run(write, description, status):
     assert ("other: scored 0 of 1" in outcome.output) == (status == "fail")
     if status != "error":
         assert len(server.requests) == 2
+
+
+def test_model_class_given_from_python_is_the_contract(tank):
+    def agent(text):
+        return {"reply": "ok", "tool_calls": [{"name": "look", "args": {}, "result": {"total": 1}}]}
+
+    turn = tank.open(agent, tools={"look": {"result": Order}}).say("hi")
+    turn.expect(not_(contracts(arguments=False)))

@@ -76,3 +76,8 @@ def test_bad_rule_is_refused_at_its_line_in_the_shared_file(write, text, line, m
         load_suite(write("s.tank.yaml", SUITE))
     assert str(refusal.value).startswith(f"shared.yaml:{line}: ")
     assert message in str(refusal.value)
+
+
+def test_rules_given_from_python_are_refused_and_not_ignored(tank):
+    with pytest.raises(InputError, match=r"pass rule\(...\) to expect"):
+        tank.open(lambda text: text, rules=["shared.yaml"])

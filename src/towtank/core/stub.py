@@ -54,6 +54,8 @@ class ToolFacts:
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> "ToolFacts":
         facts = build_fields(cls, value, file, line, "tools")
+        if isinstance(model := value.get("result"), type):
+            facts.result = model  # From Python. Reading made a JSON copy of it.
         if facts.at and file:
             facts.source = Source(file, line_of_key(value, "at", line))
         if facts.result is not None and file:

@@ -57,6 +57,8 @@ class Suite(Limits):
 
     def __post_init__(self) -> None:
         self.require_positive("concurrency")
+        if self.rules:
+            raise BadKey("rules", '"rules" is read only from a suite file. In Python, pass rule(...) to expect.')
         labels = [variant.label for variant in self.variants]
         if twice := next((label for label in labels if labels.count(label) > 1), None):
             raise BadKey("variants", f'two variants are called "{twice}". Give each a "name" of its own.')
