@@ -2,10 +2,8 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from towtank.core.errors import TrialOver
 from towtank.core.recorder import Position, position
@@ -14,11 +12,9 @@ from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
 from towtank.engine import loop
 from towtank.engine.jobs import Job
+from towtank.engine.session_spans import Collected, with_collected
 from towtank.stubs.loopback.tie import Tie
 from towtank.stubs.stand import Stand
-
-if TYPE_CHECKING:
-    from towtank.wire.otlp import Span
 
 # A process that dies closes its sockets a moment before its end can be seen.
 _TIME_TO_DIE = 0.05
@@ -50,14 +46,15 @@ class Link:
         """That of the first session."""
         self._ties = [self.tie]
         self.headers: Mapping[str, str] = _Headers(self._ties)
-        self._turns: list[Tie] = []
+        self._turns: dict[Tie, set[int]] = {}
+        """Those for which spans are expected."""
         self._in_turn = 0
         self._stage = job.rig.stage
         self._has_environment = job.suite.environment is not None
         self._recorder = at.recorder
         self._stand: Stand = at.recorder.stand
         self._has_begun = False
-        self._collected: tuple[list[Span], bool] | None = None
+        self._collected: list[Collected] = []
 
     def add_tie(self, at: Position, said: list[str]) -> Tie:
         self._ties.append(Tie(at, said=list(said)))
@@ -85,13 +82,15 @@ class Link:
         await server.ties.begin_turn(tie, text)
         if server.receiver:
             server.receiver.expect(tie.id)
-            self._turns.append(tie)
+            self._turns.setdefault(tie, set())
         # The clock cannot be put back under another turn's steps.
         if self._in_turn == 1 and len(self._recorder.steps) == steps_before:
             self._recorder.skip(began - time.perf_counter())
 
     def end_turn(self, tie: Tie) -> None:
         self._in_turn -= 1
+        if tie in self._turns:
+            self._turns[tie].add(tie.at.turn.number)
         if server := self._stage.server:
             server.ties.end_turn(tie)
 
@@ -110,19 +109,15 @@ class Link:
         if self._stand.is_remote and not any(step.kind == "model" for step in recorder.steps):
             self._report_unreached(server.url, crash, by_any_trial=server.ties.was_reached)
         if server.receiver and self._turns:
-            wait, turns = self._stage.settings.span_wait, Counter(self._turns)
-            collecting = [server.receiver.collect(tie.id, tie.span_id, wait, turns[tie]) for tie in turns]
+            wait, turns = self._stage.settings.span_wait, self._turns
+            collecting = [server.receiver.collect(tie.id, tie.span_id, wait, len(turns[tie])) for tie in turns]
             found = await asyncio.gather(*(asyncio.wrap_future(loop.submit(each)) for each in collecting))
-            self._collected = [span for spans, _ in found for span in spans], all(whole for _, whole in found)
-            if server.receiver.refusal and not self._collected[1]:
+            self._collected = [Collected(numbers, *each) for numbers, each in zip(turns.values(), found, strict=True)]
+            if server.receiver.refusal and not all(part.is_complete for part in self._collected):
                 recorder.warn(f"an export of spans was refused: {server.receiver.refusal}")
 
     def with_spans(self, trace: Trace) -> Trace:
-        if self._collected is None:
-            return trace
-        from towtank.traces.spans import merge_spans
-
-        return merge_spans(trace, *self._collected)
+        return with_collected(trace, self._collected) if self._collected else trace
 
     def _require_ways_in(self) -> None:
         """Before the agent hears anything, since its model need not pass the gateway."""
