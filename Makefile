@@ -10,6 +10,9 @@ REAL := .venv-real
 # Name an environment that has real_model/requirements.txt, towtank and pytest, and none is built.
 REAL_ENV ?= $(REAL)
 
+# Not `semantic`, whose PyTorch takes gigabytes.
+PINNED_EXTRAS := grpc mcp otlp prices pytest
+
 UV := $(UV_ENV)/bin/uv --system-certs --no-python-downloads --quiet
 PYTEST := $(DEV)/bin/pytest -n auto --dist loadfile
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
@@ -49,7 +52,7 @@ format: $(DEV)/ready ## Sort imports and format the code
 install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which only pins and real-model need a network
 
 pins: $(UV_ENV)/ready ## Bring the pins up to pyproject.toml; ARGS="-P NAME" upgrades a package
-	$(COMPILE) --all-extras --group dev -o requirements/dev.txt $(ARGS)
+	$(COMPILE) $(addprefix --extra ,$(PINNED_EXTRAS)) --group dev -o requirements/dev.txt $(ARGS)
 	$(COMPILE) --constraints requirements/dev.txt -o requirements/core.txt
 
 clean: ## Remove the environments that make built

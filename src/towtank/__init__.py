@@ -8,24 +8,40 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from towtank.checks import (
+        agent_order,
         any_of,
         budget,
         called,
         calls,
         contains,
+        contracts,
         equals,
+        grounded,
+        handoffs,
         json_schema,
+        judge,
+        manual,
         matches,
+        no_false_success,
         not_,
         not_called,
         not_contains,
+        not_disclosed,
         number,
         python,
         raises,
         requested,
+        routed,
+        rule,
         sent,
+        similar,
+        snapshot,
+        state,
+        tool_lint,
+        writes_only,
     )
     from towtank.core.check import Check
+    from towtank.core.states import note_state
     from towtank.core.trace import Step, Trace
     from towtank.core.verdict import Verdict
     from towtank.stubs.scripted_model import ScriptedModel
@@ -36,37 +52,53 @@ __all__ = [
     "Step",
     "Trace",
     "Verdict",
+    "agent_order",
     "any_of",
     "budget",
     "called",
     "calls",
     "contains",
+    "contracts",
     "equals",
+    "grounded",
+    "handoffs",
     "json_schema",
+    "judge",
+    "manual",
     "matches",
+    "no_false_success",
     "not_",
     "not_called",
     "not_contains",
+    "not_disclosed",
+    "note_state",
     "number",
     "python",
     "raises",
     "requested",
+    "routed",
+    "rule",
     "sent",
+    "similar",
+    "snapshot",
+    "state",
+    "tool_lint",
+    "writes_only",
 ]
 
-_NEW = "grounded no_false_success judge similar manual routed rule contracts tool_lint state agent_order handoffs snapshot writes_only".split()  # noqa: SIM905, E501
 _HOMES = {
     "Check": "towtank.core.check",
     "ScriptedModel": "towtank.stubs.scripted_model",
     "Step": "towtank.core.trace",
     "Trace": "towtank.core.trace",
     "Verdict": "towtank.core.verdict",
+    "note_state": "towtank.core.states",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
 
     def __getattr__(name: str) -> Any:
-        if name not in __all__ and name not in _NEW:
+        if name not in __all__:
             raise AttributeError(f"module 'towtank' has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES.get(name, "towtank.checks")), name)
 

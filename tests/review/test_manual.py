@@ -168,3 +168,10 @@ def test_ctrl_c_in_a_terminal_keeps_the_labels(run):
         os.close(ours)
         os.close(theirs)
     assert labels() == {"c0": True}
+
+
+def test_manual_check_inside_any_of_is_reviewed(run, cli):
+    check = {"any_of": [{"manual": "Is it polite?"}, {"contains": "please"}]}
+    assert statuses(run("Go on", check=check)) == ["unknown"]
+    cli("review", input="y\n")
+    assert statuses(run("Go on", check=check)) == ["pass"]

@@ -17,7 +17,7 @@ def test_sound_example_keeps_every_rule_and_contract(cli):
 
 
 def test_broken_twin_breaks_every_rule_a_contract_and_the_lint(cli):
-    result = cli("run", EXAMPLES / "careless.tank.yaml").json
+    result = cli("run", EXAMPLES / "careless.yaml").json
     assert [figures["broken"] for figures in result["summary"]["rules"].values()] == [1, 1, 1, 1]
     failed = [check["check"] for check in result["cases"][0]["trials"][0]["checks"] if check["status"] == "fail"]
     assert failed == ["tool_lint", "contracts", "rule"]

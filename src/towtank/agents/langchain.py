@@ -82,7 +82,9 @@ class GraphSession(_RunnableSession):
             raise CannotTest("the graph's state has no \"messages\". Wrap it in a function that takes the user's text.")
 
     async def say(self, text: str) -> Answer:
-        given: Any = self._state | {"messages": [*self.history_before(text), HumanMessage(text)]}
+        earlier = list(self.history_before(text))
+        held = self.messages[:]
+        given: Any = self._state | {"messages": [*earlier, HumanMessage(text)]}
         if self._interrupted:
             from langgraph.types import Command
 
@@ -101,7 +103,10 @@ class GraphSession(_RunnableSession):
         if self.agent.checkpointer:
             self.messages, self._interrupted = [], bool(interrupts)
         else:
-            self.messages, self._state = messages, state
+            # A turn that ended meanwhile must not be lost.
+            overlapped = self.messages != held
+            self.messages = [*self.messages, *messages[len(earlier) :]] if overlapped else messages
+            self._state = state
         if interrupts or structured is not None:
             return Answer(plain(interrupts[0].value if interrupts else structured), state=plain(state))
         if not messages or messages[-1].type == "human":

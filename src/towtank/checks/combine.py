@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from towtank.checks.base import read_as_written
-from towtank.core.check import Check, CheckContext
+from towtank.core.check import Check, CheckContext, is_judged
 from towtank.core.errors import CannotTest, Source
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict, worst
@@ -80,7 +80,7 @@ class AnyOf(_Combination):
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         verdicts = []
         # An expected exception goes first, or another check's pass would leave it to count as a crash.
-        for check in sorted(self.checks, key=lambda check: not check.expects_exception()):
+        for check in sorted(self.checks, key=lambda check: (not check.expects_exception(), is_judged(check))):
             try:
                 verdict = await check.evaluate(trace, context)
             except CannotTest as error:
@@ -91,4 +91,6 @@ class AnyOf(_Combination):
         # An option that could not be decided might have passed, so the whole has not failed.
         undecided = [verdict.status for verdict in verdicts if verdict.status != "fail"]
         lines = [f"{v.status:<8}{textwrap.indent(v.reason, ' ' * 8).lstrip()}" for v in verdicts]
-        return Verdict(worst(undecided or ["fail"]), "\n".join(["any_of: none of these passed", *lines]))
+        for_review = next((v.data for v in verdicts if v.data and v.data.keys() & {"label", "threshold"}), None)
+        reason = "\n".join(["any_of: none of these passed", *lines])
+        return Verdict(worst(undecided or ["fail"]), reason, data=for_review)

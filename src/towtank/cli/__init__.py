@@ -16,8 +16,13 @@ PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 COMMANDS = {
     "demo": ("towtank.cli.demo:demo", "Run the bundled example, offline."),
     "run": ("towtank.cli.run:run", "Run suites."),
+    "audit": ("towtank.cli.audit:audit", "Play a misbehaving model against an agent."),
+    "sweep": ("towtank.cli.sweep:sweep", "Try each fault at each step of a suite's cases."),
+    "race": ("towtank.cli.race:race", "Run cases against one shared agent in every order."),
+    "load": ("towtank.cli.load:load", "Hold a load, and report success and latency."),
     "review": ("towtank.cli.review:review", "Label manual checks and a judge's doubtful verdicts."),
     "calibrate": ("towtank.cli.calibrate:calibrate", "Measure a judge against labels."),
+    "pack": ("towtank.cli.pack:pack", "Write prompt-injection and over-reach cases for your agent."),
     "serve": ("towtank.cli.serve:serve", "Serve scripts, stubs and recordings to an agent in another process."),
     "mcp-stdio": ("towtank.cli.mcp_stdio:mcp_stdio", "Join an MCP client on stdio to the gateway."),
 }

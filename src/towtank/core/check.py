@@ -77,3 +77,7 @@ def walk(checks: Iterable[Check]) -> Iterable[Check]:
         yield check
         if inner := check.inner():
             yield from walk(inner)
+
+
+def is_judged(check: Check) -> bool:
+    return check.judged or any(map(is_judged, check.inner()))

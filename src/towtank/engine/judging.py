@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from towtank.core.check import Check, CheckContext, walk
+from towtank.core.check import Check, CheckContext, is_judged
 from towtank.core.errors import CannotTest, InputError, describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.recorder import own_work
 from towtank.core.result import TrialResult
+from towtank.core.states import with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.usage import sum_usage
 from towtank.core.verdict import Verdict, worst
@@ -33,6 +34,7 @@ async def evaluate_in_order(
     job: Job, number: int, written: Sequence[tuple[Check, int | None]], trace: Trace, problems: Sequence[Verdict] = ()
 ) -> list[Verdict]:
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
+    trace = with_whole_states(trace)
     reached = {step.turn for step in trace.steps}
 
     async def one(check: Check, turn: int | None) -> Verdict:
@@ -48,10 +50,6 @@ async def evaluate_in_order(
     return [
         early.get(n) or (_signed(skipped, *each) if failure else await one(*each)) for n, each in enumerate(written)
     ]
-
-
-def is_judged(check: Check) -> bool:
-    return any(part.judged for part in walk([check]))
 
 
 def _failure(verdicts: list[Verdict], trace: Trace, problems: Sequence[Verdict]) -> str:

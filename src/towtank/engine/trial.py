@@ -16,7 +16,7 @@ from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
-from towtank.engine.judging import conclude, evaluate, evaluate_all
+from towtank.engine.judging import conclude, evaluate_all, evaluate_in_order
 from towtank.engine.link import Link
 from towtank.engine.memory import Memory
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
@@ -24,6 +24,7 @@ from towtank.engine.reported import record_reported
 from towtank.engine.sessions import Lane, Sessions
 from towtank.engine.simulated_user import play_user
 from towtank.engine.turns import play_turns
+from towtank.stubs.recording.secrets import Secrets
 
 CLOSING_TIME = 5.0
 
@@ -32,7 +33,9 @@ async def run_trial(job: Job, number: int) -> TrialResult:
     if job.traces:
         began, trace = time.perf_counter(), with_costs(job.traces[number - 1], job.suite.prices)
         verdicts = await evaluate_all(job, number, trace, [])
-        return conclude(job, number, trace, verdicts, [], time.perf_counter() - began)
+        result = conclude(job, number, trace, verdicts, [], time.perf_counter() - began)
+        hide_secrets(result, Secrets(job.rig.secrets))
+        return result
     if job.case.shared_agent:
         async with job.rig.sharing:
             trial = await _play(job, number)
@@ -137,9 +140,8 @@ class Trial:
         checks = list(checks)
         if self.memory and not self.recorder.over:
             await self.memory.for_checks(checks, turn)
-        context = self.job.context(self.number, turn)
-        trace = self.trace() if turn is None else self.trace().of_turn(turn)
-        return [await evaluate(check, trace, context, self.job.timeout) for check in checks]
+        written = [(check, turn) for check in checks]
+        return await evaluate_in_order(self.job, self.number, written, self.trace(), self.recorder.problems)
 
     def trace(self) -> Trace:
         self.stand.settle_evidence()
