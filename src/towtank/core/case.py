@@ -82,6 +82,10 @@ class Case(Limits):
     """A file's path or a list of messages, to check in place of running the agent."""
     traces: tuple[Any, ...] | None = None
     script: tuple[ScriptedReply, ...] | None = None
+    stand_in: bool = False
+    """Replies may stay unused, and a stand-in model takes over once the run leaves its script or recording."""
+    fast_forward: bool = False
+    """A sleep right after a fault moves the trial's clock on in place of waiting."""
     stubs: tuple[Stub, ...] = ()
     expect: tuple[Check, ...] = ()
     variant: Variant | None = field(default=None, metadata=HIDDEN)
@@ -97,7 +101,16 @@ class Case(Limits):
         if len(given) > 1:
             raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')
         if self.logged_traces:
-            for key in ("script", "stubs", "history", "repeat", "simulated_user", "shared_agent"):
+            for key in (
+                "script",
+                "stubs",
+                "history",
+                "repeat",
+                "simulated_user",
+                "shared_agent",
+                "stand_in",
+                "fast_forward",
+            ):
                 if getattr(self, key):
                     raise BadKey(key, f'"{key}" has no effect on a case with a trace, since no agent runs. Remove it.')
         if self.script is not None and any(turn.script is not None for turn in self.turns):
