@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from towtank.core.case import Case
+from towtank.core.result import TrialResult
 
 
 @dataclass(slots=True)
@@ -15,3 +16,10 @@ class Finding:
     """The faults or the schedule that bring it about, a line each."""
     reproduction: Case | None = field(default=None, repr=False)
     """Fails now, and passes once the agent is mended."""
+    trial: TrialResult | None = field(default=None, repr=False, compare=False)
+    """The trial that shows it, which is stored with it."""
+    id: str = ""
+    """What a list of accepted findings calls it, so the same in every run. The default is `kind:case`."""
+
+    def __post_init__(self) -> None:
+        self.id = self.id or f"{self.kind}:{self.case}"

@@ -52,7 +52,7 @@ class Suite(Limits):
     recording: RecordingSettings = field(default_factory=RecordingSettings)
     cases: tuple[Case, ...] = ()
     folder: Path = field(default_factory=Path.cwd, compare=False, metadata=HIDDEN)
-    """Paths and modules resolve from here, then from the working directory."""
+    """Paths and modules resolve from here, then from the working directory. A file's `folder` key sets it."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:

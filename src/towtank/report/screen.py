@@ -41,7 +41,7 @@ class Screen:
             with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 
-    def start_bar(self, total: int) -> None:
+    def start_bar(self, total: int | None) -> None:
         if not (self._console and self._console.is_interactive and self._stream.isatty()):
             return
         from rich import progress

@@ -7,7 +7,7 @@ from pathlib import Path
 from towtank.core.errors import InputError, Source, nearest
 from towtank.runs import records
 from towtank.runs.records import Record
-from towtank.runs.run import DAMAGE, HEADER, STORE, Run, damaged
+from towtank.runs.run import DAMAGE, EXPLORED, HEADER, RUNS, STORE, Run, damaged
 
 
 def load_run(path: str | Path = "latest") -> Run:
@@ -32,11 +32,12 @@ def _locate(path: str | Path) -> Path:
     given = Path(path)
     if given.is_file() or (given / HEADER).is_file():
         return given
-    stored = {header.parent.name: header.parent for header in Path(STORE, "runs").glob(f"*/{HEADER}")}
+    stored = {header.parent.name: header.parent for header in Path(STORE, RUNS).glob(f"*/{HEADER}")}
     if str(path) == "latest":
         if not stored:
             raise InputError(f"there is no run in {STORE} of the working directory. Start one with `towtank run`.")
         return stored[max(stored)]
+    stored |= {header.parent.name: header.parent for header in Path(STORE, EXPLORED).glob(f"*/{HEADER}")}
     if str(path) in stored:
         return stored[str(path)]
     close = nearest(path, ["latest", *stored])

@@ -14,6 +14,8 @@ from towtank.runs.pool import unpack
 from towtank.runs.records import read_trace
 
 STORE = ".towtank"
+RUNS, EXPLORED = "runs", "explored"
+"""The store's shelves. Generated trials lie apart, so that they are never the latest run nor part of a trend."""
 HEADER = "run.json"
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 """What reading a malformed record can raise."""

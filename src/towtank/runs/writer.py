@@ -17,7 +17,7 @@ from towtank.runs.files import atomic_write, cannot_write, explaining_failure
 from towtank.runs.pool import pack
 from towtank.runs.provenance import provenance
 from towtank.runs.reader import read_header
-from towtank.runs.run import HEADER, STORE, Run
+from towtank.runs.run import HEADER, RUNS, STORE, Run
 
 
 class RunWriter:
@@ -40,13 +40,18 @@ class RunWriter:
 
     @classmethod
     def create(
-        cls, suites: Iterable[Suite], planned_infos: Iterable[CaseInfo], options: Any = None, root: Path | None = None
+        cls,
+        suites: Iterable[Suite],
+        planned_infos: Iterable[CaseInfo],
+        options: Any = None,
+        root: Path | None = None,
+        shelf: str = RUNS,
     ) -> Self:
         """Starts a run in the store of `root`, or of the working directory. `options` is a mapping or dataclass."""
         started = datetime.datetime.now(datetime.UTC)
         store = (root or Path.cwd()).absolute() / STORE
         # Ids sort by time, which is how the latest run is found.
-        folder = store / "runs" / f"{started:%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
+        folder = store / shelf / f"{started:%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
         run = Run(folder.name, provenance(started, options), {suite.name: suite.gate for suite in suites}, folder)
         header = {
             "format": records.FORMAT,

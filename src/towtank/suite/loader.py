@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ def load_suite(path: str | Path) -> Suite:
     with _collector_paused():
         document = read_document(Path(path), file)
     _require_mapping(document, file)
+    folder = _take_folder(document, folder, file)
     _register_kinds(document, folder, file)
     with _collector_paused():
         # The key keeps its place, so that the other keys keep their lines.
@@ -66,6 +68,19 @@ def _require_mapping(document: Any, file: str) -> None:
         remedy = 'Put the list under "cases".' if isinstance(document, list) else 'Write each key as "key: value".'
         message = f'a suite is a mapping with keys such as "agent" and "cases", but this is {found}. {remedy}'
         raise InputError(message, Source(file, 1))
+
+
+def _take_folder(document: Any, own: Path, file: str) -> Path:
+    """`folder` is read first, since every other path and module resolves from it."""
+    if "folder" not in document:
+        return own
+    source = Source(file, line_of_key(document, "folder", 1))
+    del document.lines[list(document).index("folder")]
+    name = build(str, document.pop("folder"), source, "folder")
+    if not os.path.isdir(folder := os.path.realpath(own / name)):
+        remedy = "Give the folder that the suite's paths and modules resolve from, relative to this file."
+        raise InputError(f'there is no folder "{name}" in {own}. {remedy}', source)
+    return Path(folder)
 
 
 def _register_kinds(document: dict[str, Any], folder: Path, file: str) -> None:

@@ -16,15 +16,7 @@ from towtank.suite.documents import is_json
 def save_suite(suite: Suite, path: str | Path) -> None:
     """Writes JSON to a `.json` path and YAML to any other. Paths inside the suite are kept as they are."""
     path, source = Path(path), Source(short_path(path))
-    try:
-        # The trip through JSON refuses what no file can hold, such as a function, and leaves only plain types.
-        data = json.loads(json.dumps(written(suite), allow_nan=False))
-        if list(data.get("agent", ())) == ["python"] and isinstance(data["agent"]["python"], str):
-            data["agent"] = data["agent"]["python"]
-        content = _as_text(data, path).encode()
-    except (TypeError, ValueError) as error:
-        remedy = "Use JSON values only, and name functions as module:attribute."
-        raise InputError(f"the suite cannot be written ({describe_exception(error)}). {remedy}", source) from None
+    content = suite_text(suite, path).encode()
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,6 +26,22 @@ def save_suite(suite: Suite, path: str | Path) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise InputError(f"the suite cannot be saved: {error.strerror}. Choose another path.", source) from None
+
+
+def suite_text(suite: Suite, path: Path, folder: str | None = None) -> str:
+    """What `save_suite` would write to `path`. `folder` is the value of the key of that name."""
+    try:
+        # The trip through JSON refuses what no file can hold, such as a function, and leaves only plain types.
+        data = json.loads(json.dumps(written(suite), allow_nan=False))
+        if list(data.get("agent", ())) == ["python"] and isinstance(data["agent"]["python"], str):
+            data["agent"] = data["agent"]["python"]
+        text = _as_text({"folder": folder, **data} if folder else data, path)
+        text.encode()
+    except (TypeError, ValueError) as error:
+        remedy = "Use JSON values only, and name functions as module:attribute."
+        message = f"the suite cannot be written ({describe_exception(error)}). {remedy}"
+        raise InputError(message, Source(short_path(path))) from None
+    return text
 
 
 def _as_text(data: Any, path: Path) -> str:

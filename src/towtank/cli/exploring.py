@@ -1,0 +1,164 @@
+"""The options and the ending that `audit`, `sweep` and `race` share.
+
+@click.command()
+@finding_options                       # --json, --emit, --accept and --accept-file, as one `outputs` argument
+def sweep(path, outputs):
+    exploration = Exploration("sweep", suite, outputs)           # refuses bad paths before any work
+    with exploration.explorer(options) as explorer:              # Ctrl-C ends the block
+        ...                                                      # explorer.run(cases), explorer.outcome.add(...)
+    exploration.finish("fault")                                  # prints, writes the files, and exits
+"""
+
+import contextlib
+import functools
+import math
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from towtank.cli import FAILED, INTERRUPTED, PASSED
+from towtank.cli.flow import Outputs
+from towtank.cli.selection import showing_notices
+from towtank.core.errors import InputError, Source
+from towtank.core.imports import short_path
+from towtank.core.options import Options
+from towtank.core.suite import Suite
+from towtank.core.values import count
+from towtank.explore.accepted import read_accepted
+from towtank.explore.emit import check_emit_path, emit_suite
+from towtank.explore.outcome import Explorer, Outcome
+from towtank.report import TerminalReporter
+from towtank.report.findings import show_finding
+from towtank.report.screen import Screen
+from towtank.report.text import one_line
+from towtank.runs.findings import write_record
+from towtank.suite import load_suite
+
+
+@dataclass(frozen=True)
+class FindingOutputs:
+    json: str | None = None
+    emit: str | None = None
+    accept: tuple[str, ...] = ()
+    accept_file: str | None = None
+
+
+def finding_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    @click.option("--emit", metavar="FILE", type=click.Path(), help="Write the findings as a runnable suite.")
+    @click.option("--accept", metavar="ID", multiple=True, help="A known finding, which does not fail. Repeatable.")
+    @click.option("--accept-file", metavar="FILE", type=click.Path(), help="A file of such ids, one on a line.")
+    @click.option("--json", metavar="FILE", type=click.Path(), help="Write the whole result as JSON.")
+    @functools.wraps(command)
+    def with_outputs(
+        json: str | None, emit: str | None, accept: tuple[str, ...], accept_file: str | None, **others: Any
+    ) -> Any:
+        return command(outputs=FindingOutputs(json, emit, accept, accept_file), **others)
+
+    return with_outputs
+
+
+def require_positive(**flags: float | None) -> None:
+    for name, value in flags.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be a number above 0, but is {value}, so nothing ran.")
+
+
+def load_one_suite(path: str) -> Suite:
+    """With its notices shown. A folder is taken if it holds one suite."""
+    from towtank.suite import find_suites
+
+    first, *others = find_suites([path])
+    if others:
+        raise InputError(f"there are {len(others) + 1} suites here. Name one, such as {first}.", Source(path))
+    with showing_notices(TerminalReporter()):
+        return load_suite(first)
+
+
+class Exploration:
+    def __init__(self, command: str, suite: Suite, outputs: FindingOutputs) -> None:
+        self.outcome = Outcome(command, suite, accepted=read_accepted(outputs.accept, outputs.accept_file))
+        self.screen = Screen(sys.stdout)
+        """For a command's own lines, such as a table."""
+        if (
+            outputs.json
+            and outputs.accept_file
+            and os.path.abspath(outputs.json) == os.path.abspath(outputs.accept_file)
+        ):
+            raise InputError(
+                "--json would overwrite the accepted findings. Give it another file.", Source(outputs.json)
+            )
+        self._json = Outputs(outputs.json).checked().json
+        self._emit: Path | None = None if outputs.emit is None else check_emit_path(suite, outputs.emit)
+
+    @contextlib.contextmanager
+    def explorer(self, options: Options | None = None) -> Iterator[Explorer]:
+        """A terminal shows a count of trials while the block runs."""
+
+        def advance(_: object) -> None:
+            self.screen.advance_bar(f"{len(self.outcome.findings)} found" if self.outcome.findings else "")
+
+        with showing_notices(TerminalReporter()), Explorer(self.outcome, options, advance) as explorer:
+            self.screen.start_bar(None)
+            try:
+                yield explorer
+            finally:
+                self.screen.stop_bar()
+
+    def finish(self, unit: str, *, show_findings: bool = True, emit_from: Suite | None = None) -> NoReturn:
+        """`unit` is what `tried` counts, such as "order". `emit_from` is the emitted cases' suite, if it is another."""
+        outcome, write = self.outcome, self.screen.write
+        for finding in outcome.new_findings if show_findings else ():
+            write()
+            show_finding(self.screen, finding)
+        write()
+        self._show_remarks()
+        try:
+            if self._json is not None:
+                write_record(self._json, outcome.record())
+            if self._emit:
+                write(self._emit_findings(emit_from or outcome.suite, self._emit))
+        finally:
+            if outcome.folder:
+                write(f"stored in {short_path(outcome.folder)}", "dim")
+            if outcome.interrupted:
+                write("Interrupted. This is what was found so far.", "bold yellow")
+            write(self._totals(unit), "bold green" if outcome.passed else "bold red")
+        click.get_current_context().exit(INTERRUPTED if outcome.interrupted else PASSED if outcome.passed else FAILED)
+
+    def _show_remarks(self) -> None:
+        outcome = self.outcome
+        remarks = [("accepted", "dim", finding.id) for finding in outcome.findings if finding.id in outcome.accepted]
+        for name in outcome.stale:
+            place = outcome.accepted[name] or "--accept"
+            remarks.append(("note", "cyan", f'"{name}" is accepted, but was not found. Remove it from {place}.'))
+        remarks += [("note", "cyan", note) for note in outcome.notes]
+        remarks += [("error", "bold magenta", error) for error in outcome.errors]
+        for label, style, text in remarks:
+            self.screen.write(f"{label}: {one_line(text)}", style, len(label) + 1)
+
+    def _emit_findings(self, suite: Suite, path: Path) -> str:
+        outcome, name = self.outcome, short_path(path)
+        cases = [finding.reproduction for finding in outcome.findings if finding.reproduction]
+        if outcome.interrupted and path.exists():
+            return f"{name} is left as it was, since the search did not finish."
+        origin = f" in {Path(suite.name).name}" if suite.name else ""
+        note = f"What `towtank {outcome.command}` found{origin}. Each case fails until the agent is mended."
+        if emit_suite(suite, cases, path, note):
+            return f"wrote {count(len(cases), 'case')}. Run: towtank run {shlex.quote(name)}"
+        return f"There is no case to emit, so {name} is {'left as it was' if path.exists() else 'not written'}."
+
+    def _totals(self, unit: str) -> str:
+        outcome = self.outcome
+        if not outcome.tried:
+            return f"No {unit} was tried, so nothing is known."
+        new, known = len(outcome.new_findings), len(outcome.findings) - len(outcome.new_findings)
+        noun = "new finding" if known else "finding"
+        found = (count(new, noun) if new else f"no {noun}") + (f", {known} accepted" if known else "")
+        errors = f", {count(len(outcome.errors), 'error')}" if outcome.errors else ""
+        return f"{count(outcome.tried, unit)} tried: {found}{errors}"

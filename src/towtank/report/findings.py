@@ -1,0 +1,30 @@
+"""A finding in a few lines."""
+
+from towtank.core.finding import Finding
+from towtank.core.values import clip
+from towtank.report.screen import Screen
+from towtank.report.text import inert, one_line
+
+REASON_LINES = 6
+HOW_LINES = 16
+WIDEST = 300
+
+
+def finding_lines(finding: Finding) -> list[str]:
+    """All but the first are indented, so that an agent's text cannot pass for a line of the report."""
+    reason = _first(inert(finding.reason).splitlines(), REASON_LINES)
+    how = _first([one_line(line) for line in finding.how], HOW_LINES)
+    return [
+        f"FOUND {one_line(finding.id)}",
+        *(f"  {line}" for line in reason),
+        *(f"  {'' if number else 'when:':<6}{line}" for number, line in enumerate(how)),
+    ]
+
+
+def show_finding(screen: Screen, finding: Finding) -> None:
+    screen.write("\n".join(finding_lines(finding)), "bold red", len("FOUND"))
+
+
+def _first(lines: list[str], limit: int) -> list[str]:
+    shown = [clip(line, WIDEST) for line in lines]
+    return shown if len(shown) <= limit else [*shown[: limit - 1], f"… and {len(shown) - limit + 1} more lines"]
