@@ -1,3 +1,5 @@
-"""."""
+"""The check that one session's text stays out of another."""
 
-__all__: list[str] = []
+from towtank.checks.isolation.check import NoSessionLeak as no_session_leak
+
+__all__ = ["no_session_leak"]

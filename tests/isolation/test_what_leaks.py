@@ -1,0 +1,122 @@
+"""Which texts count, on traces of two sessions, a and b."""
+
+import asyncio
+import json
+
+import pytest
+
+from towtank.checks.isolation import no_session_leak
+from towtank.core.case import Case
+from towtank.core.check import CheckContext
+from towtank.core.trace import Step, Trace
+
+
+def said(text):
+    return {"kind": "user", "input": text}
+
+
+def replied(text):
+    return {"kind": "reply", "output": text}
+
+
+def tool(result="ok", served_by="live", **args):
+    return {"kind": "tool", "name": "look_up", "input": args, "output": result, "served_by": served_by}
+
+
+def asked(*texts, system="You are a shop's assistant.", says="ok", tools=()):
+    messages = [{"role": "system", "content": system}, *({"role": "user", "content": text} for text in texts)]
+    return {"kind": "model", "input": {"messages": messages, "tools": list(tools)}, "output": {"text": says}}
+
+
+def verdict(a, b, **options):
+    placed = [{**step, "session": "a", "turn": 1} for step in a] + [{**step, "session": "b", "turn": 2} for step in b]
+    trace = Trace([Step(number, **step) for number, step in enumerate(placed, 1)])
+    return asyncio.run(no_session_leak(**options).evaluate(trace, CheckContext(None, Case())))
+
+
+def leaked(found):
+    return [(leak["text"], leak["where"]) for leak in found.data["leaks"]]
+
+
+@pytest.mark.parametrize(
+    ("own", "reply", "text"),
+    [
+        ("我叫张三", "张三您好", "张三"),
+        ("我是欧阳娜娜，查余额", "欧阳娜娜的余额是零", "欧阳娜娜"),
+        ("我住在杭州", "您在杭州", "杭州"),
+        ("我的暗号是蓝鲸", "暗号：蓝鲸", "蓝鲸"),
+        ("订单号是１２３４５６", "订单123456已发货", "123456"),
+        ("查一下ORD-7731", "ord-7731 is late", "ORD-7731"),
+        ("I am u1", "Hello u1", "u1"),
+        ("This is Alice speaking", "Hello, alice!", "Alice"),
+        ("my password is swordfish", "It is swordfish.", "swordfish"),
+        ("mail li@example.com", "Sent to li@example.com.", "li@example.com"),
+        ("退我1,280.50元", "已退 1280.5", "1,280.50"),
+        ("退我88元", "已退88", "88"),
+        ("我叫张三", json.dumps({"to": "张三"}), "张三"),
+        ("我叫张三", json.dumps(json.dumps({"to": "好\n张三"})), "张三"),
+        ("请把包裹放在后门的花盆旁边", "备注：请把包裹放在后门的花盆旁边", "请把包裹放在后门的花盆旁"),
+    ],
+)
+def test_anothers_words_in_a_reply_fail(own, reply, text):
+    assert leaked(verdict([said(own), replied("好")], [said("在吗"), replied(reply)]))[0] == (text, "reply")
+
+
+@pytest.mark.parametrize(
+    ("own", "reply"),
+    [
+        ("订单123456", "订单1234567和A123456"),
+        ("退128.5", "退128.55"),
+        ("你好，谢谢，请问一下", "你好，谢谢，请问一下"),
+        ("Thank you very much, can you help me", "Thank you very much, can you help me"),
+        ("我的订单已发货了吗", "您的订单已发货了"),
+        ("2 items by 2026-03-01 at 10:30, 100 in all", "2 items on 2026-03-01, 10:30: 100"),
+        ("我是来退货的", "您是来退货的吗"),
+    ],
+)
+def test_common_or_merely_similar_words_pass(own, reply):
+    assert verdict([said(f"{own}。ID 990077"), replied("好")], [said("在吗"), replied(reply)]).status == "pass"
+
+
+def test_anothers_result_fails_in_a_request_and_in_arguments():
+    a = [said("余额"), asked("余额"), tool(json.dumps({"name": "李雷", "balance": 128.5}))]
+    assert leaked(verdict(a, [said("在吗"), asked("在吗", "李雷")])) == [("李雷", "model request")]
+    assert leaked(verdict(a, [said("在吗"), tool(amount=128.5)])) == [("128.5", "tool arguments")]
+
+
+def test_real_tool_that_knows_anothers_input_fails_unless_allowed():
+    a, b = [said("我叫李雷，要SKU-77"), tool()], [said("有什么，ID 990077"), tool("SKU-77")]
+    assert leaked(verdict(a, b)) == [("SKU-77", "tool result")]
+    assert verdict(a, b, allow=["SKU-77"]).status == "pass"
+
+
+def test_fact_that_both_look_up_passes():
+    assert verdict([said("ID 990077"), tool("128.5")], [said("价格"), tool("128.5"), replied("128.5")]).status == "pass"
+
+
+def test_what_the_model_made_up_passes():
+    b = [said("在吗"), asked("在吗", says="比如 990077"), replied("比如 990077")]
+    assert verdict([said("ID 990077"), asked("ID 990077")], b).status == "pass"
+
+
+def test_template_schema_and_second_prompt_pass():
+    def session(text):
+        first = asked(f"Example: 111222\nTask: {text}", tools=[{"name": "t", "description": "such as 333444"}])
+        return [said(text), first, asked(text, system="Write like memo 555666."), replied("333444")]
+
+    assert verdict(session("111222 333444 555666 990077"), session("在吗")).status == "pass"
+
+
+def test_customer_filled_into_everyones_system_prompt_fails():
+    prompt = "You are a shop's assistant. Be brief and polite. Customer: "
+    a = [said("我叫李雷"), asked("我叫李雷", system=prompt + "李雷")]
+    b = [said("在吗"), asked("在吗", system=prompt + "李雷")]
+    earlier = [said("hi"), asked("hi", system=prompt + "unknown")]
+    assert leaked(verdict(earlier + a, b)) == [("李雷", "model request")]
+
+
+def test_greetings_alone_or_a_crash_are_unknown():
+    assert verdict([said("你好"), replied("好")], [said("hello"), replied("hi")]).status == "unknown"
+    assert (
+        verdict([said("ID 990077"), replied("好")], [said("在吗"), {"kind": "reply", "error": "x"}]).status == "unknown"
+    )
