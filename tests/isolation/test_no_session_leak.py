@@ -59,14 +59,14 @@ def test_shared_history_fails_and_says_what_went_where():
     assert found["status"] == "fail"
     assert found["reason"].splitlines() == [
         '"880011" from the input of session li is in the model request of session wang',
-        "turn 2, step 7: 我叫李雷,查订单880011",
+        "turn 2, step 6: 我叫李雷,查订单880011",
     ]
     assert found["data"]["leaks"][0] == {
         "text": "880011",
         "from": "li",
         "to": "wang",
         "where": "model request",
-        "step": 7,
+        "step": 6,
     }
 
 

@@ -17,7 +17,7 @@ _COMPOUND = re.compile(r"[A-Za-z0-9_]+(?:(?:[-.@]|(?<=\d),(?=\d{3}(?!\d)))[A-Za-
 _NUMBER = re.compile(r"[\d,]+(?:\.\d+)?")
 _EVERYDAY_NUMBER = re.compile(r"\d\d?|\d\.\d|\d0+|20[0-4]\d|40[1349]|429|50[234]|365")
 _MONEY = re.compile(r"[$¥€£] ?(\d[\d,.]*\d)|(?<![\d,.])(\d[\d,.]*\d) ?(?:元|块|dollars|euros|yuan)")
-_CAPITALISED = re.compile(rf"(?:(?<=[a-z] )|(?<=[{_HAN}]))[A-Z][A-Za-z]{{2,}}(?![A-Za-z0-9_])")
+_CAPITALISED = re.compile(rf"(?:(?<=[a-z] )|(?<=[{_HAN}]))[A-Z][a-z]{{2,}}(?<!day)(?![A-Za-z0-9_]|-\d)")
 _INTRODUCED = re.compile(
     rf"""(?: 我叫 | 我是 | 住在 | 寄到 | 送到 | 来自
            | (?:我的[{_HAN}]{{1,5}}|名字|姓名|地址|密码|暗号|口令)[是叫为]
