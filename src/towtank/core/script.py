@@ -45,10 +45,14 @@ class ScriptedReply:
     raw: Any = None
     """Served as it is: text or a mapping as the body, a list as the events of a stream."""
     status: int = 200
+    forever: "ScriptedReply | None" = None
+    """The reply to this request and to every further one. It is never left over."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
-        if self.raw is not None:
+        if self.forever is not None:
+            self._require_repeatable(self.forever)
+        elif self.raw is not None:
             if self.text is not None or self.call or self.reasoning or self.finish or self.usage:
                 raise BadKey("raw", '"raw" is the whole reply. Remove the keys beside it, apart from "status".')
             if not 200 <= self.status <= 599:
@@ -58,7 +62,18 @@ class ScriptedReply:
         elif self.text is None and not (self.call or self.reasoning or self.finish):
             raise ValueError('a scripted reply needs "text" or "call". For an empty reply, write "".')
 
+    def _require_repeatable(self, reply: "ScriptedReply") -> None:
+        beside = (self.text, self.call or None, self.reasoning, self.finish, self.usage, self.raw)
+        if self.status != 200 or any(value is not None for value in beside):
+            raise BadKey("forever", '"forever" holds the whole reply. Indent the keys beside it under it.')
+        if reply.forever:
+            raise BadKey("forever", '"forever" cannot hold another "forever". Remove one.')
+        if any(call.id for call in reply.call):
+            raise BadKey("forever", 'a call under "forever" gets a new id each time. Remove its "id".')
+
     def describe(self) -> str:
+        if self.forever:
+            return f"forever {self.forever.describe()}"
         if self.raw is not None:
             return f"raw {show(self.raw, 80)}"
         return ", ".join(show_call(call.tool, call.args) for call in self.call) or show(self.text or "", 80)

@@ -8,6 +8,8 @@ from towtank.core.recorder import Recorder
 from towtank.core.result import TrialResult
 from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job, Rig
+from towtank.stubs.fast_forward import FastForward
+from towtank.stubs.interception import intercept_time
 from towtank.stubs.recording.case_recording import CaseRecording, remove_orphans
 from towtank.stubs.recording.files import folder_for
 from towtank.stubs.recording.own_calls import FOLDER, OwnCalls
@@ -15,6 +17,7 @@ from towtank.stubs.recording.replay_stand import ReplayStand
 from towtank.stubs.recording.secrets import Secrets
 from towtank.stubs.recording.tapes import RecordingTape
 from towtank.stubs.stand import Stand
+from towtank.stubs.stand_in import StandIn
 from towtank.stubs.tape import Tape
 from towtank.wire.client import STORE
 
@@ -47,6 +50,13 @@ def make_stand(job: Job, number: int, recorder: Recorder) -> Stand:
     stand.tape, stand.is_remote = tape, not rig.driver.in_process
     if isinstance(stand, ReplayStand):
         stand.guard()
+    if job.case.stand_in:
+        stand.table.stand_in = StandIn(recorder, job.suite.tools)
+        if job.case.is_scripted:
+            stand.use_script().is_excused = lambda: recorder.over
+    if job.case.fast_forward and not stand.is_remote:
+        stand.table.fast_forward = FastForward(recorder)
+        intercept_time()
     return stand
 
 

@@ -35,6 +35,8 @@ REFUSALS = {
 def choose(recorder: Recorder, step: Step) -> Chosen:
     with recorder.lock:
         chosen: Chosen = recorder.stand.table.choose(step, str(getattr(recorder, "seed", "")))
+        if chosen.fault and (clock := recorder.stand.table.fast_forward):
+            clock.note_fault(step)
         return chosen
 
 
@@ -49,7 +51,11 @@ def note(recorder: Recorder, step: Step, **facts: Any) -> None:
 def skip_timeout(recorder: Recorder, stub: Stub, timeout: float | None = None) -> None:
     """On a socket the time really passes."""
     if stub.tool or not recorder.stand.is_remote:
-        recorder.skip(stub.seconds if stub.seconds is not None else timeout or DEFAULT_TIMEOUT)
+        seconds = stub.seconds if stub.seconds is not None else timeout or DEFAULT_TIMEOUT
+        with recorder.lock:
+            recorder.skip(seconds)
+            if clock := recorder.stand.table.fast_forward:
+                clock.ahead += seconds
 
 
 def delay(recorder: Recorder, stub: Stub, timeout: float | None = None) -> Plan[bool]:

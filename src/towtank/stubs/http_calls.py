@@ -75,7 +75,7 @@ class _HttpCall:
             return HttpResponse(real.status, faults.plain_headers(real), [text.encode("utf-8", "backslashreplace")])
         if stub.fault == "cut_stream":
             return faults.cut(real)
-        faults.note(recorder, step, took_effect=True)
+        faults.note(recorder, step, took_effect=real.status < 400)
         return self._failure(stub)
 
     def received(self, response: HttpResponse) -> None:

@@ -10,12 +10,14 @@ from towtank.core.recorder import position
 from towtank.core.threads import anything_running, counted_as_running
 from towtank.stubs import mcp_client, tool_hooks, untied
 from towtank.stubs.doors import DOORS
+from towtank.stubs.fast_forward import patch_time
 from towtank.stubs.patches import Patches
 from towtank.stubs.sub_agents import SUB_AGENT_HOOKS
 
 _lock = threading.Lock()
 _patches: Patches | None = None
 _users = 0
+_patches_time = False
 
 
 def begin_interception() -> None:
@@ -33,14 +35,23 @@ def begin_interception() -> None:
             _patches.on_import("mcp.server", mcp_client.watch_server)
 
 
+def intercept_time() -> None:
+    """Only runs that fast-forward pay for hooks on the clock. They go when the others do."""
+    global _patches_time
+    with _lock:
+        if _patches is not None and not _patches_time:
+            _patches_time = True
+            patch_time(_patches)
+
+
 def end_interception() -> None:
     """Everything stays in place while an abandoned agent runs, so that it cannot reach a real tool or model."""
-    global _patches, _users
+    global _patches, _patches_time, _users
     with _lock:
         _users -= 1
         if _users == 0 and _patches is not None and not anything_running():
             _patches.undo()
-            _patches = None
+            _patches, _patches_time = None, False
             tool_hooks.remove_all()
             untied.forget_guards()
 

@@ -13,6 +13,7 @@ from towtank.stubs.fetching import handed_back
 from towtank.stubs.model_faults import strike
 from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Plan, hold
+from towtank.stubs.script import Script
 from towtank.stubs.variants import redirected, with_settings
 from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
 from towtank.wire.http import HttpRequest, HttpResponse
@@ -33,13 +34,17 @@ def call_model(at: Position, codec: Codec, sent: HttpRequest, timeout: float | N
             return Forward(sent)
         at.recorder.add(at, "model", error=str(refusal), served_by="script", meta={"status": refusal.status})
         return codec.write_error(refusal.status, str(refusal), refusal.code)
-    call = ModelCall(at, codec, request)
+    return (yield from answer_model(ModelCall(at, codec, request), sent, timeout))
+
+
+def answer_model(call: "ModelCall", sent: HttpRequest, timeout: float | None) -> Plan[Outcome]:
+    at = call.at
     try:
         yield from hold(at.recorder, call.step, "before")
         if stub := faults.choose(at.recorder, call.step).fault:
             outcome = yield from strike(call, stub, sent, timeout)
         else:
-            outcome = call.from_script() if stand.script else call.forward(sent)
+            outcome = call.from_script() if call.script else call.forward(sent)
     except BaseException as error:
         call.failed(error)
         raise
@@ -49,12 +54,14 @@ def call_model(at: Position, codec: Codec, sent: HttpRequest, timeout: float | N
 class ModelCall:
     """A model step from its request to its reply."""
 
-    def __init__(self, at: Position, codec: Codec, request: ModelRequest) -> None:
+    def __init__(self, at: Position, codec: Codec, request: ModelRequest, script: Script | None = None) -> None:
+        """`script` is served in place of the case's."""
         self.at = at
         self.codec = codec
         self.request = request
         self.recorder = at.recorder
         self.stand: Stand = at.recorder.stand
+        self.script = script or self.stand.script
         self.recorder.observed.add("model")
         self.stand.note_results(at, request.messages)
         self.step = self.recorder.begin(at, "model", request.model, request.as_input())
@@ -71,13 +78,15 @@ class ModelCall:
 
     def scripted_reply(self) -> ModelReply | HttpResponse:
         """The next reply, or the provider's refusal of a malformed conversation."""
-        script = self.stand.use_script()
+        script = self.script or self.stand.use_script()
         try:
             self.codec.validate(self.request)
         except BadRequest as refusal:
             self.finish(ModelReply(error=str(refusal)), "script", refusal.status)
             return self.codec.write_error(refusal.status, str(refusal), refusal.code)
         with self.recorder.lock:
+            if stand_in := self.stand.table.stand_in:
+                return script.as_reply(stand_in.next_reply(script, self.step, self.request), self.request)
             scripted = script.take(self.at.turn.number)
             if scripted is None:
                 last = self.request.messages[-1] if self.request.messages else {"role": "nothing", "content": ""}

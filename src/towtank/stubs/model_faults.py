@@ -20,7 +20,7 @@ def strike(call: "ModelCall", stub: Stub, sent: HttpRequest, timeout: float | No
     recorder, codec = call.recorder, call.codec
     faults.note(recorder, call.step, fault=stub.fault)
     if stub.fault == "slow" and (yield from faults.delay(recorder, stub, timeout)):
-        return call.from_script() if call.stand.script else call.forward(sent)
+        return call.from_script() if call.script else call.forward(sent)
     if stub.fault in faults.REFUSALS:
         status, message, code = faults.REFUSALS[stub.fault]
         response = codec.write_error(status, stub.message or message, code)
@@ -42,7 +42,7 @@ def strike(call: "ModelCall", stub: Stub, sent: HttpRequest, timeout: float | No
 
 
 def _spoiled(call: "ModelCall", stub: Stub, sent: HttpRequest) -> Plan[Outcome]:
-    whole = call.scripted_reply() if call.stand.script else (yield from _real_reply(call, sent))
+    whole = call.scripted_reply() if call.script else (yield from _real_reply(call, sent))
     if not isinstance(whole, ModelReply):
         call.stand.table.misfire(stub, "the model gave no reply to cut")
         return whole

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -27,17 +27,38 @@ class Script:
         self._waiting: dict[int, deque[ScriptedReply]] = {}
         self._calls = 0
         self.served = 0
+        self.is_excused: Callable[[], bool] = lambda: False
+        """Whether the replies that are still waiting may stay unused."""
 
     def add(self, replies: Iterable[ScriptedReply], turn: int = WHOLE_CASE) -> None:
         self._waiting.setdefault(turn, deque()).extend(replies)
 
     def take(self, turn: int) -> ScriptedReply | None:
-        waiting = self._waiting.get(turn) or self._waiting.get(WHOLE_CASE)
-        self.served += bool(waiting)
-        return waiting.popleft() if waiting else None
+        if not (waiting := self._queue(turn)):
+            return None
+        self.served += 1
+        return waiting[0].forever or waiting.popleft()
+
+    def peek(self, turn: int) -> ScriptedReply | None:
+        return (waiting[0].forever or waiting[0]) if (waiting := self._queue(turn)) else None
+
+    def put_back(self, reply: ScriptedReply, turn: int) -> None:
+        """Undoes the `take` that gave this reply."""
+        self.served -= 1
+        waiting = self._waiting[turn if self.has_turn(turn) else WHOLE_CASE]
+        if not (waiting and waiting[0].forever is reply):
+            waiting.appendleft(reply)
+
+    def has_turn(self, turn: int) -> bool:
+        return turn in self._waiting
+
+    def _queue(self, turn: int) -> deque[ScriptedReply] | None:
+        return self._waiting.get(turn) or self._waiting.get(WHOLE_CASE)
 
     def left_over(self) -> list[ScriptedReply]:
-        return [reply for waiting in self._waiting.values() for reply in waiting]
+        if self.is_excused():
+            return []
+        return [reply for waiting in self._waiting.values() for reply in waiting if not reply.forever]
 
     def as_reply(self, scripted: ScriptedReply, request: ModelRequest) -> ModelReply:
         if scripted.raw is not None:

@@ -1,6 +1,7 @@
 """A script as a plain object, for a harness that takes its model client as an argument."""
 
 from collections.abc import AsyncIterator, Iterator
+from email.message import Message
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,11 +10,13 @@ from towtank.core.recorder import position
 from towtank.core.script import ScriptedReply
 from towtank.core.shape import converter
 from towtank.core.values import UNSET, count, parse_json, plain
-from towtank.stubs.model_calls import ModelCall
+from towtank.stubs.model_calls import ModelCall, answer_model
+from towtank.stubs.outcomes import NetworkFailure, Outcome
+from towtank.stubs.plans import Plan, carry_out, carry_out_async
 from towtank.stubs.script import Script
 from towtank.wire import sse
 from towtank.wire.chat import ChatCodec
-from towtank.wire.http import HttpResponse
+from towtank.wire.http import HttpRequest, HttpResponse
 
 _CLIENT_OPTIONS = ("timeout", "extra_headers", "extra_query")
 
@@ -30,6 +33,18 @@ class Fields(dict[str, Any]):
         return {key: plain(value) for key, value in self.items() if value is not None or not exclude_none}
 
     to_dict = model_dump
+
+
+class ModelError(ValueError):
+    """An error status. It has `status_code` and `response.headers`, as the OpenAI SDK's errors do."""
+
+    def __init__(self, response: HttpResponse) -> None:
+        super().__init__(ChatCodec().read_reply(response).error)
+        self.status_code = response.status
+        headers = Message()  # Reads a header by its name in any case.
+        for name, value in response.headers.items():
+            headers[name] = value
+        self.response = SimpleNamespace(status_code=response.status, headers=headers)
 
 
 class ScriptedModel:
@@ -55,37 +70,43 @@ class ScriptedModel:
         return self._create(messages=messages, **({"tools": tools} if tools else {}), **params).choices[0].message
 
     def _create(self, **arguments: Any) -> Any:
+        return carry_out(self._completion(arguments))
+
+    async def _create_async(self, **arguments: Any) -> Any:
+        result = await carry_out_async(self._completion(arguments))
+        return _one_by_one(result) if arguments.get("stream") else result
+
+    def _completion(self, arguments: dict[str, Any]) -> Plan[Any]:
         body = plain({key: value for key, value in arguments.items() if key not in _CLIENT_OPTIONS})
         self.requests.append(body)
-        response = self._respond(body)
+        timeout = arguments.get("timeout")
+        response = yield from self._respond(body, timeout if isinstance(timeout, int | float) else None)
+        if isinstance(response, NetworkFailure):
+            if response.kind == "timeout":
+                raise TimeoutError("the model did not answer in time")
+            raise ConnectionRefusedError("the model's server refused the connection")
+        assert isinstance(response, HttpResponse), "a scripted request is never sent on"
         if response.status >= 400:
-            raise ValueError(ChatCodec().read_reply(response).error)
+            raise ModelError(response)
         if body.get("stream"):
             events = sse.read_events(response.body)
             return iter([_fields(parse_json(event.data)) for event in events if event.data != "[DONE]"])
-        return _fields(parse_json(response.body.decode()))
+        if isinstance(whole := parse_json(response.body.decode("utf-8", "replace")), str):
+            raise ConnectionError("the model's reply broke off, or is not JSON")
+        return _fields(whole)
 
-    async def _create_async(self, **arguments: Any) -> Any:
-        result = self._create(**arguments)
-        return _one_by_one(result) if arguments.get("stream") else result
-
-    def _respond(self, body: dict[str, Any]) -> HttpResponse:
+    def _respond(self, body: dict[str, Any], timeout: float | None) -> Plan[Outcome]:
         codec, at = ChatCodec(), position.get()
         request = codec.read_body(body)
+        if at and (self._script or at.recorder.stand.script):
+            sent = HttpRequest("POST", "http://localhost/v1/chat/completions", {}, b"")
+            return (yield from answer_model(ModelCall(at, codec, request, self._script), sent, timeout))
         if self._script is None:
-            if at is None or at.recorder.stand.script is None:
-                raise CannotTest("this ScriptedModel has no replies of its own, and no running case has a script")
-            return ModelCall(at, codec, request).from_script()
-        call = ModelCall(at, codec, request) if at else None
+            raise CannotTest("this ScriptedModel has no replies of its own, and no running case has a script")
         codec.validate(request)
         if (scripted := self._script.take(0)) is None:
-            reason = f"the script ran out after {count(self._script.served, 'reply', 'replies')}"
-            raise at.recorder.stop("fail", "script", reason) if at else AssertionError(reason)
-        reply = self._script.as_reply(scripted, request)
-        if call:
-            call.finish(reply, "script")
-            call.stand.require_way_in(asked["name"] for asked in reply.tool_calls)
-        return codec.write_reply(reply, request)
+            raise AssertionError(f"the script ran out after {count(self._script.served, 'reply', 'replies')}")
+        return codec.write_reply(self._script.as_reply(scripted, request), request)
 
 
 def _fields(value: Any) -> Any:

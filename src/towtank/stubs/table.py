@@ -4,12 +4,16 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from towtank.core.match import Match
 from towtank.core.stub import Stub
 from towtank.core.trace import Step
 from towtank.stubs import stubbed_hosts
+
+if TYPE_CHECKING:
+    from towtank.stubs.fast_forward import FastForward
+    from towtank.stubs.stand_in import StandIn
 
 
 class Chosen(NamedTuple):
@@ -54,6 +58,10 @@ class StubTable:
     def __init__(self, stubs: Iterable[Stub]) -> None:
         self._entries: list[_Entry] = []
         self.has_http = False
+        self.stand_in: StandIn | None = None
+        """Answers the calls that a fault has led off the script or recording."""
+        self.fast_forward: FastForward | None = None
+        """Skips the pauses that follow a fault."""
         for stub in stubs:
             self.add(stub)
 

@@ -1,3 +1,5 @@
-"""."""
+"""What must hold for any agent under any fault."""
 
-__all__: list[str] = []
+from towtank.checks.invariants.check import Invariants as invariants
+
+__all__ = ["invariants"]

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from towtank.core.attempts import lasting
 from towtank.core.trace import Step
 from towtank.core.values import clip, count
 from towtank.stubs.recording.entries import Entry
@@ -55,6 +56,12 @@ class Player:
                 if kind == "id":
                     self._recorded_as[now] = then
         return entry
+
+    def take_again(self, asked: Entry) -> Entry | None:
+        """For a retry that was not recorded: the answer that the same call has had."""
+        lines = self._masks.shape(_without_attempt(asked)).lines
+        alike = (entry for entry in reversed(self.used) if entry.kind == asked.kind)
+        return next((entry for entry in alike if self._masks.shape(_without_attempt(entry)).lines == lines), None)
 
     def explain_miss(self, asked: Entry) -> str:
         shape, used = self._masks.shape(asked), set(self.used)
@@ -109,6 +116,10 @@ class Player:
                 self._given |= found
                 if step.served_by != "replay":
                     self._written |= found
+
+
+def _without_attempt(entry: Entry) -> Entry:
+    return Entry(entry.kind, {key: lasting(value) for key, value in entry.request.items()})
 
 
 def _fits(recorded: str, asked: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import hashlib
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,14 @@ from towtank.core.errors import Source, TrialOver, describe_exception
 from towtank.core.recorder import Recorder
 from towtank.core.recording import RecordingSettings
 from towtank.core.trace import ServedBy, Step
-from towtank.stubs.outcomes import Forward, Outcome
+from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Plan
 from towtank.stubs.recording import exchanges, python_values
 from towtank.stubs.recording.entries import Entry, in_stable_order
 from towtank.stubs.recording.masks import Masks
 from towtank.stubs.recording.player import Player
 from towtank.stubs.recording.secrets import Secrets
+from towtank.stubs.script import Script
 from towtank.stubs.tape import Tape
 from towtank.wire.codec import Codec, ModelRequest
 from towtank.wire.http import HttpResponse
@@ -48,6 +50,7 @@ class RecordingTape(Tape):
         self._source = Source(file)
         self._player = Player(recorded or [], Masks(settings), recorder.steps)
         self._played: list[Entry] = []
+        self._own_replies = Script(f"_{hashlib.sha256(recorder.seed.encode('utf-8', 'replace')).hexdigest()[:12]}")
 
     def played(self) -> list[Entry]:
         """The calls that were answered, old and new, with those that a replayed tool once made."""
@@ -72,6 +75,8 @@ class RecordingTape(Tape):
             entry.request = self.secrets.redact(entry.request)
         if found := self._take(entry, step):
             return self._served(found, step, codec, request)
+        if self.is_offline:
+            return self._stood_in(step, codec, request)
 
         def received(response: HttpResponse) -> None:
             entry.outcome = exchanges.written_response(response, of_model=bool(codec))
@@ -92,6 +97,10 @@ class RecordingTape(Tape):
         if found := self._take(entry, step):
             served["served_by"] = "replay"
             return self._result(found.outcome or {}, step)
+        if self.is_offline:
+            served["served_by"] = "replay"
+            self._recorder.stand.table.stand_in.mark(step)
+            raise RuntimeError(f"{step.name} failed: the recording has no result for this call")
         try:
             result = yield from run_real
         except (Exception, asyncio.CancelledError) as error:
@@ -102,10 +111,20 @@ class RecordingTape(Tape):
         entry.outcome = {"returns": python_values.encode(result)}
         return result
 
+    def _stood_in(self, step: Step, codec: Codec | None, request: ModelRequest | None) -> Outcome:
+        stand_in = self._recorder.stand.table.stand_in
+        if not (codec and request):
+            stand_in.mark(step)
+            return NetworkFailure("refused")
+        return codec.write_reply(self._own_replies.as_reply(stand_in.own_reply(step, request), request), request)
+
     def _take(self, entry: Entry, step: Step) -> Entry | None:
+        """Offline, a miss ends the trial, unless there is a stand-in to answer it."""
         with self._recorder.lock:
             found = self._player.take(entry) if self.recorded else None
             if found is None and self.is_offline:
+                if self.recorded is not None and self._recorder.stand.table.stand_in:
+                    return self._player.take_again(entry)
                 why = "this case has no recording" if self.recorded is None else self._player.explain_miss(entry)
                 remedy = "Record it with --mode record" + ("." if self.recorded is None else " --only-missing.")
                 raise self._stop(f"replay miss: {step.describe()}\n{why}\n{remedy}", step)

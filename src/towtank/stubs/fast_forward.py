@@ -1,0 +1,146 @@
+"""Back-off without the wait, for a case with `fast_forward: true`.
+
+The first sleep after a failed call, in the thread and task that made the call, moves the trial's clock on and returns
+at once. The trial's own code then reads `time.time`, `time.monotonic` and `time.perf_counter` that much later, so that
+it keeps its deadlines. Whenever that might change what the agent does, the sleep is real.
+"""
+
+import asyncio
+import functools
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from towtank.core.attempts import CALL_KINDS, is_spoiled
+from towtank.core.recorder import Recorder, own_work, position
+from towtank.core.trace import Step
+from towtank.stubs.patches import Patches
+
+# These keep timers and connections that outlive a trial, so they must see the real time.
+_PLUMBING = sys.stdlib_module_names | set(["towtank", "anyio", "httpcore", "httpcore2", "urllib3", "aiohttp", "grpc", "opentelemetry"])
+
+
+class _Struck(NamedTuple):
+    step: Step
+    task: asyncio.Task[Any] | None
+    others: set[asyncio.Task[Any]]
+    """One of these made the task, if the call was given a task of its own."""
+
+
+class FastForward:
+    def __init__(self, recorder: Recorder) -> None:
+        self.ahead = 0.0
+        self.reads_loop_time = False
+        """An event loop's clock is shared with other trials, so a deadline on it can only be kept by waiting."""
+        self._recorder = recorder
+        self._struck: dict[tuple[int, int], _Struck] = {}
+
+    def note_fault(self, step: Step) -> None:
+        """Call it in the thread and task that made the call."""
+        task = _current_task()
+        self._struck[threading.get_ident(), id(task)] = _Struck(step, task, asyncio.all_tasks() if task else set())
+
+    def skips(self, seconds: Any, *, is_async: bool) -> bool:
+        """Whether this sleep has been dealt with."""
+        if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+            return False
+        recorder = self._recorder
+        with recorder.lock:
+            if recorder.over or (step := self._backs_off_from()) is None:
+                return False
+            recorder.steps[step.id - 1] = step._replace(meta={**(step.meta or {}), "backoff": seconds})
+            if is_async and (self.reads_loop_time or self._has_timer()):
+                return False
+            recorder.skip(seconds)
+            self.ahead += seconds
+            return True
+
+    def _backs_off_from(self) -> Step | None:
+        thread, task, steps = threading.get_ident(), _current_task(), self._recorder.steps
+        for key, struck in reversed(list(self._struck.items())):
+            has_returned = struck.task is not None and struck.task.done() and task in struck.others
+            if key[0] == thread and (struck.task is task or has_returned):
+                del self._struck[key]
+                step = steps[struck.step.id - 1]
+                later = (s for s in steps[step.id :] if s.kind in CALL_KINDS and s.session == step.session)
+                if step.end is not None and is_spoiled(step) and all((s.start or 0) <= step.end for s in later):
+                    return step
+        return None
+
+    def _has_timer(self) -> bool:
+        """Such as that of a `wait_for`, which must fire when it would have. A loop that does not tell may have one."""
+        timers = getattr(asyncio.get_running_loop(), "_scheduled", None)
+        if timers is None:
+            return True
+        places = (timer._context.get(position) for timer in timers if not timer.cancelled())
+        return any(at and at.recorder is self._recorder for at in places)
+
+
+def patch_time(patches: Patches) -> None:
+    patches.wrap(time, "sleep", _Sleep)
+    for name in ("time", "monotonic", "perf_counter"):
+        patches.wrap(time, name, _Clock)
+    patches.wrap(asyncio, "sleep", _async_sleep)
+    patches.on_import("anyio._backends._asyncio", _patch_anyio)
+
+
+def _patch_anyio(patches: Patches, backend: ModuleType) -> None:
+    # Imported after the patch, it already holds the replacement, which passes calls on once the run is over.
+    if getattr(backend, "sleep", asyncio.sleep) is not asyncio.sleep:
+        patches.wrap(backend, "sleep", _async_sleep)
+
+
+def _running() -> FastForward | None:
+    at = position.get()
+    return at.recorder.stand.table.fast_forward if at and at.recorder.stand and not own_work.get() else None
+
+
+def _current_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
+
+
+class _Builtin:
+    """Unlike a function, and like the one that it replaces, it does not become a method in a class's body."""
+
+    def __init__(self, real: Callable[..., Any]) -> None:
+        self._real = real
+        functools.update_wrapper(self, real)
+
+
+class _Sleep(_Builtin):
+    def __call__(self, seconds: float, /) -> None:
+        trial = _running()
+        self._real(0 if trial and trial.skips(seconds, is_async=False) else seconds)
+
+
+class _Clock(_Builtin):
+    def __call__(self) -> float:
+        now: float = self._real()
+        if (trial := _running()) is None:
+            return now
+        caller = sys._getframe(1)
+        if _is_agents(caller):
+            return now + trial.ahead
+        if caller.f_code is asyncio.BaseEventLoop.time.__code__ and caller.f_back and _is_agents(caller.f_back):
+            trial.reads_loop_time = True
+        return now
+
+
+def _is_agents(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING
+
+
+def _async_sleep(real: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(real)
+    async def sleep(delay: float, result: Any = None) -> Any:
+        trial = _running()
+        return await real(0 if trial and trial.skips(delay, is_async=True) else delay, result)
+
+    return sleep
