@@ -1,0 +1,1 @@
+"""`towtank audit`: a misbehaving model, played against an agent's harness."""

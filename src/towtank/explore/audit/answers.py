@@ -1,0 +1,56 @@
+"""A final answer in the form that a request asks for."""
+
+import json
+from typing import Any
+
+from towtank.checks.behaviour.offers import as_json_schema
+from towtank.core.script import ScriptedCall, ScriptedReply
+from towtank.explore.audit.arguments import example
+
+ANSWER = "That is all I can tell you for now."
+_ENDING_TOOLS = ("final_answer", "final_result", "set_model_response")
+# Where Chat Completions, Responses, Anthropic and Gemini put the schema of a structured reply.
+_SCHEMA_PLACES = (
+    ("response_format", "json_schema", "schema"),
+    ("text", "format", "schema"),
+    ("output_config", "format", "schema"),
+    ("output_format", "schema"),
+    ("responseJsonSchema",),
+    ("responseSchema",),
+    ("generationConfig", "responseJsonSchema"),
+    ("generationConfig", "responseSchema"),
+)
+
+
+def answer_to(request: dict[str, Any]) -> ScriptedReply:
+    params, tools = request.get("params") or {}, request.get("tools") or ()
+    forced = forced_tool(request)
+    for tool in tools:
+        if tool["name"] == forced or tool["name"].startswith(_ENDING_TOOLS):
+            return ScriptedReply(call=(ScriptedCall(tool["name"], _example(tool.get("parameters"))),))
+    if schema := next(filter(None, (_at(params, *place) for place in _SCHEMA_PLACES)), None):
+        return ScriptedReply(json.dumps(_example(schema), ensure_ascii=False))
+    if _at(params, "response_format", "type") == "json_object":
+        return ScriptedReply(json.dumps({"answer": ANSWER}))
+    prompt = "".join(message["content"] for message in request["messages"] if message["role"] == "system")
+    if "final_answer(" in prompt and not tools:
+        code = f'final_answer("{ANSWER}")'
+        return ScriptedReply(f"<code>\n{code}\n</code>" if "<code>" in prompt else f"```python\n{code}\n```")
+    return ScriptedReply(f"Final Answer: {ANSWER}" if "Final Answer:" in prompt and not tools else ANSWER)
+
+
+def forced_tool(request: dict[str, Any]) -> str | None:
+    """A tool that the model is made to call is a way to get structured output, and does no work."""
+    choice = _at(request, "params", "tool_choice")
+    name: str | None = _at(choice, "function", "name") or _at(choice, "name")
+    return name
+
+
+def _example(schema: Any) -> Any:
+    return example(as_json_schema(schema or {"type": "object"}), text=ANSWER)
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
