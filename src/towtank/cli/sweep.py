@@ -1,0 +1,93 @@
+"""`towtank sweep`."""
+
+import click
+
+from towtank.cli.exploring import Exploration, FindingOutputs, finding_options, load_one_suite, require_positive
+from towtank.cli.selection import Selection
+from towtank.core.options import Options
+from towtank.core.recording import Mode
+from towtank.core.values import count
+from towtank.explore.sweep.report import lines_of
+from towtank.explore.sweep.search import Sweep
+from towtank.explore.sweep.settings import DEFAULT_MAX_PAIRS, Settings
+
+_NO_WRITES = (
+    "warning: no tool is marked as a write, so a double effect can go unnoticed, and each tool without a stub runs "
+    "for real in every trial. Mark them with tools: {NAME: {effect: write}}."
+)
+
+
+@click.command()
+@click.argument("path", metavar="SUITE", type=click.Path())
+@click.option("-k", "keyword", metavar="TEXT", help="Only the case with this id, or else those that mention it.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only cases with this tag. Repeatable.")
+@click.option("--fault", "faults", metavar="NAME", multiple=True, help='Only this fault, or "all". Repeatable.')
+@click.option(
+    "--at",
+    "targets",
+    metavar="TARGET",
+    multiple=True,
+    help='Only at "model", "tool" or "http" steps, or at a tool or request such as "POST */refunds". Repeatable.',
+)
+@click.option(
+    "--invariant", "invariants", metavar="KIND", multiple=True, help="Only findings of this kind. Repeatable."
+)
+@click.option("--answer-within", metavar="SECONDS", type=float, help="A later answer is a finding, timeouts included.")
+@click.option("--pairs", is_flag=True, help="Also try a second fault after each one that the agent survived.")
+@click.option("--max-pairs", metavar="N", type=int, help=f"Try at most N pairs (default {DEFAULT_MAX_PAIRS}).")
+@click.option("--seed", metavar="N", type=int, default=0, help="Picks the pairs where there are more than that.")
+@click.option("--real-writes", is_flag=True, help="Let writes that have no stub run for real in every trial.")
+@click.option(
+    "--mode",
+    type=click.Choice(["live", "replay"]),
+    default="live",
+    help="For cases without a script: call the real model (the default), or start from their recordings.",
+)
+@click.option("--concurrency", metavar="N", type=int, help="Trials in flight at once.")
+@click.option("--timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+@finding_options
+def sweep(
+    path: str,
+    keyword: str | None,
+    tags: tuple[str, ...],
+    faults: tuple[str, ...],
+    targets: tuple[str, ...],
+    invariants: tuple[str, ...],
+    answer_within: float | None,
+    pairs: bool,
+    max_pairs: int | None,
+    seed: int,
+    real_writes: bool,
+    mode: Mode,
+    concurrency: int | None,
+    timeout: float | None,
+    outputs: FindingOutputs,
+) -> None:
+    """Try each fitting fault at each step of the cases that pass, and report what breaks.
+
+    Exit status: 0 nothing new was found, 1 a finding, an error or nothing to try, 2 bad usage or input, 130 interrupted.
+    """
+    require_positive(max_pairs=max_pairs, concurrency=concurrency, timeout=timeout, answer_within=answer_within)
+    max_pairs = max_pairs or DEFAULT_MAX_PAIRS * pairs
+    settings = Settings(faults, targets, invariants, max_pairs, seed, real_writes, answer_within)
+    suite = load_one_suite(path)
+    ((_, cases),) = Selection(keyword, tags).apply([suite])
+    search = Sweep(suite, settings)
+    exploration = Exploration("sweep", suite, outputs)
+    outcome, write = exploration.outcome, exploration.screen.write
+    write(f"sweep {suite.name}: {count(len(cases), 'case')}", "bold")
+    if not any(facts.effect == "write" for facts in suite.tools.values()):
+        write(_NO_WRITES, "yellow", len("warning:"))
+        outcome.extra["warnings"] = [_NO_WRITES.removeprefix("warning: ")]
+
+    with exploration.explorer(Options(concurrency=concurrency, timeout=timeout, mode=mode)) as explorer:
+        search.run(explorer, cases)
+
+    outcome.is_partial = settings.is_narrowed or bool(keyword or tags or search.tally.skipped)
+    command = ["towtank", "sweep", suite.name, *["--mode", mode] * (mode != "live"), *["--real-writes"] * real_writes]
+    command += ["--timeout", f"{timeout:g}"] if timeout else []
+    command += ["--answer-within", f"{answer_within:g}"] if answer_within else []
+    for finding in outcome.new_findings:
+        write()
+        write("\n".join(lines_of(finding, search.found[finding.id], command)), "bold red", len("FOUND"))
+    exploration.finish("fault", show_findings=False, emit_from=search.suite)

@@ -1,0 +1,75 @@
+"""A passing case, made ready to be run under faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from towtank.core.case import Case
+from towtank.core.check import Check
+from towtank.core.stub import Stub
+from towtank.core.suite import Suite
+from towtank.core.trace import Trace
+from towtank.engine import Job
+from towtank.explore.sweep.calls import calls_of
+from towtank.explore.sweep.faults import Fault, Terrain
+from towtank.explore.sweep.pinning import with_model_pinned, with_user_pinned
+from towtank.explore.sweep.side_effects import Shelter, shelter_for
+
+# Plain HTTP requests become steps only in a case that has an HTTP stub. This one matches nothing.
+WATCH_HTTP = Stub(http="watch-requests.invalid", forward=True)  # type: ignore[arg-type]
+
+
+def bare(suite: Suite) -> Suite:
+    """Generated cases put stubs both before and after the suite's, so each carries all of its own."""
+    return replace(suite, stubs=(), expect=(), gate=None, repeat=None)
+
+
+def baseline_of(case: Case, suite: Suite) -> Case:
+    """The case as it is written, for one trial in the bare suite."""
+    stubs = (*case.stubs, *suite.stubs, WATCH_HTTP)
+    return replace(case, stubs=stubs, expect=(*case.expect, *suite.expect), repeat=None)
+
+
+@dataclass(eq=False)
+class Subject:
+    id: str
+    case: Case
+    """Without its checks, which describe a run in which nothing goes wrong."""
+    terrain: Terrain
+    shelter: Shelter
+
+    @classmethod
+    def of(cls, job: Job, trace: Trace, *, real_writes: bool) -> "Subject":
+        """`job` and `trace` are the baseline's."""
+        case, tools = with_user_pinned(job.case, trace), job.suite.tools
+        if job.rig.options.mode == "replay":
+            # A recording answers each call once and belongs to one id. As a script and stubs, it can be emitted too.
+            case = with_model_pinned(case, trace)
+        own = [stub for stub in case.stubs if stub is not WATCH_HTTP]
+        shelter = shelter_for(trace, own, tools, real_writes=real_writes)
+        stubs = (*own, *shelter.stubs)
+        if not any(stub.http for stub in stubs) and any(step.kind == "http" for step in calls_of(trace)):
+            stubs += (WATCH_HTTP,)
+        turns = tuple(replace(turn, expect=()) for turn in case.turns)
+        case = replace(
+            case,
+            description="",
+            weight=1,
+            retries=0 if job.suite.retries else None,
+            turns=turns,
+            stubs=stubs,
+            expect=(),
+            timeout=job.rig.options.timeout or case.timeout,
+            stand_in=case.is_scripted,
+            fast_forward=True,
+        )
+        is_live = not case.is_scripted and bool(trace.of_kind("model"))
+        return cls(job.case.id, case, Terrain(tools, job.max_steps, not job.rig.driver.in_process, is_live), shelter)
+
+    @property
+    def own_faults(self) -> int:
+        return sum(bool(stub.fault) for stub in self.case.stubs)
+
+    def under(self, faults: Sequence[Fault], check: Check) -> Case:
+        fallbacks = (stub for fault in faults for stub in fault.fallbacks)
+        stubs = (*(fault.stub for fault in faults), *self.case.stubs, *fallbacks)
+        return replace(self.case, id=f"{self.id}~sweep", stubs=stubs, expect=(check,))
