@@ -120,3 +120,9 @@ def test_greetings_alone_or_a_crash_are_unknown():
     assert (
         verdict([said("ID 990077"), replied("好")], [said("在吗"), {"kind": "reply", "error": "x"}]).status == "unknown"
     )
+
+
+def test_single_word_counts_only_as_a_whole_message_in_a_request():
+    a = [said("refund"), asked("refund")]
+    assert leaked(verdict(a, [said("hi"), asked("refund", "hi")])) == [("refund", "model request")]
+    assert verdict(a, [said("hi"), asked("hi", "Refund policy"), replied("refund")]).status == "pass"

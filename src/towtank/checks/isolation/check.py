@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from towtank.checks.base import read_as_written, refuse_empty
+from towtank.checks.conversation import text_of
 from towtank.checks.isolation.leaks import Leak, Ownership
 from towtank.checks.isolation.marks import readable
 from towtank.core.check import Check, CheckContext
@@ -34,8 +35,11 @@ class NoSessionLeak(Check):
         refuse_empty("allow", self.allow)
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        case = context.case
-        ownership = Ownership(trace.whole or trace, case.graph.users if case.graph else {}, self.allow)
+        case, whole = context.case, trace.whole or trace
+        users = {step.session: user for step in whole.of_kind("user") if (user := step.fact("user"))}
+        # These messages of a preset history are in no step but the requests.
+        preset = [text_of(message) for message in case.history if message["role"] in ("system", "tool")]
+        ownership = Ownership(whole, users | (case.graph.users if case.graph else {}), [*self.allow, *preset])
         if len(ownership.parties) < 2:
             return self._unknown('it needs two sessions that are not of one user. Give the turns a "user" each.')
         if leaks := list(ownership.leaks({step.id for step in trace.steps})):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from towtank.checks.isolation.marks import Finder, Mark, Words, marks_of, readable
+from towtank.checks.isolation.marks import Finder, Mark, Words, marks_of, readable, whole_mark
 from towtank.checks.isolation.passages import Passage, fixed_texts, passages_of
 from towtank.core.trace import Trace
 
@@ -23,8 +23,11 @@ class Ownership:
         self._sees_model = bool(trace.requests)
         self._passages = passages_of(trace)
         self._marks: dict[Words, Mark] = {}
-        for text in dict.fromkeys(p.text for p in self._passages if p.where in ("input", "tool result")):
-            for mark in marks_of(readable(text)):
+        sources = ((p.where, p.text) for p in self._passages if p.where in ("input", "tool result"))
+        for where, written in dict.fromkeys(sources):
+            text = readable(written)
+            marks = list(marks_of(text))
+            for mark in marks or (whole_mark(text) if where == "input" else ()):
                 if mark.words and (mark.words not in self._marks or mark.is_sure > self._marks[mark.words].is_sure):
                     self._marks[mark.words] = mark
         self._finder = Finder(self._marks)
@@ -77,6 +80,7 @@ class Ownership:
                 continue
             for words in sorted(foreign - sighted[party], key=rank.__getitem__):
                 mark, origin = self._marks[words], self._origins.get(words)
-                if origin and in_scope and (mark.is_sure or self._sees_model):
+                counts = passage.where == "model request" if mark.is_whole else mark.is_sure or self._sees_model
+                if origin and in_scope and counts:
                     sighted[party].add(words)
                     yield Leak(mark, origin, passage)

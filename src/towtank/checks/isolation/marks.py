@@ -40,6 +40,7 @@ _PLEASANTRY = re.compile(
 # Lengths of a phrase, where a Chinese character counts 3 and another word 4.
 _SHORTEST, _SURE, _LONGEST = 12, 21, 36
 _MOST_WORDS = 12
+_EDGE = "|"
 
 
 class Mark(NamedTuple):
@@ -47,6 +48,10 @@ class Mark(NamedTuple):
     text: str
     is_sure: bool = True
     """False for a phrase so short that a stranger might say it too."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.words[0] == _EDGE
 
 
 def readable(text: str) -> str:
@@ -79,6 +84,12 @@ def marks_of(text: str) -> Iterator[Mark]:
         clauses.insert(0, text)
     for clause in clauses:
         yield from _phrases(clause)
+
+
+def whole_mark(text: str) -> Iterator[Mark]:
+    """A message too short to hold a phrase still tells whose it is, where it is a whole message."""
+    if len(words := words_of(text)) < _MOST_WORDS and _says_something(text):
+        yield Mark((_EDGE, *words, _EDGE), text, is_sure=False)
 
 
 def _identifiers(text: str) -> Iterator[str]:
@@ -123,7 +134,7 @@ class Finder:
 
     def within(self, text: str) -> frozenset[Words]:
         if text not in self._read:
-            self._read[text] = frozenset(self._search(words_of(readable(text))))
+            self._read[text] = frozenset(self._search((_EDGE, *words_of(readable(text)), _EDGE)))
         return self._read[text]
 
     def _search(self, words: Words) -> Iterator[Words]:

@@ -46,7 +46,9 @@ def _of_step(step: Step, trace: Trace) -> Iterator[Passage]:
         yield Passage(step, "reply", _text(step.output))
     elif step.kind == "model":
         yield from (Passage(step, "model request", text_of(message)) for message in messages_of(step, trace) or ())
-        yield Passage(step, "model reply", _text(step.output))
+        said = step.output if isinstance(step.output, dict) else {"text": step.output}
+        for part in (said.get("text"), *(call.get("args") for call in said.get("tool_calls") or ())):
+            yield Passage(step, "model reply", _text(part))
     elif step.kind in ("tool", "http"):
         yield Passage(step, "tool arguments", _text(_content(step, step.input)))
         yield Passage(step, "tool result", _text(_content(step, step.output)) or step.error or "")
