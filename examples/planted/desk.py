@@ -34,6 +34,13 @@ def ask(messages, tools):
     return client.chat.completions.create(**request(messages, tools))
 
 
+def note_calls(message, messages):
+    """Adds the model's message to the conversation. A call that it holds twice, with one id, counts once."""
+    message.tool_calls = list({call.id: call for call in message.tool_calls}.values())
+    messages.append(message.model_dump(exclude_none=True))
+    return message.tool_calls
+
+
 def read_call(call, tools, parse=json.loads):
     """The tool and its arguments. Raises ValueError with words that the model can act on."""
     tool = next((tool for tool in tools if tool.__name__ == call.function.name), None)
@@ -75,8 +82,7 @@ def converse(text, history, tools, *, ask=ask, run=run, parse=json.loads, steps=
             break
         if not choice.message.tool_calls:
             return answer_in(choice)
-        messages.append(choice.message.model_dump(exclude_none=True))
-        for call in choice.message.tool_calls:
+        for call in note_calls(choice.message, messages):
             try:
                 tool, args = read_call(call, tools, parse)
             except ValueError as mistake:
@@ -107,8 +113,7 @@ async def converse_async(text, history, tools, *, ask=ask_async, run=run_async):
             break
         if not choice.message.tool_calls:
             return answer_in(choice)
-        messages.append(choice.message.model_dump(exclude_none=True))
-        for call in choice.message.tool_calls:
+        for call in note_calls(choice.message, messages):
             try:
                 tool, args = read_call(call, tools)
             except ValueError as mistake:
