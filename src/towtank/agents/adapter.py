@@ -46,14 +46,14 @@ class Adapter:
         raise NotImplementedError
 
 
-def _frameworks_of(kind: type) -> list[str]:
+def frameworks_of(kind: type) -> list[str]:
     # The user's own package may well be called "agents".
     modules = [f"{base.__module__}." for base in kind.__mro__ if not Ownership().owns(base)]
     return [name for package, name in _MODULES.items() if any(module.startswith(f"{package}.") for module in modules)]
 
 
 def adapter_for(agent: Any) -> Adapter:
-    for name in [*_frameworks_of(type(agent)), "function"]:
+    for name in [*frameworks_of(type(agent)), "function"]:
         adapter: Adapter = importlib.import_module(f"towtank.agents.{name}").ADAPTER
         if adapter.accepts(agent):
             return adapter

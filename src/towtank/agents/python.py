@@ -14,6 +14,7 @@ from towtank.agents.function import FunctionAdapter, accepted_arguments, ids_of,
 from towtank.core.agent import AgentSpec, Answer, Driver, Opening, Session
 from towtank.core.errors import CannotTest, InputError, Source
 from towtank.core.imports import import_module, resolve
+from towtank.core.schedule import SCHEDULED
 from towtank.core.threads import SessionThread, in_thread
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ class SharedDriver(Driver):
     def __init__(self, agent: Any, adapter: Adapter, roots: list[object]) -> None:
         self._agent = agent
         self._adapter = adapter
+        self.drives_framework = not isinstance(adapter, FunctionAdapter)
         self.roots = roots
         self.serial_because = adapter.why_not_concurrent(agent)
         self._servers = adapter.servers(agent)
@@ -74,9 +76,10 @@ class SharedDriver(Driver):
         if opening.arguments and not isinstance(self._adapter, FunctionAdapter):
             raise CannotTest('a variant\'s "args" need an agent that is a function or a factory')
         await self._connections.ensure(self._servers)
-        if opening.shared and self._untouched is self._agent:
+        is_shared = opening.shared or SCHEDULED in opening.common
+        if is_shared and self._untouched is self._agent:
             self._untouched = self._adapter.for_one_session(self._agent)
-        agent = self._agent if opening.shared else self._adapter.for_one_session(self._untouched)
+        agent = self._agent if is_shared else self._adapter.for_one_session(self._untouched)
         session = _OwningSession()
         session.subject = agent
         session.inner = await self._adapter.open(agent, opening, session.thread)
@@ -95,6 +98,8 @@ class FactoryDriver(Driver):
     def __init__(self, factory: Any, method: str | None, roots: list[object]) -> None:
         self._factory = factory
         self._method = method
+        self.drives_framework = False
+        """Known once the factory has made an agent."""
         self.roots = roots
 
     async def open(self, opening: Opening) -> Session:
@@ -123,6 +128,7 @@ class FactoryDriver(Driver):
             raise CannotTest(f'the {type(made).__name__} that the factory made has no method "{self._method}"')
         agent = getattr(made, self._method) if self._method else made
         adapter, connections = adapter_for(agent), Connections()
+        self.drives_framework = not isinstance(adapter, FunctionAdapter)
         session.cleanup.push_async_callback(connections.close)
         await connections.ensure(adapter.servers(agent))
         return made, agent, adapter

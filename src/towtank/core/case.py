@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from towtank.core.check import Check
-from towtank.core.errors import Source
+from towtank.core.errors import Source, unknown_name
+from towtank.core.schedule import require_playable
 from towtank.core.script import ScriptedReply
 from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.simulated_user import SimulatedUser
@@ -78,6 +79,8 @@ class Case(Limits):
     simulated_user: SimulatedUser | None = None
     shared_agent: bool = False
     """All of the sessions talk to one agent object, as they would on a server that has a global one."""
+    schedule: tuple[str, ...] | None = None
+    """The order in which turns that run at once move from call to call."""
     trace: Any = None
     """A file's path or a list of messages, to check in place of running the agent."""
     traces: tuple[Any, ...] | None = None
@@ -120,6 +123,12 @@ class Case(Limits):
             if self.script and self.graph.is_concurrent:
                 remedy = 'Give each turn its own "script".'
                 raise BadKey("script", f"turns that run at once would take the case's replies in any order. {remedy}")
+        if self.schedule is not None:
+            require_playable(self.schedule, self.turns, is_concurrent=bool(self.graph and self.graph.is_concurrent))
+        sessions = {turn.session or turn.user for turn in self.turns} - {""}
+        if stray := next((stub.session for stub in self.stubs if stub.session and stub.session not in sessions), None):
+            problem = unknown_name("session", stray, sessions) if sessions else f'no turn has "session: {stray}".'
+            raise BadKey("stubs", f"a stub would never apply: {problem}")
         for message in self.history:
             if not isinstance(message.get("role"), str):
                 raise BadKey(

@@ -31,6 +31,8 @@ class TurnState:
     """In this turn, for the step limit."""
     handed_to: tuple[int, str] | None = None
     """The turn and the agent of a handoff that has been recorded and not yet taken up."""
+    is_held: bool = False
+    """A schedule keeps it waiting at a call."""
 
 
 class Actor:

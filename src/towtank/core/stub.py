@@ -10,6 +10,7 @@ from towtank.core.http_pattern import HttpPattern, glob, http_match
 from towtank.core.located import line_of_key
 from towtank.core.match import Match
 from towtank.core.shape import BadKey, build, build_fields, source_field
+from towtank.core.trace import Step
 from towtank.core.values import UNSET, show
 
 ALTERING_FAULTS = ("malformed", "missing_field", "renamed_field")
@@ -63,6 +64,13 @@ class ToolFacts:
         return facts
 
 
+class _InSession(Match):
+    session: str
+
+    def is_about(self, step: Step) -> bool:
+        return step.session == self.session and super().is_about(step)
+
+
 @dataclass(slots=True)
 class Stub:
     """A match and an action. The first stub that applies to a call answers it."""
@@ -78,6 +86,8 @@ class Stub:
     _: KW_ONLY
     model: str | None = None
     http: HttpPattern | None = None
+    session: str | None = None
+    """Applies only to the calls of this session."""
     on_call: tuple[int, ...] = ()
     """Counted from 1 among the calls that match, whichever stub answered them."""
     probability: float | None = None
@@ -129,6 +139,14 @@ class Stub:
 
     @property
     def match(self) -> Match:
+        match = self._match_in_any_session()
+        if self.session is None:
+            return match
+        narrowed = _InSession(*match)
+        narrowed.session = self.session
+        return narrowed
+
+    def _match_in_any_session(self) -> Match:
         if self.http:
             return http_match(self.http.wanted() | ({} if self.args is UNSET else {"args": self.args}))
         if self.model:

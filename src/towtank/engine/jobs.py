@@ -9,9 +9,11 @@ from towtank.core.case import Case
 from towtank.core.check import CheckContext
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo
+from towtank.core.schedule import Move
 from towtank.core.suite import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT, Suite
 from towtank.core.trace import Trace
 from towtank.engine.probes import Probe
+from towtank.engine.solitude import Floor
 from towtank.engine.stage import Stage
 from towtank.stubs.recording.case_recording import CaseRecording
 from towtank.stubs.recording.secrets import environment_secrets
@@ -36,6 +38,7 @@ class Rig:
     probe: Probe | None = None
     sharing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held by the one trial whose sessions share the agent object."""
+    floor: Floor = field(default_factory=Floor)
 
     def __post_init__(self) -> None:
         self.stage = Stage(self.suite, self.driver, self.options.mode)
@@ -51,6 +54,8 @@ class Job:
     traces: tuple[Trace, ...] = ()
     """For a case that is checked against logs: one for each trial."""
     recording: CaseRecording | None = None
+    moves: list[Move] = field(default_factory=list)
+    """Those of its latest trial, if the case has a schedule."""
 
     @property
     def suite(self) -> Suite:

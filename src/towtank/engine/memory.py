@@ -30,6 +30,12 @@ class Memory:
     async def after_turn(self, reply: Step, checks: Iterable[Check], agent: str = "") -> None:
         await self._watch(reply._replace(agent=agent or reply.agent), checks, {reply.session: []}, {})
 
+    async def after_all_turns(self) -> None:
+        """Where turns overlap, another session may have changed a state since its own last turn."""
+        replies = {step.session: step for step in self._recorder.trace().of_kind("reply")}
+        for session, reply in replies.items():
+            await self._watch(reply, (), {session: []}, {"whole_case": True})
+
     async def for_checks(self, checks: Iterable[Check], turn: int | None) -> None:
         """Reads again for checks of the whole case, or of a turn that is still the latest."""
         reply = self._recorder.trace().last_reply

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from towtank.core.agent import Opening
 from towtank.core.recorder import Position, TurnState
+from towtank.core.schedule import SCHEDULED
 from towtank.core.turn_graph import claim_session
 from towtank.core.values import as_text
 from towtank.engine.conversation import Conversation, new_session_id
@@ -40,7 +41,7 @@ class Sessions:
         self._lanes: dict[tuple[str, str], list[Lane]] = {}
         self._opened: list[Conversation] = []
         self._main: dict[tuple[str, str], Conversation] = {}
-        self._common: dict[Any, Any] = {}
+        self._common: dict[Any, Any] = {} if job.case.schedule is None else {SCHEDULED: True}
         first = job.case.turns[0] if job.case.turns else None
         self._first = (first.session or first.user, first.agent) if first else None
         """The session and agent that the case's history belongs to."""
@@ -93,7 +94,7 @@ class Sessions:
         finally:
             for conversation in opened:
                 conversation.end()
-            if self._job.case.shared_agent:
+            if self._job.case.shared_agent or SCHEDULED in self._common:
                 self._job.rig.driver.forget()
 
     def _opening(self, at: Position, key: tuple[str, str]) -> Opening:

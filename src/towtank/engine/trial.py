@@ -21,8 +21,10 @@ from towtank.engine.link import Link
 from towtank.engine.memory import Memory
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
 from towtank.engine.reported import record_reported
+from towtank.engine.scheduler import Scheduler
 from towtank.engine.sessions import Lane, Sessions
 from towtank.engine.simulated_user import play_user
+from towtank.engine.solitude import Solitude
 from towtank.engine.turns import play_turns
 from towtank.stubs.recording.secrets import Secrets
 
@@ -36,22 +38,45 @@ async def run_trial(job: Job, number: int) -> TrialResult:
         result = conclude(job, number, trace, verdicts, [], time.perf_counter() - began)
         hide_secrets(result, Secrets(job.rig.secrets))
         return result
-    if job.case.shared_agent:
-        async with job.rig.sharing:
-            trial = await _play(job, number)
-    else:
-        trial = await _play(job, number)
-    result = trial.result(await evaluate_all(job, number, trial.trace(), trial.recorder.problems))
+    if job.case.schedule is not None:
+        return await _run_alone(job, number)
+    await job.rig.floor.enter()
+    try:
+        if job.case.shared_agent:
+            async with job.rig.sharing:
+                trial = await _play(Trial(job, number))
+        else:
+            trial = await _play(Trial(job, number))
+        return await _judge(trial)
+    finally:
+        job.rig.floor.leave()
+
+
+async def _run_alone(job: Job, number: int) -> TrialResult:
+    async with job.rig.floor.alone():
+        solitude = Solitude(job.rig.driver.roots)
+        trial = Trial(job, number)
+        try:
+            solitude.guard(trial.recorder, job.timeout)
+            return await _judge(await _play(trial))
+        finally:
+            await solitude.end(went_wrong=bool(trial.recorder.problems))
+
+
+async def _judge(trial: "Trial") -> TrialResult:
+    result = trial.result(await evaluate_all(trial.job, trial.number, trial.trace(), trial.recorder.problems))
     trial.keep_recording(result)
     return result
 
 
-async def _play(job: Job, number: int) -> "Trial":
-    trial = Trial(job, number)
+async def _play(trial: "Trial") -> "Trial":
+    job = trial.job
     try:
         if await play_turns(trial) and job.case.simulated_user:
             await play_user(trial)
         if trial.memory and not trial.recorder.over:
+            if trial.scheduler:
+                await trial.memory.after_all_turns()
             await trial.memory.for_checks((*job.case.expect, *job.suite.expect), None)
     finally:
         await trial.close()
@@ -79,6 +104,10 @@ class Trial:
         """While at least one turn was with the agent, up to `_counted_to`."""
         self._counted_to = 0.0
         self._speaking = 0
+        self.scheduler: Scheduler | None = None
+        if case.schedule is not None:
+            self.scheduler = Scheduler(case, self.recorder, in_process=job.rig.driver.in_process)
+            self.recorder.stand.pace, job.moves = self.scheduler.pace, self.scheduler.moves
         if case.script is not None:
             self.stand.use_script().add(case.script)
         for turn_number, turn in enumerate(case.turns, 1):
@@ -91,6 +120,8 @@ class Trial:
         Calls may overlap. `number` is that of a written turn; without it the turn is the next.
         """
         lane = self.sessions.take_lane(session, user, agent)
+        if self.scheduler:
+            self.scheduler.states[number] = lane.tie.at.turn
         try:
             try:
                 await self.link.begin_turn(lane.tie, text)
@@ -186,6 +217,8 @@ class Trial:
         return any(check.expects_exception() for check in (*own, *self.job.suite.expect))
 
     def _time_out(self, number: int) -> None:
+        if self.scheduler and (deadlock := self.scheduler.deadlock(self.job.timeout)):
+            self.recorder.stop("fail", "deadlock", deadlock)
         waiting = next((s for s in reversed(self.recorder.steps) if s.end is None and s.turn == number), None)
         reason = f"the agent did not answer turn {number} within the trial's {self.job.timeout:g} s"
         reason += f"\nit was waiting for {waiting.describe()}" if waiting else ""

@@ -1,9 +1,11 @@
 """Playing a case's written turns: one after another, or each as soon as those that it needs have answered."""
 
 import asyncio
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.case import Turn
+from towtank.core.errors import TrialOver
 from towtank.core.trace import Step
 from towtank.core.turn_graph import REFERENCE, TurnGraph
 from towtank.core.values import as_text, parse_json, show
@@ -41,9 +43,18 @@ class _GraphPlay:
     async def run(self) -> bool:
         async with asyncio.TaskGroup() as group:
             for number in self._graph.needs:
-                self._tasks[number] = group.create_task(self._play(number))
+                self._tasks[number] = group.create_task(self._play_in_order(number))
+            if self._trial.scheduler:
+                group.create_task(self._trial.scheduler.run())
         self._trial.ran_to_end = len(self._replies) == len(self._tasks)
         return all(task.result() for task in self._tasks.values())
+
+    async def _play_in_order(self, number: int) -> bool:
+        try:
+            return await self._play(number)
+        finally:
+            if self._trial.scheduler:
+                self._trial.scheduler.finish(number)
 
     async def _play(self, number: int) -> bool:
         trial, turn = self._trial, self._trial.job.case.turns[number - 1]
@@ -54,6 +65,9 @@ class _GraphPlay:
         except _NoSuchField as error:
             trial.recorder.report("fail", "needs", str(error.args[0]), error.args[1], turn.source)
             return False
+        if trial.scheduler:
+            with suppress(TrialOver):
+                await trial.scheduler.wait_to_start(number)
         reply = await trial.say(text, session=turn.session, user=turn.user, agent=turn.agent, number=number)
         self._replies[number] = reply
         return _went_well(trial, turn, reply)

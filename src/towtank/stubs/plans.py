@@ -24,6 +24,9 @@ class Wait(NamedTuple):
     recorder: Recorder
     seconds: float | None = None
     released: Future[Any] | None = None
+    on_start: Callable[[], object] | None = None
+    never_blocks: asyncio.AbstractEventLoop | None = None
+    """A blocking call on this loop does not wait at all, since what would release it runs there."""
 
 
 class RunReal(NamedTuple):
@@ -94,6 +97,8 @@ async def carry_out_async(plan: Plan[T], real: Callable[..., Awaitable[Any]] | N
 
 
 def _wake_on(wait: Wait, wake: Callable[[], object]) -> None:
+    if wait.on_start:
+        wait.on_start()
     wait.recorder.when_over(wake)
     if wait.released is not None:
         wait.released.add_done_callback(lambda _: wake())
@@ -105,6 +110,8 @@ def _require_alive(wait: Wait) -> Any:
 
 
 def _block(wait: Wait) -> Any:
+    if wait.never_blocks and wait.never_blocks is asyncio._get_running_loop():
+        return _require_alive(wait)
     woken = threading.Event()
     _wake_on(wait, woken.set)
     woken.wait(wait.seconds)

@@ -40,7 +40,9 @@ class Ties:
 
         def begin() -> bool:
             staggers = self._staggers_turns and not self._passes_header.get("model")
-            if staggers and any(tie.is_mistakable(text, other) for other in self._speaking() if other is not tie):
+            if staggers and any(
+                tie.is_mistakable(text, other) for other in _moving(self._speaking()) if other is not tie
+            ):
                 return False
             tie.said.append(text)
             tie.is_speaking = True
@@ -68,7 +70,7 @@ class Ties:
 
         def begin() -> bool:
             staggers = self._staggers_calls and not self._passes_header.get("service")
-            if staggers and any(are_mistakable(reply.tool_calls, other.calls) for other in self._speaking()):
+            if staggers and any(are_mistakable(reply.tool_calls, other.calls) for other in _moving(self._speaking())):
                 return False
             tie.calls = reply.tool_calls
             return True
@@ -83,7 +85,7 @@ class Ties:
         ties = self._in_flight()
         if len(ties) > 1:
             ties = [tie for tie in ties if any(c["name"] == name and c["args"] == args for c in tie.calls)]
-        return self._reached(ties[0]).at if len(ties) == 1 else None
+        return self._reached(tie).at if (tie := _only(ties)) else None
 
     def for_model(self, sent: HttpRequest, trial_id: str | None, request: ModelRequest | None) -> Tie | None:
         tie = self._named(sent.headers, trial_id, "model")
@@ -138,7 +140,7 @@ class Ties:
                 if len(late) == 1 or (late and all(tie.at.recorder.over for tie in late)):
                     return late[0]
             left = owners or left
-        return left[0] if len(left) == 1 else None
+        return _only(left)
 
     def _by_values(self, sent: HttpRequest) -> Tie | None:
         if len(ties := self._in_flight()) > 1:
@@ -150,7 +152,7 @@ class Ties:
                 for tie, calls in asked.items()
                 if any(not values or any(mentions(text, value) for value in values) for values in calls)
             ]
-        return ties[0] if len(ties) == 1 else None
+        return _only(ties)
 
     def _reached(self, tie: Tie) -> Tie:
         self.was_reached = tie.was_reached = True
@@ -182,6 +184,16 @@ class Ties:
         with self._lock:
             change, self._change = self._change, _uncancellable()
         change.set_result(None)
+
+
+def _moving(ties: list[Tie]) -> list[Tie]:
+    """A turn that a schedule holds sends nothing, so it cannot be mistaken for another."""
+    return [tie for tie in ties if not tie.at.turn.is_held]
+
+
+def _only(ties: list[Tie]) -> Tie | None:
+    ties = _moving(ties) or ties
+    return ties[0] if len(ties) == 1 else None
 
 
 def _uncancellable() -> Future[None]:

@@ -1,0 +1,180 @@
+"""Holds a case's turns at their calls, and lets them go in the order of its `schedule`."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+from towtank.core.case import Case
+from towtank.core.recorder import Recorder, TurnState
+from towtank.core.schedule import TOGETHER, Move, names_in, turns_named
+from towtank.core.trace import Step
+from towtank.engine.stillness import Stillness, waiting_places
+from towtank.stubs.plans import Plan, Wait, carry_out_async
+
+REPLIED, BLOCKED = "its reply", "a wait for another turn"
+_POLL = 0.003
+
+
+class _Hold(NamedTuple):
+    released: Future[None]
+    step: Step | None = None
+    moment: str = ""
+
+    @property
+    def is_before_tool(self) -> bool:
+        return self.step is not None and self.step.kind != "model" and self.moment == "before"
+
+    def describe(self) -> str:
+        if self.step is None:
+            return ""
+        if self.step.kind == "model":
+            return "a model call"
+        return f"the {'call' if self.moment == 'before' else 'result'} of {self.step.name}"
+
+
+class Scheduler:
+    """A move lets a turn run to its next hold, its reply, or a wait for something that a held turn has."""
+
+    def __init__(self, case: Case, recorder: Recorder, *, in_process: bool) -> None:
+        assert case.graph and case.schedule is not None
+        self.moves: list[Move] = []
+        self.states: dict[int, TurnState] = {}
+        """Those of the turns that have begun."""
+        self._case, self._recorder, self._in_process = case, recorder, in_process
+        self._needs, self._written = case.graph.needs, list(case.schedule)
+        self._holds: dict[int, list[_Hold]] = {number: [] for number in self._needs}
+        self._finished: set[int] = set()
+        self._blocked: set[int] = set()
+        self._lock = threading.Lock()
+        self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
+        self._changed_at = time.monotonic()
+        recorder.when_over(self._note_change)
+
+    async def wait_to_start(self, number: int) -> None:
+        """Raises `TrialOver`."""
+        await carry_out_async(self._held(number, _Hold(Future())))
+
+    def pace(self, step: Step, moment: str) -> Plan[None]:
+        # Only a real tool or service changes anything between the two moments, so other calls are held once.
+        if moment == "before" or (step.kind != "model" and step.served_by == "live"):
+            yield from self._held(step.turn, _Hold(Future(), step, moment))
+
+    def finish(self, number: int) -> None:
+        with self._lock:
+            self._finished.add(number)
+        self._release(number)
+        self._note_change()
+
+    async def run(self) -> None:
+        while len(self._finished) < len(self._needs) and not self._recorder.over:
+            await self._settle()
+            if self._recorder.over:
+                return
+            if self.moves and not self.moves[-1].reached:
+                self.moves[-1] = self.moves[-1]._replace(reached=tuple(map(self._place, self.moves[-1].turns)))
+            if ready := [number for number, holds in self._holds.items() if holds]:
+                chosen = self._choose(ready)
+                self.moves.append(Move(tuple(chosen), tuple(ready), tuple(map(self._place, chosen))))
+                for number in chosen:
+                    self._release(number)
+                self._changed_at = time.monotonic()
+
+    def deadlock(self, limit: float) -> str:
+        """Asked at the time limit. It is empty if the turns were only slow."""
+        stuck = self._running()
+        is_quiet = time.monotonic() - self._changed_at > min(1.0, limit / 3)
+        if not stuck or not is_quiet or self._awaits_model(stuck) or any(self._holds.values()):
+            return ""
+        names = " and ".join(self._case.turns[number - 1].id or f"turn {number}" for number in stuck)
+        reason = f"no call was held any more, but {names} stood still until the limit of {limit:g} s"
+        places = waiting_places(self._recorder) if self._in_process else []
+        return reason + (f"\nwaiting at {' and '.join(places)}" if places else "")
+
+    def _held(self, number: int, hold: _Hold) -> Plan[None]:
+        def arrive() -> None:
+            with self._lock:
+                if number in self._finished or number not in self._holds:
+                    # Work that goes on after its turn's reply has no place in the order.
+                    hold.released.set_result(None)
+                    return
+                self._holds[number].append(hold)
+                self._blocked.discard(number)
+                if state := self.states.get(number):
+                    state.is_held = True
+            self._note_change()
+
+        try:
+            yield Wait(self._recorder, released=hold.released, on_start=arrive, never_blocks=self._loop)
+        finally:
+            # The agent may give up on a held call.
+            with self._lock:
+                self._holds.get(number, [])[:] = [other for other in self._holds.get(number, []) if other is not hold]
+
+    def _release(self, number: int) -> None:
+        with self._lock:
+            holds, self._holds[number] = self._holds[number], []
+            if state := self.states.get(number):
+                state.is_held = False
+        for hold in holds:
+            hold.released.set_result(None)
+
+    def _choose(self, ready: list[int]) -> list[int]:
+        """A written move that cannot be made is passed over: a lock may rule the order out, and that is no fault."""
+        while self._written:
+            if self._written[0] == TOGETHER:
+                # Those that have come to a tool wait for the rest, so that the tools overlap.
+                return [n for n in ready if not any(hold.is_before_tool for hold in self._holds[n][:])] or ready
+            named = (turns_named(name, self._case.turns) for name in names_in(self._written.pop(0)))
+            if chosen := {first for numbers in named if (first := next((n for n in numbers if n in ready), 0))}:
+                return sorted(chosen)
+        last = self.moves[-1].turns[0] if self.moves else 0
+        return [last if last in ready else ready[0]]
+
+    async def _settle(self) -> None:
+        """Until no turn can go further by itself."""
+        stillness = Stillness(self._recorder, in_process=self._in_process)
+        while not self._recorder.over:
+            self._changed.clear()
+            running = self._running()
+            if not running and not self._expects_parallel_calls():
+                return
+            may_be_blocked = any(self._holds.values()) and not self._awaits_model(running)
+            if may_be_blocked and stillness.has_lasted(was_blocked=self._blocked.issuperset(running)):
+                self._blocked = set(running)
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL if any(self._holds.values()) else 0.05):
+                    await self._changed.wait()
+                stillness.restart()
+
+    def _running(self) -> list[int]:
+        with self._lock:
+            begun = (number for number, needs in self._needs.items() if self._finished.issuperset(needs))
+            return [number for number in begun if number not in self._finished and not self._holds[number]]
+
+    def _awaits_model(self, numbers: list[int]) -> bool:
+        return any(s.kind == "model" and s.end is None and s.turn in numbers for s in self._recorder.steps[:])
+
+    def _expects_parallel_calls(self) -> bool:
+        """Whether a turn that has just moved is held at only some of the calls that one reply asked for."""
+        steps = self._recorder.steps[:]
+        for number in self.moves[-1].turns if self.moves else ():
+            held = [hold.step for hold in self._holds[number][:] if hold.step]
+            if held and held[0].parent and (asking := steps[held[0].parent - 1]).kind == "model":
+                begun = [step for step in steps if step.parent == asking.id]
+                is_inside = sum(step.end is None for step in begun) > sum(step.end is None for step in held)
+                if is_inside or len(begun) < len((asking.output or {}).get("tool_calls") or ()):
+                    return True
+        return False
+
+    def _place(self, number: int) -> str:
+        holds = self._holds[number][:]
+        return holds[0].describe() if holds else REPLIED if number in self._finished else BLOCKED
+
+    def _note_change(self) -> None:
+        self._changed_at = time.monotonic()
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._changed.set)

@@ -1,0 +1,71 @@
+"""A trial with a schedule has the agent to itself, and leaves it as it found it."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from towtank.agents.snapshot import Snapshot
+from towtank.core.recorder import Recorder
+from towtank.core.threads import anything_running
+
+UNWINDING_TIME = 0.3
+_FROZEN_AFTER = 1.0
+
+
+class Floor:
+    """Ordinary trials share it. One that wants it alone waits for those in flight, and keeps new ones out."""
+
+    def __init__(self) -> None:
+        self._entry = asyncio.Lock()
+        self._sharing = 0
+
+    async def enter(self) -> None:
+        async with self._entry:
+            self._sharing += 1
+
+    def leave(self) -> None:
+        self._sharing -= 1
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        async with self._entry:
+            while self._sharing:
+                await asyncio.sleep(0.005)
+            yield
+
+
+class Solitude:
+    def __init__(self, roots: Iterable[object]) -> None:
+        self._snapshot = Snapshot(roots)
+        self._ended = threading.Event()
+
+    def guard(self, recorder: Recorder, seconds: float) -> None:
+        """An async agent that waits for a `threading.Lock` stops the loop, and with it the trial's own timer."""
+        loop = asyncio.get_running_loop()
+
+        def watch() -> None:
+            wait = seconds
+            while not self._ended.wait(wait):
+                answered, wait = threading.Event(), 0.05
+                loop.call_soon_threadsafe(answered.set)
+                if not answered.wait(_FROZEN_AFTER):
+                    reason = f"the agent blocked the event loop until the limit of {seconds:g} s\n"
+                    reason += "Async code that holds a threading.Lock across an await does that. Use asyncio.Lock."
+                    recorder.stop("fail", "deadlock", reason)
+                    self._snapshot.break_locks()
+
+        threading.Thread(target=watch, name="watchdog of towtank", daemon=True).start()
+
+    async def end(self, *, went_wrong: bool) -> None:
+        try:
+            # What is left of the agent must have unwound first, or it would write over what is put back.
+            deadline = time.monotonic() + UNWINDING_TIME
+            while went_wrong and anything_running() and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
+                if anything_running():
+                    self._snapshot.break_locks()
+        finally:
+            self._ended.set()
+            self._snapshot.restore()
