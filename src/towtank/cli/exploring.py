@@ -38,7 +38,7 @@ from towtank.report.findings import show_finding
 from towtank.report.screen import Screen
 from towtank.report.text import one_line
 from towtank.runs.findings import write_record
-from towtank.suite import load_suite
+from towtank.suite import find_suites, load_suite
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,6 @@ def require_positive(**flags: float | None) -> None:
 
 def load_one_suite(path: str) -> Suite:
     """With its notices shown. A folder is taken if it holds one suite."""
-    from towtank.suite import find_suites
-
     first, *others = find_suites([path])
     if others:
         raise InputError(f"there are {len(others) + 1} suites here. Name one, such as {first}.", Source(path))

@@ -130,6 +130,11 @@ class Explorer:
         """`suite` defaults to the outcome's. Each suite object loads its agent and starts its environment once."""
         suite = suite or self.outcome.suite
         jobs = self.engine.prepare(suite, cases)
+        for stage in {job.rig.stage for job in jobs}:
+            is_outside = suite.environment or not jobs[0].rig.driver.in_process
+            if stage.is_open and is_outside and stage.needs_model and not (stage.server or stage.failure):
+                # Earlier cases did without the gateway, and an agent learns of it only as it starts.
+                stage.close()
         if self.engine.writer is None:
             self.engine.writer = RunWriter.create((), (), self.engine.options, self._root, EXPLORED)
         return jobs
