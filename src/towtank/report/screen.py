@@ -60,9 +60,9 @@ class Screen:
         self._progress.add_task("", total=total)
         self._progress.start()
 
-    def advance_bar(self, note: str) -> None:
+    def advance_bar(self, note: str, to: int | None = None) -> None:
         if self._progress:
-            self._progress.update(self._progress.task_ids[0], advance=1, description=note)
+            self._progress.update(self._progress.task_ids[0], advance=1, completed=to, description=note)
 
     def stop_bar(self) -> None:
         if self._progress:

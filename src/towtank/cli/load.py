@@ -1,0 +1,87 @@
+"""`towtank load`."""
+
+import sys
+
+import click
+
+from towtank.cli import FAILED, INTERRUPTED, PASSED
+from towtank.core.errors import InputError
+from towtank.core.recording import Mode
+
+
+@click.command()
+@click.argument("path", metavar="SUITE", type=click.Path())
+@click.option("-k", "keyword", metavar="TEXT", help="Only the cases or variants that this selects, as for run.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only cases with this tag. Repeatable.")
+@click.option("--concurrency", metavar="N", type=int, help="Trials to keep in flight. With --rate, the cap (256).")
+@click.option("--rate", metavar="N", type=float, help="Trials that arrive in a second, however slow the agent is.")
+@click.option("--duration", metavar="SECONDS", type=float, default=10.0, help="How long to load each variant (10).")
+@click.option("--fault", "faults", metavar="STUB", multiple=True, help="A stub with a fault, in YAML. Repeatable.")
+@click.option("--timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+@click.option("--mode", type=click.Choice(["live", "replay"]), default="live", help="As for run.")
+@click.option("--min-success", metavar="SHARE", type=float, help="Fail below this (default: the gate, or else 1).")
+@click.option("--max-p95", metavar="SECONDS", type=float, help="Fail if the 95th percentile of latency is above this.")
+@click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the figures as JSON.")
+def load(
+    path: str,
+    keyword: str | None,
+    tags: tuple[str, ...],
+    concurrency: int | None,
+    rate: float | None,
+    duration: float,
+    faults: tuple[str, ...],
+    timeout: float | None,
+    mode: Mode,
+    min_success: float | None,
+    max_p95: float | None,
+    json_file: str | None,
+) -> None:
+    """Hold a load on a suite's agent, and report success, latency, retries and fallbacks for each variant.
+
+    \b
+    To make 30% of model calls take 3 s:
+      --fault '{model: "*", fault: slow, seconds: 3, probability: 0.3}'
+
+    Exit status: 0 every variant met the goal, 1 one did not, 2 bad usage or input, 130 interrupted.
+    """
+    from towtank.cli.exploring import load_one_suite, require_positive
+    from towtank.cli.flow import Outputs
+    from towtank.cli.selection import Selection, showing_notices
+    from towtank.engine import Options
+    from towtank.explore.load import Goal, LoadPlan, LoadResult, hold_load, read_fault
+    from towtank.report import TerminalReporter
+    from towtank.report.load import show_load
+    from towtank.report.screen import Screen
+    from towtank.report.text import one_line
+    from towtank.runs.findings import write_record
+
+    require_positive(concurrency=concurrency, rate=rate, duration=duration, timeout=timeout, max_p95=max_p95)
+    if min_success is not None and not 0 <= min_success <= 1:
+        raise InputError(f"--min-success is a share from 0 to 1, such as 0.99, but is {min_success:g}.")
+    plan = LoadPlan(duration, concurrency, rate, tuple(map(read_fault, faults)))
+    suite = load_one_suite(path)
+    [(_, cases)] = Selection(keyword, tags).apply([suite])
+    json_path = Outputs(json_file).checked().json
+    goal = Goal((suite.gate.pass_rate if suite.gate else 1) if min_success is None else min_success, max_p95)
+    screen, announced = Screen(sys.stdout), set()
+
+    def tick(so_far: LoadResult) -> None:
+        tally = so_far.tallies[-1]
+        if tally.variant not in announced:
+            announced.add(tally.variant)
+            held = f"{rate:g} a second" if rate else f"{tally.limit} at once"
+            screen.write(one_line(f"Holding {held} for {duration:g} s on {tally.variant or suite.name}"))
+        finished = tally.statuses.total()
+        screen.advance_bar(f"{missed} not passed" if (missed := finished - tally.statuses["pass"]) else "", finished)
+
+    screen.start_bar(None)
+    try:
+        with showing_notices(TerminalReporter()):
+            result = hold_load(suite, cases, plan, goal, Options(timeout=timeout, mode=mode), tick)
+    finally:
+        screen.stop_bar()
+    record = result.record()
+    show_load(screen, record)
+    if json_path is not None:
+        write_record(json_path, record)
+    click.get_current_context().exit(INTERRUPTED if result.interrupted else PASSED if result.passed else FAILED)

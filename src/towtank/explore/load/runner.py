@@ -1,0 +1,125 @@
+"""Holds the load on each variant in turn, so that none slows another."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError
+from towtank.core.options import Options
+from towtank.core.suite import Suite
+from towtank.core.values import count
+from towtank.engine import Engine, Job
+from towtank.explore.load.loops import Load
+from towtank.explore.load.plan import DEFAULT_CAP, Goal, LoadPlan
+from towtank.explore.load.tally import PERCENTILES, Tally
+from towtank.runs.estimates import samples_needed
+
+FORMAT = "towtank.load"
+VERSION = 1
+NOTABLE_LAG = 0.1
+TICK = 0.25
+
+
+@dataclass
+class LoadResult:
+    suite: Suite
+    plan: LoadPlan
+    goal: Goal
+    tallies: list[Tally] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.tallies) and not self.interrupted and not any(t.misses(self.goal) for t in self.tallies)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "suite": self.suite.name,
+            "passed": self.passed,
+            "interrupted": self.interrupted,
+            "duration": self.plan.duration,
+            "rate": self.plan.rate,
+            "goal": {"min_success": self.goal.min_success, "max_p95": self.goal.max_p95},
+            "variants": [tally.record(self.goal) for tally in self.tallies],
+            "notes": self.notes,
+        }
+
+
+def hold_load(
+    suite: Suite,
+    cases: Sequence[Case],
+    plan: LoadPlan,
+    goal: Goal,
+    options: Options | None = None,
+    on_tick: Callable[[LoadResult], None] = lambda _: None,
+) -> LoadResult:
+    """Raises `InputError` before any trial. `on_tick` is called as each variant starts, and a few times a second."""
+    result = LoadResult(suite, plan, goal)
+    live = [
+        replace(case, stubs=(*plan.faults, *case.stubs), fast_forward=False, schedule=None)
+        for case in cases
+        if not case.logged_traces
+    ]
+    if not live:
+        raise InputError("every case checks a logged trace, so there is no agent to load.", suite.source)
+    if len(live) < len(cases):
+        result.notes.append(f"{count(len(cases) - len(live), 'case')} with a logged trace left out: no agent runs")
+    limit = plan.concurrency or (DEFAULT_CAP if plan.rate else None)
+    engine = Engine(replace(options or Options(), concurrency=limit))
+    try:
+        with engine:
+            jobs = engine.prepare(suite, live)
+            (stage := jobs[0].rig.stage).open()
+            if isinstance(stage.failure, InputError):
+                raise stage.failure
+            for variant in dict.fromkeys(job.info.variant for job in jobs):
+                _hold(engine, [job for job in jobs if job.info.variant == variant], result, on_tick)
+    except KeyboardInterrupt:
+        if not result.tallies:
+            raise
+        result.interrupted = True
+    result.notes += [*engine.notices, *_remarks(result)]
+    if engine.options.mode == "replay" or all(case.is_scripted for case in live):
+        result.notes.append("no real model answered, so latency is that of the harness, its tools and the faults")
+    return result
+
+
+def _hold(engine: Engine, jobs: list[Job], result: LoadResult, on_tick: Callable[[LoadResult], None]) -> None:
+    stubs = {id(stub): stub for job in jobs for stub in (*job.case.stubs, *job.suite.stubs) if stub.fault}
+    tally, plan = Tally(jobs[0].info.variant, jobs[0].rig.concurrency, list(stubs.values())), result.plan
+    result.tallies.append(tally)
+    on_tick(result)
+    load = Load(jobs, tally, plan.duration)
+    running = engine.start(load.open(plan.rate) if plan.rate else load.closed())
+    while not wait([running], TICK).done:
+        on_tick(result)
+    running.result()
+
+
+def _remarks(result: LoadResult) -> Iterator[str]:
+    for tally in result.tallies:
+        prefix = f"{tally.variant}: " if tally.variant else ""
+        if tally.queued or (tally.dropped and tally.peak == tally.limit):
+            yield (
+                f"{prefix}the cap of {tally.limit} in flight was hit. {count(tally.queued, 'arrival')} waited, which "
+                "counts as latency. Raise --concurrency if the agent can take more"
+            )
+        if tally.longest_lag > NOTABLE_LAG:
+            yield (
+                f"{prefix}an arrival started {tally.longest_lag:.2f} s late, which counts as latency. "
+                "The agent blocks the event loop, or this machine cannot make that rate"
+            )
+        mean = tally.agent_seconds / (tally.seconds or 1)
+        if not result.plan.rate and mean < tally.limit / 2 and tally.seconds < 1.5 * result.plan.duration:
+            yield (
+                f"{prefix}on average the agent had {mean:.1f} of {count(tally.limit, 'trial')} at once. "
+                "The others were in towtank: being set up, checked, or kept apart at the gateway"
+            )
+    fewest = min(len(tally.latencies) for tally in result.tallies)
+    if short := [f"p{each} needs {samples_needed(each)}" for each in PERCENTILES if fewest < samples_needed(each)]:
+        yield f"too few trials ({fewest}) for every percentile: {', '.join(short)}. Raise --duration"
