@@ -75,3 +75,23 @@ def test_demo_exits_1_if_the_recording_no_longer_fits_the_agent(cli, monkeypatch
     assert outcome.exit_code == 1
     assert "replay miss" in outcome.output
     assert "Nobody planted" not in outcome.output
+
+
+def test_demo_finds_the_double_charge_whose_case_passes_once_the_till_is_mended(cli, tmp_path):
+    assert "took effect twice" in cli("demo", "--keep", "playground").output
+    assert cli("run", "playground/sweep/till.tank.yaml").exit_code == 0
+    assert cli("run", "playground/sweep/found.tank.yaml").exit_code == 1
+    mended = shutil.copytree("playground/sweep", tmp_path / "mended", ignore=shutil.ignore_patterns("__pycache__"))
+    till = mended / demo.TILL
+    till.write_text(till.read_text().replace("(RuntimeError, TimeoutError)", "(RuntimeError,)"))
+    assert cli("run", mended / "found.tank.yaml").exit_code == 0
+
+
+def test_demo_exits_1_if_the_sweep_finds_no_double_charge(cli, monkeypatch, tmp_path):
+    files = shutil.copytree(demo.FILES, tmp_path / "files")
+    with (files / demo.TILL).open("a") as file:
+        file.write("WORTH_RETRYING = ()\n")
+    monkeypatch.setattr(demo, "FILES", files)
+    outcome = cli("demo")
+    assert outcome.exit_code == 1
+    assert "should have found the double charge" in outcome.output

@@ -1,6 +1,6 @@
 """`towtank demo`: a suite passes, the agent gets a plausible bug, and the same suite catches it.
 
-Then a recording of a real model is replayed, with a mistake of its own.
+Then a recording of a real model is replayed, with a mistake of its own, and `sweep` finds a bug that has no case.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import click
 
 FILES = Path(__file__).with_name("demo_files")
 AGENT, SUITE, REAL_SUITE = "demo_shop.py", "shop.tank.yaml", "real.tank.yaml"
+TILL, TILL_SUITE, FOUND_SUITE = "demo_till.py", "till.tank.yaml", "found.tank.yaml"
 MISTAKE = {"asks-who-is-asking": {("not_called", "fail")}}
 INTERRUPTED = 130
 
@@ -43,10 +44,12 @@ def demo(keep: Path | None) -> None:
         folder = _create(keep) if keep else Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="towtank-")))
         _show(folder)
         _show_real_model(folder / "real")
+        _show_sweep(folder / "sweep")
     click.echo("\nTry next:")
     if keep:
         click.echo(f"  Mend {keep / 'after' / AGENT}, then: towtank run {keep / 'after' / SUITE}")
         click.echo(f"  Replay the real model: towtank run {keep / 'real' / REAL_SUITE} --mode replay")
+        click.echo(f"  Mend {keep / 'sweep' / TILL}, then: towtank run {keep / 'sweep' / FOUND_SUITE}")
     else:
         click.echo("  towtank demo --keep playground    keep this agent and its suite, to edit and run again")
     click.echo("  towtank run --help                test an agent of your own")
@@ -83,24 +86,40 @@ def _show_real_model(folder: Path) -> None:
     click.echo("\nNobody planted that one: the model made up a user id, and read out that account's balance.")
 
 
+def _show_sweep(folder: Path) -> None:
+    _heading("5. A till passes its one case. Now `towtank sweep` tries each fault at each step of it.")
+    folder.mkdir()
+    for name in (TILL, TILL_SUITE):
+        shutil.copyfile(FILES / name, folder / name)
+    _, result = _run_command(folder, "sweep", TILL_SUITE, "--emit", FOUND_SUITE)
+    if [finding["kind"] for finding in result.get("findings", ())] != ["duplicate_effect"]:
+        raise click.ClickException("the sweep should have found the double charge, and nothing else.")
+    click.echo("\nNobody wrote a case for that: the payment went through, its reply was lost, and the till paid again.")
+
+
 def _run_suite(
     folder: Path, agent_source: str, suite: str = SUITE, *options: str
 ) -> tuple[object, list[dict[str, Any]]]:
-    """Goes through the real `run` command, so that the demo shows exactly what a user would see."""
     folder.mkdir(exist_ok=True)
     (folder / AGENT).write_text(agent_source, encoding="utf-8")
     (folder / suite).write_bytes((FILES / suite).read_bytes())
+    exit_code, result = _run_command(folder, "run", suite, *options)
+    return exit_code, result.get("cases", [])
+
+
+def _run_command(folder: Path, *words: str) -> tuple[object, dict[str, Any]]:
+    """Goes through the real command, so that the demo shows exactly what a user would see."""
     result = folder.absolute() / "result.json"
     exit_code: object = 0
     with contextlib.chdir(folder):
         try:
             main = click.get_current_context().find_root().command.main
-            main(["run", suite, *options, "--json", result.name], "towtank")
+            main([*words, "--json", result.name], "towtank")
         except SystemExit as stop:
             exit_code = stop.code or 0
     if exit_code == INTERRUPTED:
         raise SystemExit(INTERRUPTED)
-    return exit_code, json.loads(result.read_bytes())["cases"] if result.exists() else []
+    return exit_code, json.loads(result.read_bytes()) if result.exists() else {}
 
 
 def _failures(cases: list[dict[str, Any]]) -> dict[str, set[tuple[str, str]]]:
