@@ -21,7 +21,8 @@ from towtank.core.trace import Step
 from towtank.stubs.patches import Patches
 
 # These keep timers and connections that outlive a trial, so they must see the real time.
-_PLUMBING = sys.stdlib_module_names | set(["towtank", "anyio", "httpcore", "httpcore2", "urllib3", "aiohttp", "grpc", "opentelemetry"])
+_LIBRARIES = {"towtank", "anyio", "httpcore", "httpcore2", "urllib3", "aiohttp", "grpc", "_pytest", "opentelemetry"}
+_PLUMBING = sys.stdlib_module_names | _LIBRARIES
 
 
 class _Struck(NamedTuple):
@@ -65,7 +66,7 @@ class FastForward:
             has_returned = struck.task is not None and struck.task.done() and task in struck.others
             if key[0] == thread and (struck.task is task or has_returned):
                 del self._struck[key]
-                step = steps[struck.step.id - 1]
+                step: Step = steps[struck.step.id - 1]
                 later = (s for s in steps[step.id :] if s.kind in CALL_KINDS and s.session == step.session)
                 if step.end is not None and is_spoiled(step) and all((s.start or 0) <= step.end for s in later):
                     return step
@@ -81,10 +82,15 @@ class FastForward:
 
 
 def patch_time(patches: Patches) -> None:
-    patches.wrap(time, "sleep", _Sleep)
-    for name in ("time", "monotonic", "perf_counter"):
-        patches.wrap(time, name, _Clock)
-    patches.wrap(asyncio, "sleep", _async_sleep)
+    # `from time import sleep` has left copies in the modules that are loaded.
+    modules = [m for name, m in list(sys.modules.items()) if type(m) is ModuleType and not _is_plumbing(name)]
+    clocks = [(time, name, _Clock) for name in ("time", "monotonic", "perf_counter")]
+    hooks: list[tuple[ModuleType, str, Callable[[Any], Any]]]
+    hooks = [(time, "sleep", _Sleep), (asyncio, "sleep", _async_sleep), *clocks]
+    for home, name, make in hooks:
+        real = getattr(home, name)
+        for module in (home, *(module for module in modules if vars(module).get(name) is real)):
+            patches.wrap(module, name, make)
     patches.on_import("anyio._backends._asyncio", _patch_anyio)
 
 
@@ -111,7 +117,7 @@ class _Builtin:
 
     def __init__(self, real: Callable[..., Any]) -> None:
         self._real = real
-        functools.update_wrapper(self, real)
+        self.__name__, self.__doc__, self.__wrapped__ = real.__name__, real.__doc__, real
 
 
 class _Sleep(_Builtin):
@@ -134,7 +140,11 @@ class _Clock(_Builtin):
 
 
 def _is_agents(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING
+    return not _is_plumbing(str(frame.f_globals.get("__name__")))
+
+
+def _is_plumbing(module: str) -> bool:
+    return module.partition(".")[0] in _PLUMBING
 
 
 def _async_sleep(real: Callable[..., Any]) -> Callable[..., Any]:

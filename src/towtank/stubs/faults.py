@@ -37,6 +37,7 @@ def choose(recorder: Recorder, step: Step) -> Chosen:
         chosen: Chosen = recorder.stand.table.choose(step, str(getattr(recorder, "seed", "")))
         if chosen.fault and (clock := recorder.stand.table.fast_forward):
             clock.note_fault(step)
+            note(recorder, step, backoff=0)
         return chosen
 
 

@@ -51,7 +51,10 @@ def success_verdict(turn: Trace, tools: Facts) -> Verdict:
             steps[step.id - 1] = step._replace(kind="tool", input=given or {})
         elif purpose(step) not in landed and not _has_other_write(step, writes):
             steps[around.id - 1] = around._replace(error=around.error or f"{step.error} from {step.name}")
-    return check_success(replace(whole, steps=steps, whole=None).of_turn(turn.steps[0].turn), tools)
+    # A write that is seen to work is evidence for a claim, also where other tools may be out of sight.
+    has_result = any(is_write(step, whole.steps, tools) and not step.error for step in turn.steps)
+    observed = whole.observed | {"tool"} if has_result else whole.observed
+    return check_success(replace(whole, steps=steps, observed=observed, whole=None).of_turn(turn.steps[0].turn), tools)
 
 
 def _has_other_write(failed: Step, writes: list[Step]) -> bool:

@@ -10,6 +10,8 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import count, parse_json
 
 SHORTEST_PAUSE = 0.025
+LONGEST_OVERHEAD = 0.25
+"""Where sleeps are watched and there was none, a shorter gap is taken for work, such as making a new client."""
 LONGEST_RETRY_AFTER = 60
 """Vendors' SDKs set aside a longer one."""
 _CLOCK_SLACK = 0.01
@@ -74,14 +76,19 @@ def _retry_after(step: Step) -> int:
 def _without_backoff(pauses: list[tuple[Step, Step, float]]) -> Iterator[Violation]:
     """One retry at once is common practice, and a tool's error may not be a matter of load, so it is allowed two."""
     owed = [(failed, retry, pause) for failed, retry, pause in pauses if _calls_for_a_pause(failed)]
-    hasty = [retry for failed, retry, pause in owed if pause < SHORTEST_PAUSE and not failed.fact("backoff")]
+    hasty = [retry for failed, retry, pause in owed if _is_hasty(failed, pause)]
     if hasty and len(hasty) > (2 if hasty[0].kind == "tool" else 1) and len(hasty) * 2 > len(owed):
         yield Violation("no_backoff", f"{hasty[0].describe()} was retried again and again with no pause", hasty[0].id)
+
+
+def _is_hasty(failed: Step, pause: float) -> bool:
+    slept = failed.fact("backoff")
+    return pause < SHORTEST_PAUSE if slept is None else not slept and pause < LONGEST_OVERHEAD
 
 
 def _calls_for_a_pause(step: Step) -> bool:
     """A timeout was a pause in itself, and a cut or empty reply is no sign of load."""
     if step.kind == "tool":
         return step.fact("fault") == "error"
-    status = step.fact("status") or 0
+    status: int = step.fact("status") or 0
     return status == 429 or status >= 500 or (step.error or "").startswith(_UNREACHABLE)

@@ -1,0 +1,151 @@
+"""Which pauses are skipped, and faults on an injected model."""
+
+import asyncio
+import time
+
+import pytest
+
+from support.suites import reasons, run_case, run_suite, steps
+
+AGENT = """
+import asyncio, threading, time
+from time import monotonic, sleep
+import anthropic, openai, tenacity
+from towtank import ScriptedModel
+
+HELLO = [{"role": "user", "content": "Hi"}]
+model = ScriptedModel()
+
+def ask():
+    return model(HELLO).content
+
+async def ask_async():
+    return (await model.aio.chat.completions.create(messages=HELLO)).choices[0].message.content
+
+def sync_openai(text):
+    return openai.OpenAI().chat.completions.create(model="m", messages=HELLO).choices[0].message.content
+
+async def async_openai(text):
+    return (await openai.AsyncOpenAI().chat.completions.create(model="m", messages=HELLO)).choices[0].message.content
+
+def sync_anthropic(text):
+    return anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=HELLO).content[0].text
+
+async def async_anthropic(text):
+    return (await anthropic.AsyncAnthropic().messages.create(model="m", max_tokens=9, messages=HELLO)).content[0].text
+
+def sync_tenacity(text):
+    return tenacity.retry(wait=tenacity.wait_fixed(50))(ask)()
+
+async def async_tenacity(text):
+    return await tenacity.retry(wait=tenacity.wait_fixed(50))(ask_async)()
+
+def reads_the_header(text):
+    while True:
+        try:
+            return ask()
+        except ValueError as error:
+            assert error.status_code == 429
+            sleep(int(error.response.headers["Retry-After"]))
+
+def has_a_deadline(text):
+    stop, wait = tenacity.stop_after_delay(100), tenacity.wait_fixed(40)
+    return tenacity.retry(stop=stop, wait=wait, retry_error_callback=lambda _: "Gave up")(ask)()
+
+def counts_down(text):
+    deadline = monotonic() + 100
+    while monotonic() < deadline:
+        try:
+            return ask()
+        except ValueError:
+            time.sleep(40)
+    return "Gave up"
+
+async def waits_for(text):
+    try:
+        return await asyncio.wait_for(async_tenacity(text), 0.2)
+    except TimeoutError:
+        return "Gave up"
+
+def really_sleeps():
+    elapsed = threading.Timer(0.02, lambda: None)
+    elapsed.start()
+    time.sleep(0.1)
+    elapsed.join(0.01)
+    return not elapsed.is_alive()
+
+def polls(text):
+    from concurrent.futures import ThreadPoolExecutor
+    try:
+        ask()
+    except ValueError:
+        in_another_thread = ThreadPoolExecutor().submit(really_sleeps).result()
+        time.sleep(50 if text == "fast" else 0)
+        return str([in_another_thread, really_sleeps()])
+
+def asks_once(text):
+    return ask()
+"""
+LIMITED = {"model": "*", "fault": "rate_limit", "retry_after": 50}
+
+
+@pytest.fixture(autouse=True)
+def bot(write):
+    write("bot.py", AGENT)
+
+
+def case(stub, answer, **more):
+    script = [{"forever": "Hello"}]
+    expect = {"equals": answer}
+    return {"input": "fast", "script": script, "stubs": [stub], "fast_forward": True, "expect": expect, **more}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{how}_{what}" for how in ("sync", "async") for what in ("openai", "anthropic", "tenacity")),
+        "reads_the_header",
+    ],
+)
+def test_back_off_passes_on_the_trials_clock_alone(name):
+    before = time.sleep, time.monotonic, asyncio.sleep
+    trial = run_case(f"bot:{name}", case(LIMITED | {"times": 2}, "Hello", timeout=20))
+    assert trial["status"] == "pass", reasons(trial)
+    assert steps(trial, "reply")[0]["end"] >= 100
+    assert (time.sleep, time.monotonic, asyncio.sleep) == before
+
+
+@pytest.mark.parametrize(("name", "attempts"), [("has_a_deadline", 4), ("counts_down", 3), ("waits_for", 1)])
+def test_agent_keeps_its_own_deadline(name, attempts):
+    trial = run_case(f"bot:{name}", case(LIMITED, "Gave up", timeout=20))
+    assert (trial["status"], len(steps(trial, "model"))) == ("pass", attempts), reasons(trial)
+
+
+def test_other_sleeps_threads_and_trials_really_wait():
+    fast = case(LIMITED, "[True, True]", id="fast", timeout=20)
+    outcome = run_suite(agent="bot:polls", cases=[fast, fast | {"id": "slow", "input": "", "fast_forward": False}])
+    assert outcome.exit_code == 0, outcome.output
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [("timeout", "TimeoutError"), ("refused", "ConnectionError"), ("cut_stream", "ConnectionError")],
+)
+def test_faults_reach_an_injected_model(fault, raised):
+    trial = run_case("bot:asks_once", case({"model": "*", "fault": fault}, "", expect={"raises": raised}))
+    assert trial["status"] == "pass", reasons(trial)
+
+
+def test_scheduler_holds_an_injected_model(monkeypatch):
+    from towtank.engine import trial
+
+    held, make = [], trial.make_stand
+
+    def paced(*given):
+        stand = make(*given)
+        stand.pace = lambda step, moment: held.append((step.kind, moment)) or ()
+        return stand
+
+    monkeypatch.setattr(trial, "make_stand", paced)
+    run_case("bot:asks_once", {"input": "a", "script": ["Hello"], "expect": {"equals": "Hello"}})
+    assert held == [("model", "before"), ("model", "after")]
