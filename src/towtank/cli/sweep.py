@@ -65,7 +65,7 @@ def sweep(
 ) -> None:
     """Try each fitting fault at each step of the cases that pass, and report what breaks.
 
-    Exit status: 0 nothing new was found, 1 a finding, an error or nothing to try, 2 bad usage or input, 130 interrupted.
+    Exit status: 0 no new finding, 1 a finding, an error or nothing to try, 2 bad usage or input, 130 interrupted.
     """
     require_positive(max_pairs=max_pairs, concurrency=concurrency, timeout=timeout, answer_within=answer_within)
     max_pairs = max_pairs or DEFAULT_MAX_PAIRS * pairs

@@ -28,6 +28,11 @@ class Sighting:
         lasting = sum(fault.lasting for fault in self.faults)
         return len(self.faults) + self.subject.own_faults, lasting, len(self.subject.case.turns), self.order
 
+    def name(self, bug: Bug) -> str:
+        """A team that accepts a crash in an outage has not accepted one at the first error."""
+        needs_outage = bug.kind == "crash" and any(fault.lasting for fault in self.faults)
+        return f"{bug.id}:lasting" if needs_outage else bug.id
+
     def reproduction(self, bug: Bug, settings: Settings, *, pinned: bool) -> Case:
         """It checks this kind alone, so that it passes once this bug is mended."""
         check = check_of([bug.kind], settings.seconds if bug.kind == "late_answer" else None)
@@ -38,7 +43,7 @@ class Sighting:
         idle = {problem.source for problem in self.result.problems if problem.check == "stub" and problem.source}
         stubs = tuple(stub for stub in case.stubs if not (stub.fault and str(stub.source) in idle))
         how = "; ".join(fault.describe() for fault in self.faults) or "no fault"
-        name = re.sub(r"[^\w.]+", "-", bug.id)
+        name = re.sub(r"[^\w.]+", "-", self.name(bug))
         return replace(case, id=name, description=f"{self.subject.id} with {how}", stubs=stubs)
 
 
@@ -60,4 +65,4 @@ class Evidence:
         seen = self.smallest
         how = tuple(fault.describe() for fault in seen.faults) or ("no fault is added",)
         case = self.reproduction or seen.reproduction(bug, settings, pinned=True)
-        return Finding(bug.kind, seen.subject.id, seen.reason, how, case, seen.result, bug.id)
+        return Finding(bug.kind, seen.subject.id, seen.reason, how, case, seen.result, seen.name(bug))

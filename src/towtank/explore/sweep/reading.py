@@ -13,12 +13,10 @@ from towtank.explore.sweep.faults import Fault
 
 
 class Bug(NamedTuple):
-    """Violations that agree on all of these are one finding, whatever fault or case brought them about."""
+    """Violations that agree on both are one finding, whatever fault or case brought them about."""
 
     kind: str
     target: str
-    place: str
-    """For a crash, the line that it came from."""
 
     @property
     def id(self) -> str:
@@ -46,10 +44,10 @@ def read(result: TrialResult, faults: Sequence[Fault], known: set[Bug]) -> Readi
     struck = [step for fault in faults for step in fault.struck(trace)]
     for violation in (verdict.data or {}).get("violations", ()):
         step = trace.steps[violation["step"] - 1] if violation["step"] else None
-        place = step.fact("place", "") if step and violation["kind"] == "crash" else ""
-        bug = Bug(violation["kind"], _culprit(step, struck), place)
+        place = f"\nat {step.fact('place')}" if step and step.fact("place") else ""
+        bug = Bug(violation["kind"], _culprit(step, struck))
         if known.isdisjoint({bug, bug._replace(target="")}):
-            bugs.setdefault(bug, violation["reason"])
+            bugs.setdefault(bug, violation["reason"] + place)
     if bugs:
         return Reading("fail", "", bugs)
     if idle := next((fault for fault in faults if not fault.struck(trace)), None):

@@ -11,7 +11,7 @@ from towtank.core.suite import Suite
 from towtank.core.trace import Trace
 from towtank.explore.outcome import Explorer
 from towtank.explore.sweep.baseline import passing_subjects
-from towtank.explore.sweep.calls import calls_of, can_stub
+from towtank.explore.sweep.calls import calls_of, can_stub, target_of
 from towtank.explore.sweep.faults import Fault, faults_in
 from towtank.explore.sweep.findings import Evidence, Sighting
 from towtank.explore.sweep.reading import Bug, Reading, read, used_stand_in
@@ -67,6 +67,11 @@ class Sweep:
             self._note(Attempt(subject, ()), result, reading, order)
             self._without_fault[subject] = set(reading.bugs)
             self.tally.out_of_reach |= {step.name for step in calls_of(trace) if not can_stub(step, trace)}
+            if gone := ", ".join(sorted(subject.targets.difference(map(target_of, calls_of(trace))))):
+                cause = "the model may vary" if subject.terrain.is_live else "the agent may keep state between trials"
+                self._explorer.outcome.note(
+                    f"no fault was tried on {gone} in {subject.id}: a second run made no such call, so {cause}"
+                )
             planned[subject] = list(faults_in(trace, subject.terrain, self.settings))
             if not planned[subject]:
                 why = "none of the chosen faults fits its calls" if calls_of(trace) else "none of its calls can be seen"
@@ -111,8 +116,11 @@ class Sweep:
                 if result.checks[0].status == "fail":
                     evidence.reproduction = case
         for bug, evidence in sorted(self._evidence.items()):
+            name = evidence.smallest.name(bug)
             if evidence.reproduction is None:
-                self._explorer.outcome.note(f"{bug.id} did not show again in a second run, so it depends on chance")
+                self._explorer.outcome.note(f"{name} did not show again in a second run, so it depends on chance")
+            elif evidence.smallest.subject.terrain.is_live and not evidence.reproduction.is_scripted:
+                self._explorer.outcome.note(f"{name} shows only with the live model, so its case has no script")
 
     def _try(self, attempts: list[Attempt]) -> Iterator[tuple[Attempt, TrialResult, Reading]]:
         for attempt, result, reading, order in self._attempt(attempts):

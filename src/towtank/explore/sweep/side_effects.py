@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from towtank.core.http_pattern import HttpPattern
 from towtank.core.stub import Stub
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET
@@ -47,8 +46,13 @@ def shelter_for(trace: Trace, own: Sequence[Stub], tools: Tools, *, real_writes:
             shelter.real.add(target)
             if writes and target not in outer and not writes_through_gateway:
                 shelter.exposed.add(target)
-        elif _is_forwarded(steps[0], own) or (is_real and not writes):
+        elif any(_is_forwarded(step, own) for step in steps):
             shelter.real.add(target)
+        elif not writes and (is_real or all(step.served_by == "fault" for step in steps)):
+            shelter.real |= {target} if is_real else set()
+            if is_real and steps[0].kind == "http":
+                # One stub shuts its whole host, so a request that stays real has to be named.
+                shelter.stubs.append(stub_for(steps[0], forward=True))
         else:
             shelter.stubs += _answers(steps, own)
             shelter.answered |= {target} if is_real else set()
@@ -57,7 +61,6 @@ def shelter_for(trace: Trace, own: Sequence[Stub], tools: Tools, *, real_writes:
             trace.watched_tools - {step.name for step in calls} - {stub.tool for stub in own if stub.answers}
         )
         shelter.stubs += [Stub(name, returns=UNSEEN_RESULT) for name in unseen if effect_of(name, tools) == "write"]
-    shelter.stubs += _reads_let_through(calls, shelter)
     return shelter
 
 
@@ -68,16 +71,14 @@ def _is_forwarded(step: Step, own: Sequence[Stub]) -> bool:
 
 def _answers(steps: list[Step], own: Sequence[Stub]) -> Iterator[Stub]:
     """Each call gets the result that it had, and any further call, such as a retry, gets the last one."""
-    actions = [(number, step, _action(step)) for number, step in enumerate(steps, 1)]
-    known = [(number, step, action) for number, step, action in actions if action and step.served_by != "fault"]
-    matching = [stub for stub in own if stub.answers and not stub.fault and stub.match.matches(steps[-1])]
-    if any(stub.times is None and not stub.on_call and stub.probability is None for stub in matching) and all(
-        step.served_by in ("stub", "fault") for step in steps
-    ):
+    lasting = [s for s in own if s.answers and not (s.fault or s.times or s.on_call or s.probability)]
+    uncovered = [(n, step) for n, step in enumerate(steps, 1) if not any(s.match.matches(step) for s in lasting)]
+    if not uncovered:
         return
+    known = [(number, step, _action(step)) for number, step in uncovered if step.served_by != "fault"]
     last = known[-1][2] if known else {"returns": UNSEEN_RESULT}
     for number, step, action in known:
-        if action != last and step.served_by != "stub":
+        if action != last:
             yield stub_for(step, **_narrowing(number, step, steps), **action)
     yield stub_for(steps[-1], **last)
 
@@ -99,11 +100,3 @@ def _action(step: Step) -> dict[str, Any]:
         "status": None if status == 200 and body is not None else status,
         "returns": UNSET if body is None else body,
     }
-
-
-def _reads_let_through(calls: list[Step], shelter: Shelter) -> Iterator[Stub]:
-    """One stub shuts its whole host, so the requests that stay real have to be named."""
-    shut = {stub.http.host for stub in shelter.stubs if stub.http}
-    for name in dict.fromkeys(step.name for step in calls if step.kind == "http" and step.name in shelter.real):
-        if (pattern := HttpPattern(name)).host in shut:
-            yield Stub(http=pattern, forward=True)

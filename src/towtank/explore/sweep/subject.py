@@ -9,7 +9,7 @@ from towtank.core.stub import Stub
 from towtank.core.suite import Suite
 from towtank.core.trace import Trace
 from towtank.engine import Job
-from towtank.explore.sweep.calls import calls_of
+from towtank.explore.sweep.calls import calls_of, target_of
 from towtank.explore.sweep.faults import Fault, Terrain
 from towtank.explore.sweep.pinning import with_model_pinned, with_user_pinned
 from towtank.explore.sweep.side_effects import Shelter, shelter_for
@@ -36,6 +36,8 @@ class Subject:
     """Without its checks, which describe a run in which nothing goes wrong."""
     terrain: Terrain
     shelter: Shelter
+    targets: frozenset[str]
+    """What the baseline called."""
 
     @classmethod
     def of(cls, job: Job, trace: Trace, *, real_writes: bool) -> "Subject":
@@ -46,9 +48,6 @@ class Subject:
             case = with_model_pinned(case, trace)
         own = [stub for stub in case.stubs if stub is not WATCH_HTTP]
         shelter = shelter_for(trace, own, tools, real_writes=real_writes)
-        stubs = (*own, *shelter.stubs)
-        if not any(stub.http for stub in stubs) and any(step.kind == "http" for step in calls_of(trace)):
-            stubs += (WATCH_HTTP,)
         turns = tuple(replace(turn, expect=()) for turn in case.turns)
         case = replace(
             case,
@@ -56,14 +55,15 @@ class Subject:
             weight=1,
             retries=0 if job.suite.retries else None,
             turns=turns,
-            stubs=stubs,
+            stubs=(*own, *shelter.stubs),
             expect=(),
             timeout=job.rig.options.timeout or case.timeout,
             stand_in=case.is_scripted,
             fast_forward=True,
         )
         is_live = not case.is_scripted and bool(trace.of_kind("model"))
-        return cls(job.case.id, case, Terrain(tools, job.max_steps, not job.rig.driver.in_process, is_live), shelter)
+        terrain = Terrain(tools, job.max_steps, not job.rig.driver.in_process, is_live)
+        return cls(job.case.id, case, terrain, shelter, frozenset(map(target_of, calls_of(trace))))
 
     @property
     def own_faults(self) -> int:

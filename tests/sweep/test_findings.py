@@ -1,0 +1,125 @@
+"""What a sweep finds, and how it reports it."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from support.suites import call
+
+TRACKING = {"script": [call("track", order_id="7"), "It has shipped."], "expect": [{"contains": "shipped"}]}
+
+
+def test_sound_agent_passes_every_fault_and_is_told_that_only_its_harness_was_tested(sweep):
+    outcome = sweep("sound")
+    # Two model calls with three faults and a tool call with four, each once and lasting.
+    assert (outcome.exit_code, outcome.ids, outcome.json["tried"]) == (0, [], 20), outcome.output
+    assert outcome.json["trials"] == {"pass": 20, "fail": 0, "error": 0, "unknown": 0}
+    assert outcome.json["stand_in"] > 0
+    assert "tested only the harness" in outcome.output
+    assert "warning" not in outcome.output
+
+
+def test_blind_retry_is_a_duplicate_effect_whose_printed_command_finds_it_again(sweep, cli):
+    outcome = sweep("blind")
+    (finding,) = outcome.json["findings"]
+    assert (outcome.exit_code, finding["kind"], finding["case"]) == (1, "duplicate_effect", "refunds")
+    assert finding["how"] == ["lost_reply on refund, once, at call 1"]
+    again = next(line for line in outcome.output.splitlines() if line.startswith("  again: "))
+    narrowed = cli(*shlex.split(again)[2:], "--json", "again.json")
+    assert (narrowed.json["findings"], narrowed.json["tried"]) == ([finding], 2)
+
+
+def test_endless_retry_shows_under_a_lasting_fault(sweep):
+    (finding,) = sweep("endless", "--at", "tool").json["findings"]
+    assert (finding["kind"], finding["how"]) == ("endless_retry", ["error on refund, from call 1 on"])
+
+
+@pytest.mark.parametrize("agent", ["blind", "endless", "unguarded"])
+def test_emitted_case_fails_every_time_and_passes_on_the_mended_agent(agent, sweep, cli, paid):
+    sweep(agent, "--at", "refund", "--emit", "found.tank.yaml")
+    (case,) = cli("run", "found.tank.yaml", "--repeat", 20).json["cases"]
+    assert [trial["status"] for trial in case["trials"]] == ["fail"] * 20
+    emitted = Path("found.tank.yaml")
+    emitted.write_text(emitted.read_text().replace(f"clerks:{agent}", "clerks:sound"))
+    assert cli("run", emitted).exit_code == 0
+    assert paid() == ["7"]
+
+
+def test_one_bug_in_two_cases_is_one_finding_from_the_case_with_fewer_faults(sweep):
+    slow = {"model": "*", "fault": "slow", "seconds": 0}
+    cases = [{"id": "slow", "input": "7?", "stubs": [slow], **TRACKING}, {"id": "plain", "input": "7?", **TRACKING}]
+    outcome = sweep("unguarded", "--at", "tool", cases=cases)
+    assert [(finding["id"], finding["case"]) for finding in outcome.json["findings"]] == [("crash:track", "plain")]
+    assert "plain, and 1 other case" in outcome.output
+
+
+def test_violation_that_needs_no_fault_is_reported_once_with_none(sweep):
+    (finding,) = sweep("always_twice", "--invariant", "duplicate_effect").json["findings"]
+    assert (finding["kind"], finding["how"]) == ("duplicate_effect", ["no fault is added"])
+
+
+def test_fallback_that_only_a_fault_reaches_is_struck_by_a_pair(sweep):
+    given = {"case": TRACKING, "tools": {"track_by_phone": {"effect": "read"}}}
+    assert sweep("unguarded_fallback", "--at", "tool", **given).ids == []
+    (finding,) = sweep("unguarded_fallback", "--at", "tool", "--pairs", **given).json["findings"]
+    assert finding["how"] == ["error on track, once, at call 1", "error on track_by_phone, once, at call 1"]
+
+
+def test_pairs_beyond_the_bound_are_a_stated_sample(sweep):
+    outcome = sweep("sound", "--max-pairs", 3, "--seed", 5)
+    assert (outcome.json["tried"], outcome.json["pairs"]) == (23, {"tried": 3, "possible": 48, "seed": 5})
+    assert "tried 3 of 48 pairs of faults, with seed 5" in outcome.output
+
+
+def test_accepted_finding_is_listed_and_does_not_fail(sweep):
+    outcome = sweep("blind", "--at", "tool", "--accept", "duplicate_effect:refund")
+    assert (outcome.exit_code, outcome.ids) == (0, ["duplicate_effect:refund"])
+
+
+def test_accepted_crash_in_an_outage_does_not_hide_one_at_the_first_error(sweep):
+    flags, case = ("--fault", "server_error", "--accept", "crash:model:lasting"), {"script": ["refunded"]}
+    assert sweep("with_one_retry", *flags, case=case).exit_code == 0
+    worse = sweep("without_retries", *flags, case=case)
+    assert (worse.exit_code, worse.ids) == (1, ["crash:model"])
+
+
+def test_answer_within_counts_the_time_that_a_timeout_takes(sweep):
+    assert sweep("sound", "--fault", "timeout", "--answer-within", 20).ids == ["late_answer:refund"]
+
+
+def test_failing_case_is_named_and_a_sweep_of_nothing_fails(sweep):
+    outcome = sweep("sound", case={"expect": [{"contains": "never said"}]})
+    assert (outcome.exit_code, outcome.json["tried"]) == (1, 0)
+    assert "skipped refunds: it does not pass as it is (fail)" in outcome.output
+
+
+def test_agent_whose_calls_cannot_be_seen_is_no_pass(sweep):
+    outcome = sweep("without_calls", case={"script": None})
+    assert (outcome.exit_code, outcome.json["skipped"][0]["reason"]) == (1, "none of its calls can be seen")
+
+
+def test_call_that_a_second_run_no_longer_makes_is_named(sweep):
+    assert "no fault was tried on refund in refunds" in sweep("remembers", "--fault", "server_error").output
+
+
+def test_trials_that_break_are_counted_and_fail_the_sweep(sweep):
+    stubs = [{"tool": "track_by_phone", "args": {"order_id": "8"}, "returns": "shipped"}]
+    outcome = sweep("unguarded_fallback", "--fault", "error", case=TRACKING, stubs=stubs)
+    assert (outcome.exit_code, outcome.ids, outcome.json["trials"]["error"]) == (1, [], 2)
+    assert "2 trials ended as error" in outcome.output
+    assert "no stub is left" in outcome.json["untested"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--fault", "timeuot"), 'Did you mean "timeout"?'),
+        (("--invariant", "crsh"), 'Did you mean "crash"?'),
+        (("--max-pairs", "0"), "--max-pairs must be a number above 0"),
+        (("-k", "nothing"), "selects none"),
+    ],
+)
+def test_bad_option_is_refused_before_anything_runs(flags, message, sweep, paid):
+    outcome = sweep("sound", *flags)
+    assert (outcome.exit_code, message in outcome.output, paid()) == (2, True, []), outcome.output
