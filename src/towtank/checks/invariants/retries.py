@@ -82,13 +82,13 @@ def _without_backoff(pauses: list[tuple[Step, Step, float]]) -> Iterator[Violati
 
 
 def _is_hasty(failed: Step, pause: float) -> bool:
-    slept = failed.fact("backoff")
+    slept: float | None = failed.fact("backoff")
     return pause < SHORTEST_PAUSE if slept is None else not slept and pause < LONGEST_OVERHEAD
 
 
 def _calls_for_a_pause(step: Step) -> bool:
     """A timeout was a pause in itself, and a cut or empty reply is no sign of load."""
     if step.kind == "tool":
-        return step.fact("fault") == "error"
+        return bool(step.fact("fault") == "error")
     status: int = step.fact("status") or 0
     return status == 429 or status >= 500 or (step.error or "").startswith(_UNREACHABLE)
