@@ -58,7 +58,9 @@ class Ownership:
         for words in self._finder.within(passage.text) - self._public:
             origin = self._origins.setdefault(words, passage) if is_source else passage
             # Two sessions may look up the same fact, but a real tool has no business knowing what another user said.
-            if passage.is_written or origin.where == "tool result" or not self._marks[words].is_sure:
+            mark = self._marks[words]
+            by_chance = not mark.is_sure or (passage.step.input and not mark.is_personal)
+            if passage.is_written or origin.where == "tool result" or by_chance:
                 owned.add(words)
 
     def leaks(self, step_ids: set[int]) -> Iterator[Leak]:

@@ -19,10 +19,12 @@ _EVERYDAY_NUMBER = re.compile(r"\d\d?|\d\.\d|\d0+|20[0-4]\d|40[1349]|429|50[234]
 _MONEY = re.compile(r"[$¥€£] ?(\d[\d,.]*\d)|(?<![\d,.])(\d[\d,.]*\d) ?(?:元|块|dollars|euros|yuan)")
 _CAPITALISED = re.compile(rf"(?:(?<=[a-z] )|(?<=[{_HAN}]))[A-Z][a-z]{{2,}}(?<!day)(?![A-Za-z0-9_]|-\d)")
 _INTRODUCED = re.compile(
-    rf"""(?: 我叫 | 我是 | 住在 | 寄到 | 送到 | 来自
+    rf"""(?: 我叫 | 我是(?![新老你您]|会员|用户|[客顾][户客]|学生|[买卖商]家)
+           | \b(?:I\ am|I'm|this\ is)(?=\ (?-i:[A-Z][a-z]))
+           | (住在 | 寄到 | 送到 | 来自 | (?:城市|city)["']?:)
            | (?:我的[{_HAN}]{{1,5}}|名字|姓名|地址|密码|暗号|口令)[是叫为]
-           | (?:姓名|名字|[收联][件货系]人|客户|用户|地址|城市)["']?:
-           | (?:name|customer|user|owner|recipient|address|city)["']?:
+           | (?:姓名|名字|[收联][件货系]人|客户|用户|地址)["']?:
+           | (?:name|customer|user|owner|recipient|address)["']?:
            | \b(?:name|password|passphrase|secret|code|word)\ is\b )
         [\ :"'“「]* (?![不想要来在说问谁什多哪怎一这那]|(?:not|null|none|the|an?)\b)
         ((?:(?![的了吗呢吧啊请想要])[{_HAN}]){{2,6}} | [a-z]{{3,}}\b)""",
@@ -48,6 +50,8 @@ class Mark(NamedTuple):
     text: str
     is_sure: bool = True
     """False for a phrase so short that a stranger might say it too."""
+    is_personal: bool = True
+    """False for what may be a city or a brand, which a stranger's look-up can find too."""
 
     @property
     def is_whole(self) -> bool:
@@ -75,10 +79,13 @@ def marks_of(text: str) -> Iterator[Mark]:
     """Identifiers, amounts and names first, since they show a leak best; then phrases. The text is `readable`."""
     text = _MOMENT.sub("\n", text)
     values = _KEY.sub("\n", text)
-    names = [*_INTRODUCED.findall(text), *_CAPITALISED.findall(values)]
     amounts = [before or after for before, after in _MONEY.findall(values)]
-    for found in (*_identifiers(values), *amounts, *filter(_says_something, names)):
+    for found in (*_identifiers(values), *amounts):
         yield Mark(words_of(found)[:_MOST_WORDS], found)
+    names = [(name, not place) for place, name in _INTRODUCED.findall(text)]
+    for name, is_personal in (*names, *((name, False) for name in _CAPITALISED.findall(values))):
+        if _says_something(name):
+            yield Mark(words_of(name), name, is_personal=is_personal)
     clauses = _CLAUSE.findall(values)
     if len(clauses) > 1 and len(text) < 40 and values == text:
         clauses.insert(0, text)
