@@ -1,6 +1,7 @@
 """The state that an agent keeps in its own modules and objects, saved so that it can be put back in place."""
 
 import asyncio
+import functools
 import sys
 import threading
 import types
@@ -14,6 +15,7 @@ from towtank.core.errors import CannotTest
 from towtank.core.objects import MAX_OBJECTS, Ownership
 
 _LOCK, _RLOCK = type(threading.Lock()), type(threading.RLock())
+_CACHED = type(functools.cache(id))
 _ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
 _SEMAPHORES = (threading.Semaphore, asyncio.Semaphore)
 
@@ -52,6 +54,9 @@ class Snapshot:
         for undo in self._undo:
             undo()
 
+    def _is_own_function(self, thing: Any) -> bool:
+        return type(thing) is types.FunctionType and self._ownership.owns(thing)
+
     def _now(self, value: Any) -> Any:
         return self._fresh.get(id(value), value)
 
@@ -67,6 +72,12 @@ class Snapshot:
         if kind is threading.Event:
             self._undo.append(thing.set if thing.is_set() else thing.clear)
             return ()
+        if kind is _CACHED:
+            if not thing.cache_info().currsize and self._is_own_function(thing.__wrapped__):
+                self._undo.append(thing.cache_clear)
+            return (thing.__wrapped__,)
+        if kind is functools.partial:
+            return thing.func, thing.args, thing.keywords
         if kind is types.MethodType:
             return thing.__self__, thing.__func__
         if kind is types.FunctionType:
@@ -132,7 +143,12 @@ class Snapshot:
         for slot in (slot for slot in slots if self._ownership.owns(slot.__objclass__)):
             with suppress(AttributeError):
                 saved.append((slot, slot.__get__(thing)))
-        self._undo.append(lambda: [slot.__set__(thing, self._now(value)) for slot, value in saved])
+
+        def undo() -> None:
+            for slot, value in saved:
+                slot.__set__(thing, self._now(value))
+
+        self._undo.append(undo)
         return [value for _, value in saved]
 
     def _save_conversation(self, thing: Any) -> bool:

@@ -66,6 +66,7 @@ class Scheduler:
         with self._lock:
             self._finished.add(number)
         self._release(number)
+        self._mark_blocked(is_held=False)
         self._note_change()
 
     async def run(self) -> None:
@@ -121,6 +122,12 @@ class Scheduler:
         for hold in holds:
             hold.released.set_result(None)
 
+    def _mark_blocked(self, *, is_held: bool) -> None:
+        """To the gateway, a turn that waits for another is as quiet as a held one, until that other has ended."""
+        with self._lock:
+            for number in self._blocked & self.states.keys() - self._finished:
+                self.states[number].is_held = is_held or bool(self._holds[number])
+
     def _choose(self, ready: list[int]) -> list[int]:
         """A written move that cannot be made is passed over: a lock may rule the order out, and that is no fault."""
         while self._written:
@@ -144,6 +151,7 @@ class Scheduler:
             may_be_blocked = any(self._holds.values()) and not self._awaits_model(running)
             if may_be_blocked and stillness.has_lasted(was_blocked=self._blocked.issuperset(running)):
                 self._blocked = set(running)
+                self._mark_blocked(is_held=True)
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL if any(self._holds.values()) else 0.05):

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from towtank.agents.snapshot import Snapshot
 from towtank.core.recorder import Recorder
 from towtank.core.threads import anything_running
+from towtank.core.verdict import Verdict
 
 UNWINDING_TIME = 0.3
 _FROZEN_AFTER = 1.0
@@ -58,13 +59,14 @@ class Solitude:
 
         threading.Thread(target=watch, name="watchdog of towtank", daemon=True).start()
 
-    async def end(self, *, went_wrong: bool) -> None:
+    async def end(self, problems: Iterable[Verdict]) -> None:
+        causes = {problem.check for problem in problems} - {"crash"}
         try:
             # What is left of the agent must have unwound first, or it would write over what is put back.
             deadline = time.monotonic() + UNWINDING_TIME
-            while went_wrong and anything_running() and time.monotonic() < deadline:
+            while causes and anything_running() and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
-                if anything_running():
+                if anything_running() and causes & {"deadlock", "timeout"}:
                     self._snapshot.break_locks()
         finally:
             self._ended.set()

@@ -76,7 +76,8 @@ def waiting_places(recorder: Recorder) -> list[str]:
     """The innermost line of the user's own code in each waiting thread and task. Call it on the loop."""
     stacks = [_outwards(frame) for frame in _agent_frames()]
     for task in asyncio.all_tasks():
-        stack, awaited = [], task.get_coro()
+        stack = []
+        awaited: Any = task.get_coro()
         while frame := getattr(awaited, "cr_frame", None):
             stack.append(frame)
             awaited = getattr(awaited, "cr_await", None)

@@ -60,7 +60,7 @@ async def _run_alone(job: Job, number: int) -> TrialResult:
             solitude.guard(trial.recorder, job.timeout)
             return await _judge(await _play(trial))
         finally:
-            await solitude.end(went_wrong=bool(trial.recorder.problems))
+            await solitude.end(trial.recorder.problems)
 
 
 async def _judge(trial: "Trial") -> TrialResult:

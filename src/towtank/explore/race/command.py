@@ -99,9 +99,9 @@ class Racing:
         if "messages" in only:
             pairs: list[tuple[Party, Party | None]] = [(party, None) for party in steady if len(party.case.turns) > 1]
             pairs += [*_pairs(steady), *(pair for pair in twins if not pair[0].has_faults)]
-            for one, other in pairs:
-                third = next((p for p in steady if p is not one and p is not other), None)
-                yield races.two_messages(one, other, third)
+            for first, second in pairs:
+                third = next((party for party in steady if party is not first and party is not second), None)
+                yield races.two_messages(first, second, third)
         if "resend" in only:
             yield from self._resends(steady)
 
@@ -116,13 +116,15 @@ class Racing:
 
     def _resends(self, parties: list[Party]) -> Iterator[Race]:
         tools = self._suite.tools
-        for party in parties:
-            steps = party.trace.steps
-            writes = (step for step in steps if is_write(step, steps, tools))
-            for number in sorted({step.turn for step in writes}):
-                yield races.resend(party, number, no_second_effect())
-        if not any(facts.effect == "write" for facts in tools.values()):
-            self._outcome.note('no request was sent twice, since no tool has "effect: write" under "tools"')
+        writing = [
+            (party, number)
+            for party in parties
+            for number in sorted({step.turn for step in party.trace.steps if is_write(step, party.trace.steps, tools)})
+        ]
+        for party, number in writing:
+            yield races.resend(party, number, no_second_effect())
+        if not writing:
+            self._outcome.note('no request was sent twice, since no case calls a tool that has "effect: write"')
 
     def _leak_check(self) -> Check:
         """The suite's own, if it allows some texts."""
@@ -175,7 +177,7 @@ class Racing:
         if whole:
             self._outcome.note(f"{count(whole, 'race')} without a finding ran in {bound}, and released together")
         if part:
-            self._outcome.note(f"{count(part, 'race')} ran in only some of those orders. See --orders.")
+            self._outcome.note(f"{count(part, 'race')} without a finding ran in fewer than {bound}. See --orders.")
 
 
 def _variant(party: Party) -> str:

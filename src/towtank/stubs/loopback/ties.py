@@ -147,11 +147,16 @@ class Ties:
             url, body = urlsplit(sent.url), decompressed(sent.body, sent.headers).decode("utf-8", "replace")
             text = "\n".join([unquote_plus(f"{url.path}\n{url.query}\n{body}"), *values_in(parse_json(body))])
             asked = {tie: [list(values_in(call["args"])) for call in tie.calls] for tie in ties}
+            scheduled = [tie for tie in ties if hasattr(tie.at.recorder.stand, "pace")]
             ties = [
                 tie
                 for tie, calls in asked.items()
                 if any(not values or any(mentions(text, value) for value in values) for values in calls)
             ]
+            if scheduled:
+                # A request that names a held turn's values may be the very leak that is looked for.
+                moving = _moving(scheduled)
+                ties = _moving(ties) or [tie for tie in moving if mentions(text, tie.said[-1])] or moving or ties
         return _only(ties)
 
     def _reached(self, tie: Tie) -> Tie:
