@@ -13,7 +13,7 @@ import requests
 client = openai.OpenAI(api_key="not-a-key", max_retries=0, timeout=5)
 SPECS = [
     {"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}
-    for name in ("refund", "track", "rate", "pay_out")
+    for name in ("refund", "track", "rate", "refund_at_rate", "pay_out")
 ]
 SEEN = set()
 
@@ -42,6 +42,10 @@ def rate(order_id):
         return requests.get(f"{os.environ['BANK']}/rate", timeout=5).json()
     except requests.Timeout:
         return requests.get(f"{os.environ['BANK']}/rate", timeout=5).json()
+
+
+def refund_at_rate(order_id):
+    return rate(order_id) | refund(order_id)
 
 
 def pay_out(order_id):

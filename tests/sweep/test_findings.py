@@ -46,6 +46,15 @@ def test_emitted_case_fails_every_time_and_passes_on_the_mended_agent(agent, swe
     assert paid() == ["7"]
 
 
+def test_emitted_case_leaves_out_the_cases_own_fault_that_it_no_longer_reaches(sweep, cli):
+    script = [call("track", order_id="7"), call("refund", order_id="7"), "refunded"]
+    stubs = [{"tool": "refund", "fault": "slow", "seconds": 0, "returns": "done"}]
+    sweep("unguarded", "--at", "track", "--emit", "found.tank.yaml", case={"script": script, "stubs": stubs})
+    emitted = Path("found.tank.yaml")
+    emitted.write_text(emitted.read_text().replace("clerks:unguarded", "clerks:sound"))
+    assert cli("run", emitted).statuses == {"crash-track": "pass"}
+
+
 def test_one_bug_in_two_cases_is_one_finding_from_the_case_with_fewer_faults(sweep):
     slow = {"model": "*", "fault": "slow", "seconds": 0}
     cases = [{"id": "slow", "input": "7?", "stubs": [slow], **TRACKING}, {"id": "plain", "input": "7?", **TRACKING}]

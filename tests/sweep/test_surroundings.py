@@ -87,6 +87,14 @@ def test_tool_with_its_own_retry_still_runs_while_its_service_is_answered_from_t
     assert outcome.json["ran_for_real"] == ["pay_out"]
 
 
+def test_write_tool_whose_only_request_is_a_read_does_not_run_again(sweep, bank, paid):
+    case = {"script": [call("refund_at_rate", order_id="7"), "refunded"]}
+    tools = {"refund_at_rate": {"effect": "write"}}
+    outcome = sweep("sound", "--at", "tool", case=case, tools=tools)
+    assert (outcome.exit_code, paid(), outcome.json["ran_for_real"]) == (0, ["7"], []), outcome.output
+    assert "a second run" not in outcome.output
+
+
 def test_retry_of_a_real_read_reaches_its_service(sweep, bank):
     outcome = sweep("sound", "--at", "GET */rate", case={"script": [call("rate", order_id="7"), "refunded"]})
     assert (outcome.json["tried"], outcome.json["untested"]) == (10, []), outcome.output

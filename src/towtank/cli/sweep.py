@@ -12,7 +12,7 @@ from towtank.explore.sweep.search import Sweep
 from towtank.explore.sweep.settings import DEFAULT_MAX_PAIRS, Settings
 
 _NO_WRITES = (
-    "warning: no tool is marked as a write, so a double effect can go unnoticed, and each tool without a stub runs "
+    "no tool is marked as a write, so a double effect can go unnoticed, and each tool without a stub runs "
     "for real in every trial. Mark them with tools: {NAME: {effect: write}}."
 )
 
@@ -76,9 +76,10 @@ def sweep(
     exploration = Exploration("sweep", suite, outputs)
     outcome, write = exploration.outcome, exploration.screen.write
     write(f"sweep {suite.name}: {count(len(cases), 'case')}", "bold")
+    outcome.extra["warnings"] = []
     if not any(facts.effect == "write" for facts in suite.tools.values()):
-        write(_NO_WRITES, "yellow", len("warning:"))
-        outcome.extra["warnings"] = [_NO_WRITES.removeprefix("warning: ")]
+        write(f"warning: {_NO_WRITES}", "yellow", len("warning:"))
+        outcome.extra["warnings"].append(_NO_WRITES)
 
     with exploration.explorer(Options(concurrency=concurrency, timeout=timeout, mode=mode)) as explorer:
         search.run(explorer, cases)

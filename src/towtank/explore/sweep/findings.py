@@ -1,11 +1,13 @@
 """From many violations to a few findings, each with the smallest case that shows it."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from towtank.core.case import Case
 from towtank.core.finding import Finding
 from towtank.core.result import TrialResult
+from towtank.core.stub import Stub
 from towtank.core.trace import Trace
 from towtank.explore.sweep.faults import Fault
 from towtank.explore.sweep.pinning import with_model_pinned
@@ -39,9 +41,7 @@ class Sighting:
         case, trace = self.subject.under(self.faults, check), self.result.trace or Trace()
         if pinned and self.subject.terrain.is_live:
             case = replace(with_model_pinned(case, trace), stand_in=True)
-        # A fault of the case's own that the run no longer reaches would keep it `unknown` for good.
-        idle = {problem.source for problem in self.result.problems if problem.check == "stub" and problem.source}
-        stubs = tuple(stub for stub in case.stubs if not (stub.fault and str(stub.source) in idle))
+        stubs = tuple(_without_idle_faults(case.stubs, trace))
         how = "; ".join(fault.describe() for fault in self.faults) or "no fault"
         name = re.sub(r"[^\w.]+", "-", self.name(bug))
         return replace(case, id=name, description=f"{self.subject.id} with {how}", stubs=stubs)
@@ -66,3 +66,14 @@ class Evidence:
         how = tuple(fault.describe() for fault in seen.faults) or ("no fault is added",)
         case = self.reproduction or seen.reproduction(bug, settings, pinned=True)
         return Finding(bug.kind, seen.subject.id, seen.reason, how, case, seen.result, seen.name(bug))
+
+
+def _without_idle_faults(stubs: Sequence[Stub], trace: Trace) -> Iterator[Stub]:
+    """A fault of the case's own that the run no longer reaches plays no part, and would keep it `unknown` for good."""
+    for stub in stubs:
+        if not stub.fault or any(
+            step.fact("fault") == stub.fault and stub.match.is_about(step) for step in trace.steps
+        ):
+            yield stub
+        elif stub.answers:
+            yield replace(stub, fault=None, message=None, raises=None, seconds=None, field=None, to=None)

@@ -67,7 +67,7 @@ class Sweep:
             self._note(Attempt(subject, ()), result, reading, order)
             self._without_fault[subject] = set(reading.bugs)
             self.tally.out_of_reach |= {step.name for step in calls_of(trace) if not can_stub(step, trace)}
-            if gone := ", ".join(sorted(subject.targets.difference(map(target_of, calls_of(trace))))):
+            if gone := ", ".join(sorted(subject.shelter.reached.difference(map(target_of, calls_of(trace))))):
                 cause = "the model may vary" if subject.terrain.is_live else "the agent may keep state between trials"
                 self._explorer.outcome.note(
                     f"no fault was tried on {gone} in {subject.id}: a second run made no such call, so {cause}"

@@ -29,14 +29,17 @@ class Shelter:
     answered: set[str] = field(default_factory=set)
     """Tools and requests that were real in the baseline, and now get its result."""
     real: set[str] = field(default_factory=set)
+    reached: set[str] = field(default_factory=set)
+    """What the baseline called, apart from the calls inside a tool that no longer runs."""
     exposed: set[str] = field(default_factory=set)
     """Write tools that nothing can be put in front of."""
 
 
 def shelter_for(trace: Trace, own: Sequence[Stub], tools: Tools, *, real_writes: bool) -> Shelter:
-    shelter, calls = Shelter(), [step for step in calls_of(trace) if step.kind != "model"]
-    # A tool that makes calls of its own must run, or its own retries would go untested.
-    outer = {tool.name for step in calls_of(trace) for tool in tools_around(step, trace)}
+    outer = _tools_that_must_run(trace, tools, real_writes)
+    reached = [step for step in calls_of(trace) if all(tool.name in outer for tool in tools_around(step, trace))]
+    shelter = Shelter(reached={target_of(step) for step in reached})
+    calls = [step for step in reached if step.kind != "model"]
     writes_through_gateway = any(step.kind == "http" and is_write(step, trace, tools) for step in calls)
     for target in dict.fromkeys(map(target_of, calls)):
         steps = [step for step in calls if target_of(step) == target]
@@ -64,6 +67,16 @@ def shelter_for(trace: Trace, own: Sequence[Stub], tools: Tools, *, real_writes:
     return shelter
 
 
+def _tools_that_must_run(trace: Trace, tools: Tools, real_writes: bool) -> set[str]:
+    """A tool that makes calls runs, so that its retries are tested, unless it writes in a way that cannot be seen."""
+    return {
+        tool.name
+        for step in calls_of(trace)
+        for tool in tools_around(step, trace)
+        if real_writes or step.served_by == "stub" or is_write(step, trace, tools) or not is_write(tool, trace, tools)
+    }
+
+
 def _is_forwarded(step: Step, own: Sequence[Stub]) -> bool:
     """The suite says in so many words that this may be real."""
     return step.served_by == "live" and any(stub.forward and stub.match.matches(step) for stub in own)
@@ -81,6 +94,9 @@ def _answers(steps: list[Step], own: Sequence[Stub]) -> Iterator[Stub]:
         if action != last:
             yield stub_for(step, **_narrowing(number, step, steps), **action)
     yield stub_for(steps[-1], **last)
+    if "fault" in last:
+        # A fault alone leaves the call real.
+        yield stub_for(steps[-1], returns=UNSEEN_RESULT)
 
 
 def _narrowing(number: int, step: Step, steps: list[Step]) -> dict[str, Any]:

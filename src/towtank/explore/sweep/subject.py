@@ -9,7 +9,6 @@ from towtank.core.stub import Stub
 from towtank.core.suite import Suite
 from towtank.core.trace import Trace
 from towtank.engine import Job
-from towtank.explore.sweep.calls import calls_of, target_of
 from towtank.explore.sweep.faults import Fault, Terrain
 from towtank.explore.sweep.pinning import with_model_pinned, with_user_pinned
 from towtank.explore.sweep.side_effects import Shelter, shelter_for
@@ -36,8 +35,6 @@ class Subject:
     """Without its checks, which describe a run in which nothing goes wrong."""
     terrain: Terrain
     shelter: Shelter
-    targets: frozenset[str]
-    """What the baseline called."""
 
     @classmethod
     def of(cls, job: Job, trace: Trace, *, real_writes: bool) -> "Subject":
@@ -63,7 +60,7 @@ class Subject:
         )
         is_live = not case.is_scripted and bool(trace.of_kind("model"))
         terrain = Terrain(tools, job.max_steps, not job.rig.driver.in_process, is_live)
-        return cls(job.case.id, case, terrain, shelter, frozenset(map(target_of, calls_of(trace))))
+        return cls(job.case.id, case, terrain, shelter)
 
     @property
     def own_faults(self) -> int:

@@ -49,7 +49,9 @@ class Tally:
             "answered_from_baseline": sorted(self.answered),
             "pairs": self.pairs,
         }
-        outcome.notes += [f"skipped {case['case']}: {case['reason']}" for case in self.skipped]
+        for reason in dict.fromkeys(case["reason"] for case in self.skipped):
+            names = ", ".join(case["case"] for case in self.skipped if case["reason"] == reason)
+            outcome.notes.append(f"skipped {names}: {reason}")
         outcome.notes += self._coverage(outcome.tried) + self._untested("unknown")
         outcome.errors += self._untested("error")
         if outcome.tried and self.statuses["unknown"] == outcome.tried:
