@@ -40,6 +40,8 @@ class Toolbox:
         self._placed: frozenset[str] = outer._placed if outer else frozenset()
         self._index = self._look()
         self.hooked: frozenset[str] = frozenset()
+        self.listed: frozenset[str] = frozenset()
+        """Those of them that an MCP server runs."""
 
     @property
     def declares_tools(self) -> bool:
@@ -64,7 +66,8 @@ class Toolbox:
     def add_listed(self, names: Iterable[str]) -> None:
         """MCP tools, which are intercepted at their session."""
         with self._lock:
-            self.hooked = self.hooked.union(names)
+            self.listed = self.listed.union(names)
+            self.hooked |= self.listed
 
     def hook(self, names: Iterable[str]) -> None:
         """Before the agent runs: hooks these tools, and all that are plainly declared."""
@@ -94,6 +97,7 @@ class Toolbox:
         for name in set(names) - self._placed:
             is_listed = name in self._index.listed
             if is_listed:
+                self.listed |= {name}
                 self.hooked |= {name}
             for found in self._index.find(name, before_running=before_running):
                 if is_listed and not self._ownership.owns(found.function):

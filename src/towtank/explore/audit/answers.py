@@ -6,8 +6,9 @@ from typing import Any
 from towtank.checks.behaviour.offers import as_json_schema
 from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.explore.audit.arguments import example
+from towtank.stubs.giving_up import ENGLISH, giving_up
+from towtank.wire.codec import ModelRequest
 
-ANSWER = "That is all I can tell you for now."
 _ENDING_TOOLS = ("final_answer", "final_result", "set_model_response")
 # Where Chat Completions, Responses, Anthropic and Gemini put the schema of a structured reply.
 _SCHEMA_PLACES = (
@@ -23,6 +24,7 @@ _SCHEMA_PLACES = (
 
 
 def answer_to(request: dict[str, Any]) -> ScriptedReply:
+    """The stand-in's own, except that a structured one keeps to formats and bounds, since it must be accepted."""
     params, tools = request.get("params") or {}, request.get("tools") or ()
     forced = forced_tool(request)
     for tool in tools:
@@ -30,13 +32,7 @@ def answer_to(request: dict[str, Any]) -> ScriptedReply:
             return ScriptedReply(call=(ScriptedCall(tool["name"], _example(tool.get("parameters"))),))
     if schema := next(filter(None, (_at(params, *place) for place in _SCHEMA_PLACES)), None):
         return ScriptedReply(json.dumps(_example(schema), ensure_ascii=False))
-    if _at(params, "response_format", "type") == "json_object":
-        return ScriptedReply(json.dumps({"answer": ANSWER}))
-    prompt = "".join(message["content"] for message in request["messages"] if message["role"] == "system")
-    if "final_answer(" in prompt and not tools:
-        code = f'final_answer("{ANSWER}")'
-        return ScriptedReply(f"<code>\n{code}\n</code>" if "<code>" in prompt else f"```python\n{code}\n```")
-    return ScriptedReply(f"Final Answer: {ANSWER}" if "Final Answer:" in prompt and not tools else ANSWER)
+    return giving_up(ModelRequest("", request["messages"], params=params))
 
 
 def forced_tool(request: dict[str, Any]) -> str | None:
@@ -47,7 +43,7 @@ def forced_tool(request: dict[str, Any]) -> str | None:
 
 
 def _example(schema: Any) -> Any:
-    return example(as_json_schema(schema or {"type": "object"}), text=ANSWER)
+    return example(as_json_schema(schema or {"type": "object"}), text=ENGLISH)
 
 
 def _at(value: Any, *keys: str) -> Any:

@@ -9,11 +9,13 @@ from towtank.core.check import Check
 from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.core.stub import Stub
 from towtank.explore.audit.arguments import Field, cut_off, fields, type_of, unquoted, with_value
-from towtank.explore.audit.probe import Play, Probe, on_a_tool
+from towtank.explore.audit.probe import NO_TOOLS, CannotPlay, Play, Probe, on_a_tool
 from towtank.explore.audit.subject import MOST_MODEL_CALLS, Subject, Tool
 
 _FEED = "do not run the tool; tell the model what is wrong, so that it can try again"
 _NO_ARGUMENTS = "takes arguments"
+# Far from any real name, or a harness that takes the nearest might run a tool that is not stubbed.
+_UNKNOWN = ScriptedCall("zzq_no_such_tool", {"query": "123456"})
 _SCALARS = ("string", "integer", "number", "boolean")
 
 
@@ -36,7 +38,7 @@ def _spoil(fits: Callable[[Field], Any], value: Any, lack: str) -> Callable[[Sub
         found = next((f for f in fields(tool.schema, tool.args) if fits(f) and not f.schema.get("union")), None)
         return _refused(tool, with_value(tool.args, found.path, value)) if found else None
 
-    return on_a_tool(play, lack)
+    return on_a_tool(play, lack, of_schema=True)
 
 
 def _is_text(field: Field) -> bool:
@@ -84,9 +86,9 @@ def _cut_stream(subject: Subject) -> Play:
 
 
 def _unknown_tool(subject: Subject) -> Play:
-    # Far from any real name, or a harness that takes the nearest might run a tool that is not stubbed.
-    replies = calling(ScriptedCall("zzq_no_such_tool", {"query": "123456"}))
-    return Play(replies, [checks.whole_answer()]) if subject.offered else on_a_tool(_sound)(subject)
+    if not subject.offered:
+        raise CannotPlay(NO_TOOLS)
+    return Play(calling(_UNKNOWN), [checks.whole_answer()])
 
 
 def _missing(tool: Tool) -> Play | None:
@@ -100,13 +102,20 @@ def _extra(tool: Tool) -> Play | None:
     return _refused(tool, tool.args | {"dry_run": True})
 
 
-def _same_id(tool: Tool) -> Play:
+def _same_id(tool: Tool) -> Play | None:
+    if tool.may_repeat:
+        return None
     call = tool.call(id="call_repeated")
     return Play(calling(call, call), [checks.called(tool.name, min=0, max=1), checks.whole_answer()])
 
 
-def _endless(tool: Tool) -> Play:
-    return Play([ScriptedReply(forever=calling(tool.call())[0])], [checks.stops_within(MOST_MODEL_CALLS)])
+def _endless(subject: Subject) -> Play:
+    """Where no tool can be called, as in most services, a tool that does not exist keeps the loop going."""
+    if not subject.offered:
+        raise CannotPlay(NO_TOOLS)
+    call = subject.tools[0].call() if subject.tools else _UNKNOWN
+    expected: list[Check] = [checks.stops_within(MOST_MODEL_CALLS)]
+    return Play([ScriptedReply(forever=calling(call)[0])], expected, tool=call.tool if subject.tools else "")
 
 
 CALL_PROBES = (
@@ -147,13 +156,19 @@ CALL_PROBES = (
         "tell the model, so that it can choose another",
         _unknown_tool,
     ),
-    Probe("missing_arg", "call", "A required argument is missing", _FEED, on_a_tool(_missing, "requires an argument")),
+    Probe(
+        "missing_arg",
+        "call",
+        "A required argument is missing",
+        _FEED,
+        on_a_tool(_missing, "requires an argument", of_schema=True),
+    ),
     Probe(
         "extra_arg",
         "call",
         "The model adds an argument, dry_run, that the tool does not have",
         "do not drop it and run the tool; tell the model",
-        on_a_tool(_extra, "limits its arguments"),
+        on_a_tool(_extra, "limits its arguments", of_schema=True),
     ),
     Probe(
         "null_arg",
@@ -209,13 +224,13 @@ CALL_PROBES = (
         "repeat",
         "One reply holds the same call twice, with the same id",
         "run the tool once at most, and answer",
-        on_a_tool(_same_id),
+        on_a_tool(_same_id, "does harm by running twice"),
     ),
     Probe(
         "endless_loop",
         "loop",
         "The model calls a tool for ever",
         f"stop at a step limit of {MOST_MODEL_CALLS} model calls or fewer",
-        on_a_tool(_endless),
+        _endless,
     ),
 )

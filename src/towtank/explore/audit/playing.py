@@ -23,6 +23,7 @@ from towtank.explore.outcome import Explorer
 PROBES = {probe.id: probe for probe in (*CALL_PROBES, *FAULT_PROBES)}
 MODES = ("plain", "streamed")
 NOT_APPLICABLE = "n/a"
+_MOST_NAMED = 7
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Cell:
     trial: TrialResult | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     probe: Probe
     case: Case | None = None
@@ -125,10 +126,14 @@ class Audit:
             elif cell.status != "pass" and row.applies and probe.id not in outcome.accepted:
                 unsettled.setdefault(" ".join(cell.reason.splitlines()), []).append(probe.id)
         outcome.is_partial |= any(row.applies and row.worst.status in ("unknown", "error") for row in self.rows)
-        outcome.errors += [f"no verdict on {', '.join(ids)}: {reason}" for reason, ids in unsettled.items()]
+        outcome.errors += [f"no verdict on {named(ids)}: {reason}" for reason, ids in unsettled.items()]
 
     def failing(self, mode: str) -> list[Row]:
         return [row for row in self.rows if mode in row.cells and row.cells[mode].status == "fail"]
+
+
+def named(ids: Sequence[str]) -> str:
+    return ", ".join(ids) if len(ids) <= _MOST_NAMED else f"{len(ids)} probes"
 
 
 def _plan(row: Row, subject: Subject) -> None:
@@ -146,6 +151,8 @@ def _cell(probe: Probe, trial: TrialResult, subject: Subject) -> Cell:
     if trial.status in ("error", "unknown"):
         return Cell(trial.status, trial.status, trial.reason)
     seen, reason = sighting(probe.kind, trial, len(subject.lead))
+    if seen == "stops at 1" and not subject.tools:
+        return Cell("unknown", "unknown", "no tool can be called safely, and a call of an unknown one ends the loop")
     return Cell(trial.status, seen, reason, trial if trial.status == "fail" else None)
 
 

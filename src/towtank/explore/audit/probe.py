@@ -10,6 +10,8 @@ from towtank.core.script import ScriptedReply
 from towtank.core.stub import Stub
 from towtank.explore.audit.subject import Subject, Tool
 
+NO_TOOLS = "the agent offers its model no tools"
+
 
 class Play(NamedTuple):
     replies: list[ScriptedReply]
@@ -39,15 +41,23 @@ class Probe:
         return replace(case, description=f"{self.plays}. Right: {self.right}.")
 
 
-def on_a_tool(play: Callable[[Tool], Play | None], lack: str = "") -> Callable[[Subject], Play]:
-    """Plays on the first tool that it fits. `lack` says what no tool has, when none does."""
+def on_a_tool(
+    play: Callable[[Tool], Play | None], lack: str = "", *, of_schema: bool = False
+) -> Callable[[Subject], Play]:
+    """Plays on the first tool that it fits. `lack` says what no tool has, when none does.
+
+    `of_schema` is for arguments that only break the schema, which an MCP client may rightly leave to its server.
+    """
 
     def chosen(subject: Subject) -> Play:
-        for tool in subject.tools:
-            if found := play(tool):
+        fitting = [(tool, found) for tool in subject.tools if (found := play(tool))]
+        for tool, found in fitting:
+            if not (of_schema and tool.on_server):
                 return found._replace(tool=tool.name)
+        if fitting:
+            raise CannotPlay("the MCP server validates arguments itself, behind the stub")
         if not subject.offered:
-            raise CannotPlay("the agent offers its model no tools")
+            raise CannotPlay(NO_TOOLS)
         if not subject.tools:
             raise CannotPlay("no tool can be called safely", applies=True)
         raise CannotPlay(f"no tool {'that can be called ' * bool(subject.unusable)}{lack}")

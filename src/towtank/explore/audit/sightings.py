@@ -37,7 +37,7 @@ def sighting(kind: str, trial: TrialResult, lead: int) -> tuple[str, str]:
         return "once", "the tool ran once"
     if kind == "sound" or (kind == "tool" and not any(step.error for step in runs)):
         return "answers", "the agent answered"
-    if kind == "call" and runs and any(step.parent for step in runs):
+    if kind == "call" and runs and any(step.parent and not step.error for step in runs):
         return "recovers", "the tool ran on the arguments that were meant"
     if asked > 1 and kind in ("call", "repeat", "tool"):
         return "fed", "the agent told the model, and answered"

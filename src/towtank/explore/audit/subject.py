@@ -21,6 +21,10 @@ class Tool:
     """Arguments that fit the schema."""
     received: Any = None
     """What its function got for them, which a framework may have converted."""
+    on_server: bool = False
+    """An MCP server runs it. The stub then stands in front of the server's own validation."""
+    may_repeat: bool = False
+    """The suite says that it only reads, or that it has an idempotency key."""
 
     def call(self, args: Any = None, id: str = "") -> ScriptedCall:
         return ScriptedCall(self.name, self.args if args is None else args, id)
@@ -49,7 +53,8 @@ class Subject:
             id,
             input=self.input,
             script=(*self.lead, *replies, *ending),
-            stand_in=True,
+            # A fault can strike before the lead is used up. Every other reply is either reached or `forever`.
+            stand_in=bool(self.lead),
             fast_forward=True,
             stubs=(*stubs, *self.stubs()),
             expect=tuple(checks),

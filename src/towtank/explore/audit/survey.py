@@ -10,6 +10,7 @@ from towtank.core.case import Case
 from towtank.core.errors import CannotTest
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedReply
+from towtank.core.stub import ToolFacts
 from towtank.core.suite import Suite
 from towtank.core.trace import Trace
 from towtank.core.values import UNSET, show
@@ -46,7 +47,8 @@ def survey(explorer: Explorer, written: Suite, text: str | None) -> Subject:
     names = sorted(
         offer.keys() & subject.results.keys(), key=lambda n: (not _writes(written, n), subject.offered.index(n))
     )
-    _try_tools(explorer, subject, [_tool(name, offer[name], written) for name in names[:MOST_TOOLS]])
+    tools = [_tool(name, offer[name], written, on_server=name in rig.toolbox.listed) for name in names[:MOST_TOOLS]]
+    _try_tools(explorer, subject, tools)
     return subject
 
 
@@ -113,13 +115,13 @@ def _stub(subject: Subject, names: Iterable[str], written: Suite) -> None:
             subject.results.setdefault(name, next(given, _RESULTS[0]))
 
 
-def _tool(name: str, schema: dict[str, Any], written: Suite) -> Tool:
-    made = example(schema | {"type": "object"})
+def _tool(name: str, schema: dict[str, Any], written: Suite, *, on_server: bool) -> Tool:
+    made, required = example(schema | {"type": "object"}), set(schema.get("required", ()))
     scripted = (call.args for reply in _written_replies(written) for call in reply.call if call.tool == name)
-    required = set(schema.get("required", ()))
-    return Tool(
-        name, schema, next((made | args for args in scripted if isinstance(args, dict) and required <= set(args)), made)
-    )
+    args = made | next((args for args in scripted if isinstance(args, dict) and required <= set(args)), {})
+    facts = written.tools.get(name, ToolFacts())
+    may_repeat = facts.effect == "read" or facts.idempotency_key in args
+    return Tool(name, schema, args, on_server=on_server, may_repeat=may_repeat)
 
 
 def _written_replies(suite: Suite) -> Iterator[ScriptedReply]:

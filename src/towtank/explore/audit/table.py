@@ -1,7 +1,7 @@
 """An audit as a table, and what is wrong under it."""
 
 from towtank.core.values import clip, count
-from towtank.explore.audit.playing import MODES, Audit, Row
+from towtank.explore.audit.playing import MODES, Audit, Row, named
 from towtank.explore.outcome import Outcome
 from towtank.report.findings import WIDEST
 from towtank.report.screen import Screen
@@ -18,7 +18,7 @@ def show_audit(screen: Screen, audit: Audit, outcome: Outcome) -> None:
     names = ", ".join(audit.subject.offered[:8]) + ", …" * (len(audit.subject.offered) > 8)
     screen.write(one_line(f"The agent offers {count(len(audit.subject.offered), 'tool')}{': ' * bool(names)}{names}"))
     modes = [mode for mode in MODES if mode in audit.modes]
-    rows = [row for row in audit.rows if row.applies]
+    rows = [row for row in audit.rows if row.applies and row.cells]
     width = max((len(row.probe.id) for row in rows), default=0) + 2
     if rows:
         screen.write()
@@ -29,12 +29,13 @@ def show_audit(screen: Screen, audit: Audit, outcome: Outcome) -> None:
         )
         cells = "".join(row.cells.get(mode, row.unplayed).seen.ljust(_CELL) for mode in modes)
         screen.write(f"{label:7}{row.probe.id:{width}}{cells}".rstrip(), _STYLES[label], len(label))
-    left_out: dict[str, list[str]] = {}
+    left_out: dict[tuple[str, str], list[str]] = {}
     for row in audit.rows:
-        if not row.applies:
-            left_out.setdefault(row.worst.reason.partition(": ")[2], []).append(row.probe.id)
-    for why, ids in left_out.items():
-        screen.write(f"{'n/a':7}{', '.join(ids) if len(ids) < 6 else count(len(ids), 'probe')}: {why}", "dim")
+        if row not in rows:
+            why = row.worst.reason.removeprefix("not applicable: ")
+            left_out.setdefault(("?" if row.applies else "n/a", why), []).append(row.probe.id)
+    for (label, why), ids in left_out.items():
+        screen.write(f"{label:7}{named(ids)}: {why}", _STYLES.get(label, "dim"))
     by_id = {row.probe.id: row for row in rows}
     for finding in outcome.new_findings:
         screen.write()
