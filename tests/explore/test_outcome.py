@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -106,3 +107,26 @@ def test_agents_text_is_inert_short_and_indented():
     assert first == "FOUND crash:a\\nb"
     assert len(rest) == 7
     assert all(line.startswith("  ") and line.isprintable() and len(line) < 320 for line in rest)
+
+
+def test_later_batch_gets_the_gateway_that_the_first_did_without(write):
+    write(
+        "lines.py",
+        """
+        import json, os, sys, urllib.request
+        for line in sys.stdin:
+            reply = text = json.loads(line)["input"]
+            if text == "ask":
+                body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
+                url, kind = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"content-type": "application/json"}
+                answer = json.load(urllib.request.urlopen(urllib.request.Request(url, body, kind)))
+                reply = answer["choices"][0]["message"]["content"]
+            print(json.dumps(reply), flush=True)
+        """,
+    )
+    cases = [{"input": "ok"}, {"input": "ask", "script": ["ok"]}]
+    document = {"agent": {"command": [sys.executable, "lines.py"]}, "expect": {"equals": "ok"}, "cases": cases}
+    suite = load_suite(write("s.tank.json", json.dumps(document)))
+    with Explorer(Outcome("audit", suite)) as explorer:
+        results = [explorer.run([case])[0] for case in suite.cases]
+    assert [(result.status, result.reason) for result in results] == [("pass", "")] * 2

@@ -117,7 +117,8 @@ def test_variants_show_what_a_retry_buys(suite, load):
 def test_real_sdks_timeout_is_waited_out_and_its_retry_counted(suite, load):
     case = "{id: a, input: hi, script: [found], expect: {contains: found}}"
     path = suite("variants: [{args: {retries: 0}}, {args: {retries: 1}}]", case, "sdk")
-    _, [once, again] = load(path, "--rate", 10, "--fault", '{model: "*", fault: timeout, on_call: 1}')
+    outcome, [once, again] = load(path, "--rate", 10, "--fault", '{model: "*", fault: timeout, on_call: 1}')
+    assert outcome.output.count("really waits") == 1
     assert once["latency"]["p50"] >= 0.049
     assert (once["fail"], once["fallbacks"], again["pass"], again["retries"]) == (2, 2, 2, 2)
 
@@ -215,3 +216,9 @@ def test_ctrl_c_reports_the_figures_so_far(suite, tmp_path):
     record = json.loads((tmp_path / "o.json").read_text())
     assert (process.returncode, record["passed"]) == (130, False)
     assert record["variants"][0]["pass"] > 0
+
+
+def test_trials_that_must_take_turns_are_reported(suite, load):
+    path = suite("", "{input: hi, shared_agent: true, expect: {contains: found}}")
+    outcome, _ = load(path, "--rate", 40, "--fault", "tool: look, fault: slow, seconds: 0.1")
+    assert "got less than the load" in outcome.output

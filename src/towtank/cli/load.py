@@ -63,9 +63,12 @@ def load(
     [(_, cases)] = Selection(keyword, tags).apply([suite])
     json_path = Outputs(json_file).checked().json
     goal = Goal((suite.gate.pass_rate if suite.gate else 1) if min_success is None else min_success, max_p95)
-    screen, announced = Screen(sys.stdout), set()
+    screen, announced, noted = Screen(sys.stdout), set(), set()
 
     def tick(so_far: LoadResult) -> None:
+        for note in (note for note in so_far.notes if note not in noted):
+            noted.add(note)
+            screen.write(f"note: {one_line(note)}", "cyan", len("note:"))
         tally = so_far.tallies[-1]
         if tally.variant not in announced:
             announced.add(tally.variant)
@@ -81,7 +84,7 @@ def load(
     finally:
         screen.stop_bar()
     record = result.record()
-    show_load(screen, record)
+    show_load(screen, record | {"notes": [note for note in result.notes if note not in noted]})
     if json_path is not None:
         write_record(json_path, record)
     click.get_current_context().exit(INTERRUPTED if result.interrupted else PASSED if result.passed else FAILED)

@@ -84,7 +84,9 @@ class Load:
         self._in_flight += 1
         self._tally.peak = max(self._tally.peak, self._in_flight)
         try:
-            self._tally.add(await run_loaded(*next(self._trials)), waited)
+            result, held = await run_loaded(*next(self._trials))
+            self._tally.add(result, waited)
+            self._tally.held_seconds += held
         finally:
             self._in_flight -= 1
             self._tally.seconds = self._now

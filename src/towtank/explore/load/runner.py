@@ -14,7 +14,9 @@ from towtank.engine import Engine, Job
 from towtank.explore.load.loops import Load
 from towtank.explore.load.plan import DEFAULT_CAP, Goal, LoadPlan
 from towtank.explore.load.tally import PERCENTILES, Tally
+from towtank.explore.load.trials import SIMULATED_FAULTS
 from towtank.runs.estimates import samples_needed
+from towtank.stubs.faults import DEFAULT_TIMEOUT
 
 FORMAT = "towtank.load"
 VERSION = 1
@@ -69,6 +71,7 @@ def hold_load(
         raise InputError("every case checks a logged trace, so there is no agent to load.", suite.source)
     if len(live) < len(cases):
         result.notes.append(f"{count(len(cases) - len(live), 'case')} with a logged trace left out: no agent runs")
+    result.notes += _long_waits(suite, live)
     limit = plan.concurrency or (DEFAULT_CAP if plan.rate else None)
     engine = Engine(replace(options or Options(), concurrency=limit))
     try:
@@ -87,6 +90,18 @@ def hold_load(
     if engine.options.mode == "replay" or all(case.is_scripted for case in live):
         result.notes.append("no real model answered, so latency is that of the harness, its tools and the faults")
     return result
+
+
+def _long_waits(suite: Suite, cases: Sequence[Case]) -> list[str]:
+    """Under `run` these faults take no time, so the wait comes as a surprise."""
+    stubs = (*suite.stubs, *(stub for case in cases for stub in case.stubs))
+    waiting = {(s.fault, s.target): s for s in stubs if s.fault in SIMULATED_FAULTS and s.seconds is None}
+    of_tool, of_request = f"{DEFAULT_TIMEOUT:g} s", "the client's timeout"
+    return [
+        f'under load the "{fault}" fault on {target} really waits, for '
+        f'{of_tool if stub.tool else of_request}. Its "seconds" sets another time'
+        for (fault, target), stub in waiting.items()
+    ]
 
 
 def _hold(engine: Engine, jobs: list[Job], result: LoadResult, on_tick: Callable[[LoadResult], None]) -> None:
@@ -115,10 +130,16 @@ def _remarks(result: LoadResult) -> Iterator[str]:
                 "The agent blocks the event loop, or this machine cannot make that rate"
             )
         mean = tally.agent_seconds / (tally.seconds or 1)
-        if not result.plan.rate and mean < tally.limit / 2 and tally.seconds < 1.5 * result.plan.duration:
+        if (held := tally.held_seconds / (tally.statuses.total() or 1)) > NOTABLE_LAG:
+            yield (
+                f"{prefix}the agent got less than the load: {mean:.1f} at once on average, while a trial spent "
+                f"{held:.2f} s in towtank. Trials take turns if they have shared_agent, or if the gateway cannot tell "
+                "them apart. Let a service pass on the traceparent header, or give the cases different inputs"
+            )
+        elif not result.plan.rate and mean < tally.limit / 2 and tally.seconds < 1.5 * result.plan.duration:
             yield (
                 f"{prefix}on average the agent had {mean:.1f} of {count(tally.limit, 'trial')} at once. "
-                "The others were in towtank: being set up, checked, or kept apart at the gateway"
+                "The others were in towtank: being set up or checked"
             )
     fewest = min(len(tally.latencies) for tally in result.tallies)
     if short := [f"p{each} needs {samples_needed(each)}" for each in PERCENTILES if fewest < samples_needed(each)]:

@@ -30,6 +30,8 @@ class Tally:
     seconds: float = 0.0
     """From the first start to the last end."""
     agent_seconds: float = 0.0
+    held_seconds: float = 0.0
+    """For which towtank kept trials from the agent."""
     peak: int = 0
     queued: int = 0
     """Arrivals that waited for a place in flight."""

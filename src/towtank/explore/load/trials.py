@@ -36,19 +36,23 @@ class RealTime:
                 yield Wait(self._recorder, skipped)
 
 
-async def run_loaded(job: Job, number: int) -> TrialResult:
+async def run_loaded(job: Job, number: int) -> tuple[TrialResult, float]:
+    """Also gives the seconds for which the trial was kept from the agent."""
+    began = time.perf_counter()
     async with job.rig.sharing if job.case.shared_agent else nullcontext():
         trial = Trial(job, number)
         # A pace makes the gateway buffer real responses, so it is set only where it is needed.
         if any(stub.fault in SIMULATED_FAULTS for stub in trial.stand.table.stubs):
             trial.recorder.stand.pace = RealTime(trial.recorder)
         await _play(trial)
+    played = time.perf_counter() - began
     problems = trial.recorder.problems
     spared = {reason for _, reason in trial.stand.table.unfired_faults()}
     problems[:] = [problem for problem in problems if problem.reason not in spared]
     if any(step.fact("fault") for step in trial.recorder.steps):
         problems[:] = filter(None, map(_after_fault, problems))
-    return trial.result(await evaluate_all(job, number, trial.trace(), problems))
+    result = trial.result(await evaluate_all(job, number, trial.trace(), problems))
+    return result, 0.0 if job.case.simulated_user else max(played - result.duration, 0)
 
 
 def _after_fault(problem: Verdict) -> Verdict | None:
