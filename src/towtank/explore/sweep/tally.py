@@ -51,7 +51,7 @@ class Tally:
         }
         for reason in dict.fromkeys(case["reason"] for case in self.skipped):
             names = ", ".join(case["case"] for case in self.skipped if case["reason"] == reason)
-            outcome.notes.append(f"skipped {names}: {reason}")
+            outcome.notes.append(f"skipped {names}: {_in_a_line(reason)}")
         outcome.notes += self._coverage(outcome.tried) + self._untested("unknown")
         outcome.errors += self._untested("error")
         if outcome.tried and self.statuses["unknown"] == outcome.tried:
@@ -82,7 +82,7 @@ class Tally:
         groups = sorted(by_reason.items(), key=lambda group: -len(group[1]))
         lines = [
             f"{count(len(trials), 'trial')} ended as {status}, such as {trials[0]['case']} with "
-            f"{' and '.join(trials[0]['faults'])}: {reason}"
+            f"{' and '.join(trials[0]['faults'])}: {_in_a_line(reason)}"
             for reason, trials in groups[:MOST_REASONS]
         ]
         if rest := sum(len(trials) for _, trials in groups[MOST_REASONS:]):
@@ -92,3 +92,7 @@ class Tally:
 
 def _listed(names: set[str]) -> str:
     return ", ".join(sorted(names))
+
+
+def _in_a_line(reason: str) -> str:
+    return "; ".join(line.strip() for line in reason.splitlines())
