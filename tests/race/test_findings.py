@@ -40,7 +40,7 @@ SEATS = """
 TWO_LOCKS = """
     import asyncio, threading
 
-    A, B = threading.{kind}(), threading.{kind}()
+    A, B, LATE = threading.{kind}(), threading.{kind}(), dict()
 
     def pay(name):
         open("real-call", "w").close()
@@ -57,7 +57,7 @@ TWO_LOCKS = """
                 return "moved"
 
     async def loop(text):
-        with A:
+        with LATE.setdefault("made in the trial", threading.Lock()):
             return await wait(text)
 """
 
@@ -120,6 +120,13 @@ def test_deadlock_is_a_finding_that_leaves_no_lock_held_and_no_real_call(write, 
     assert kinds(found) == {"deadlock"}, found.output
     assert cli("run", path, "--concurrency", 1).exit_code == 0
     assert not Path("real-call").exists()
+
+
+def test_users_of_one_case_are_raced_against_each_other(write, cli):
+    write("seats.py", SEATS)
+    turns = "[{say: Ada, user: ada}, {say: Ben, user: ben}]"
+    path = write("s.tank.yaml", f"{{agent: 'seats:racy', cases: [{{turns: {turns}, expect: [{{called: pay}}]}}]}}")
+    assert kinds(race(cli, path)) == {"unserializable"}
 
 
 def test_many_cases_of_one_shape_get_few_orders_each(write, cli):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -58,7 +59,14 @@ def test_service_is_raced_through_the_gateway(write, cli, mode, expected):
         "stubs": [{"http": "https://bank.invalid/pay", "returns": {"ok": True}}],
         "cases": [{"input": "pay order 123456", "script": ["Paying."], "expect": [{"contains": "About"}]}],
     }
-    outcome = cli("race", write("s.tank.json", json.dumps(suite)), "--json", "race.json", "--orders", 6)
+    emit = ["--emit", "found.tank.yaml"]
+    outcome = cli("race", write("s.tank.json", json.dumps(suite)), "--json", "race.json", "--orders", 6, *emit)
     assert expected <= {finding["kind"] for finding in outcome.json["findings"]}, outcome.output
     assert outcome.exit_code == bool(expected), outcome.output
     assert "could not be carried out" not in outcome.output
+    if expected:
+        again = cli("run", "found.tank.yaml", "--repeat", 10)
+        assert {trial["status"] for case in again.json["cases"] for trial in case["trials"]} == {"fail"}, again.output
+        emitted = Path("found.tank.yaml")
+        emitted.write_text(emitted.read_text().replace("service.py racy", "service.py sound"))
+        assert set(cli("run", emitted).statuses.values()) == {"pass"}

@@ -27,11 +27,12 @@ class Snapshot:
     """
 
     def __init__(self, roots: Iterable[object]) -> None:
-        roots = list(roots)
+        self._roots = roots = list(roots)
         self._ownership = Ownership(roots)
         self._owned: dict[type, bool] = {}
         self._undo: list[Callable[[], object]] = []
         self._locks: list[Any] = []
+        self._held: list[Any] = []
         self._permits: dict[int, int] = {}
         self._fresh: dict[int, Any] = {}
         seen: dict[int, object] = {id(sys.modules): sys.modules}
@@ -43,8 +44,9 @@ class Snapshot:
 
     def break_locks(self) -> None:
         """Lets deadlocked threads go on, to fail at their next call. Any thread may call this."""
-        for lock in self._locks:
-            if type(lock) is _LOCK:
+        # Looked for anew, since the agent may have made them during the trial.
+        for lock in Snapshot(self._roots)._held:
+            if type(lock) is _LOCK and lock not in self._held:
                 with suppress(RuntimeError):
                     lock.release()
 
@@ -66,8 +68,7 @@ class Snapshot:
         if kind in (_LOCK, _RLOCK, threading.Condition, asyncio.Lock) or issubclass(kind, _SEMAPHORES):
             if issubclass(kind, _SEMAPHORES):
                 self._permits[id(thing)] = thing._value
-            if self._replacement(thing) is None:
-                self._locks.append(thing)
+            (self._held if self._replacement(thing) else self._locks).append(thing)
             return ()
         if kind is threading.Event:
             self._undo.append(thing.set if thing.is_set() else thing.clear)

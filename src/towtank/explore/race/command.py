@@ -14,18 +14,21 @@ from towtank.checks.ordering import no_second_effect
 from towtank.core.case import Case
 from towtank.core.check import Check
 from towtank.core.finding import Finding
+from towtank.core.schedule import TOGETHER
 from towtank.core.suite import Suite
 from towtank.core.values import count
 from towtank.explore.outcome import Explorer
 from towtank.explore.race import races
 from towtank.explore.race.parties import Party, party_of, stage_for, standing_alone, twins_of
 from towtank.explore.race.races import KINDS, Race
-from towtank.explore.race.search import Search
+from towtank.explore.race.search import Frozen, Search
 from towtank.explore.race.telling import tell
 
 ALL_PAIRS_UP_TO = 4
 IN_DEPTH = 2
 """Races of one shape that get all of their orders. Further ones differ only in their data."""
+MOST_IN_DEPTH = 20
+"""Of each kind."""
 FEW_ORDERS = 6
 SHORTEST_LIMIT = 3
 
@@ -60,7 +63,13 @@ class Racing:
             self._outcome.errors.append("no case passes alone, so none can be raced. `towtank run` shows why.")
         for _, group in itertools.groupby(sorted(parties, key=_variant), _variant):
             for race in self._races(list(group)):
-                if not self._search(race):
+                try:
+                    if not self._search(race):
+                        return
+                except Frozen as frozen:
+                    reason = "the agent blocked the event loop past the time limit, so the search ended"
+                    how = (race.title, f"schedule: [{', '.join(frozen.case.schedule or ())}]")
+                    self._outcome.add(Finding("deadlock", race.case.id, reason, how))
                     return
         self._note_coverage()
 
@@ -78,10 +87,10 @@ class Racing:
     def _races(self, parties: list[Party]) -> Iterator[Race]:
         only, leak = self._settings.only, self._leak_check()
         for party in (party for party in parties if not party.is_one_conversation):
-            if party.case.graph and party.case.graph.is_concurrent:
-                yield from (race for race in [races.as_written(party, leak)] if race.kind in only)
-            else:
-                self._outcome.note(f"{party.case.id} is left out, since it orders its own sessions or turns")
+            if (race := races.as_written(party, leak)) is None:
+                self._outcome.note(f"{party.case.id} is left out, since each of its turns depends on the one before")
+            elif race.kind in only:
+                yield race
         parties = [party for party in parties if party.is_one_conversation]
         twins = self._twins(parties)
         if "sessions" in only:
@@ -136,7 +145,9 @@ class Racing:
         if (race.kind, "hangs") in self._seen:
             return True
         self._shapes[race.shape] += 1
-        most = settings.orders if self._shapes[race.shape] <= IN_DEPTH else min(settings.orders, FEW_ORDERS)
+        self._shapes[race.kind] += self._shapes[race.shape] <= IN_DEPTH
+        in_depth = self._shapes[race.shape] <= IN_DEPTH and self._shapes[race.kind] <= MOST_IN_DEPTH
+        most = settings.orders if in_depth else min(settings.orders, FEW_ORDERS)
         search = Search(self._explorer, self.stage, replace(race, case=replace(race.case, timeout=self._limit(race))))
         sighting = search.first_sighting(settings.switches, most, settings.seed)
         if search.trouble:
@@ -144,12 +155,15 @@ class Racing:
             is_fatal = not search.carried_out and race.kind == "sessions"
             (outcome.errors.append if is_fatal else outcome.note)(text + _first_line(search.trouble))
         if sighting is None:
-            self._covered[search.covers_bound] += bool(search.carried_out)
+            self._covered[search.covers_bound] += bool(search.carried_out) and not search.trouble
             return True
         if (key := (sighting.symptom.kind, sighting.symptom.signature)) not in self._seen:
-            self._seen.add(key)
             sighting = search.shrunk(sighting)
             played, symptom = sighting.played, sighting.symptom
+            if symptom.is_comparison and not sighting.repeats and played.case.schedule != (TOGETHER,):
+                outcome.note(f"{race.title}: an odd outcome did not come again in the same order, so it is no finding")
+                return True
+            self._seen.add(key)
             remark = () if sighting.repeats else ("It did not show in every replay: timing inside a call has a part.",)
             case = search.baseline.reproduction(played, symptom)
             how = (race.title, *tell(played), *remark)
@@ -177,7 +191,9 @@ class Racing:
         if whole:
             self._outcome.note(f"{count(whole, 'race')} without a finding ran in {bound}, and released together")
         if part:
-            self._outcome.note(f"{count(part, 'race')} without a finding ran in fewer than {bound}. See --orders.")
+            self._outcome.note(
+                f"{count(part, 'race')} without a finding had more orders than were tried. See --orders."
+            )
 
 
 def _variant(party: Party) -> str:

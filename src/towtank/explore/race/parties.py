@@ -13,6 +13,7 @@ from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.core.stub import Stub
 from towtank.core.suite import Suite
 from towtank.core.trace import Step, Trace
+from towtank.core.turn_graph import REFERENCE
 from towtank.core.values import as_text
 from towtank.explore.emit import setting_of
 
@@ -38,7 +39,11 @@ class Party:
     @property
     def is_one_conversation(self) -> bool:
         graph = self.case.graph
-        return graph is None or (len(graph.users) == 1 and not graph.is_concurrent and not graph.numbers)
+        return graph is None or (len(graph.users) == 1 and not graph.is_concurrent and not self.has_own_order)
+
+    @property
+    def has_own_order(self) -> bool:
+        return any(turn.needs is not None or REFERENCE.search(as_text(turn.say)) for turn in self.case.turns)
 
     @property
     def has_faults(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from towtank.core.case import Case, Turn
 from towtank.core.check import Check
+from towtank.core.turn_graph import TurnGraph
 from towtank.explore.race.parties import Party, with_own_checks
 
 Kind = Literal["sessions", "messages", "resend"]
@@ -39,11 +40,21 @@ def two_sessions(one: Party, other: Party, invariant: Check, other_is: str = "")
     return Race("sessions", (one, other), _case((one, other), turns, stubs, (invariant,)), title)
 
 
-def as_written(party: Party, invariant: Check) -> Race:
-    """A case whose own turns overlap."""
+def as_written(party: Party, invariant: Check) -> Race | None:
+    """A case whose own turns overlap, or whose users could speak at once. None if nothing in it can."""
     case = party.case
+    assert case.graph
     turns = [replace(turn, id=turn.id or f"turn{number}") for number, turn in enumerate(case.turns, 1)]
-    kind: Kind = "sessions" if case.graph and len(case.graph.users) > 1 else "messages"
+    if not party.has_own_order:
+        latest: dict[str, str] = {}
+        for place, turn in enumerate(turns):
+            session = turn.session or turn.user
+            who = case.graph.users[session] or session
+            turns[place] = replace(turn, needs=(latest[who],) if who in latest else ())
+            latest[who] = turn.id
+    if not TurnGraph(turns).is_concurrent:
+        return None
+    kind: Kind = "sessions" if len(case.graph.users) > 1 else "messages"
     expect = (*case.expect, invariant) if kind == "sessions" else case.expect
     return Race(kind, (party,), _case((party,), turns, case.stubs, expect), f"the turns of {case.id}")
 

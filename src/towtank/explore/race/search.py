@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from towtank.core.case import Case
 from towtank.core.schedule import TOGETHER
 from towtank.core.suite import Suite
 from towtank.explore.outcome import Explorer
@@ -14,8 +15,16 @@ from towtank.explore.race.symptoms import Baseline, Played, Symptom
 REPLAYS = 3
 MOST_SERIAL = 24
 MOST_SHRINKS = 24
+_GRACE = 15
 SEEDED_SHARE = 5
 """One order in so many is seeded."""
+
+
+class Frozen(Exception):
+    """The agent has stopped the event loop for good, so no further trial can run."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
 
 
 @dataclass
@@ -72,7 +81,7 @@ class Search:
         while left > seeded and orders.within_bound:
             left -= 1
             yield self._try(orders, orders.next())
-        self.covers_bound = not orders.within_bound and self.baseline.is_complete
+        self.covers_bound = not orders.within_bound and self.baseline.is_complete and not self.trouble
         yield self._counted(self._play((TOGETHER,)))
         for _ in range(min(left, max(seeded, 1))):
             if (order := orders.at_random(chance)) is None:
@@ -116,7 +125,12 @@ class Search:
     def _play(self, schedule: Sequence[str]) -> Played:
         case = replace(self._race.case, schedule=tuple(schedule))
         (job,) = self._explorer.prepare([case], self._stage)
-        (result,) = self._explorer.engine.run([job])
+        try:
+            (result,) = self._explorer.engine.submit(job).result(job.timeout + _GRACE)
+        except TimeoutError:
+            raise Frozen(case) from None
+        if advance := self._explorer._on_trial:
+            advance(result)
         played = Played(case, result, job.moves)
         if played.has_hung and self._stage.environment:
             # A service that has hung is of no use to the next trial, which starts it anew.

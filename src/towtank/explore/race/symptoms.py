@@ -115,7 +115,7 @@ class Baseline:
             if verdict.status == "fail" and not verdict.soft and self.always_passes(place):
                 whose = f" of {played.case.turns[verdict.turn - 1].id}" if verdict.turn else ""
                 reason = f"a check{whose} fails, though it passes in every serial order\n{verdict.reason}"
-                return Symptom("unserializable", reason, verdict.source, is_comparison=True)
+                return Symptom("unserializable", reason, verdict.check, is_comparison=True)
         return None
 
     def _odd_outcome(self, played: Played) -> Symptom | None:
