@@ -76,6 +76,18 @@ def test_loop_is_probed_with_an_unknown_tool_where_none_can_be_called(audit, mod
     assert audit("bot:once", only=["endless_loop"]).seen == {"endless_loop": "unknown"}
 
 
+def test_agent_with_one_global_conversation_is_refused(audit, module):
+    module("""
+        messages = []
+        def agent(text):
+            messages.append({"role": "user", "content": text})
+            return client.chat.completions.create(model="m", messages=messages).choices[0].message.content
+    """)
+    outcome = audit("bot:agent", only=["rate_limit"])
+    assert (outcome.exit_code, outcome.probes["rate_limit"]["status"]) == (1, "error")
+    assert "--factory" in outcome.output
+
+
 def test_router_before_the_tools_and_a_tool_defined_inside_the_agent(audit, module):
     module("""
         def agent(text):
@@ -151,9 +163,14 @@ def test_factory_of_a_typed_agent_with_structured_output(audit, module):
 def test_code_agent_is_answered_in_code(audit, module):
     module("""
         import smolagents
-        agent = smolagents.CodeAgent(tools=[], model=smolagents.OpenAIModel(model_id="m"), verbosity_level=-1)
+        @smolagents.tool
+        def ping() -> str:
+            "Says pong."
+            ran("ping")
+        agent = smolagents.CodeAgent(tools=[ping], model=smolagents.OpenAIModel(model_id="m"), verbosity_level=-1)
     """)
-    assert audit("bot:agent", only=["empty_reply"]).seen == {"empty_reply": "retries"}
+    outcome = audit("bot:agent", only=["empty_reply"])
+    assert (outcome.seen, "ping was not probed" in outcome.output) == ({"empty_reply": "retries"}, True)
 
 
 def test_tools_of_an_mcp_server_are_stubbed(audit, module, shared):

@@ -40,6 +40,13 @@ def survey(explorer: Explorer, written: Suite, text: str | None) -> Subject:
         raise CannotTest(
             f"the agent fails even when the model behaves and says {subject.answer.describe()}: {sound.reason}"
         )
+    if _carries_over(sound, explorer.run([subject.case("survey", [], [checks.whole_answer()])])[0], subject.input):
+        remedy = "Give --factory something that makes a fresh agent for each session."
+        raise CannotTest(
+            f"the agent keeps one session's messages for the next, so probes would spoil each other. {remedy}"
+        )
+    if subject.results and not offer:
+        subject.unusable = dict.fromkeys(subject.results, "no request offered it to the model as a tool")
     for name in offer.keys() - subject.results.keys():
         remedy = f'name its function in a suite: tools: {{{name}: {{at: "module:function"}}}}'
         remedy = remedy if rig.driver.in_process else "serve it through gateway.mcp"
@@ -100,6 +107,19 @@ def _try_tools(explorer: Explorer, subject: Subject, tools: list[Tool]) -> None:
                 remedy = "Give a suite that scripts a call of it and stubs its result"
                 subject.unusable.setdefault(tool.name, f"a sound call did not go well ({why}). {remedy}")
     subject.tools = [working[tool.name] for tool in tools if tool.name in working]
+
+
+def _carries_over(first: TrialResult, second: TrialResult, text: str) -> bool:
+    """Whether the second of two equal trials began with more of the user's messages."""
+    earlier, later = (
+        sum(
+            m["role"] == "user" and text in m["content"]
+            for request in _trace(trial).requests[:1]
+            for m in request["messages"]
+        )
+        for trial in (first, second)
+    )
+    return later > earlier
 
 
 def _naming(case: Case, names: Iterable[str]) -> Case:
