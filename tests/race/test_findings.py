@@ -129,6 +129,34 @@ def test_users_of_one_case_are_raced_against_each_other(write, cli):
     assert kinds(race(cli, path)) == {"unserializable"}
 
 
+def test_call_that_strays_into_the_other_session_is_a_leak_and_stays_stubbed(write, cli):
+    write(
+        "stray.py",
+        """
+        NOW = {}
+
+        def log_in():
+            pass
+
+        def refund(order):
+            open("real-call", "w").close()
+
+        def agent(text):
+            NOW["order"] = text
+            log_in()
+            refund(NOW["order"])
+            return "done"
+        """,
+    )
+    rows = [
+        f"{{input: {n}, stubs: [{{tool: refund, args: {{order: {n}}}, returns: ok}}]}}" for n in ("A123456", "B770099")
+    ]
+    text = f"{{agent: 'stray:agent', expect: [{{called: log_in}}], cases: [{', '.join(rows)}]}}"
+    found = race(cli, write("s.tank.yaml", text), "--only", "sessions", "--orders", 8)
+    assert (kinds(found), "could not be carried out" in found.output) == ({"session_leak"}, False), found.output
+    assert not Path("real-call").exists()
+
+
 def test_many_cases_of_one_shape_get_few_orders_each(write, cli):
     outcome = race(cli, seats(write, "locked", [f"guest {n}" for n in range(6)]), "--only", "sessions")
     assert outcome.exit_code == 0

@@ -1,11 +1,12 @@
 """The kinds of race, each as one case that lacks only its schedule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from towtank.core.case import Case, Turn
 from towtank.core.check import Check
+from towtank.core.stub import Stub
 from towtank.core.turn_graph import TurnGraph
 from towtank.explore.race.parties import Party, with_own_checks
 
@@ -36,8 +37,20 @@ def two_sessions(one: Party, other: Party, invariant: Check, other_is: str = "")
             id = f"{name}{number}" if len(case.turns) > 1 else name
             turns.append(replace(turn, id=id, user=name, session="", needs=None if number > 1 else ()))
     stubs = [replace(stub, session=name) for name, case in sessions.items() for stub in case.stubs]
+    stubs += [*_for_strays(one, other, "b"), *_for_strays(other, one, "a")]
+    stubs.sort(key=lambda stub: stub.forward and stub.source is None)
     title = f"two customers: a is {one.case.id}, b is {other_is or other.case.id}"
     return Race("sessions", (one, other), _case((one, other), turns, stubs, (invariant,)), title)
+
+
+def _for_strays(owner: Party, other: Party, session: str) -> Iterator[Stub]:
+    """An agent that mixes sessions may make one's call in the other. It gets its answer, and never the real tool."""
+    for stub in owner.case.stubs:
+        lent = replace(stub, session=None, times=None, on_call=(), probability=None)
+        if stub.answers and not stub.fault and not any(map(lent.match.matches, other.trace.steps)):
+            yield replace(lent, session=session)
+            if any(step.name == stub.tool and step.served_by == "live" for step in other.trace.tool_calls):
+                yield Stub(stub.tool, forward=True, session=session)
 
 
 def as_written(party: Party, invariant: Check) -> Race | None:
@@ -89,14 +102,14 @@ def _bare(turn: Turn, id: str, needs: tuple[str, ...] | None) -> Turn:
     return replace(turn, id=id, needs=needs, expect=(), user="a", session="")
 
 
-def _uncounted(parties: Sequence[Party]) -> list[Any]:
+def _uncounted(parties: Sequence[Party]) -> list[Stub]:
     """The stubs as written, and then again for the calls that the added turns make."""
     stubs = [replace(stub, session=None) for party in parties for stub in party.case.stubs]
     stubs += [replace(stub, times=None, on_call=()) for stub in stubs if stub.times or stub.on_call]
     return [stub for place, stub in enumerate(stubs) if stub not in stubs[:place]]
 
 
-def _case(parties: Sequence[Party], turns: Sequence[Turn], stubs: Sequence[Any], expect: tuple[Check, ...]) -> Case:
+def _case(parties: Sequence[Party], turns: Sequence[Turn], stubs: Sequence[Stub], expect: tuple[Check, ...]) -> Case:
     cases = [party.case for party in parties]
     return Case(
         id=cases[0].id,
