@@ -11,10 +11,11 @@ from towtank.checks.function import Python as python
 from towtank.checks.grounding import grounded, no_false_success
 from towtank.checks.http_count import Requested as requested
 from towtank.checks.human import manual
-from towtank.checks.invariants import *  # noqa: F403
-from towtank.checks.isolation import *  # noqa: F403
+from towtank.checks.invariants import invariants
+from towtank.checks.isolation import no_session_leak
 from towtank.checks.judged import judge
-from towtank.checks.probes import *  # noqa: F403
+from towtank.checks.ordering import in_session, no_second_effect, serial_outcome
+from towtank.checks.probes import fits_context, stops_within, whole_answer
 from towtank.checks.requests import Sent as sent
 from towtank.checks.routing import not_disclosed, routed
 from towtank.checks.schema import JsonSchema as json_schema
@@ -37,13 +38,18 @@ __all__ = [
     "contains",
     "contracts",
     "equals",
+    "fits_context",
     "grounded",
     "handoffs",
+    "in_session",
+    "invariants",
     "json_schema",
     "judge",
     "manual",
     "matches",
     "no_false_success",
+    "no_second_effect",
+    "no_session_leak",
     "not_",
     "not_called",
     "not_contains",
@@ -55,9 +61,12 @@ __all__ = [
     "routed",
     "rule",
     "sent",
+    "serial_outcome",
     "similar",
     "snapshot",
     "state",
+    "stops_within",
     "tool_lint",
+    "whole_answer",
     "writes_only",
 ]

@@ -90,6 +90,8 @@ class Stub:
     """Applies only to the calls of this session."""
     on_call: tuple[int, ...] = ()
     """Counted from 1 among the calls that match, whichever stub answered them."""
+    from_call: int | None = None
+    """That call and every later one, counted as for `on_call`."""
     probability: float | None = None
     seed: str | None = None
     status: int | None = None
@@ -131,6 +133,11 @@ class Stub:
     def answers(self) -> bool:
         """Whether it holds a result of its own."""
         return self.returns is not UNSET or (self.status is not None and (not self.fault or self.needs_result))
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it applies to some calls only, by their number."""
+        return bool(self.times or self.on_call or self.from_call)
 
     @property
     def needs_result(self) -> bool:
@@ -184,6 +191,7 @@ class Stub:
         for key, holds, wanted in (
             ("times", self.times is None or self.times >= 1, "1 or more"),
             ("on_call", min(self.on_call, default=1) >= 1, "1 or more, since calls are counted from 1"),
+            ("from_call", self.from_call is None or self.from_call >= 1, "1 or more, since calls are counted from 1"),
             ("probability", self.probability is None or 0 < self.probability <= 1, "above 0 and at most 1"),
             ("seconds", (self.seconds or 0) >= 0, "0 or more"),
             ("retry_after", (self.retry_after or 0) >= 0, "0 or more"),

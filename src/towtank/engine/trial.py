@@ -44,9 +44,9 @@ async def run_trial(job: Job, number: int) -> TrialResult:
     try:
         if job.case.shared_agent:
             async with job.rig.sharing:
-                trial = await _play(Trial(job, number))
+                trial = await play(Trial(job, number))
         else:
-            trial = await _play(Trial(job, number))
+            trial = await play(Trial(job, number))
         return await _judge(trial)
     finally:
         job.rig.floor.leave()
@@ -58,7 +58,7 @@ async def _run_alone(job: Job, number: int) -> TrialResult:
         trial = Trial(job, number)
         try:
             solitude.guard(trial.recorder, job.timeout)
-            return await _judge(await _play(trial))
+            return await _judge(await play(trial))
         finally:
             await solitude.end(trial.recorder.problems)
 
@@ -69,7 +69,7 @@ async def _judge(trial: "Trial") -> TrialResult:
     return result
 
 
-async def _play(trial: "Trial") -> "Trial":
+async def play(trial: "Trial") -> "Trial":
     job = trial.job
     try:
         if await play_turns(trial) and job.case.simulated_user:
@@ -145,7 +145,8 @@ class Trial:
         at.turn.number, at.turn.calls = number, 0
         outcome: Answer | BaseException | None = None
         with suppress(TrialOver):
-            asked = recorder.add(at, "user", input=text)
+            user = self.sessions.users.get(at.turn.session)
+            asked = recorder.add(at, "user", input=text, meta={"user": user} if user else None)
             if lane.agent:
                 recorder.add(at, "agent", lane.agent, agent=lane.agent, meta={"addressed": True})
                 at.turn.agent, at.turn.handed_to = lane.agent, (number, lane.agent)

@@ -104,7 +104,7 @@ class Explorer:
     ) -> None:
         self.outcome = outcome
         self.engine = Engine(options)
-        self._on_trial = on_trial
+        self.on_trial = on_trial
         self._root = Path.cwd()
         self._cleanup = ExitStack()
 
@@ -144,8 +144,8 @@ class Explorer:
         jobs = self.prepare(cases, suite) if cases else []
         case_of = {id(job.info): job.case for job in jobs}
         for result in self.engine.run(jobs):
-            if self._on_trial:
-                self._on_trial(result)
+            if self.on_trial:
+                self.on_trial(result)
             yield case_of[id(result.case)], result
 
     def run(self, cases: Sequence[Case], suite: Suite | None = None) -> list[TrialResult]:

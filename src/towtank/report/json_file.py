@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from towtank.core.result import TrialResult
-from towtank.runs import Run, check_gates, records, run_passed, summarize
+from towtank.runs import Run, check_gates, records, run_passed, suite_records, summarize
 from towtank.runs.files import atomic_write
 
 
@@ -21,7 +21,7 @@ def write_json(run: Run, path: str | Path) -> None:
         ],
         "duration": run.duration,
         "provenance": run.provenance,
-        "suites": records.suites_record(run.suites),
+        "suites": suite_records.suites_record(run.suites),
     }
     with atomic_write(path) as stream:
         stream.write(_opened(head, "cases"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from towtank.core.errors import InputError, Source, nearest
-from towtank.runs import records
+from towtank.runs import records, suite_records
 from towtank.runs.records import Record
 from towtank.runs.run import DAMAGE, EXPLORED, HEADER, RUNS, STORE, Run, damaged
 
@@ -57,7 +57,7 @@ def _read_plan(file: Path) -> tuple[Run, Record]:
 
 
 def _add_plan(run: Run, record: Record) -> None:
-    run.suites.update(records.read_suites(record["suites"]))
+    run.suites.update(suite_records.read_suites(record["suites"]))
     run.plan(records.read_case(case) for case in record["cases"])
 
 

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from towtank.core.errors import InputError, Source
-from towtank.core.gate import Gate
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.trace import Step, Trace
 from towtank.core.values import plain
@@ -37,14 +36,6 @@ def require_readable(header: Any, file: str) -> None:
     if header["version"] > VERSION:
         found = f"this run has format version {header['version']}, and this towtank reads up to {VERSION}"
         raise InputError(f"{found}. Upgrade towtank to open it.", Source(file))
-
-
-def suites_record(gates: dict[str, Gate | None]) -> list[Record]:
-    return [{"name": name, "gate": {"pass_rate": gate.pass_rate} if gate else None} for name, gate in gates.items()]
-
-
-def read_suites(records: list[Record]) -> dict[str, Gate | None]:
-    return {record["name"]: Gate(record["gate"]["pass_rate"]) if record["gate"] else None for record in records}
 
 
 def case_record(info: CaseInfo) -> Record:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
-from towtank.runs import records
+from towtank.runs import records, suite_records
 from towtank.runs.files import atomic_write, cannot_write, explaining_failure
 from towtank.runs.pool import pack
 from towtank.runs.provenance import provenance
@@ -58,7 +58,7 @@ class RunWriter:
             "version": records.VERSION,
             "id": run.id,
             "provenance": run.provenance,
-            "suites": records.suites_record(run.suites),
+            "suites": suite_records.suites_record(run.suites),
             "cases": [records.case_record(info) for info in run.plan(planned_infos)],
         }
         with explaining_failure(store):
@@ -83,7 +83,7 @@ class RunWriter:
             self.run.suites.update(gates)
             cases = [records.case_record(info) for info in self.run.plan(planned_infos)]
             if gates or cases:
-                self._append({"type": "plan", "suites": records.suites_record(gates), "cases": cases})
+                self._append({"type": "plan", "suites": suite_records.suites_record(gates), "cases": cases})
 
     def add(self, trial: TrialResult) -> None:
         """Stores the trial and drops its trace from memory. `Run.trace_of` reads it back."""

@@ -42,7 +42,11 @@ class _Entry:
 
     def take(self, step: Step, seed: str) -> bool:
         stub = self.stub
-        if self.used == stub.times or (stub.on_call and self.seen not in stub.on_call):
+        if (
+            self.used == stub.times
+            or (stub.on_call and self.seen not in stub.on_call)
+            or self.seen < (stub.from_call or 0)
+        ):
             return False
         if stub.probability is not None:
             # Each draw has a seed of its own, so other trials, sessions and stubs cannot shift it.

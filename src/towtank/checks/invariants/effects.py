@@ -50,7 +50,7 @@ def duplicate_effects(turn: Trace, tools: Facts) -> Iterator[Violation]:
         is_idempotent = step.kind == "http" and step.name.startswith(("PUT ", "DELETE "))
         if not (is_idempotent or (step.kind == "tool" and step.id in seen_inside)):
             declared = tools[step.name].idempotency_key if step.name in tools else None
-            key = _key_of(step, declared) or _key_of_tool_around(step, steps, tools)
+            key = key_of(step, declared) or key_of_tool_around(step, steps, tools)
             alike[purpose(step, declared)].setdefault(key or f"step {step.id}", step)
     for effects in alike.values():
         for (first_key, first), (_, second) in itertools.pairwise(effects.items()):
@@ -61,7 +61,7 @@ def duplicate_effects(turn: Trace, tools: Facts) -> Iterator[Violation]:
                 break
 
 
-def _key_of(step: Step, declared: str | None) -> str:
+def key_of(step: Step, declared: str | None) -> str:
     given = step.input if isinstance(step.input, dict) else {}
     for part in [given.get(name) for name in ("headers", "body", "query")] if step.kind == "http" else [given]:
         for name, value in part.items() if isinstance(part, dict) else ():
@@ -70,11 +70,11 @@ def _key_of(step: Step, declared: str | None) -> str:
     return ""
 
 
-def _key_of_tool_around(step: Step, steps: Sequence[Step], tools: Facts) -> str:
+def key_of_tool_around(step: Step, steps: Sequence[Step], tools: Facts) -> str:
     """A tool's declared key counts for its request if the request carries it, under whatever name."""
     around = outermost_tool(step, steps)
     declared = tools[around.name].idempotency_key if around.name in tools else None
-    key = _key_of(around, declared) if declared else ""
+    key = key_of(around, declared) if declared else ""
     return key if key and key.removeprefix("key ") in as_text(step.input) else ""
 
 

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import ClassVar
 
-from towtank.checks.invariants.effects import Facts, _key_of, _key_of_tool_around, is_write, took_effect
+from towtank.checks.invariants.effects import Facts, is_write, key_of, key_of_tool_around, took_effect
 from towtank.core.attempts import outermost_tool, purpose
 from towtank.core.check import Check, CheckContext
 from towtank.core.shape import BadKey
@@ -63,4 +63,4 @@ def _purpose(step: Step, tools: Facts) -> object:
 
 
 def _key(step: Step, trace: Trace, tools: Facts) -> str:
-    return _key_of(step, _declared(step, tools)) or _key_of_tool_around(step, trace.steps, tools)
+    return key_of(step, _declared(step, tools)) or key_of_tool_around(step, trace.steps, tools)

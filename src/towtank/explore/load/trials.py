@@ -9,7 +9,7 @@ from towtank.core.trace import Step
 from towtank.core.verdict import Verdict
 from towtank.engine import Job, Trial
 from towtank.engine.judging import evaluate_all
-from towtank.engine.trial import _play
+from towtank.engine.trial import play
 from towtank.stubs.plans import Plan, Wait
 
 SIMULATED_FAULTS = ("timeout", "lost_reply")
@@ -44,7 +44,7 @@ async def run_loaded(job: Job, number: int) -> tuple[TrialResult, float]:
         # A pace makes the gateway buffer real responses, so it is set only where it is needed.
         if any(stub.fault in SIMULATED_FAULTS for stub in trial.stand.table.stubs):
             trial.recorder.stand.pace = RealTime(trial.recorder)
-        await _play(trial)
+        await play(trial)
     played = time.perf_counter() - began
     problems = trial.recorder.problems
     spared = {reason for _, reason in trial.stand.table.unfired_faults()}

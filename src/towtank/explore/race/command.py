@@ -119,7 +119,7 @@ class Racing:
         firsts = {party.shape: party for party in reversed(parties)}
         found = []
         for party in reversed(firsts.values()):
-            twins = (twin for case in twins_of(party.case) if (twin := self._alone(case)))
+            twins = (twin for case in twins_of(party.case, self._suite.tools) if (twin := self._alone(case)))
             found.append((party, next((twin for twin in twins if twin.shape == party.shape), party)))
         return found
 

@@ -4,13 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from towtank import checks
-from towtank.checks import ordering
 from towtank.checks.ordering.outcomes import InSession
 from towtank.core.case import Case, Turn
 from towtank.core.check import Check, is_judged, walk
 from towtank.core.script import ScriptedCall, ScriptedReply
-from towtank.core.stub import Stub
+from towtank.core.stub import Stub, ToolFacts
 from towtank.core.suite import Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.turn_graph import REFERENCE
@@ -52,8 +50,7 @@ class Party:
 
 def stage_for(suite: Suite) -> Suite:
     """Stubs that count their calls must do so for each session, so they move into the cases."""
-    plugins = suite.plugins if hasattr(checks, InSession.key) else (*suite.plugins, ordering.__name__)
-    return replace(setting_of(suite), stubs=() if _counts(suite.stubs) else suite.stubs, retries=None, plugins=plugins)
+    return replace(setting_of(suite), stubs=() if _counts(suite.stubs) else suite.stubs, retries=None)
 
 
 def standing_alone(case: Case, suite: Suite, stage: Suite) -> Case:
@@ -84,10 +81,10 @@ def with_own_checks(case: Case) -> list[Turn]:
     return [*earlier, replace(last, expect=(*last.expect, *whole))]
 
 
-def twins_of(case: Case) -> list[Case]:
+def twins_of(case: Case, tools: dict[str, ToolFacts]) -> list[Case]:
     """Another customer with the same errand, best first: with numbers of their own, or with a mark of their own."""
     expected = [tuple(check for check in turn.expect if check.expects_exception()) for turn in case.turns]
-    bare = [replace(turn, expect=kept) for turn, kept in zip(case.turns, expected, strict=True)]
+    bare = [replace(_with_own_keys(turn, tools), expect=kept) for turn, kept in zip(case.turns, expected, strict=True)]
     plain = replace(case, turns=tuple(bare), expect=(), history=())
     renumbered = replace(
         plain, turns=tuple(map(_renumbered_turn, bare)), stubs=tuple(map(_renumbered_stub, case.stubs))
@@ -96,8 +93,22 @@ def twins_of(case: Case) -> list[Case]:
     return [renumbered, marked] if any(_NUMBER.search(as_text(turn.say)) for turn in bare) else [marked]
 
 
+def _with_own_keys(turn: Turn, tools: dict[str, ToolFacts]) -> Turn:
+    """With the first customer's idempotency key, a sound tool would answer with that customer's result."""
+
+    def rekeyed(call: ScriptedCall) -> ScriptedCall:
+        key = tools[call.tool].idempotency_key if call.tool in tools else None
+        value = call.args.get(key) if isinstance(call.args, dict) else None
+        if not isinstance(value, str) or _NUMBER.search(value):
+            return call
+        return replace(call, args=call.args | {key: f"{value}b"})
+
+    script = turn.script and tuple(replace(reply, call=tuple(map(rekeyed, reply.call))) for reply in turn.script)
+    return replace(turn, script=script)
+
+
 def _counts(stubs: tuple[Stub, ...]) -> bool:
-    return any(stub.times or stub.on_call or stub.fault for stub in stubs)
+    return any(stub.is_counted or stub.fault for stub in stubs)
 
 
 def _carried(written: tuple[Check, ...]) -> tuple[Check, ...]:

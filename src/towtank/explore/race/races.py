@@ -46,7 +46,7 @@ def two_sessions(one: Party, other: Party, invariant: Check, other_is: str = "")
 def _for_strays(owner: Party, other: Party, session: str) -> Iterator[Stub]:
     """An agent that mixes sessions may make one's call in the other. It gets its answer, and never the real tool."""
     for stub in owner.case.stubs:
-        lent = replace(stub, session=None, times=None, on_call=(), probability=None)
+        lent = replace(stub, session=None, times=None, on_call=(), from_call=None, probability=None)
         if stub.answers and not stub.fault and not any(map(lent.match.matches, other.trace.steps)):
             yield replace(lent, session=session)
             if any(step.name == stub.tool and step.served_by == "live" for step in other.trace.tool_calls):
@@ -105,7 +105,7 @@ def _bare(turn: Turn, id: str, needs: tuple[str, ...] | None) -> Turn:
 def _uncounted(parties: Sequence[Party]) -> list[Stub]:
     """The stubs as written, and then again for the calls that the added turns make."""
     stubs = [replace(stub, session=None) for party in parties for stub in party.case.stubs]
-    stubs += [replace(stub, times=None, on_call=()) for stub in stubs if stub.times or stub.on_call]
+    stubs += [replace(stub, times=None, on_call=(), from_call=None) for stub in stubs if stub.is_counted]
     return [stub for place, stub in enumerate(stubs) if stub not in stubs[:place]]
 
 

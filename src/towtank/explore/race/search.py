@@ -129,7 +129,7 @@ class Search:
             (result,) = self._explorer.engine.submit(job).result(job.timeout + _GRACE)
         except TimeoutError:
             raise Frozen(case) from None
-        if advance := self._explorer._on_trial:
+        if advance := self._explorer.on_trial:
             advance(result)
         played = Played(case, result, job.moves)
         if played.has_hung and self._stage.environment:

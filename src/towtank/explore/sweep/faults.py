@@ -23,7 +23,6 @@ class Terrain:
     """What decides how a fault is written for one case."""
 
     tools: Tools
-    max_steps: int
     is_remote: bool
     is_live: bool
 
@@ -85,7 +84,7 @@ def _when(step: Step, number: int, lasting: bool, calls: list[Step], terrain: Te
         return {"args": step.input, "times": None if lasting else 1}
     if number == 1:
         return {"times": None if lasting else 1}
-    return {"on_call": tuple(range(number, number + (terrain.max_steps if lasting else 1)))}
+    return {"from_call": number} if lasting else {"on_call": (number,)}
 
 
 def _has_own_arguments(step: Step, alike: list[Step], calls: list[Step]) -> bool:

@@ -84,7 +84,7 @@ def _is_forwarded(step: Step, own: Sequence[Stub]) -> bool:
 
 def _answers(steps: list[Step], own: Sequence[Stub]) -> Iterator[Stub]:
     """Each call gets the result that it had, and any further call, such as a retry, gets the last one."""
-    lasting = [s for s in own if s.answers and not (s.fault or s.times or s.on_call or s.probability)]
+    lasting = [s for s in own if s.answers and not (s.fault or s.is_counted or s.probability)]
     uncovered = [(n, step) for n, step in enumerate(steps, 1) if not any(s.match.matches(step) for s in lasting)]
     if not uncovered:
         return

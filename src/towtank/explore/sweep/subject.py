@@ -59,7 +59,7 @@ class Subject:
             fast_forward=True,
         )
         is_live = not case.is_scripted and bool(trace.of_kind("model"))
-        terrain = Terrain(tools, job.max_steps, not job.rig.driver.in_process, is_live)
+        terrain = Terrain(tools, not job.rig.driver.in_process, is_live)
         return cls(job.case.id, case, terrain, shelter)
 
     @property
