@@ -1,0 +1,166 @@
+"""What changed between a baseline, A, and another run, B."""
+
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from towtank.core.errors import InputError
+from towtank.core.result import CaseResult, TrialResult
+from towtank.core.values import count
+from towtank.runs.concentration import Concentration, concentrations
+from towtank.runs.paired_test import ALPHA, mean_interval, sign_flip
+from towtank.runs.pairing import Pair, is_unfinished, pair_cases, pass_share
+from towtank.runs.records import Record
+from towtank.runs.run import Run
+from towtank.runs.summary import pass_rate
+
+FORMAT = "towtank.comparison"
+VERSION = 1
+
+
+@dataclass
+class Comparison:
+    a: Run
+    b: Run
+    pairs: list[Pair]
+    """The cases that have a verdict in both runs. Every figure is over these."""
+    unfinished: list[Pair]
+    removed: list[CaseResult]
+    added: list[CaseResult]
+    p_value: float
+    test: str
+    """`mcnemar`, or with repeats `permutation` or `permutation_approximate`."""
+    only_significant: bool = False
+    concentrations: list[Concentration] = field(default_factory=list)
+    partings: dict[tuple[str, str], Record] = field(default_factory=dict)
+    """By the key of a regressed case in B: `{"what", "a", "b"}`. A side is `{"trial", "step", "turn", "text"}`."""
+    prompt_changes: list[Record] = field(default_factory=list)
+    """Each `{"part", "name", "a", "b", "lines": [{"sign", "text", "marks"}], "cases": [ids]}`."""
+
+    @property
+    def regressed(self) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.regressed]
+
+    @property
+    def fixed(self) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.fixed]
+
+    @property
+    def unproven(self) -> list[Pair]:
+        """Passed in A, and has no verdict in B."""
+        return [pair for pair in self.unfinished if pair.a.status == "pass"]
+
+    @property
+    def difference(self) -> float:
+        """B minus A, in the mean share of a case's trials that passed."""
+        return float(sum(pair.change for pair in self.pairs) / len(self.pairs))
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value < ALPHA
+
+    @property
+    def passed(self) -> bool:
+        worse = self.significant and self.difference < 0
+        return not (worse or self.unproven or (self.regressed and not self.only_significant))
+
+    @property
+    def reason(self) -> str:
+        regressed = f"{count(len(self.regressed), 'case')} regressed" if self.regressed else "no case regressed"
+        if self.significant:
+            regressed += f", {'and' if (self.difference < 0) == bool(self.regressed) else 'but'} B is significantly "
+            regressed += "worse" if self.difference < 0 else "better"
+        elif self.regressed and self.only_significant:
+            regressed += ", but the change is not significant"
+        if self.unproven:
+            return f"{regressed}; {count(len(self.unproven), 'case')} that passed in A did not finish in B"
+        return regressed
+
+    def record(self) -> Record:
+        changed = [pair for pair in self.pairs if pair.change or pair.a.status != pair.b.status]
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "passed": self.passed,
+            "reason": self.reason,
+            "regressed": [pair.id for pair in self.regressed],
+            "fixed": [pair.id for pair in self.fixed],
+            "p_value": self.p_value,
+            "test": self.test,
+            "significant": self.significant,
+            "difference": self.difference,
+            "interval": mean_interval([pair.change for pair in self.pairs]),
+            "paired": len(self.pairs),
+            "a": _side(self.a, [pair.a for pair in self.pairs]),
+            "b": _side(self.b, [pair.b for pair in self.pairs]),
+            "added": [case.info.id for case in self.added],
+            "removed": [case.info.id for case in self.removed],
+            "unfinished": [pair.id for pair in self.unfinished],
+            "measures": measures(self.pairs),
+            "concentrations": [asdict(group) for group in self.concentrations],
+            "cases": [self._case(pair) for pair in changed],
+            "prompt_changes": self.prompt_changes,
+        }
+
+    def _case(self, pair: Pair) -> Record:
+        return {
+            "id": pair.id,
+            "suite": pair.b.info.suite,
+            "change": "regressed" if pair.regressed else "fixed" if pair.fixed else "shifted",
+            "a": _outcome(pair.a),
+            "b": _outcome(pair.b),
+            "parting": self.partings.get(pair.b.info.key),
+        }
+
+
+def compare_runs(
+    a: Run, b: Run, *, traces: bool = True, only_significant: bool = False, across_variants: bool = False
+) -> Comparison:
+    """Without `traces` none is read, and there are no partings, prompt changes or concentrations by tool."""
+    matched, removed, added = pair_cases(a.cases, b.cases, across_variants=across_variants)
+    if not matched:
+        ids = [", ".join(case.info.id for case in run.cases[:3]) or "no case" for run in (a, b)]
+        raise InputError(f"these runs have no case id in common. A begins with {ids[0]}, and B with {ids[1]}.")
+    unfinished = [pair for pair in matched if is_unfinished(pair.a) or is_unfinished(pair.b)]
+    pairs = [pair for pair in matched if not (is_unfinished(pair.a) or is_unfinished(pair.b))]
+    if not pairs:
+        raise InputError("no case finished in both runs, so there is nothing to compare. Run them to the end.")
+    p_value, is_exact = sign_flip(pair.change for pair in pairs)
+    is_single = all(len(pair.a.trials) == len(pair.b.trials) == 1 for pair in pairs)
+    test = "mcnemar" if is_single else "permutation" if is_exact else "permutation_approximate"
+    comparison = Comparison(a, b, pairs, unfinished, removed, added, p_value, test, only_significant)
+    comparison.concentrations = concentrations("tag", ((pair.b.info.tags, pair.change) for pair in pairs))
+    return comparison
+
+
+def _side(run: Run, cases: Sequence[CaseResult]) -> Record:
+    return {
+        "id": run.id,
+        "pass": Counter(case.status for case in cases)["pass"],
+        "pass_rate": float(pass_rate(cases)),
+        "trial_pass_rate": float(sum(map(pass_share, cases)) / len(cases)),
+    }
+
+
+def _outcome(case: CaseResult) -> Record:
+    reason = next((trial.reason for trial in case.trials if trial.status == case.status), "")
+    return {"status": case.status, "passes": case.passes, "trials": len(case.trials), "reason": reason}
+
+
+def measures(pairs: Sequence[Pair]) -> dict[str, Record]:
+    """Means for one trial, over the cases that have the figure in both runs."""
+    readers: dict[str, Callable[[TrialResult], Any]] = {
+        "seconds": lambda trial: trial.duration,
+        "input_tokens": lambda trial: trial.usage.get("input_tokens"),
+        "output_tokens": lambda trial: trial.usage.get("output_tokens"),
+        "cost": lambda trial: trial.usage.get("cost"),
+    }
+    found = {}
+    for name, read in readers.items():
+        sides = [[[v for t in case.trials if (v := read(t)) is not None] for case in (p.a, p.b)] for p in pairs]
+        if both := [(statistics.fmean(a), statistics.fmean(b)) for a, b in sides if a and b]:
+            a, b = map(statistics.fmean, zip(*both, strict=True))
+            found[name] = {"a": a, "b": b, "change": b / a - 1 if a else None, "cases": len(both)}
+    return found

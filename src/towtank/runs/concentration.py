@@ -1,0 +1,66 @@
+"""The groups (tags, tools, segments of traffic) that hold more than their share of a change."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from math import comb
+from typing import Literal
+
+from towtank.runs.paired_test import ALPHA
+
+FEWEST = 3
+"""A group is named only when at least this many more of its members moved one way than the other."""
+
+
+@dataclass(frozen=True, slots=True)
+class Concentration:
+    kind: str
+    name: str
+    direction: Literal["worse", "better"]
+    changed: int
+    """Members that moved in this direction."""
+    size: int
+    changed_elsewhere: int
+    size_elsewhere: int
+    p_value: float
+    """Fisher's exact test, one-sided, before the correction for the number of groups."""
+
+
+def concentrations(kind: str, items: Iterable[tuple[Iterable[str], float | Fraction]]) -> list[Concentration]:
+    """Takes each item's groups and its change, which is below 0 for worse. The clearest group comes first.
+
+    Among many groups some always stand out by chance, so the level is divided by their number (Bonferroni).
+    """
+    sizes: Counter[str] = Counter()
+    moved: Counter[tuple[str, bool]] = Counter()
+    all_moved: Counter[bool] = Counter()
+    total = 0
+    for groups, change in items:
+        names = sorted(set(groups))
+        total += 1
+        sizes.update(names)
+        if change:
+            all_moved[change < 0] += 1
+            moved.update((name, change < 0) for name in names)
+    tested = sum(FEWEST <= size < total for size in sizes.values())
+    found = []
+    for (name, is_worse), changed in moved.items():
+        size, everywhere = sizes[name], all_moved[is_worse]
+        if changed - moved[name, not is_worse] < FEWEST or changed * total <= everywhere * size:
+            continue
+        if (p_value := _fisher(changed, size, everywhere, total)) * tested <= ALPHA:
+            direction: Literal["worse", "better"] = "worse" if is_worse else "better"
+            found.append(
+                Concentration(kind, name, direction, changed, size, everywhere - changed, total - size, p_value)
+            )
+    return sorted(found, key=lambda group: (group.direction != "worse", group.p_value, group.name))
+
+
+def _fisher(changed: int, size: int, everywhere: int, total: int) -> float:
+    """The chance that `size` items drawn from `total` hold `changed` or more of the `everywhere` that moved."""
+    ways, tail = comb(everywhere, changed) * comb(total - everywhere, size - changed), 0
+    for k in range(changed, min(size, everywhere) + 1):
+        tail += ways
+        ways = ways * (everywhere - k) * (size - k) // ((k + 1) * (total - everywhere - size + k + 1))
+    return tail / comb(total, size)
