@@ -3,7 +3,16 @@
 from towtank.report.explanation import again_command, explain
 from towtank.report.json_file import write_json
 from towtank.report.junit import write_junit
+from towtank.report.markdown import write_markdown
 from towtank.report.summary import summary_lines
 from towtank.report.terminal import TerminalReporter
 
-__all__ = ["TerminalReporter", "again_command", "explain", "summary_lines", "write_json", "write_junit"]
+__all__ = [
+    "TerminalReporter",
+    "again_command",
+    "explain",
+    "summary_lines",
+    "write_json",
+    "write_junit",
+    "write_markdown",
+]

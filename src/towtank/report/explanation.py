@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.values import clip, count
 from towtank.core.verdict import Verdict
-from towtank.report.text import inert, one_line
+from towtank.report.text import first_line, inert, one_line
 
 PRINTED_LINES = 20
 LINE_LENGTH = 1000
@@ -31,7 +31,20 @@ def explain(trial: TrialResult, again: str = "") -> str:
     if trial.output.strip():
         lines += _labelled("printed", _last_lines(trial.output))
     body = [f"  {clip(line, LINE_LENGTH)}".rstrip() for line in lines]
-    return "\n".join([headline(trial), *body, *([f"  again:   {one_line(again)}"] if again else [])])
+    # Once more as a whole, since parts that are harmless alone can join to a CI command.
+    return inert("\n".join([headline(trial), *body, *([f"  again:   {one_line(again)}"] if again else [])]))
+
+
+def telling_trial(case: CaseResult) -> TrialResult | None:
+    """The first trial that ended as its case did, or else the first that did not pass."""
+    failed = [trial for trial in case.trials if trial.status != "pass"]
+    return next((trial for trial in failed if trial.status == case.status), failed[0] if failed else None)
+
+
+def case_reason(case: CaseResult) -> str:
+    """Why a case did not pass, in one line."""
+    trial = telling_trial(case)
+    return first_line(trial.reason) if trial else f"{count(case.trials_not_run, 'planned trial')} did not run"
 
 
 def headline(trial: TrialResult) -> str:
