@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from towtank.core.check import Check
 from towtank.core.errors import Source, unknown_name
@@ -15,6 +15,10 @@ from towtank.core.stub import Stub
 from towtank.core.turn_graph import TurnGraph
 from towtank.core.values import as_text, show
 from towtank.core.variant import Variant
+
+PRIORITY_WEIGHTS = {"core": 5, "normal": 2, "edge": 1}
+_UNWRITTEN_WEIGHT = 1.0
+"""Known by its identity, so that a written weight of 1 is not overruled by a priority in silence."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,12 +33,18 @@ class Limits:
     repeat: int | None = None
     retries: int | None = None
     """Further attempts at a trial in which only probabilistic checks failed."""
+    pass_on: Literal["all", "any"] | int | None = None
+    """How many of a case's trials must pass."""
+    stop_early: bool | None = None
+    """Leave out the trials that can no longer change a case's status."""
 
     def require_positive(self, *keys: str) -> None:
         for key in ("timeout", "max_steps", "max_context_tokens", "repeat", *keys):
             if (value := getattr(self, key)) is not None and value <= 0:
                 consequence = " Nothing would run." if key == "repeat" else ""
                 raise BadKey(key, f'"{key}" must be more than 0, but is {value}.{consequence}')
+        if isinstance(self.pass_on, int) and self.pass_on <= 0:
+            raise BadKey("pass_on", f'"pass_on" must be all, any or a number of trials from 1, but is {self.pass_on}.')
 
 
 @dataclass(slots=True)
@@ -70,7 +80,9 @@ class Turn:
 class Case(Limits):
     id: str = ""
     description: str = ""
-    weight: float = 1
+    weight: float = _UNWRITTEN_WEIGHT
+    priority: Literal["core", "normal", "edge"] | None = field(default=None, kw_only=True)
+    """Stands for a weight of 5, 2 or 1."""
     tags: tuple[str, ...] = ()
     history: tuple[dict[str, Any], ...] = ()
     """Messages that came before the first turn."""
@@ -97,6 +109,12 @@ class Case(Limits):
     """None for plain turns in one session."""
 
     def __post_init__(self) -> None:
+        implied = PRIORITY_WEIGHTS[self.priority] if self.priority else 1
+        if self.weight is _UNWRITTEN_WEIGHT:
+            self.weight = implied
+        elif self.priority and self.weight != implied:
+            clash = f'"priority: {self.priority}" stands for weight {implied}, but "weight" is {self.weight}'
+            raise BadKey("priority", f"{clash}. Keep one.")
         self.require_positive("weight")
         if self.input is not None:
             self.input = as_text(self.input)
@@ -109,6 +127,7 @@ class Case(Limits):
                 "stubs",
                 "history",
                 "repeat",
+                "stop_early",
                 "simulated_user",
                 "shared_agent",
                 "stand_in",

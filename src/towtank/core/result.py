@@ -19,6 +19,22 @@ class CaseInfo:
     source: str = ""
     planned_trials: int = 1
     variant: str = ""
+    passes_needed: int | None = None
+    """None where every trial must pass."""
+    stop_early: bool = False
+
+    @property
+    def written_id(self) -> str:
+        """The id without its variant."""
+        return self.id.removesuffix(f"[{self.variant}]") if self.variant else self.id
+
+    @property
+    def passes_to_pass(self) -> int:
+        return min(self.passes_needed or self.planned_trials, self.planned_trials)
+
+    @property
+    def failures_to_fail(self) -> int:
+        return self.planned_trials - self.passes_to_pass + 1
 
     @property
     def key(self) -> tuple[str, str]:
@@ -72,13 +88,51 @@ class CaseResult:
 
     @property
     def status(self) -> Status:
-        status = worst(trial.status for trial in self.trials)
-        return "unknown" if status == "pass" and self.trials_not_run else status
+        """`fail` only if the case would have failed whatever its broken, unknown and missing trials had shown."""
+        trials, info = self.trials, self.info
+        if len(trials) == 1 == info.planned_trials:
+            return trials[0].status
+        if info.passes_needed is None:
+            status = worst(trial.status for trial in trials)
+            return "unknown" if status == "pass" and len(trials) < info.planned_trials else status
+        if self.passes >= info.passes_to_pass:
+            return "pass"
+        if self.failures >= info.failures_to_fail:
+            return "fail"
+        return "error" if any(trial.status == "error" for trial in trials) else "unknown"
+
+    @property
+    def is_settled(self) -> bool:
+        """No further trial could change the status."""
+        return self.status in ("pass", "fail")
+
+    @property
+    def is_flaky(self) -> bool:
+        """The agent both passed and failed. A trial that broke or saw nothing says nothing about the agent."""
+        return len(self.trials) > 1 and self.passes > 0 and self.failures > 0
+
+    @property
+    def trials_saved(self) -> int:
+        """Those that stopping early made needless."""
+        return max(self.info.planned_trials - len(self.trials), 0) if self.info.stop_early and self.is_settled else 0
 
     @property
     def trials_not_run(self) -> int:
-        return max(self.info.planned_trials - len(self.trials), 0)
+        """Those that should have run."""
+        missing = self.info.planned_trials - len(self.trials)
+        return missing - self.trials_saved if missing > 0 else 0
+
+    @property
+    def fair_trials(self) -> list[TrialResult]:
+        """Those that run whatever the others show. Take rates and times from these, or stopping early biases them."""
+        if not self.info.stop_early:
+            return self.trials
+        return self.trials[: min(self.info.passes_to_pass, self.info.failures_to_fail)]
 
     @property
     def passes(self) -> int:
-        return sum(trial.status == "pass" for trial in self.trials)
+        return [trial.status for trial in self.trials].count("pass")
+
+    @property
+    def failures(self) -> int:
+        return [trial.status for trial in self.trials].count("fail")

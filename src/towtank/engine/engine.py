@@ -4,9 +4,10 @@ import asyncio
 import itertools
 import queue
 import time
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from towtank.core.case import Case
@@ -14,13 +15,14 @@ from towtank.core.check import walk
 from towtank.core.errors import InputError
 from towtank.core.imports import short_path
 from towtank.core.options import Options
-from towtank.core.result import TrialResult
+from towtank.core.result import CaseResult, TrialResult
 from towtank.core.suite import Suite
 from towtank.core.threads import anything_running
 from towtank.engine import loop, printed
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
+from towtank.engine.repeats import review_repeats, rounds
 from towtank.engine.retries import retry_remark, review_retries, run_attempts
 from towtank.engine.trial import CLOSING_TIME
 from towtank.runs import RunWriter
@@ -66,7 +68,8 @@ class Engine:
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
-        self.notices += [f"{suite.name}: {notice}" for notice in review_retries(suite, cases, self.options.mode)]
+        notices = [*review_retries(suite, cases, self.options.mode), *review_repeats(suite, cases, self.options)]
+        self.notices += [f"{suite.name}: {notice}" for notice in notices]
         if (rig := self._rigs.get(id(suite))) is None:
             rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
             self._slots[rig] = asyncio.Semaphore(rig.concurrency)
@@ -138,14 +141,22 @@ class Engine:
             self._tasks.discard(task)
 
     async def _run_all(self, rig: Rig, jobs: Iterable[Job], results: "queue.SimpleQueue[TrialResult | None]") -> None:
+        async def one(job: Job, number: int) -> TrialResult:
+            async with slots:
+                result = await run_attempts(job, number)
+            results.put(result)
+            # Traces leave memory only once they are stored, so the store sets the pace.
+            while results.qsize() > MAX_UNREAD_RESULTS:
+                await asyncio.sleep(0.001)
+            return result
+
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
-                results.put(await run_attempts(job, number))
-                # Traces leave memory only once they are stored, so the store sets the pace.
-                while results.qsize() > MAX_UNREAD_RESULTS:
-                    await asyncio.sleep(0.001)
+                await (_until_settled(job, partial(one, job)) if job.info.stop_early else one(job, number))
 
-        trials = ((job, number) for job in jobs for number in range(1, job.info.planned_trials + 1))
+        # One worker sees a case that may stop early through to its end, and its rounds take several slots.
+        slots = asyncio.Semaphore(rig.concurrency)
+        trials = ((job, n + 1) for job in jobs for n in range(1 if job.info.stop_early else job.info.planned_trials))
         async with asyncio.TaskGroup() as workers:
             for _ in range(rig.concurrency):
                 workers.create_task(work(trials))
@@ -159,6 +170,8 @@ class Engine:
                 self.notices.append(f"{job.info.suite}: {job.info.id} {retry_remark(result)}")
             return result
 
+        if job.info.stop_early:
+            return await _until_settled(job, one)
         return await asyncio.gather(*map(one, range(1, job.info.planned_trials + 1)))
 
     async def _shut_down(self) -> None:
@@ -167,6 +180,13 @@ class Engine:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CLOSING_TIME)
         await asyncio.gather(*(rig.driver.close() for rig in self._rigs.values()), return_exceptions=True)
+
+
+async def _until_settled(job: Job, run: Callable[[int], Awaitable[TrialResult]]) -> list[TrialResult]:
+    case = CaseResult(job.info)
+    for numbers in rounds(case):
+        case.trials += await asyncio.gather(*map(run, numbers))
+    return case.trials
 
 
 def _drained(results: "queue.SimpleQueue[T]") -> Iterator[T]:

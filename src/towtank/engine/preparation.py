@@ -12,6 +12,7 @@ from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.probes import Probe
 from towtank.engine.recordings import attach_recording
+from towtank.engine.repeats import passes_needed, planned_trials, stops_early
 from towtank.engine.roster import Roster
 from towtank.stubs import faults, untied
 from towtank.stubs.environment import OfflineEnvironment
@@ -79,9 +80,12 @@ def _load_driver(spec: AgentSpec, suite: Suite, environment: OfflineEnvironment 
 def _job(rig: Rig, case: Case) -> Job:
     suite = rig.suite
     traces = tuple(load_trace(written, suite.folder, case.source) for written in case.logged_traces)
-    trials = len(traces) or rig.options.repeat or case.repeat or suite.repeat or 1
+    trials = planned_trials(suite, case, rig.options)
+    needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, rig.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
-    info = CaseInfo(case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant)
+    info = CaseInfo(
+        case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early
+    )
     job = Job(rig, case, info, traces)
     attach_recording(job)
     return job

@@ -43,11 +43,11 @@ def samples_needed(percent: float) -> int:
     return math.ceil(100 / (100 - Fraction(str(percent))))
 
 
-def wilson_interval(successes: int, total: int) -> tuple[float, float]:
+def wilson_interval(successes: float, total: float) -> tuple[float, float]:
     """At 95%. Unlike the normal approximation, it does not shrink to a point when all succeed."""
     if not total:
         return 0.0, 1.0
     square = _Z_95**2
     centre = (successes + square / 2) / (total + square)
     half = _Z_95 * math.sqrt(successes * (total - successes) / total + square / 4) / (total + square)
-    return (centre - half if successes else 0.0), (centre + half if successes < total else 1.0)
+    return (max(centre - half, 0.0) if successes else 0.0), (min(centre + half, 1.0) if successes < total else 1.0)

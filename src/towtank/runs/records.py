@@ -48,12 +48,16 @@ def case_record(info: CaseInfo) -> Record:
         "source": info.source,
         "planned_trials": info.planned_trials,
         **({"variant": info.variant} if info.variant else {}),
+        **({"passes_needed": info.passes_needed} if info.passes_needed else {}),
+        **({"stop_early": True} if info.stop_early else {}),
     }
 
 
 def read_case(record: Record) -> CaseInfo:
     if not record["weight"] > 0 or not record["planned_trials"] >= 0:
         raise ValueError("a case's weight or number of trials is out of range")
+    if (needed := record.get("passes_needed")) is not None and not needed >= 1:
+        raise ValueError("the number of passes that a case needs is out of range")
     return CaseInfo(
         record["id"],
         record["suite"],
@@ -63,6 +67,8 @@ def read_case(record: Record) -> CaseInfo:
         record["source"],
         record["planned_trials"],
         record.get("variant", ""),
+        needed,
+        record.get("stop_early", False),
     )
 
 

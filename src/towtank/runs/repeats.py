@@ -1,0 +1,72 @@
+"""What repeats show: pass^k, pass@k, the share of trials that pass, and flaky cases."""
+
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from math import comb
+from typing import Any, NamedTuple
+
+from towtank.core.result import CaseResult
+from towtank.runs.intervals import estimate
+
+
+class _Draws(NamedTuple):
+    """A case's trials, of which any order was as likely as the one that came."""
+
+    trials: int
+    passes: int
+    last_passed: bool | None = None
+    """Where repeats stop early the last trial is the deciding one, so it is held apart from the others."""
+
+    def chance(self, k: int, *, passing: bool) -> Fraction:
+        """The chance that the first k trials all passed, or that none did, over those orders. It has no bias."""
+        alike = self.passes if passing else self.trials - self.passes
+        if k <= self.trials:
+            return Fraction(comb(alike, k), comb(self.trials, k))
+        return Fraction(alike == self.trials and self.last_passed == passing)
+
+
+def repeat_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
+    """`pass_hat_k` and `pass_at_k` are plain means over cases, for each k that every case can speak for."""
+    draws = [_draws(case) for case in cases]
+    counts = Counter(draws)
+    limits = {_largest_k(case) for case in cases} or {(0, 0)}
+
+    def mean(k: int, *, passing: bool) -> Fraction:
+        return sum((times * each.chance(k, passing=passing) for each, times in counts.items()), Fraction()) / len(cases)
+
+    figures: dict[str, Any] = {
+        "pass_hat_k": {str(k): float(mean(k, passing=True)) for k in range(1, min(a for a, _ in limits) + 1)},
+        "pass_at_k": {str(k): float(1 - mean(k, passing=False)) for k in range(1, min(b for _, b in limits) + 1)},
+        "flaky": [],
+    }
+    if (repeats := max((case.info.planned_trials for case in cases), default=0)) > 1:
+        shares = {each: float(each.chance(1, passing=True)) for each in counts}
+        found = estimate(zip(cases, map(shares.__getitem__, draws), strict=True), repeats)
+        figures["trial_pass_rate"] = {
+            "rate": found.rate,
+            "interval": [found.low, found.high],
+            "standard_error": found.standard_error,
+        }
+        figures["flaky"] = [
+            {"suite": case.info.suite, "id": case.info.id, "passes": case.passes, "trials": len(case.trials)}
+            for case in cases
+            if case.is_flaky
+        ]
+    return figures
+
+
+def _draws(case: CaseResult) -> _Draws:
+    lost = case.trials_not_run
+    if case.info.stop_early and case.trials and not lost:
+        last_passed = case.trials[-1].status == "pass"
+        return _Draws(len(case.trials) - 1, case.passes - last_passed, last_passed)
+    return _Draws(max(len(case.trials) + lost, 1), case.passes)
+
+
+def _largest_k(case: CaseResult) -> tuple[int, int]:
+    """For pass^k and pass@k. A streak longer than the one that stops the repeats can never be seen."""
+    if case.info.stop_early:
+        return case.info.passes_to_pass, case.info.failures_to_fail
+    trials = max(len(case.trials), case.info.planned_trials, 1)
+    return trials, trials
