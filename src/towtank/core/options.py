@@ -17,6 +17,8 @@ class Options:
     only_missing: bool = False
     prune: bool = False
     update_snapshots: bool = False
+    baseline: str | None = None
+    """The run that `no_regression` gates compare with, in place of their own `baseline`."""
 
     def require_consistent(self, prefix: str = "--") -> None:
         """`prefix` is how the front end's flags begin."""

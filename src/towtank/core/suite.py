@@ -46,6 +46,8 @@ class Suite(Limits):
     embeddings: Embeddings | None = None
     state: StateProbe | None = None
     gate: Gate | None = None
+    gates: dict[str, Gate] = field(default_factory=dict)
+    """Further gates, by name."""
     variants: tuple[Variant, ...] = ()
     prices: dict[str, Price] = field(default_factory=dict)
     """By model name, in which `*` stands for anything."""
@@ -59,6 +61,8 @@ class Suite(Limits):
         self.require_positive("concurrency")
         if self.rules:
             raise BadKey("rules", '"rules" is read only from a suite file. In Python, pass rule(...) to expect.')
+        if any(not str(name).strip() for name in self.gates):
+            raise BadKey("gates", 'a gate has an empty name. Name it, or write it under "gate".')
         labels = [variant.label for variant in self.variants]
         if twice := next((label for label in labels if labels.count(label) > 1), None):
             raise BadKey("variants", f'two variants are called "{twice}". Give each a "name" of its own.')

@@ -9,6 +9,8 @@ import pytest
 if TYPE_CHECKING:
     from towtank.engine import Options
 
+OUTPUTS = ("--tank-json", "--tank-html", "--tank-markdown")
+
 
 def add_to(parser: pytest.Parser) -> None:
     add = parser.getgroup("towtank", "testing agents with towtank").addoption
@@ -21,6 +23,9 @@ def add_to(parser: pytest.Parser) -> None:
     add("--tank-prune", action="store_true", help="Remove from the recordings the calls that passing tests do not use.")
     add("--tank-update-snapshots", action="store_true", help="Write the files that snapshot checks compare with.")
     add("--tank-json", metavar="FILE", help="Write the whole result as JSON, as `towtank run --json` does.")
+    add("--tank-html", metavar="FILE", help="Write the report as one HTML file.")
+    add("--tank-markdown", metavar="FILE", help="Write a Markdown summary, as for a pull request.")
+    add("--tank-baseline", metavar="RUN", help="The run that no_regression gates and the reports compare with.")
 
 
 def engine_options(config: pytest.Config) -> "Options":
@@ -35,6 +40,7 @@ def engine_options(config: pytest.Config) -> "Options":
         only_missing=given.tank_only_missing,
         prune=given.tank_prune,
         update_snapshots=given.tank_update_snapshots,
+        baseline=given.tank_baseline,
     )
 
 
@@ -47,7 +53,11 @@ def for_running_again(config: pytest.Config) -> list[str]:
 
 
 def json_file(config: pytest.Config) -> Path | None:
-    name: str | None = config.option.tank_json
+    return output_file(config, "--tank-json")
+
+
+def output_file(config: pytest.Config, flag: str) -> Path | None:
+    name: str | None = config.getoption(flag)
     return None if name is None else config.invocation_params.dir / name
 
 
@@ -62,14 +72,24 @@ def require_valid(config: pytest.Config) -> None:
             engine_options(config).require_consistent("--tank-")
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-    if (path := json_file(config)) and not hasattr(config, "workerinput"):
+    if not hasattr(config, "workerinput"):
+        _require_writable(config)
+
+
+def _require_writable(config: pytest.Config) -> None:
+    taken: dict[Path, str] = {}
+    for flag in OUTPUTS:
+        if (path := output_file(config, flag)) is None:
+            continue
         from towtank.core.errors import InputError
         from towtank.runs.files import require_writable
         from towtank.suite.discovery import SUITE_ENDINGS
 
         # `pytest --tank-json *.tank.yaml` takes the first suite as the file to write.
         if path.name.lower().endswith((*SUITE_ENDINGS, ".py")):
-            raise pytest.UsageError(f"--tank-json would overwrite {path.name}. Write the result to another file.")
+            raise pytest.UsageError(f"{flag} would overwrite {path.name}. Write the result to another file.")
+        if (other := taken.setdefault(path.resolve(), flag)) != flag:
+            raise pytest.UsageError(f"{other} and {flag} name the same file. Give each its own.")
         try:
             require_writable(path)
         except InputError as error:

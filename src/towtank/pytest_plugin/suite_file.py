@@ -21,6 +21,7 @@ from towtank.pytest_plugin import flags, look_ahead
 from towtank.pytest_plugin.store import STORE
 from towtank.pytest_plugin.tags import add_markers
 from towtank.report import explain
+from towtank.runs.gate_planning import plan_gates
 from towtank.suite import load_suite
 
 
@@ -42,6 +43,8 @@ class SuiteFile(pytest.Module):
     def collect(self) -> list["CaseItem"]:
         try:
             self.suite = load_suite(self.path)
+            # A missing baseline is refused here, before any case runs.
+            plan_gates([self.suite], self.config.option.tank_baseline, self.config.invocation_params.dir)
             # This engine only finds bad input. Left open, it would intercept the tests that run before this file.
             with Engine(flags.engine_options(self.config)) as engine:
                 jobs = engine.prepare(self.suite, self.suite.cases_to_run())

@@ -18,7 +18,7 @@ from towtank.core.suite import Suite
 P = ParamSpec("P")
 T = TypeVar("T")
 __tracebackhide__ = True
-_ONLY_IN_SUITES = {"agent", "cases", "concurrency", "description", "expect", "gate", "plugins", "repeat"}
+_ONLY_IN_SUITES = {"agent", "cases", "concurrency", "description", "expect", "gate", "gates", "plugins", "repeat"}
 
 
 def caller() -> Source:

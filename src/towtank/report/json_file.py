@@ -15,10 +15,7 @@ def write_json(run: Run, path: str | Path) -> None:
         "id": run.id,
         "passed": run_passed(run),
         "summary": summarize(run),
-        "gates": [
-            {"suite": result.suite, "met": result.met, "pass_rate": result.pass_rate, "reason": result.reason}
-            for result in check_gates(run)
-        ],
+        "gates": [result.record() for result in check_gates(run)],
         "duration": run.duration,
         "provenance": run.provenance,
         "suites": suite_records.suites_record(run.suites),

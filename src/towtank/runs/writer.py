@@ -14,6 +14,7 @@ from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
 from towtank.runs import records, suite_records
 from towtank.runs.files import atomic_write, cannot_write, explaining_failure
+from towtank.runs.gate_planning import plan_gates
 from towtank.runs.pool import pack
 from towtank.runs.provenance import provenance
 from towtank.runs.reader import read_header
@@ -52,7 +53,8 @@ class RunWriter:
         store = (root or Path.cwd()).absolute() / STORE
         # Ids sort by time, which is how the latest run is found.
         folder = store / shelf / f"{started:%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
-        run = Run(folder.name, provenance(started, options), {suite.name: suite.gate for suite in suites}, folder)
+        run = Run(folder.name, provenance(started, options), folder=folder)
+        run.suites.update(_plan_gates(run, suites))
         header = {
             "format": records.FORMAT,
             "version": records.VERSION,
@@ -79,7 +81,7 @@ class RunWriter:
     def plan(self, suites: Iterable[Suite], planned_infos: Iterable[CaseInfo]) -> None:
         """Adds suites and cases that were not known at the start. Those that are known already are skipped."""
         with self._lock:
-            gates = {suite.name: suite.gate for suite in suites if suite.name not in self.run.suites}
+            gates = _plan_gates(self.run, suites)
             self.run.suites.update(gates)
             cases = [records.case_record(info) for info in self.run.plan(planned_infos)]
             if gates or cases:
@@ -142,3 +144,11 @@ class RunWriter:
                 raise cannot_write(self._path, error) from error
             raise
         return offset
+
+
+def _plan_gates(run: Run, suites: Iterable[Suite]) -> dict[str, Any]:
+    """For the suites that the run does not have yet."""
+    if not (new := [suite for suite in suites if suite.name not in run.suites]):
+        return {}
+    assert run.folder
+    return plan_gates(new, run.provenance["options"].get("baseline"), run.folder.parents[2], run.id)
