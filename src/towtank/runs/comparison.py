@@ -1,20 +1,21 @@
 """What changed between a baseline, A, and another run, B."""
 
-import statistics
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from towtank.core.errors import InputError
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.values import count
-from towtank.runs.concentration import Concentration, concentrations
+from towtank.runs.concentration import FEWEST, Concentration, concentrations
+from towtank.runs.measures import measures
 from towtank.runs.paired_test import ALPHA, mean_interval, sign_flip
 from towtank.runs.pairing import Pair, is_unfinished, pair_cases, pass_share
+from towtank.runs.parting import find_call_parting, find_parting
+from towtank.runs.prompt_diff import PromptChanges
 from towtank.runs.records import Record
 from towtank.runs.run import Run
 from towtank.runs.summary import pass_rate
+from towtank.runs.volatile import Mask
 
 FORMAT = "towtank.comparison"
 VERSION = 1
@@ -35,7 +36,10 @@ class Comparison:
     only_significant: bool = False
     concentrations: list[Concentration] = field(default_factory=list)
     partings: dict[tuple[str, str], Record] = field(default_factory=dict)
-    """By the key of a regressed case in B: `{"what", "a", "b"}`. A side is `{"trial", "step", "turn", "text"}`."""
+    """By the key of a regressed case in B: `{"what", "a", "b", "calls"}`.
+
+    A side is `{"trial", "step", "turn", "text"}`, or None where its trace has ended.
+    """
     prompt_changes: list[Record] = field(default_factory=list)
     """Each `{"part", "name", "a", "b", "lines": [{"sign", "text", "marks"}], "cases": [ids]}`."""
 
@@ -115,11 +119,9 @@ class Comparison:
         }
 
 
-def compare_runs(
-    a: Run, b: Run, *, traces: bool = True, only_significant: bool = False, across_variants: bool = False
-) -> Comparison:
+def compare_runs(a: Run, b: Run, *, traces: bool = True, only_significant: bool = False) -> Comparison:
     """Without `traces` none is read, and there are no partings, prompt changes or concentrations by tool."""
-    matched, removed, added = pair_cases(a.cases, b.cases, across_variants=across_variants)
+    matched, removed, added = pair_cases(a.cases, b.cases)
     if not matched:
         ids = [", ".join(case.info.id for case in run.cases[:3]) or "no case" for run in (a, b)]
         raise InputError(f"these runs have no case id in common. A begins with {ids[0]}, and B with {ids[1]}.")
@@ -132,35 +134,48 @@ def compare_runs(
     test = "mcnemar" if is_single else "permutation" if is_exact else "permutation_approximate"
     comparison = Comparison(a, b, pairs, unfinished, removed, added, p_value, test, only_significant)
     comparison.concentrations = concentrations("tag", ((pair.b.info.tags, pair.change) for pair in pairs))
+    if traces:
+        _read_traces(comparison)
     return comparison
+
+
+def _read_traces(comparison: Comparison) -> None:
+    a, b, prompts = comparison.a, comparison.b, PromptChanges()
+    for pair in comparison.regressed:
+        trials = _telling(pair.a), _telling(pair.b)
+        traces = a.trace_of(trials[0]), b.trace_of(trials[1])
+        mask = Mask((a, b), traces)
+        prompts.add(pair.id, *traces, mask)
+        if parting := find_parting(*traces, mask):
+            calls = None if parting["what"] == "call" else find_call_parting(*traces, mask)
+            for found in filter(None, (parting, calls)):
+                for side, trial in zip((found["a"], found["b"]), trials, strict=True):
+                    if side:
+                        side["trial"] = trial.number
+            comparison.partings[pair.b.info.key] = parting | {"calls": calls}
+    comparison.prompt_changes = prompts.records()
+    if sum(bool(pair.change) for pair in comparison.pairs) >= FEWEST:
+        by_tool = ((_tools(a, pair.a) | _tools(b, pair.b), pair.change) for pair in comparison.pairs)
+        comparison.concentrations += concentrations("tool", by_tool)
+
+
+def _telling(case: CaseResult) -> TrialResult:
+    return next((trial for trial in case.trials if trial.status == case.status), case.trials[0])
+
+
+def _tools(run: Run, case: CaseResult) -> set[str]:
+    return {step.name for trial in case.trials for step in run.trace_of(trial).tool_calls}
 
 
 def _side(run: Run, cases: Sequence[CaseResult]) -> Record:
     return {
         "id": run.id,
-        "pass": Counter(case.status for case in cases)["pass"],
+        "pass": sum(case.status == "pass" for case in cases),
         "pass_rate": float(pass_rate(cases)),
         "trial_pass_rate": float(sum(map(pass_share, cases)) / len(cases)),
     }
 
 
 def _outcome(case: CaseResult) -> Record:
-    reason = next((trial.reason for trial in case.trials if trial.status == case.status), "")
+    reason = _telling(case).reason
     return {"status": case.status, "passes": case.passes, "trials": len(case.trials), "reason": reason}
-
-
-def measures(pairs: Sequence[Pair]) -> dict[str, Record]:
-    """Means for one trial, over the cases that have the figure in both runs."""
-    readers: dict[str, Callable[[TrialResult], Any]] = {
-        "seconds": lambda trial: trial.duration,
-        "input_tokens": lambda trial: trial.usage.get("input_tokens"),
-        "output_tokens": lambda trial: trial.usage.get("output_tokens"),
-        "cost": lambda trial: trial.usage.get("cost"),
-    }
-    found = {}
-    for name, read in readers.items():
-        sides = [[[v for t in case.trials if (v := read(t)) is not None] for case in (p.a, p.b)] for p in pairs]
-        if both := [(statistics.fmean(a), statistics.fmean(b)) for a, b in sides if a and b]:
-            a, b = map(statistics.fmean, zip(*both, strict=True))
-            found[name] = {"a": a, "b": b, "change": b / a - 1 if a else None, "cases": len(both)}
-    return found

@@ -31,7 +31,8 @@ class Pair:
 
 
 def pass_share(case: CaseResult) -> Fraction:
-    return Fraction(case.passes, len(case.trials))
+    trials = case.fair_trials
+    return Fraction(sum(trial.status == "pass" for trial in trials), len(trials))
 
 
 def is_unfinished(case: CaseResult) -> bool:
@@ -41,20 +42,16 @@ def is_unfinished(case: CaseResult) -> bool:
 
 
 def pair_cases(
-    a: Sequence[CaseResult], b: Sequence[CaseResult], *, across_variants: bool = False
+    a: Sequence[CaseResult], b: Sequence[CaseResult]
 ) -> tuple[list[Pair], list[CaseResult], list[CaseResult]]:
     """The pairs in B's order, the cases only in A, and those only in B.
 
     Only the id has to agree. Suites matter where several hold one id: the likeliest two are paired first.
     """
-
-    def id_of(case: CaseResult) -> str:
-        return case.info.id.removesuffix(f"[{case.info.variant}]") if across_variants else case.info.id
-
     in_a: dict[str, list[int]] = {}
     for at, case in enumerate(a):
-        in_a.setdefault(id_of(case), []).append(at)
-    options = [(i, j) for j, case in enumerate(b) for i in in_a.get(id_of(case), ())]
+        in_a.setdefault(case.info.id, []).append(at)
+    options = [(i, j) for j, case in enumerate(b) for i in in_a.get(case.info.id, ())]
     shared = Counter((a[i].info.suite, b[j].info.suite) for i, j in options)
     likeness = {suites: _likeness(*suites, ids) for suites, ids in shared.items()}
     options.sort(key=lambda option: likeness[a[option[0]].info.suite, b[option[1]].info.suite], reverse=True)
@@ -65,7 +62,7 @@ def pair_cases(
             partner[j] = i
             taken.add(i)
     return (
-        [Pair(id_of(b[j]), a[i], b[j]) for j, i in sorted(partner.items())],
+        [Pair(b[j].info.id, a[i], b[j]) for j, i in sorted(partner.items())],
         [case for i, case in enumerate(a) if i not in taken],
         [case for j, case in enumerate(b) if j not in partner],
     )

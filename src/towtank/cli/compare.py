@@ -1,0 +1,74 @@
+"""`towtank compare`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from towtank.cli import FAILED, PASSED
+from towtank.core.errors import InputError, Source
+from towtank.report.comparison import show_comparison
+from towtank.report.screen import Screen
+from towtank.runs import load_run
+from towtank.runs.comparison import compare_runs
+from towtank.runs.files import require_writable
+from towtank.runs.findings import write_record
+from towtank.runs.variant_run import variant_run
+
+
+@click.command()
+@click.argument("a", type=click.Path())
+@click.argument("b", type=click.Path(), required=False)
+@click.option("--only-significant", is_flag=True, help="Fail only when B is worse with p < 0.05.")
+@click.option("--variants", nargs=2, metavar="X Y", help="Compare variant X of A with variant Y of B, or of A itself.")
+@click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the comparison as JSON.")
+@click.option("--html", "html_file", metavar="FILE", type=click.Path(), help="Write B's report with the comparison.")
+@click.option("--markdown", "markdown_file", metavar="FILE", type=click.Path(), help="Write the same as Markdown.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every case and every line of the prompt diff.")
+def compare(
+    a: str,
+    b: str | None,
+    only_significant: bool,
+    variants: tuple[str, str] | None,
+    json_file: str | None,
+    html_file: str | None,
+    markdown_file: str | None,
+    verbose: bool,
+) -> None:
+    """Compare run B with the baseline A. Each is a stored run's id or folder, `latest`, or a file from `run --json`.
+
+    Exit status: 0 no case regressed and B is not significantly worse, 1 otherwise, 2 bad usage or input.
+    """
+    if b is None and not variants:
+        raise click.UsageError("Give two runs, the baseline first, or one run with --variants X Y.")
+    _require_own_files([a, b or a], [file for file in (json_file, html_file, markdown_file) if file is not None])
+    baseline = load_run(a)
+    run = baseline if b is None else load_run(b)
+    if variants:
+        baseline, run = variant_run(baseline, variants[0]), variant_run(run, variants[1])
+    comparison = compare_runs(baseline, run, only_significant=only_significant)
+    record = comparison.record()
+    screen = Screen(sys.stdout)
+    if baseline.id == run.id:
+        screen.write("warning: A and B are the same run.\n", "yellow")
+    show_comparison(comparison, record, screen, verbose)
+    if json_file is not None:
+        write_record(json_file, record)
+    if html_file is not None:
+        from towtank.report.html import write_html
+
+        write_html(run, html_file, baseline=baseline)
+    if markdown_file is not None:
+        from towtank.report.markdown import write_markdown
+
+        write_markdown(run, markdown_file, baseline=baseline)
+    click.get_current_context().exit(PASSED if comparison.passed else FAILED)
+
+
+def _require_own_files(runs: list[str], outputs: list[str]) -> None:
+    taken = {Path(run).resolve() for run in runs}
+    for file in outputs:
+        if (path := Path(file).resolve()) in taken:
+            raise InputError("this file is already one of the runs or outputs. Write to another file.", Source(file))
+        taken.add(path)
+        require_writable(file)
