@@ -20,6 +20,8 @@ def passes_needed(suite: Suite, case: Case, trials: int) -> int | None:
     if isinstance(wanted, str):
         return 1 if wanted == "any" and trials > 1 else None
     written = len(case.logged_traces) or case.repeat or suite.repeat or trials
+    if written == 1:
+        return None
     if wanted > written:
         more = 'Add to "traces"' if case.logged_traces else 'Raise "repeat"'
         problem = f'"pass_on" asks for {wanted} passes, but {case.id} has {count(written, "trial")}'
@@ -34,6 +36,12 @@ def stops_early(suite: Suite, case: Case, options: Options) -> bool:
 
 
 def review_repeats(suite: Suite, cases: Sequence[Case], options: Options) -> Iterator[str]:
+    single = [case for case in cases if planned_trials(suite, case, options) == 1 and not options.repeat]
+    for case in single:
+        if case.pass_on not in (None, "all"):
+            yield f'"pass_on" has no effect on {case.id}, since it has one trial. Set "repeat"'
+    if suite.pass_on not in (None, "all") and single and len(single) == len(suite.cases_to_run()):
+        yield '"pass_on" has no effect, since every case has one trial. Set "repeat"'
     if options.mode == "record" and any(_asks_to_stop(suite, case) for case in cases):
         yield "no case stops early while recording, since a replay may need every trial"
 

@@ -1,6 +1,7 @@
 """The end of a session: gates, the exit status, the JSON file and the summary."""
 
 from collections import Counter
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -25,6 +26,21 @@ class Outcome:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["towtank_token"] = self._store.token
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """A case that needs only some of its trials passes in spite of the others, as on the command line."""
+        try:
+            yield
+        except AssertionError as error:
+            if not hasattr(item, "trials"):
+                raise
+            from towtank.core.result import CaseResult
+            from towtank.pytest_plugin.suite_file import CaseItem
+
+            if not isinstance(item, CaseItem) or CaseResult(item.info, item.trials).status != "pass":
+                raise
+            item.add_report_section("call", "towtank", str(error))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if facts := getattr(report, "towtank", None):
@@ -58,7 +74,8 @@ class Outcome:
         from towtank.core.imports import short_path
         from towtank.report import summary_lines, write_json
 
-        self._lines += [*(f"notice: {notice}" for notice in self._notices), *summary_lines(run)]
+        self._lines += [f"notice: {notice}" for notice in self._notices]
+        self._lines += summary_lines(run, verbose=self._config.option.verbose > 0)
         self._apply_gates(session, run)
         self._lines.append(f"stored in {short_path(run.folder or '')}")
         if path := flags.json_file(self._config):

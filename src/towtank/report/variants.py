@@ -1,25 +1,24 @@
 """Variants side by side."""
 
+import math
 from typing import Any
 
 from towtank.core.result import CaseResult
 from towtank.report.text import one_line
 from towtank.runs import Run
-from towtank.runs.gates import percent
-from towtank.runs.summary import by_variant
+from towtank.runs.percent import percent
 
 
-def variant_lines(run: Run) -> list[str]:
+def variant_lines(run: Run, variants: dict[str, dict[str, Any]]) -> list[str]:
     """A table of totals, then the cases on which the variants disagree."""
-    if not (variants := by_variant(run)):
+    if not variants:
         return []
-    rows = [["variant", "passed", "pass rate", "median time", "tokens", "cost"]]
+    rows = [["variant", "passed", "pass rate", "95% interval", "median time", "tokens", "cost"]]
     rows += [_row(name, figures) for name, figures in variants.items()]
     by_case: dict[tuple[str, str], dict[str, CaseResult]] = {}
     for case in run.cases:
         if case.info.variant:
-            base = case.info.id.removesuffix(f"[{case.info.variant}]")
-            by_case.setdefault((case.info.suite, base), {})[case.info.variant] = case
+            by_case.setdefault((case.info.suite, case.info.written_id), {})[case.info.variant] = case
     differing = [
         [base, *(cases[name].status if name in cases else "-" for name in variants)]
         for (_, base), cases in by_case.items()
@@ -34,10 +33,17 @@ def _row(name: str, figures: dict[str, Any]) -> list[str]:
         name,
         f"{figures['pass']}/{figures['cases']}",
         percent(figures["pass_rate"]),
+        interval_text(figures["pass_rate_interval"]),
         "-" if seconds is None else f"{seconds:.2f}s",
         f"{usage.get('input_tokens', 0) + usage.get('output_tokens', 0):,}" if usage else "-",
         f"{usage['cost']:.4f}" if "cost" in usage else "-",
     ]
+
+
+def interval_text(interval: list[float]) -> str:
+    """Rounded outwards."""
+    low, high = interval
+    return f"{percent(low)} to {math.ceil(high * 1000) / 10:g}%"
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
