@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from towtank.core.values import clip, count
 from towtank.report.screen import Screen
-from towtank.report.text import first_line, one_line
+from towtank.report.text import inert, one_line
 from towtank.report.variants import aligned
 from towtank.runs.comparison import Comparison
 from towtank.runs.gates import percent
@@ -16,7 +16,7 @@ Line = tuple[str, str]
 
 _BLANK = ("", "")
 _MOST_CASES, _MOST_CHANGES, _MOST_LINES, _MOST_GROUPS = 10, 8, 30, 5
-_WIDTH = 116
+_MOST_REASON, _WIDTH = 3, 116
 _TESTS = {
     "mcnemar": "exact McNemar",
     "permutation": "exact paired permutation test",
@@ -45,8 +45,8 @@ def _regressions(record: Record, verbose: bool) -> Iterator[Line]:
     shown = cases if verbose else cases[:_MOST_CASES]
     for case in shown:
         yield one_line(f"REGRESSED {case['id']}  {case['suite']}  {_was(case['a'])} -> {_was(case['b'])}"), "red"
-        if reason := first_line(case["b"]["reason"]):
-            yield f"  why:     {clip(reason, 300)}", ""
+        for number, line in enumerate(inert(case["b"]["reason"]).splitlines()[: None if verbose else _MOST_REASON]):
+            yield f"  {'' if number else 'why:':<9}{line if verbose else clip(line, 200)}", ""
         if parting := case["parting"]:
             yield from _parting("parts:", parting, case)
             if parting["calls"]:
@@ -170,7 +170,8 @@ def _table(record: Record) -> list[list[str]]:
         form = {"seconds": "{:.3f}s", "cost": "{:.6f}"}.get(name, "{:,.0f}")
         notes = ["estimated"] if measure.get("estimated") else []
         notes += [count(measure["cases"], "case")] if measure["cases"] < record["paired"] else []
-        change = "" if measure["change"] is None else f"{measure['change']:+.1%}"
+        is_jitter = name == "seconds" and abs(measure["b"] - measure["a"]) < 0.001
+        change = "" if measure["change"] is None or is_jitter else f"{measure['change']:+.1%}"
         change += f" ({', '.join(notes)})" if notes else ""
         rows.append([f"mean {_MEASURES[name]}", form.format(measure["a"]), form.format(measure["b"]), change])
     return rows

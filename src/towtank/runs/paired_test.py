@@ -19,7 +19,7 @@ def mcnemar(worse: int, better: int) -> float:
     for k in range(min(worse, better)):
         ways = ways * (changed - k) // (k + 1)
         tail += ways
-    return float(min(Fraction(2 * tail, 2**changed), 1))
+    return min(2 * tail / (1 << changed), 1.0)
 
 
 def sign_flip(differences: Iterable[Fraction]) -> tuple[float, bool]:

@@ -99,7 +99,7 @@ def _events(step: Step | None, mask: Mask) -> Iterator[_Event]:
     elif step.kind == "reply":
         yield _Event("reply", f"agent {error or f'replies {_json(mask(step.output))}'}", step)
     elif step.kind == "http":
-        # Headers and ports differ from run to run. What the response meant shows in the next step.
+        # Headers differ from run to run. What the response meant shows in the next step.
         yield _Event("http", f"http {mask(step.name)} {error or step.fact('status', '')}".strip(), step)
     else:
         value = error or ("" if step.output is None else _value(step.output, mask))

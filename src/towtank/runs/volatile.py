@@ -9,16 +9,17 @@ from towtank.core.trace import Trace
 from towtank.runs.run import Run
 
 _IDS = r"towtank-[0-9a-f]{16}|[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+_PORT = r"(?P<loopback>(?:127\.0\.0\.1|localhost):\d+)"
 _CLOCK = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 
 
 class Mask:
-    """Session ids, UUIDs and readings of the clock, unless both traces hold the same one: then it is data."""
+    """Session ids, UUIDs, loopback ports and readings of the clock. One that both traces hold is data, and stays."""
 
     def __init__(self, runs: tuple[Run, Run], traces: tuple[Trace, Trace]) -> None:
         days = sorted({day for run in runs for day in _days_around(run)})
         times = f"|(?P<time>(?:{'|'.join(days)}){_CLOCK})" if days else ""
-        self._pattern = re.compile(f"(?<![0-9a-f])(?:{_IDS}{times})(?![0-9a-f])", re.IGNORECASE)
+        self._pattern = re.compile(f"(?<![0-9a-f])(?:{_IDS}|{_PORT}{times})(?![0-9a-f])", re.IGNORECASE)
         texts = (json.dumps([(step.input, step.output) for step in t.steps], ensure_ascii=False) for t in traces)
         a, b = ({match[0] for match in self._pattern.finditer(text)} for text in texts)
         self._lasting = a & b
