@@ -1,15 +1,12 @@
 import json
 import os
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
-from support.results import HOSTILE, info, run_of, stored, trial
+from support.results import info, run_of, stored, trial
 from towtank.core.errors import InputError
-from towtank.report import write_json, write_junit
+from towtank.report import write_json
 
 
 def test_json_has_cases_as_written_and_trials_by_number():
@@ -47,22 +44,3 @@ def test_link_and_pipe_are_written_through_not_replaced():
         write_json(run_of(trial(info())), path)
     assert os.read(reader, 10_000) == Path("real.json").read_bytes()
     os.close(reader)
-
-
-def test_junit_counts_unknown_and_unrun_cases_as_errors():
-    trials = [trial(info(status), status) for status in ("pass", "fail", "error", "unknown")]
-    write_junit(run_of(*trials, planned=[info("unrun")]), "out.xml")
-    root = ElementTree.parse("out.xml").getroot()
-    assert [root[0].get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "3"]
-    assert [[child.tag for child in case] for case in root[0]] == [[], ["failure"], ["error"], ["error"], ["error"]]
-    assert "towtank run shop.tank.yaml -k fail" in root.find(".//failure").text
-
-
-@settings(derandomize=True, max_examples=50, deadline=None, database=None)
-@given(st.text(st.characters(exclude_categories=())))
-@example(HOSTILE)
-def test_junit_is_well_formed_whatever_the_text(text):
-    case = info(text, suite=text)
-    write_junit(run_of(trial(case, "fail", reason=text, output=f"x{text}"), gates={text: 1}), "out.xml")
-    tags = [element.tag for element in ElementTree.parse("out.xml").iter()]
-    assert tags == ["testsuites", "testsuite", "properties", "property", "testcase", "failure", "system-out"]

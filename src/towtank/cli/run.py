@@ -1,9 +1,11 @@
 """`towtank run`."""
 
 import math
+from typing import Any
 
 import click
 
+from towtank.cli.outputs import Outputs, output_options
 from towtank.core.errors import InputError
 from towtank.core.recording import Mode
 
@@ -29,8 +31,8 @@ from towtank.core.recording import Mode
 @click.option("--only-missing", is_flag=True, help="With --mode record: replay what is recorded, and record the rest.")
 @click.option("--prune", is_flag=True, help="Remove from the recordings what passing cases no longer use.")
 @click.option("--update-snapshots", is_flag=True, help="Write the files that snapshot checks compare with.")
-@click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the whole result as JSON.")
-@click.option("--junit", "junit_file", metavar="FILE", type=click.Path(), help="Write JUnit XML.")
+@click.option("--baseline", metavar="RUN", help="Say what changed since this run. no_regression gates use it too.")
+@output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
 @click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
 def run(
@@ -44,10 +46,10 @@ def run(
     only_missing: bool,
     prune: bool,
     update_snapshots: bool,
-    json_file: str | None,
-    junit_file: str | None,
+    baseline: str | None,
     verbose: bool,
     quiet: bool,
+    **files: Any,
 ) -> None:
     """Run suites. A PATH is a suite, or a folder to search for *.tank.yaml and *.tank.json (default: this one).
 
@@ -57,19 +59,19 @@ def run(
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
 
-    from towtank.cli.flow import Outputs, run_suites
+    from towtank.cli.flow import run_suites
     from towtank.cli.selection import Selection, load_suites
     from towtank.engine import Options
     from towtank.report import TerminalReporter
 
-    options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots)
+    options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, baseline)
     options.require_consistent()
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(
         load_suites(paths, reporter),
         selection=Selection(keyword, tags),
         options=options,
-        outputs=Outputs(json_file, junit_file),
+        outputs=Outputs(**files),
         reporter=reporter,
     )
     click.get_current_context().exit(outcome.exit_status)

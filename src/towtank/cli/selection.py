@@ -3,14 +3,18 @@
 import contextlib
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from towtank.core.case import Case
 from towtank.core.errors import InputError, Notice, unknown_name
 from towtank.core.suite import Suite
 from towtank.core.values import count
 from towtank.report import TerminalReporter
+from towtank.runs import Run, load_run
+from towtank.runs.findings import read_findings
+from towtank.runs.run import HEADER, RUNS, STORE
 from towtank.suite import find_suites, load_suite, select
 
 
@@ -41,6 +45,24 @@ class Selection:
 def load_suites(paths: Sequence[str], reporter: TerminalReporter) -> list[Suite]:
     with showing_notices(reporter):
         return [load_suite(path) for path in find_suites(paths)]
+
+
+def load_baseline(given: str | None, suites: Iterable[str], before: str | None = None) -> Run | None:
+    """`latest` is the newest run of any of these suites, and with `before` the newest that is older than that id."""
+    if given is None:
+        return None
+    if given != "latest":
+        if read_findings(run := load_run(given)):
+            raise InputError(
+                f'"{given}" holds findings, and a baseline is a run of suites. Give one from `towtank run`.'
+            )
+        return run
+    names = set(suites)
+    for header in sorted(Path(STORE, RUNS).glob(f"*/{HEADER}"), reverse=True):
+        is_earlier = before is None or header.parent.name < before
+        if is_earlier and not names.isdisjoint((run := load_run(header.parent)).suites):
+            return run
+    raise InputError(f'the baseline is "latest", but {STORE} has no earlier run of these suites. Give a run\'s file.')
 
 
 @contextlib.contextmanager

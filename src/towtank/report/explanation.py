@@ -1,13 +1,15 @@
 """Why a trial did not pass, as plain text."""
 
+import functools
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.values import clip, count
 from towtank.core.verdict import Verdict
 from towtank.report.text import first_line, inert, one_line
+from towtank.runs import Run
 
 PRINTED_LINES = 20
 LINE_LENGTH = 1000
@@ -49,7 +51,8 @@ def case_reason(case: CaseResult) -> str:
 
 def headline(trial: TrialResult) -> str:
     case = trial.case
-    which = f"(trial {trial.number} of {case.planned_trials})" if case.planned_trials > 1 else ""
+    needed = f", {case.passes_to_pass} must pass" if case.passes_to_pass < case.planned_trials else ""
+    which = f"(trial {trial.number} of {case.planned_trials}{needed})" if case.planned_trials > 1 else ""
     attempt = f"(attempt {trial.attempt})" if trial.earlier_attempts else ""
     return one_line("  ".join(filter(None, [f"{trial.status.upper()} {case.id}", _place(trial), which, attempt])))
 
@@ -57,7 +60,20 @@ def headline(trial: TrialResult) -> str:
 def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:
     """Selects exactly this case, since a keyword that is a whole id selects no other."""
     suite = f"./{case.suite}" if case.suite.startswith("-") else case.suite
+    if suite.endswith(".py"):
+        # A test's second agent is stored as `name #2`.
+        return f"pytest {_quote(suite + '::' + re.sub(r' #[0-9]+$', '', case.id))}"
     return " ".join(map(_quote, ["towtank", "run", suite, "-k", case.id, *options]))
+
+
+def again_for(run: Run) -> Callable[[CaseInfo], str]:
+    """`again_command` with those of the run's options that can change one case's verdict."""
+    options = run.provenance.get("options") or {}
+    mode = options.get("mode") or "live"
+    flags = [] if mode == "live" else ["--mode", mode, *["--only-missing"] * bool(options.get("only_missing"))]
+    for key in ("repeat", "timeout"):
+        flags += [] if options.get(key) is None else [f"--{key}", f"{options[key]:.15g}"]
+    return functools.partial(again_command, options=flags)
 
 
 def _quote(word: str) -> str:

@@ -1,9 +1,10 @@
 """A finding in a few lines."""
 
 from towtank.core.finding import Finding
-from towtank.core.values import clip
+from towtank.core.values import clip, count
 from towtank.report.screen import Screen
 from towtank.report.text import inert, one_line
+from towtank.runs.records import Record
 
 REASON_LINES = 6
 HOW_LINES = 16
@@ -23,6 +24,14 @@ def finding_lines(finding: Finding) -> list[str]:
 
 def show_finding(screen: Screen, finding: Finding) -> None:
     screen.write("\n".join(finding_lines(finding)), "bold red", len("FOUND"))
+
+
+def findings_total(record: Record) -> str:
+    accepted = sum(bool(finding["accepted"]) for finding in record["findings"])
+    parts = [f"{int(record['tried'])} tried", count(len(record["findings"]) - accepted, "finding")]
+    parts += [f"{accepted} accepted"] if accepted else []
+    parts += [count(len(record["errors"]), "error")] if record["errors"] else []
+    return ", ".join(parts + ["interrupted"] * bool(record["interrupted"]))
 
 
 def _first(lines: list[str], limit: int) -> list[str]:

@@ -1,12 +1,10 @@
 """The summary for a pull request or GitHub's step summary: verdict and gates first, then what to mend."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from towtank.core.result import CaseInfo
 from towtank.report import markdown_sections as sections
-from towtank.report.explanation import again_command
 from towtank.runs import Run
 from towtank.runs.files import atomic_write, explaining_failure
 from towtank.runs.findings import read_findings
@@ -18,12 +16,10 @@ STEP_SUMMARY = 1024 * 1024
 CUT = "The rest is left out to keep this short. `towtank report` shows all of it."
 
 
-def write_markdown(
-    run: Run, path: str | Path, *, baseline: Run | None = None, again: Callable[[CaseInfo], str] = again_command
-) -> None:
+def write_markdown(run: Run, path: str | Path, *, baseline: Run | None = None) -> None:
     """The file is replaced, unless it is `$GITHUB_STEP_SUMMARY`, where other commands of the step write too."""
     findings = read_findings(run)
-    blocks = sections.of_findings(findings) if findings else sections.of_run(run, baseline, again)
+    blocks = sections.of_findings(findings) if findings else sections.of_run(run, baseline)
     if not is_step_summary(path):
         with atomic_write(path) as stream:
             stream.write(_within(blocks, LARGEST))

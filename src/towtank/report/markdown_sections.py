@@ -1,13 +1,18 @@
 """The blocks of the Markdown summary, most important first. Each is complete, so the summary can end after any."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from towtank.core.result import CaseInfo, CaseResult
+from towtank.core.result import CaseResult
 from towtank.core.values import clip, count
-from towtank.report.explanation import case_reason, explain, telling_trial
+from towtank.report.baseline import change_line, comparison_with
+from towtank.report.explanation import again_for, case_reason, explain, telling_trial
+from towtank.report.findings import findings_total
 from towtank.report.markdown_text import code, fenced, table
+from towtank.report.statistics import interval_line, statistics_lines
 from towtank.report.summary import summary_lines
-from towtank.runs import Run, check_gates, run_passed
+from towtank.report.variants import interval_text
+from towtank.runs import GateResult, Run, check_gates, run_passed, summarize
+from towtank.runs.percent import percent
 from towtank.runs.records import Record
 
 ROWS = 30
@@ -15,11 +20,15 @@ EXPLAINED = 5
 LONGEST_EXPLANATION = 2500
 
 
-def of_run(run: Run, baseline: Run | None, again: Callable[[CaseInfo], str]) -> Iterator[str]:
+def of_run(run: Run, baseline: Run | None) -> Iterator[str]:
     yield _verdict("towtank", run_passed(run))
-    yield summary_lines(run)[-1]
+    summary = summarize(run)
+    yield " · ".join([summary_lines(run)[-1], *([interval_line(summary)] if run.cases else [])])
     yield from _gates(run)
-    yield from _failures(run, again)
+    if baseline:
+        yield from _changes(run, baseline)
+    yield from _failures(run)
+    yield from _figures(summary)
     commit = run.provenance.get("git_commit")
     yield f"Run {code(run.id)}" + (f" at commit {code(str(commit)[:12])}." if commit else ".")
 
@@ -27,12 +36,7 @@ def of_run(run: Run, baseline: Run | None, again: Callable[[CaseInfo], str]) -> 
 def of_findings(record: Record) -> Iterator[str]:
     new = [finding for finding in record["findings"] if not finding["accepted"]]
     yield _verdict(f"towtank {code(record['command'])}", record["passed"])
-    accepted = len(record["findings"]) - len(new)
-    yield f"{int(record['tried'])} tried: {count(len(new), 'finding')}" + (
-        f", {accepted} accepted." if accepted else "."
-    )
-    if record["interrupted"]:
-        yield "Interrupted. This is what was found so far."
+    yield findings_total(record)
     yield from _rows(["Error of the test"], [[code(error, 400)] for error in record["errors"]])
     yield from _rows(["Finding", "Why"], [[code(each["id"]), code(each["reason"].partition("\n")[0])] for each in new])
     for finding in new[:EXPLAINED]:
@@ -48,14 +52,36 @@ def _gates(run: Run) -> Iterator[str]:
     results = check_gates(run)
     if any(result.gate for result in results):
         rows = [
-            ["✅ met" if result.met else "❌ **not met**", code(result.suite), code(result.reason, 300)]
+            [
+                _gate_name(result),
+                code(result.suite),
+                "✅ met" if result.met else "❌ **not met**",
+                code(result.reason, 300),
+            ]
             for result in sorted(results, key=lambda result: result.met)
             if result.gate or not result.met
         ]
-        yield from _rows(["Gate", "Of", "Why"], rows)
+        yield from _rows(["Gate", "Suite", "Result", "Why"], rows)
 
 
-def _failures(run: Run, again: Callable[[CaseInfo], str]) -> Iterator[str]:
+def _gate_name(result: GateResult) -> str:
+    return code(result.name, 100) if result.name else "gate" if result.gate else "other cases"
+
+
+def _changes(run: Run, baseline: Run) -> Iterator[str]:
+    yield f"### Against {code(baseline.id)}"
+    if isinstance(comparison := comparison_with(baseline, run), str):
+        yield f"Not compared: {code(comparison, 400)}"
+        return
+    yield change_line(comparison)
+    rows = [[code(pair.id, 100), pair.b.status, code(case_reason(pair.b), 160)] for pair in comparison.regressed]
+    yield from _rows(["Regressed", "Now", "Why"], rows)
+    if fixed := comparison.fixed:
+        more = f" and {len(fixed) - ROWS:,} more" if len(fixed) > ROWS else ""
+        yield f"Fixed: {', '.join(code(pair.id, 100) for pair in fixed[:ROWS])}{more}."
+
+
+def _failures(run: Run) -> Iterator[str]:
     cases = sorted((case for case in run.cases if case.status != "pass"), key=lambda case: -case.info.weight)
     if not cases:
         return
@@ -63,7 +89,7 @@ def _failures(run: Run, again: Callable[[CaseInfo], str]) -> Iterator[str]:
     yield from _rows(["Status", "Case", "Why"], [_case_row(case) for case in cases[:ROWS]], len(cases))
     for case in cases[:EXPLAINED]:
         if trial := telling_trial(case):
-            text = f"{clip(explain(trial), LONGEST_EXPLANATION)}\n  again:   {again(case.info)}"
+            text = f"{clip(explain(trial), LONGEST_EXPLANATION)}\n  again:   {again_for(run)(case.info)}"
             yield fenced(text)
 
 
@@ -71,6 +97,23 @@ def _case_row(case: CaseResult) -> list[str]:
     planned = case.info.planned_trials
     status = case.status + (f" ({case.passes} of {planned} passed)" if planned > 1 else "")
     return [status, code(case.info.id, 100), code(case_reason(case), 160)]
+
+
+def _figures(summary: Record) -> Iterator[str]:
+    tags = sorted(summary["tags"].items(), key=lambda item: item[1]["pass_rate"])
+    variants = list(summary.get("variants", {}).items())
+    lines = statistics_lines(summary)
+    if tags or variants or lines:
+        yield "### Figures"
+    for title, groups in (("Variant", variants), ("Tag", tags)):
+        yield from _rows([title, "Passed", "Pass rate", "95% interval"], [_group_row(*group) for group in groups])
+    if lines:
+        yield fenced("\n".join(lines))
+
+
+def _group_row(name: str, figures: Record) -> list[str]:
+    rate, interval = percent(figures["pass_rate"]), interval_text(figures["pass_rate_interval"])
+    return [code(name, 100), f"{figures['pass']} of {figures['cases']}", rate, interval]
 
 
 def _rows(head: Sequence[str], rows: Sequence[Sequence[str]], total: int = 0) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Outside text in Markdown.
 
-It is always set as code. Backslashes would not do: GitHub finds @mentions, #references and :emoji: in the rendered text.
+It is always set as code. Backslashes would not do: GitHub finds @mentions and #references in the rendered text.
 """
 
 import re

@@ -8,8 +8,9 @@ from typing import TextIO
 from towtank.core.imports import short_path
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.values import clip, count
+from towtank.report.baseline import baseline_lines
 from towtank.report.explanation import again_command, explain, headline
-from towtank.report.screen import Screen
+from towtank.report.screen import STATUS_STYLES, Screen
 from towtank.report.summary import summary_lines
 from towtank.report.text import first_line, one_line
 from towtank.runs import Run, run_passed
@@ -18,7 +19,6 @@ EXPLAINED = 20
 """Cases that are explained in full. Later ones get a line each, up to `LISTED`."""
 LISTED = 50
 WARNINGS = 10
-_STYLES = {"pass": "green", "fail": "bold red", "error": "bold magenta", "unknown": "bold yellow"}
 
 
 class TerminalReporter:
@@ -58,11 +58,20 @@ class TerminalReporter:
             self._failed(trial)
         self._screen.advance_bar(f"{self._not_passed} not passed" if self._not_passed else "")
 
+    def replay(self, run: Run, again: Callable[[CaseInfo], str], baseline: Run | None = None) -> None:
+        """Shows a run that has ended, with the heaviest cases first."""
+        self._again = again
+        self._needs_gap = self._verbosity >= 0
+        for case in sorted(run.cases, key=lambda case: -case.info.weight):
+            for trial in case.trials:
+                self.trial(trial)
+        self.finish(run, baseline=baseline)
+
     def stop(self) -> None:
         """Gives the terminal back. Safe to call at any time."""
         self._screen.stop_bar()
 
-    def finish(self, run: Run, interrupted: bool = False) -> None:
+    def finish(self, run: Run, interrupted: bool = False, baseline: Run | None = None) -> None:
         self.stop()
         write = self._screen.write
         if self._verbosity >= 0:
@@ -72,8 +81,8 @@ class TerminalReporter:
             write(f"{count(number, f'more {what}')} not shown. Use -v to see all.", "dim")
         if run.folder and self._verbosity >= 0:
             write(f"stored in {short_path(run.folder)}", "dim")
-        *details, totals = summary_lines(run)
-        for line in details:
+        *details, totals = summary_lines(run, verbose=self._verbosity > 0)
+        for line in [*details, *(baseline_lines(baseline, run) if baseline else ())]:
             write(line)
         if interrupted:
             write("Interrupted. Every finished trial is kept.", "bold yellow")
@@ -109,7 +118,7 @@ class TerminalReporter:
 
     def _explain(self, trial: TrialResult) -> None:
         self._screen.write()
-        self._block(explain(trial, self._again(trial.case)), _STYLES[trial.status], len(trial.status))
+        self._block(explain(trial, self._again(trial.case)), STATUS_STYLES[trial.status], len(trial.status))
 
     def _block(self, text: str, style: str = "", styled: int | None = None) -> None:
         self._screen.write(text, style, styled)
@@ -119,7 +128,7 @@ class TerminalReporter:
         if self._needs_gap:
             self._screen.write()
             self._needs_gap = False
-        self._screen.write(f"{headline(trial)}  {detail}", _STYLES[trial.status], len(trial.status))
+        self._screen.write(f"{headline(trial)}  {detail}", STATUS_STYLES[trial.status], len(trial.status))
 
     def _show_warnings(self) -> None:
         for warning, cases in list(self._warnings.items())[:WARNINGS]:

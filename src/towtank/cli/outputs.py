@@ -1,0 +1,88 @@
+"""The files that a command writes of a run."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from towtank.core.errors import InputError, Source
+
+if TYPE_CHECKING:
+    from towtank.runs import Run
+
+FORMATS = {
+    "json": "Write the whole result as JSON.",
+    "junit": "Write JUnit XML.",
+    "markdown": "Write a summary for a pull request. $GITHUB_STEP_SUMMARY is appended to.",
+    "html": "Write the report as one HTML file.",
+}
+
+
+def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command `json`, `junit`, `markdown`, `html` and `language`, which are the fields of `Outputs`."""
+    languages = click.Choice(["en", "zh"])
+    command = click.option("--lang", "language", type=languages, help="Of --html (default: the browser's).")(command)
+    for name, text in reversed(FORMATS.items()):
+        command = click.option(f"--{name}", metavar="FILE", type=click.Path(readable=False), help=text)(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Outputs:
+    json: str | Path | None = None
+    junit: str | Path | None = None
+    markdown: str | Path | None = None
+    html: str | Path | None = None
+    language: str | None = None
+
+    @property
+    def files(self) -> dict[str, str | Path]:
+        return {name: path for name in FORMATS if (path := getattr(self, name)) is not None}
+
+    def checked(self, *runs_read: str | None) -> "Outputs":
+        """Refuses what cannot be written. The paths come back absolute, since an agent may change directory."""
+        from towtank.runs.files import require_writable
+        from towtank.suite.discovery import SUITE_ENDINGS
+
+        if self.language and self.html is None:
+            raise InputError("--lang is the language of the HTML report. Add --html FILE, or leave it out.")
+        taken: dict[str, str] = {}
+        for name, path in self.files.items():
+            if not str(path):
+                raise InputError(f"--{name} was given an empty name. If it comes from a variable, that is not set.")
+            real, source = os.path.realpath(path), Source(str(path))
+            if taken.setdefault(real, name) != name:
+                message = f"--{taken[real]} and --{name} name the same file. Give each its own."
+                raise InputError(message, Source(str(self.files[taken[real]])))
+            # `run --json *.tank.yaml` takes the first suite as the file to write.
+            if str(path).lower().endswith(SUITE_ENDINGS):
+                raise InputError("this is a suite's name. Write the result to another file.", source)
+            # A newer run may take the place of its baseline.
+            if name != "json" and real in (os.path.realpath(read) for read in runs_read if read):
+                raise InputError(f"--{name} would overwrite the run that is read. Give it another file.", source)
+            require_writable(path)
+        absolute: dict[str, Any] = {name: Path(path).absolute() for name, path in self.files.items()}
+        return replace(self, **absolute)
+
+    def write(self, run: "Run", baseline: "Run | None" = None) -> None:
+        from towtank.report import write_json, write_junit, write_markdown
+        from towtank.report.baseline import comparison_with
+        from towtank.runs.findings import read_findings, write_record
+
+        if self.json is not None:
+            if findings := read_findings(run):
+                write_record(self.json, findings)
+            else:
+                write_json(run, self.json)
+        if self.junit is not None:
+            write_junit(run, self.junit)
+        if self.markdown is not None:
+            write_markdown(run, self.markdown, baseline=baseline)
+        if self.html is not None:
+            from towtank.report.html import write_html
+
+            is_comparable = baseline is not None and not isinstance(comparison_with(baseline, run), str)
+            write_html(run, self.html, baseline=baseline if is_comparable else None, language=self.language)

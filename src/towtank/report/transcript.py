@@ -1,0 +1,84 @@
+"""One trial's conversation, steps and checks, for the terminal."""
+
+from towtank.core.result import TrialResult
+from towtank.core.trace import Step, Trace
+from towtank.core.values import as_text, clip, show, show_call
+from towtank.report.explanation import headline
+from towtank.report.screen import STATUS_STYLES, Screen
+from towtank.report.text import one_line, printable
+
+LONGEST = 600
+_STYLES = {"user": "cyan", "reply": "green"}
+_MARGIN = 13
+
+
+def show_transcript(screen: Screen, trial: TrialResult, trace: Trace, whole: bool = False) -> None:
+    """`whole` clips nothing, and adds each request to the model."""
+    screen.write(headline(trial), STATUS_STYLES[trial.status], len(trial.status))
+    case = trial.case
+    if about := "  ".join(filter(None, [case.description, *(f"[{tag}]" for tag in case.tags)])):
+        screen.write(f"  {one_line(about)}", "dim")
+    blamed = {verdict.step for verdict in trial.objections}
+    for step in trace.steps:
+        label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {step.kind}"
+        lines = [printable(line if whole or step.kind in _STYLES else clip(line, LONGEST)) for line in _said(step)]
+        first, *rest = "\n".join(lines).split("\n")
+        rest += _request(step) if whole else []
+        style = "bold red" if step.id in blamed else _STYLES.get(step.kind, "dim")
+        _write(screen, label, "\n".join([first + _facts(step), *rest]), style)
+    if not trace.steps:
+        screen.write("  no step was recorded", "dim")
+    screen.write()
+    for verdict in (*trial.problems, *trial.checks):
+        notes = ["soft" if verdict.soft else "", f"step {verdict.step}" if verdict.step else ""]
+        first, *rest = (verdict.reason or verdict.check).split("\n")
+        first += f"  ({', '.join(filter(None, notes))})" if any(notes) else ""
+        _write(screen, f"  {verdict.status}", "\n".join([first, *rest]), STATUS_STYLES[verdict.status])
+    for earlier in trial.earlier_attempts:
+        _write(screen, "  retried", f"attempt {earlier.attempt}: {earlier.reason}", "yellow")
+    for warning in trial.warnings:
+        _write(screen, "  warning", warning, "yellow")
+    if trial.output.strip():
+        _write(screen, "  printed", trial.output.rstrip("\r\n"), "dim")
+
+
+def _said(step: Step) -> list[str]:
+    error = [f"error: {step.error}"] if step.error else []
+    if step.kind == "user":
+        return [as_text(step.input)]
+    if step.kind == "reply":
+        return error or ["" if step.output is None else as_text(step.output)]
+    if step.kind == "model" and isinstance(step.output, dict):
+        calls = step.output.get("tool_calls") or ()
+        asked = [f"asks for {show_call(call.get('name', ''), call.get('args'))}" for call in calls]
+        return [step.name, *filter(None, [as_text(step.output.get("text") or "")]), *asked, *error]
+    given = "" if step.input is None or step.kind == "model" else as_text(step.input)
+    result = [] if step.output is None else [f"-> {as_text(step.output)}"]
+    return [f"{step.name} {given}".strip(), *result, *error]
+
+
+def _request(step: Step) -> list[str]:
+    if step.kind != "model" or not isinstance(step.input, dict):
+        return []
+    return [f"sent {show(message, 10**9)}" for message in step.input.get("messages") or ()]
+
+
+def _facts(step: Step) -> str:
+    usage = step.usage or {}
+    took = None if step.start is None or step.end is None else step.end - step.start
+    facts = [
+        step.session and f"session {step.session}",
+        step.agent and f"agent {step.agent}",
+        "" if step.served_by == "live" else step.served_by,
+        "inferred" if step.inferred else "",
+        f"{took:.2f}s" if took and took >= 0.005 else "",
+        f"{usage.get('input_tokens', 0)}+{usage.get('output_tokens', 0)} tokens"
+        * bool(usage and not usage.get("estimated")),
+    ]
+    return f"  ({one_line(', '.join(filter(None, facts)))})" if any(facts) else ""
+
+
+def _write(screen: Screen, label: str, text: str, style: str) -> None:
+    """Every line is indented, so that an agent's text cannot pass for a step or a verdict."""
+    for number, line in enumerate(printable(text).split("\n")):
+        screen.write(f"{'' if number else label:<{_MARGIN}}{line}".rstrip(), style, _MARGIN)
