@@ -1,7 +1,7 @@
 """The options and the ending that `audit`, `sweep` and `race` share.
 
 @click.command()
-@finding_options                       # --json, --emit, --accept and --accept-file, as one `outputs` argument
+@finding_options                       # --json, --html, --emit, --accept and the like, as one `outputs` argument
 def sweep(path, outputs):
     exploration = Exploration("sweep", suite, outputs)           # refuses bad paths before any work
     with exploration.explorer(options) as explorer:              # Ctrl-C ends the block
@@ -16,14 +16,14 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from towtank.cli import FAILED, INTERRUPTED, PASSED
-from towtank.cli.flow import Outputs
+from towtank.cli.outputs import Outputs
 from towtank.cli.selection import showing_notices
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
@@ -37,6 +37,7 @@ from towtank.report import TerminalReporter
 from towtank.report.findings import show_finding
 from towtank.report.screen import Screen
 from towtank.report.text import one_line
+from towtank.runs import Run, load_run
 from towtank.runs.findings import write_record
 from towtank.suite import find_suites, load_suite
 
@@ -47,6 +48,8 @@ class FindingOutputs:
     emit: str | None = None
     accept: tuple[str, ...] = ()
     accept_file: str | None = None
+    html: str | None = None
+    language: str | None = None
 
 
 def finding_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,11 +57,12 @@ def finding_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--accept", metavar="ID", multiple=True, help="A known finding, which does not fail. Repeatable.")
     @click.option("--accept-file", metavar="FILE", type=click.Path(), help="A file of such ids, one on a line.")
     @click.option("--json", metavar="FILE", type=click.Path(), help="Write the whole result as JSON.")
+    @click.option("--html", metavar="FILE", type=click.Path(), help="Write the findings and their trials as HTML.")
+    @click.option("--lang", "language", type=click.Choice(["en", "zh"]), help="Of --html (default: the browser's).")
     @functools.wraps(command)
-    def with_outputs(
-        json: str | None, emit: str | None, accept: tuple[str, ...], accept_file: str | None, **others: Any
-    ) -> Any:
-        return command(outputs=FindingOutputs(json, emit, accept, accept_file), **others)
+    def with_outputs(**given: Any) -> Any:
+        outputs = FindingOutputs(**{field.name: given.pop(field.name) for field in fields(FindingOutputs)})
+        return command(outputs=outputs, **given)
 
     return with_outputs
 
@@ -83,15 +87,11 @@ class Exploration:
         self.outcome = Outcome(command, suite, accepted=read_accepted(outputs.accept, outputs.accept_file))
         self.screen = Screen(sys.stdout)
         """For a command's own lines, such as a table."""
-        if (
-            outputs.json
-            and outputs.accept_file
-            and os.path.abspath(outputs.json) == os.path.abspath(outputs.accept_file)
-        ):
-            raise InputError(
-                "--json would overwrite the accepted findings. Give it another file.", Source(outputs.json)
-            )
-        self._json = Outputs(outputs.json).checked().json
+        self._files = Outputs(outputs.json, html=outputs.html, language=outputs.language).checked()
+        for name, path in self._files.files.items():
+            for other, what in ((outputs.accept_file, "the accepted findings"), (outputs.emit, "the emitted suite")):
+                if other and os.path.realpath(path) == os.path.realpath(other):
+                    raise InputError(f"--{name} would overwrite {what}. Give it another file.", Source(other))
         self._emit: Path | None = None if outputs.emit is None else check_emit_path(suite, outputs.emit)
 
     @contextlib.contextmanager
@@ -117,10 +117,12 @@ class Exploration:
         write()
         self._show_remarks()
         try:
-            if self._json is not None:
-                write_record(self._json, outcome.record())
+            if self._files.json is not None:
+                write_record(self._files.json, outcome.record())
             if self._emit:
                 write(self._emit_findings(emit_from or outcome.suite, self._emit))
+            if self._files.html is not None:
+                self._write_html(self._files.html)
         finally:
             if outcome.folder:
                 write(f"stored in {short_path(outcome.folder)}", "dim")
@@ -128,6 +130,13 @@ class Exploration:
                 write("Interrupted. This is what was found so far.", "bold yellow")
             write(self._totals(unit), "bold green" if outcome.passed else "bold red")
         click.get_current_context().exit(INTERRUPTED if outcome.interrupted else PASSED if outcome.passed else FAILED)
+
+    def _write_html(self, path: str | Path) -> None:
+        from towtank.report.html.page import write_page
+
+        # Nothing is stored where nothing could be tried, and the page then says why.
+        run = load_run(self.outcome.folder) if self.outcome.folder else Run("")
+        write_page(run, path, None, self._files.language, self.outcome.record())
 
     def _show_remarks(self) -> None:
         outcome = self.outcome

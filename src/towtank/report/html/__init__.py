@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from towtank.runs.findings import read_findings
 from towtank.runs.run import Run
 
 __all__ = ["write_html"]
@@ -11,4 +12,4 @@ def write_html(run: Run, path: str | Path, *, baseline: Run | None = None, langu
     """`baseline` adds a comparison. `language` is "en" or "zh"; without it the reader's browser decides."""
     from towtank.report.html.page import write_page
 
-    write_page(run, path, baseline, language)
+    write_page(run, path, baseline, language, read_findings(run))

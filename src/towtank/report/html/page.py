@@ -1,13 +1,57 @@
-"""Puts the page together."""
+"""Puts the page together, streaming it so that only one trace is in memory."""
 
-from html import escape
+import base64
+import hashlib
+import json
+from importlib import resources
 from pathlib import Path
 
+import jinja2
+
+from towtank.core.errors import InputError, unknown_name
+from towtank.report.html.overview import overview
+from towtank.report.html.trials import Trials, compressed
+from towtank.report.text import first_line
+from towtank.runs import records
 from towtank.runs.files import atomic_write
+from towtank.runs.records import Record
 from towtank.runs.run import Run
 
+LANGUAGES = ("en", "zh")
+_STYLES = ("base", "overview", "trials")
+_SCRIPTS = "dom words store route verdict failures trend figures comparison findings list steps trial main"
+_MOST_WITHOUT_SCRIPTS = 100
 
-def write_page(run: Run, path: str | Path, baseline: Run | None, language: str | None) -> None:
-    rows = "".join(f"<li>{case.status} {escape(case.info.id)}" for case in run.cases)
+
+def write_page(run: Run, path: str | Path, baseline: Run | None, language: str | None, findings: Record | None) -> None:
+    if language not in (None, *LANGUAGES):
+        raise InputError(unknown_name("language", str(language), LANGUAGES))
+    facts = overview(run, baseline, findings)
+    trials = Trials(run)
+    style = "".join(_asset(f"{name}.css") for name in _STYLES)
+    script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
+    chinese = json.loads(_asset("zh.json"))
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["line"] = first_line
+    pieces = environment.from_string(_asset("page.html")).generate(
+        language=language,
+        facts=facts,
+        failed=[case for case in run.cases if case.status != "pass"][:_MOST_WITHOUT_SCRIPTS],
+        style=style,
+        script=script,
+        digest=_digest,
+        blocks=trials.blocks(),
+        index=lambda: compressed(records.dump(facts | {"rows": trials.rows, "language": language, "chinese": chinese})),
+    )
     with atomic_write(path) as stream:
-        stream.write(f'<!doctype html><meta charset="utf-8"><ul>{rows}</ul>'.encode(errors="replace"))
+        for piece in pieces:
+            stream.write(piece.encode())
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    """The page's policy lets only this very script and style run."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -1,0 +1,34 @@
+"""What the page says of a run as a whole. Every figure comes from `runs`, so it equals that of the other outputs."""
+
+from towtank.runs import check_gates, records, run_passed, summarize
+from towtank.runs.comparison import compare_runs
+from towtank.runs.failures import STAGES
+from towtank.runs.records import Record
+from towtank.runs.run import Run
+from towtank.runs.trend import trend
+
+_MOST_SUITES_NAMED = 3
+
+
+def overview(run: Run, baseline: Run | None, findings: Record | None) -> Record:
+    """A run of `audit`, `sweep` or `race` holds only the trials that failed, so it has no rates, gates or trend."""
+    suites = list(dict.fromkeys(case.info.suite for case in run.cases))
+    facts = {
+        "id": run.id,
+        "title": ", ".join(suites[:_MOST_SUITES_NAMED] + ["…"] * (len(suites) > _MOST_SUITES_NAMED)),
+        "duration": run.duration,
+        "provenance": run.provenance,
+        "stages": STAGES,
+        "cases": [records.case_record(case.info) | {"flaky": case.is_flaky} for case in run.cases],
+        "findings": findings,
+    }
+    if findings:
+        title = f"{findings['command']} {findings['suite']}".strip()
+        return facts | {"title": title, "passed": findings["passed"], "gates": []}
+    return facts | {
+        "passed": run_passed(run),
+        "summary": summarize(run),
+        "gates": [result.record() for result in check_gates(run)],
+        "comparison": compare_runs(baseline, run).record() if baseline else None,
+        "trend": trend(run),
+    }

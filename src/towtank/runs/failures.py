@@ -1,0 +1,117 @@
+"""Where and how a trial went wrong: the tool or agent, the kind of failure, and the stage."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from towtank.core.result import TrialResult
+from towtank.core.trace import Step, Trace
+from towtank.core.verdict import Verdict
+
+Stage = Literal["routing", "tool", "model", "reply", "test"]
+STAGES: tuple[Stage, ...] = ("routing", "tool", "model", "reply", "test")
+
+_CHECKS: dict[tuple[str, Stage], str] = {
+    ("wrong_route", "routing"): "routed agent_order handoffs",
+    ("unwanted_call", "tool"): "not_called writes_only",
+    ("missing_call", "tool"): "called calls",
+    ("broken_contract", "tool"): "contracts tool_lint requested",
+    ("duplicate_effect", "tool"): "no_second_effect",
+    ("wrong_request", "model"): "sent fits_context",
+    ("off_script", "model"): "script",
+    ("over_budget", "model"): "budget stops_within",
+    ("wrong_reply", "reply"): "contains not_contains equals matches number json_schema whole_answer raises",
+    ("judged_poor", "reply"): "judge similar manual simulated_user",
+    ("ungrounded", "reply"): "grounded no_false_success",
+    ("leak", "reply"): "no_session_leak not_disclosed",
+    ("wrong_state", "reply"): "state snapshot serial_outcome",
+    ("broken_rule", "reply"): "rule invariants",
+    ("crash", "reply"): "crash",
+    ("timeout", "reply"): "timeout deadlock",
+}
+_BY_CHECK = {check: pair for pair, checks in _CHECKS.items() for check in checks.split()}
+_BY_STEP: dict[str, Stage] = {"route": "routing", "agent": "routing", "tool": "tool", "http": "tool", "model": "model"}
+_FOLLOW_THEIR_STEP = ("broken_rule", "timeout", "other")
+_FOLLOW_AN_ERROR = ("wrong_reply", "judged_poor", "ungrounded", "crash")
+KINDS = (
+    *(kind for kind, _ in _CHECKS),
+    *("wrong_arguments", "wrong_order", "tool_error", "model_error", "other", "test_error", "no_evidence"),
+)
+# A call that was never made has no step, so only the verdict's words name its tool.
+_WANTED = re.compile(r"called ([\w.:/-]+)")
+_CALL_ROW = re.compile(r"^[-+] (missing|differs|order|extra) +(?:turn \d+, step (\d+) +)?([\w.:/-]*)", re.MULTILINE)
+_ROW_KINDS = {"missing": "missing_call", "differs": "wrong_arguments", "order": "wrong_order", "extra": "unwanted_call"}
+
+
+class Failure(NamedTuple):
+    kind: str
+    stage: Stage
+    tool: str = ""
+    agent: str = ""
+    """Set where no tool is at fault and the trace names an agent."""
+    step: int | None = None
+
+
+def classify(trial: TrialResult, trace: Trace) -> Failure | None:
+    """A trial's earliest failure, since later ones tend to follow from it. None for a pass."""
+    if trial.status == "pass":
+        return None
+    objections = [verdict for verdict in trial.objections if verdict.status == trial.status]
+    if trial.status != "fail":
+        step = next((verdict.step for verdict in objections if verdict.step), None)
+        return Failure("test_error" if trial.status == "error" else "no_evidence", "test", step=step)
+    # A script that is left over follows from whatever else went wrong.
+    causes = [verdict for verdict in objections if verdict.check != "script"] or objections
+    end = trace.last_reply.id if trace.last_reply else len(trace.steps)
+    return min(
+        (_failure(verdict, trace) for verdict in causes),
+        key=lambda failure: (failure.step or end, STAGES.index(failure.stage)),
+        default=Failure("other", "reply"),
+    )
+
+
+def users_of(trace: Trace) -> list[str]:
+    return list(dict.fromkeys(str(user) for step in trace.of_kind("user") if (user := step.fact("user")) is not None))
+
+
+def _failure(verdict: Verdict, trace: Trace) -> Failure:
+    kind, stage = _BY_CHECK.get(verdict.check, ("other", "reply"))
+    seen = trace.of_turn(verdict.turn) if verdict.turn else trace
+    step = next((step for step in trace.steps if step.id == verdict.step), None)
+    if kind == "missing_call":
+        return _of_calls(verdict, step, seen)
+    if step is None and stage == "reply":
+        step = seen.last_reply
+    if step and kind in _FOLLOW_AN_ERROR and (cause := next(_unmended_errors(trace, step), None)):
+        step, stage = cause, _BY_STEP[cause.kind]
+        kind = kind if kind == "crash" else f"{stage}_error"
+    elif step and kind in _FOLLOW_THEIR_STEP:
+        stage = _BY_STEP.get(step.kind, stage)
+    if step and step.kind in ("tool", "http"):
+        return Failure(kind, stage, tool=step.name.partition("?")[0], step=step.id)
+    if kind == "wrong_route" and (expected := (verdict.data or {}).get("expected")):
+        return Failure(kind, stage, agent=str(expected[0]), step=step.id if step else None)
+    return Failure(kind, stage, agent=step.agent if step else "", step=step.id if step else None)
+
+
+def _of_calls(verdict: Verdict, step: Step | None, seen: Trace) -> Failure:
+    kind, tool, at = "missing_call", "", None
+    if verdict.check == "calls" and (rows := _CALL_ROW.findall(verdict.reason)):
+        # A missing call is listed right above its near miss, which says more.
+        is_near = rows[0][0] == "missing" and rows[1:] and rows[1][0] in ("differs", "order")
+        word, number, tool = rows[1 if is_near else 0]
+        kind, at = _ROW_KINDS[word], int(number) if number else None
+    elif wanted := _WANTED.match(verdict.reason):
+        tool = wanted[1]
+        if step and step.name == tool:
+            kind, at = "wrong_arguments" if "\nnearest:" in verdict.reason else "unwanted_call", step.id
+    if at is None and seen.last_reply:
+        at = seen.last_reply.id
+    return Failure(kind, "tool", tool=tool, step=at)
+
+
+def _unmended_errors(trace: Trace, reply: Step) -> Iterator[Step]:
+    """The calls of the reply's turn that failed, and that no later call of the same name made good."""
+    turn = [s for s in trace.steps if (s.turn, s.session) == (reply.turn, reply.session)]
+    last = {(s.kind, s.name): s for s in turn if s.kind in ("tool", "http", "model")}
+    return (step for step in sorted(last.values(), key=lambda step: step.id) if step.error)
