@@ -24,8 +24,9 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 from towtank.core.errors import InputError, Notice, Source, unknown_name
-from towtank.core.located import line_of_key, lines_of
+from towtank.core.located import LocatedDict, LocatedList, line_of_key, lines_of
 from towtank.core.values import is_number, plain, show
+from towtank.core.variables import FilledText, Reference, expand, spelt
 
 T = TypeVar("T")
 Converter = Callable[[Any, str, int, str], Any]
@@ -74,11 +75,11 @@ def is_required(field: dataclasses.Field[Any]) -> bool:
 def converter(hint: Any) -> Converter:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any:
-        return lambda value, *_: plain(value)
+        return lambda value, *_: _anything(value)
     if hint in _SCALARS:
         return _SCALARS[hint]
     if origin is Literal:
-        return functools.partial(_literal, arguments)
+        return _filling(functools.partial(_literal, arguments))
     if origin in (list, tuple):
         return functools.partial(_sequence, origin, converter(arguments[0]))
     if origin is dict:
@@ -138,9 +139,19 @@ def _wrong(wanted: str, value: Any, file: str, line: int, key: str, remedy: str 
     return InputError(f'"{key}" must be {wanted}, but is {found}.{remedy}', Source(file, line))
 
 
+def _anything(value: Any) -> Any:
+    """As `plain`, but a setting keeps the spelling of its variable."""
+    kind = type(value)
+    if kind is LocatedDict:
+        return {key: _anything(item) for key, item in value.items()}
+    if kind is LocatedList:
+        return [_anything(item) for item in value]
+    return value if kind is str or kind is FilledText else plain(value)
+
+
 def _text(value: Any, file: str, line: int, key: str) -> str:
     if isinstance(value, str):
-        return value
+        return str(value) if type(value) is Reference else value
     if is_number(value):
         return getattr(value, "text", None) or str(value)
     raise _wrong("text", value, file, line, key, "" if value is None else " If that is the text, put it in quotes.")
@@ -172,7 +183,28 @@ def _flag(value: Any, file: str, line: int, key: str) -> bool:
     raise _wrong("true or false", value, file, line, key)
 
 
-_SCALARS: dict[Any, Converter] = {str: _text, float: _number, int: _whole_number, bool: _flag}
+def _filling(convert: Converter) -> Converter:
+    """Lets a setting that is not free text be written as `${NAME}`."""
+
+    def fill(value: Any, file: str, line: int, key: str) -> Any:
+        if not isinstance(value, Reference | FilledText):
+            return convert(value, file, line, key)
+        spelling = value.spelling if isinstance(value, FilledText) else value
+        text = expand(spelling, source=Source(file, line)).strip()
+        try:
+            return spelt(convert(text, file, line, key), spelling)
+        except InputError as error:
+            raise InputError(f"with {spelling} filled in, {error.message}", Source(file, line)) from None
+
+    return fill
+
+
+_SCALARS: dict[Any, Converter] = {
+    str: _text,
+    float: _filling(_number),
+    int: _filling(_whole_number),
+    bool: _filling(_flag),
+}
 
 
 def _literal(choices: tuple[Any, ...], value: Any, file: str, line: int, key: str) -> Any:

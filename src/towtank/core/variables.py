@@ -31,3 +31,42 @@ def expand(value: Any, variables: Mapping[str, str] | None = None, source: Sourc
         return text or found["default"] or ""
 
     return _REFERENCE.sub(fill, value)
+
+
+class Reference(str):
+    """A setting that holds `${NAME}`. It is filled in at once if a number, a flag or a choice is wanted."""
+
+
+class Filled:
+    """A setting's value that remembers how it was written, so that a saved suite has the variable and not its value."""
+
+    spelling: str
+
+    def to_written(self) -> str:
+        return self.spelling
+
+
+class FilledText(Filled, str):
+    pass
+
+
+class _FilledInt(Filled, int):
+    pass
+
+
+class _FilledFloat(Filled, float):
+    pass
+
+
+def filled_text(written: str, source: Source) -> str:
+    return spelt(expand(written, source=source), written) if "${" in written else written
+
+
+def spelt(value: Any, spelling: str) -> Any:
+    """`value` as a `Filled`. A flag stays as it is, since `bool` has no subclasses."""
+    if isinstance(value, bool):
+        return value
+    kind: Any = FilledText if isinstance(value, str) else _FilledInt if isinstance(value, int) else _FilledFloat
+    filled = kind(value)
+    filled.spelling = str(spelling)
+    return filled

@@ -1,11 +1,15 @@
 """One of several settings under which a whole suite runs."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from towtank.core.errors import Source
 from towtank.core.shape import BadKey, source_field
 from towtank.core.values import as_text
+from towtank.core.written import written
+
+_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)[}:]", re.I)
 
 
 @dataclass(slots=True)
@@ -32,9 +36,15 @@ class Variant:
     @property
     def label(self) -> str:
         settings = {"temperature": self.temperature, **self.params, **self.args}
-        named = [f"{key}={as_text(value)}" for key, value in settings.items() if value is not None]
-        return self.name or ",".join(filter(None, [self.model, *named])) or "as-written"
+        named = [f"{key}={_shown(value)}" for key, value in settings.items() if value is not None]
+        return str(self.name) or ",".join(filter(None, [self.model, *named])) or "as-written"
 
     @property
     def changes_requests(self) -> bool:
         return bool(self.model or self.params or self.base_url) or self.temperature is not None
+
+
+def _shown(value: Any) -> str:
+    """A label ends up in case ids and reports, where a key must not."""
+    spelling = as_text(written(value))
+    return spelling if _SECRET.search(spelling) else as_text(value)

@@ -5,6 +5,7 @@ from collections.abc import Container
 from typing import Any
 
 from towtank.core.shape import written_fields
+from towtank.core.variables import Filled
 
 
 def written(value: Any) -> Any:
@@ -33,5 +34,7 @@ def written_keys(value: Any, without: Container[str] = ()) -> Any:
 
 
 def _is_default(field: dataclasses.Field[Any], value: Any) -> bool:
+    if isinstance(value, Filled):
+        return False
     default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
     return bool(value == default) and isinstance(value, bool) == isinstance(default, bool)

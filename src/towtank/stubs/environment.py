@@ -1,10 +1,13 @@
-"""Environment variables for an agent whose model is not real: stand-in keys, and no uploads to vendors."""
+"""An agent's environment variables: `.env`, and where its model is not real, stand-in keys and no telemetry."""
 
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from towtank.core.endpoint import STAND_IN
+from towtank.core.errors import InputError
+from towtank.stubs.dotenv_files import Assignment, read_dotenv_files
 from towtank.stubs.patches import Patches
 from towtank.stubs.telemetry import silence_vendors
 from towtank.wire.http import HttpRequest
@@ -40,6 +43,27 @@ class OfflineEnvironment:
     def __init__(self) -> None:
         self._before: dict[str, str | None] = {}
         self._patches: Patches | None = None
+        self._from_files: dict[str, Assignment] = {}
+
+    def load_dotenv(self, folder: Path) -> None:
+        """Call before `apply`. A real key also replaces the stand-in that an earlier suite was given."""
+        outside = {name: value for name, value in os.environ.items() if name not in self._from_files}
+        for name, given in read_dotenv_files(folder, outside).items():
+            first = self._from_files.setdefault(name, given)
+            if first is given:
+                self._set(name, given.value)
+            elif first.value != given.value:
+                remedy = f"Run their suites separately, or set {name} in the environment."
+                raise InputError(
+                    f"{name} has another value at {first.source}, and a run has one. {remedy}", given.source
+                )
+        for name, alternative in _ALTERNATIVES.items():
+            if (
+                os.environ.get(alternative)
+                and self._before.get(name, "") is None
+                and os.getenv(name) == STAND_IN + name
+            ):
+                del os.environ[name], self._before[name]
 
     def apply(self) -> None:
         if self._patches is None:
@@ -65,6 +89,7 @@ class OfflineEnvironment:
             else:
                 os.environ[name] = value
         self._before.clear()
+        self._from_files.clear()
 
     def _stand_in(self, name: str) -> bool:
         if missing := not os.environ.get(name):

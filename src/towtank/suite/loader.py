@@ -16,11 +16,14 @@ from towtank.core.located import line_of_key, lines_of
 from towtank.core.shape import build, build_fields
 from towtank.core.suite import Suite
 from towtank.core.values import show
+from towtank.core.variables import filled_text
+from towtank.stubs.environment import OfflineEnvironment
 from towtank.suite.behaviour import read_rules
 from towtank.suite.contracts import note_unread_results
 from towtank.suite.documents import DOCUMENT_SUFFIXES, read_document
 from towtank.suite.ids import settle_ids
 from towtank.suite.rules import require_runnable
+from towtank.suite.settings import mark_limits, mark_settings
 
 BUILT_IN_KINDS = ("towtank.agents", "towtank.checks")
 
@@ -32,7 +35,13 @@ def load_suite(path: str | Path) -> Suite:
         document = read_document(Path(path), file)
     _require_mapping(document, file)
     folder = _take_folder(document, folder, file)
-    _register_kinds(document, folder, file)
+    with _variables_of(folder):
+        mark_settings(document, file)
+        _register_kinds(document, folder, file)
+        return _build(document, folder, file)
+
+
+def _build(document: dict[str, Any], folder: Path, file: str) -> Suite:
     with _collector_paused():
         # The key keeps its place, so that the other keys keep their lines.
         cases, source = document.get("cases"), Source(file, line_of_key(document, "cases", 1))
@@ -46,6 +55,17 @@ def load_suite(path: str | Path) -> Suite:
         require_runnable(suite)
         note_unread_results(suite)
     return suite
+
+
+@contextlib.contextmanager
+def _variables_of(folder: Path) -> Iterator[None]:
+    """Only while the file is read, so that collecting a suite leaves a project's other tests as they were."""
+    environment = OfflineEnvironment()
+    try:
+        environment.load_dotenv(folder)
+        yield
+    finally:
+        environment.restore()
 
 
 @contextlib.contextmanager
@@ -76,7 +96,8 @@ def _take_folder(document: Any, own: Path, file: str) -> Path:
         return own
     source = Source(file, line_of_key(document, "folder", 1))
     del document.lines[list(document).index("folder")]
-    name = build(str, document.pop("folder"), source, "folder")
+    with _variables_of(own):
+        name = filled_text(build(str, document.pop("folder"), source, "folder"), source)
     if not os.path.isdir(folder := os.path.realpath(own / name)):
         remedy = "Give the folder that the suite's paths and modules resolve from, relative to this file."
         raise InputError(f'there is no folder "{name}" in {own}. {remedy}', source)
@@ -121,5 +142,6 @@ def _cases(written: Any, source: Source) -> tuple[Case, ...]:
     for index, line in enumerate(lines):
         # Each is let go once built, so that a large suite is never in memory twice.
         item, items[index] = items[index], None
+        mark_limits(item)
         cases.append(build_fields(Case, item, source.file, line, "case"))
     return tuple(cases)
