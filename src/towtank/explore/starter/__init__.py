@@ -1,0 +1,1 @@
+"""A project's first suite and CI job."""

@@ -1,0 +1,149 @@
+"""A CI job that runs a project's suites."""
+
+import json
+import re
+import shlex
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from towtank.core.errors import InputError
+
+_REMEDY = (
+    "Give --install-from a Git URL (git+https://HOST/towtank.git@TAG), or a wheel's URL or path in the repository."
+)
+_RUN = "towtank run --html towtank-report.html --markdown towtank-summary.md --junit towtank-junit.xml"
+_GITHUB = """\
+name: towtank
+
+on:
+  pull_request:
+  merge_group:
+  push:
+    branches: [main, master]
+
+permissions:
+  contents: read
+
+jobs:
+  # To block merges, make this job a required status check of the branch.
+  towtank:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    defaults:
+      run:
+        working-directory: {folder}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "{python}"
+      - name: Install
+        run: |
+          {install}
+      - name: Run the suites
+        run: {run}
+        # Cases without a script or a recording need the model's key:
+        # env:
+        #   OPENAI_API_KEY: ${{{{ secrets.OPENAI_API_KEY }}}}
+      - name: Write the summary
+        if: ${{{{ !cancelled() }}}}
+        run: if [ -f towtank-summary.md ]; then cat towtank-summary.md >> "$GITHUB_STEP_SUMMARY"; fi
+      - name: Upload the report
+        if: ${{{{ !cancelled() }}}}
+        uses: actions/upload-artifact@v6
+        with:
+          name: towtank-report
+          path: |
+            {prefix}towtank-report.html
+            {prefix}towtank-junit.xml
+"""
+_GITLAB = """\
+# To block merges, turn on "Pipelines must succeed" in the project's merge request settings.
+# Cases without a script or a recording need the model's key, as a masked CI/CD variable.
+towtank:
+  stage: test
+  image: python:{python}
+  timeout: 30m
+  script:
+    - |
+      {install}
+    - {run}
+  artifacts:
+    when: always
+    paths:
+      - {html}
+      - {summary}
+    reports:
+      junit: {junit}
+"""
+
+
+class Job(NamedTuple):
+    path: Path
+    text: str
+    advice: str
+
+
+def ci_job(service: str, source: str | None) -> Job:
+    """For the suites under the working directory, which may be a folder inside the repository."""
+    here = Path.cwd()
+    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    folder = here.relative_to(root).as_posix()
+    prefix, python = "" if here == root else f"{folder}/", "{}.{}".format(*sys.version_info)
+    # First, so that a project which lists towtank by name does not fetch it from an index.
+    install = [f"pip install {shlex.quote(_checked(source) if source else _own_source(root))}", _dependencies(here)]
+    if service == "github":
+        steps = ("\n" + " " * 10).join(install)
+        text = _GITHUB.format(folder=_quoted(folder), python=python, install=steps, run=_RUN, prefix=prefix)
+        advice = 'To block merges, make "towtank" a required status check of the branch.'
+        return Job(root / ".github/workflows/towtank.yml", text, advice)
+    steps = "\n      ".join([f"cd {shlex.quote(folder)}"] * bool(prefix) + install)
+    files = {"html": "report.html", "summary": "summary.md", "junit": "junit.xml"}
+    paths = {key: _quoted(f"{prefix}towtank-{name}") for key, name in files.items()}
+    text = _GITLAB.format(python=python, install=steps, run=_RUN, **paths)
+    advice = 'To block merges, turn on "Pipelines must succeed".'
+    if (root / ".gitlab-ci.yml").exists():
+        return Job(root / ".gitlab/towtank.yml", text, f"In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}")
+    return Job(root / ".gitlab-ci.yml", text, advice)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _dependencies(folder: Path) -> str:
+    if (folder / "requirements.txt").is_file():
+        return "pip install -r requirements.txt"
+    if (project := folder / "pyproject.toml").is_file() and b"[project]" in project.read_bytes():
+        return "pip install ."
+    return "# Install what your agent needs here."
+
+
+def _checked(source: str) -> str:
+    if not source.isprintable() or not ("/" in source or source.endswith((".whl", ".tar.gz"))):
+        raise InputError(f"towtank is on no public index, so a package of that name is somebody else's. {_REMEDY}")
+    return source
+
+
+def _own_source(root: Path) -> str:
+    """Where the installer says that this copy came from (PEP 610), if a CI machine can reach that too."""
+    try:
+        origin = json.loads(metadata.distribution("towtank").read_text("direct_url.json") or "{}")
+    except (metadata.PackageNotFoundError, ValueError):
+        origin = {}
+    url = urlsplit(origin.get("url", ""))
+    if url.scheme == "file" and (path := Path(url2pathname(url.path))).is_relative_to(root) and path.exists():
+        ups = "../" * len(Path.cwd().relative_to(root).parts)
+        return f"{ups or './'}{path.relative_to(root).as_posix()}"
+    if url.scheme in ("", "file"):
+        raise InputError(f"the job must install towtank, but this copy came from no place that CI can reach. {_REMEDY}")
+    address = re.sub(r"^(https?://)[^/]*@", r"\1", url.geturl())
+    if vcs := origin.get("vcs_info"):
+        address = f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
+    return f"towtank @ {address}" + (f"#subdirectory={inner}" if (inner := origin.get("subdirectory")) else "")
