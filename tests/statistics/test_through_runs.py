@@ -69,7 +69,7 @@ def test_pytest_and_the_command_line_stop_and_decide_alike(suite, cli, workers, 
     assert "18 trials (7 saved by stopping early)" in done.output
     assert "at least 5 flaky cases: any 1/3, three 3/4, two 1/4 and 2 more" in done.output
     for stored in ("latest", done.json_file):
-        assert summarize(load_run(stored))["pass_hat_k"] == done.json["summary"]["pass_hat_k"]
+        assert summarize(load_run(stored)) == done.json["summary"]
         assert {case.info.id: case.status for case in load_run(stored).cases} == done.statuses
 
     command = [sys.executable, "-m", "pytest", path.name, "-rA", "--tank-json=p.json", *workers]

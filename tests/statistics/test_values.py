@@ -71,7 +71,7 @@ def test_one_heavy_case_makes_an_all_pass_interval_wide():
 
 def test_latency_equals_numpys_and_omits_percentiles_beyond_the_data():
     cases, generator = singles(50, 50), random.Random(1)
-    seconds = [generator.expovariate(1) for _ in cases]
+    seconds = [round(generator.expovariate(1), 6) for _ in cases]
     for each, duration in zip(cases, seconds, strict=True):
         each.trials[0].duration = duration
     theirs = {f"p{percent}": numpy.percentile(seconds, percent) for percent in (50, 90, 95)}

@@ -52,8 +52,11 @@ def latency_figures(cases: Iterable[CaseResult]) -> dict[str, float | None]:
         fair = case.fair_trials
         measured += len(fair)
         # Without this, a case that stops early would count for less than one that does not.
-        times = case.info.planned_trials if case.info.stop_early and fair else len(fair)
-        seconds += [fair[n % len(fair)].duration for n in range(times)]
+        if case.info.stop_early and fair:
+            fair = [fair[n % len(fair)] for n in range(case.info.planned_trials)]
+        for trial in fair:
+            # As it is stored, so that a run gives the same figures when it is read back.
+            seconds.append(round(trial.duration, 6))
     seconds.sort()
     enough = [percent for percent in PERCENTILES if measured >= (1 if percent == 50 else samples_needed(percent))]
     return {
