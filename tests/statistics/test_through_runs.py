@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from towtank.core.case import Case
 from towtank.report import summary_lines
 from towtank.runs import load_run, summarize
 
@@ -104,6 +106,11 @@ def test_priorities_are_weights_also_under_variants(suite, cli):
     ]
     done = cli("run", suite(cases, variants=[{"model": "a"}, {"model": "b"}]))
     assert [case["weight"] for case in done.json["cases"]] == [5, 5, 2, 2, 1, 1]
+
+
+def test_copy_of_a_case_with_a_priority_can_take_another_weight():
+    case = Case(input="p", priority="core")
+    assert (replace(case, id="copy").weight, replace(case, weight=1).weight) == (5, 1)
 
 
 def test_pass_on_without_repeats_gets_a_notice(suite, cli):

@@ -115,6 +115,8 @@ class Case(Limits):
         elif self.priority and self.weight != implied:
             clash = f'"priority: {self.priority}" stands for weight {implied}, but "weight" is {self.weight}'
             raise BadKey("priority", f"{clash}. Keep one.")
+        # The weight alone is kept, so that a copy of the case can be given another.
+        self.priority = None
         self.require_positive("weight")
         if self.input is not None:
             self.input = as_text(self.input)

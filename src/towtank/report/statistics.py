@@ -48,7 +48,10 @@ def table_lines(summary: dict[str, Any]) -> list[str]:
         (["check", "kind", *_OUTCOMES, "pass rate"], checks),
         (["k", "pass^k", "pass@k"], by_k if len(by_k) > 1 else []),
     ]
-    return [line for head, rows in tables if rows for line in (*aligned([head, *rows]), "")]
+    lines = [line for head, rows in tables if rows for line in (*aligned([head, *rows]), "")]
+    if summary["trials_saved"] and checks:
+        lines += ["Checks are counted over all trials, and rated over those that no early stop could leave out.", ""]
+    return lines
 
 
 def _repeat_lines(summary: dict[str, Any]) -> list[str]:
