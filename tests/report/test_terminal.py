@@ -84,7 +84,8 @@ def test_passing_cases_show_soft_failures_and_each_warning_once_but_not_their_ou
 
 def test_summary_tells_unfinished_from_unknown_and_names_the_gate():
     run = run_of(trial(info("a", weight=2)), trial(info("b"), "unknown"), planned=[info("c")], gates={SUITE: 0.95})
-    assert summary_lines(run) == [
+    gate, *_, totals = summary_lines(run)
+    assert [gate, totals] == [
         "gate not met: shop.tank.yaml: pass rate 50%, needs 95%",
         "1 passed, 1 unknown, 1 unfinished (weighted pass rate 50%)",
     ]

@@ -20,8 +20,8 @@ def comparison_with(baseline: Run, run: Run) -> Comparison | str:
 def change_line(comparison: Comparison) -> str:
     """Figures only, so it is safe in any format."""
     parts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.fixed)} fixed"]
-    others = {"new": comparison.added, "gone": comparison.removed, "unfinished": comparison.unfinished}
-    parts += [f"{len(cases)} {what}" for what, cases in others.items() if cases]
+    others = {"new": len(comparison.added), "gone": len(comparison.removed), "unfinished": len(comparison.unfinished)}
+    parts += [f"{number} {what}" for what, number in others.items() if number]
     direction = "worse" if comparison.difference < 0 else "better"
     meaning = f"significantly {direction}" if comparison.significant else "not significant"
     test = f" (p = {comparison.p_value:.2g}, {meaning})" if any(pair.change for pair in comparison.pairs) else ""
