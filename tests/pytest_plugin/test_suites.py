@@ -146,7 +146,7 @@ def test_example_suites_end_as_on_the_command_line(project, cli):
     command = cli("run", "example")
     assert project.run("example", "--tank-concurrency=4") == command.exit_code == 0
     assert project.statuses == command.statuses
-    assert project.json["summary"] == command.json["summary"]
+    assert project.json["summary"] | {"latency": None} == command.json["summary"] | {"latency": None}
 
 
 def test_met_gate_excuses_no_other_failure(project):

@@ -119,7 +119,7 @@ def test_workers_plan_the_same_cases_and_each_counts_once():
                 worker.add(trial(case))
     run = load_run(main.folder)
     assert list(statuses(run).items()) == [("a", "pass"), ("b", "pass"), ("c", "unknown")]
-    assert run.suites[SUITE].pass_rate == 0.5
+    assert [planned.gate.pass_rate for planned in run.suites[SUITE].gates] == [0.5]
 
 
 def test_joining_a_torn_part_continues_after_its_last_whole_line():

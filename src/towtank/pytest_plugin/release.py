@@ -25,10 +25,17 @@ class Release(Outcome):
         for flag, write in (("--tank-html", write_html), ("--tank-markdown", write_markdown)):
             if path := flags.output_file(self._config, flag):
                 try:
-                    write(run, path, baseline=self._baseline)
+                    write(run, path, baseline=self._baseline_of(run))
                 except InputError as error:
                     self._lines.append(str(error))
                     session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def _baseline_of(self, run: "Run") -> "Run | None":
+        from towtank.runs.gate_planning import LATEST, latest_run_of
+
+        if self._config.option.tank_baseline == LATEST:
+            return latest_run_of(run.suites, self._config.invocation_params.dir, run.id)
+        return self._baseline
 
     def _apply_gates(self, session: pytest.Session, run: "Run") -> None:
         """Outside the suites that have gates, pytest's own verdict stands."""
@@ -51,7 +58,7 @@ class Release(Outcome):
 
 
 def _load_baseline(config: pytest.Config) -> "Run | None":
-    """At the start, since this session becomes the latest run and may write over the baseline's file."""
+    """At the start, to refuse a missing one, and since this session may write over its file."""
     if (given := config.option.tank_baseline) is None or hasattr(config, "workerinput"):
         return None
     from towtank.core.errors import InputError

@@ -14,7 +14,7 @@ import pytest
 
 from towtank.core.case import Case
 from towtank.core.errors import InputError, Notice
-from towtank.core.result import TrialResult
+from towtank.core.result import CaseResult, TrialResult
 from towtank.core.suite import Suite
 from towtank.engine import Engine, Job, printed
 from towtank.pytest_plugin import flags, look_ahead
@@ -92,11 +92,13 @@ class CaseItem(pytest.Function):
             self.add_report_section("call", "stdout", output)
         # What was printed has its own section.
         silent = [replace(trial, output="") for trial in self.trials]
-        if failed := [trial for trial in silent if trial.status != "pass"]:
+        failed = [trial for trial in silent if trial.status != "pass"]
+        # A case that needs only some of its trials passes in spite of the others.
+        if failed and CaseResult(self.info, self.trials).status != "pass":
             words = ["pytest", f"{self.info.suite}::{self.name}", *flags.for_running_again(self.config)]
             *earlier, last = failed
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
-        if remarks := [explain(trial) for trial in silent if trial.soft_failures or trial.warnings]:
+        if remarks := [explain(trial) for trial in silent if trial in failed or trial.soft_failures or trial.warnings]:
             self.add_report_section("call", "towtank", "\n\n".join(remarks))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]

@@ -1,7 +1,7 @@
 """Gathers what gates need from outside the run. It happens before the first trial, so bad input costs nothing."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,16 @@ def locate_baseline(given: str, root: Path, gate_folder: Path | None = None, sou
     raise InputError(f'there is no baseline "{given}", so nothing ran. {remedy}', source)
 
 
+def latest_run_of(
+    suites: Collection[str], root: Path, own_id: str, load: Callable[[Path], Run] = load_run
+) -> Run | None:
+    """The last other run that has any of these suites."""
+    for header in sorted((root / STORE / RUNS).glob(f"*/{HEADER}"), reverse=True):
+        if header.parent.name != own_id and not (run := load(header.parent)).suites.keys().isdisjoint(suites):
+            return run
+    return None
+
+
 class _Finder:
     """Loads each baseline once, however many gates name it."""
 
@@ -52,9 +62,8 @@ class _Finder:
         return self._load(locate_baseline(given, self._root))
 
     def _latest(self, suite: Suite, gate: Gate) -> Run:
-        for header in sorted((self._root / STORE / RUNS).glob(f"*/{HEADER}"), reverse=True):
-            if header.parent.name != self._own_id and suite.name in (run := self._load(header.parent)).suites:
-                return run
+        if run := latest_run_of([suite.name], self._root, self._own_id, self._load):
+            return run
         message = f'the baseline is "{LATEST}", but {STORE} has no run of this suite, so nothing ran.'
         raise InputError(f"{message} Give the path of a run, or run once without the gate.", gate.source)
 

@@ -51,7 +51,7 @@ def check_gates(run: Run) -> list[GateResult]:
     by_suite: dict[str, list[CaseResult]] = {}
     for case in run.cases:
         by_suite.setdefault(case.info.suite, []).append(case)
-    results = []
+    results: list[GateResult] = []
     for suite in {**by_suite, **run.suites}:
         plan, cases = plan_of(run.suites.get(suite)), by_suite.get(suite, [])
         # A run only grows, so these counts tell whether it has changed.

@@ -70,4 +70,5 @@ def _read_baseline(record: Record) -> Baseline:
 def _read_gate(record: Record) -> Gate:
     """Unlike other unknown keys, an unknown condition is not skipped: the gate would be met without it."""
     latency = Latency(**record["latency"]) if "latency" in record else None
-    return Gate(**record | {"tags": tuple(record.get("tags", ())), "latency": latency})
+    values: Record = {**record, "tags": tuple(record.get("tags", ())), "latency": latency}
+    return Gate(**values)

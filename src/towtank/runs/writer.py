@@ -151,4 +151,7 @@ def _plan_gates(run: Run, suites: Iterable[Suite]) -> dict[str, Any]:
     if not (new := [suite for suite in suites if suite.name not in run.suites]):
         return {}
     assert run.folder
+    if run.folder.parent.name != RUNS:
+        # Gates are about a suite's own cases, not generated ones.
+        return dict.fromkeys(suite.name for suite in new)
     return plan_gates(new, run.provenance["options"].get("baseline"), run.folder.parents[2], run.id)
