@@ -11,7 +11,7 @@ REAL := .venv-real
 REAL_ENV ?= $(REAL)
 
 # Not `semantic`, whose PyTorch takes gigabytes.
-PINNED_EXTRAS := grpc mcp otlp prices pytest
+PINNED_EXTRAS := grpc mcp otlp prices prometheus pytest xlsx
 
 UV := $(UV_ENV)/bin/uv --system-certs --no-python-downloads --quiet
 PYTEST := $(DEV)/bin/pytest -n auto --dist loadfile

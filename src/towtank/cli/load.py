@@ -62,7 +62,8 @@ def load(
     suite = load_one_suite(path)
     [(_, cases)] = Selection(keyword, tags).apply([suite])
     json_path = Outputs(json_file).checked().json
-    goal = Goal((suite.gate.pass_rate if suite.gate else 1) if min_success is None else min_success, max_p95)
+    gated = suite.gate.pass_rate if suite.gate and not suite.gate.tags else None
+    goal = Goal((1 if gated is None else gated) if min_success is None else min_success, max_p95)
     screen, announced, noted = Screen(sys.stdout), set(), set()
 
     def tick(so_far: LoadResult) -> None:

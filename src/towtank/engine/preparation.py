@@ -23,6 +23,7 @@ MAX_MISSING_KEYS = 8
 
 
 def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment: OfflineEnvironment) -> Rig:
+    environment.load_dotenv(suite.folder)
     driver, probe = Driver(), None
     if not all(case.logged_traces for case in cases):
         offline = options.mode == "replay" or any(case.is_scripted for case in cases)

@@ -30,7 +30,7 @@ def setting_of(suite: Suite) -> Suite:
     Run generated cases in this, and they behave as they will in the emitted file.
     """
     rules = tuple(check for check in suite.expect if isinstance(check, Rule))
-    return replace(suite, gate=None, variants=(), expect=rules, repeat=None)
+    return replace(suite, gate=None, gates={}, variants=(), expect=rules, repeat=None, pass_on=None, stop_early=None)
 
 
 def check_emit_path(suite: Suite, path: str | Path) -> Path:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from towtank.pytest_plugin import flags
-from towtank.pytest_plugin.release import Release
+from towtank.pytest_plugin.outcome import Outcome
 
 if TYPE_CHECKING:
     from towtank.pytest_plugin.fixture import Tank
@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     flags.require_valid(config)
-    config.pluginmanager.register(Release(config), "towtank-outcome")
+    config.pluginmanager.register(Outcome(config), "towtank-outcome")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

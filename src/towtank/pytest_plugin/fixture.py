@@ -22,6 +22,7 @@ from towtank.pytest_plugin.agent import Agent
 from towtank.pytest_plugin.store import STORE
 from towtank.pytest_plugin.written import caller, read_suite, refusing_plainly
 from towtank.report import explain
+from towtank.report.text import inert
 
 __tracebackhide__ = True
 
@@ -102,7 +103,7 @@ class Tank:
             if unwritten := agent._trial.keep_recording(result):
                 objections.append(unwritten)
             self._item.config.stash[STORE].writer.add(result)
-            self._item.add_report_section(phase, "stdout", result.output)
+            self._item.add_report_section(phase, "stdout", inert(result.output))
             if result.status == "pass" and (result.soft_failures or result.warnings):
                 self._item.add_report_section(phase, "towtank", explain(result))
         return [objection for objection in objections if objection]

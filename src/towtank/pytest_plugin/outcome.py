@@ -1,7 +1,6 @@
-"""The end of a session: gates, the exit status, the JSON file and the summary."""
+"""The end of a session: gates, the exit status, the result files and the summary."""
 
 from collections import Counter
-from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -22,25 +21,11 @@ class Outcome:
         self._failed_cases: Counter[str] = Counter()
         self._notices: dict[str, None] = {}
         self._lines: list[str] = []
+        self._baseline = _load_baseline(config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["towtank_token"] = self._store.token
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        """A case that needs only some of its trials passes in spite of the others, as on the command line."""
-        try:
-            yield
-        except AssertionError as error:
-            if not hasattr(item, "trials"):
-                raise
-            from towtank.core.result import CaseResult
-            from towtank.pytest_plugin.suite_file import CaseItem
-
-            if not isinstance(item, CaseItem) or CaseResult(item.info, item.trials).status != "pass":
-                raise
-            item.add_report_section("call", "towtank", str(error))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if facts := getattr(report, "towtank", None):
@@ -73,27 +58,41 @@ class Outcome:
         from towtank.core.errors import InputError
         from towtank.core.imports import short_path
         from towtank.report import summary_lines, write_json
+        from towtank.report.html import write_html
+        from towtank.report.markdown import write_markdown
 
         self._lines += [f"notice: {notice}" for notice in self._notices]
         self._lines += summary_lines(run, verbose=self._config.option.verbose > 0)
         self._apply_gates(session, run)
         self._lines.append(f"stored in {short_path(run.folder or '')}")
-        if path := flags.json_file(self._config):
-            try:
+        try:
+            if path := flags.json_file(self._config):
                 write_json(run, path)
-            except InputError as error:
-                self._lines.append(str(error))
-                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            for flag, write in (("--tank-html", write_html), ("--tank-markdown", write_markdown)):
+                if path := flags.output_file(self._config, flag):
+                    write(run, path, baseline=self._baseline_of(run))
+        except InputError as error:
+            self._lines.append(str(error))
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def _baseline_of(self, run: "Run") -> "Run | None":
+        from towtank.runs.gate_planning import LATEST, latest_run_of
+
+        if self._config.option.tank_baseline == LATEST:
+            return latest_run_of(run.suites, self._config.invocation_params.dir, run.id)
+        return self._baseline
 
     def _apply_gates(self, session: pytest.Session, run: "Run") -> None:
+        """Outside the suites that have gates, pytest's own verdict stands."""
         from towtank.runs import check_gates
 
-        gates = [result for result in check_gates(run) if result.gate]
-        if not all(result.met for result in gates):
+        results = check_gates(run)
+        gated = {result.suite for result in results if result.gate}
+        if not all(result.met for result in results if result.suite in gated):
             if session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == pytest.ExitCode.TESTS_FAILED:
-            allowed = sum(self._failed_cases[result.suite] for result in gates)
+            allowed = sum(self._failed_cases[suite] for suite in gated)
             if not allowed or allowed != session.testsfailed:
                 return
             if session.shouldfail or session.shouldstop or allowed >= (self._config.option.maxfail or allowed + 1):
@@ -101,3 +100,17 @@ class Outcome:
             else:
                 session.exitstatus = pytest.ExitCode.OK
                 self._lines.append("every failure is allowed by a gate, so the exit status is 0")
+
+
+def _load_baseline(config: pytest.Config) -> "Run | None":
+    """At the start, to refuse a missing one, and since this session may write over its file."""
+    if (given := config.option.tank_baseline) is None or hasattr(config, "workerinput"):
+        return None
+    from towtank.core.errors import InputError
+    from towtank.runs import load_run
+    from towtank.runs.gate_planning import LATEST, locate_baseline
+
+    try:
+        return load_run(given if given == LATEST else locate_baseline(given, config.invocation_params.dir))
+    except InputError as error:
+        raise pytest.UsageError(f"--tank-baseline: {error}") from None

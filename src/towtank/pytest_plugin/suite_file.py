@@ -21,6 +21,7 @@ from towtank.pytest_plugin import flags, look_ahead
 from towtank.pytest_plugin.store import STORE
 from towtank.pytest_plugin.tags import add_markers
 from towtank.report import explain
+from towtank.report.text import inert, one_line
 from towtank.runs.gate_planning import plan_gates
 from towtank.suite import load_suite
 
@@ -53,7 +54,7 @@ class SuiteFile(pytest.Module):
         if not self.config.pluginmanager.has_plugin("towtank-cases"):
             self.config.pluginmanager.register(_CaseHooks(), "towtank-cases")
         # pytest splits a test's id at "::".
-        return [CaseItem.from_parent(self, name=re.sub(":(?=:)", ":_", job.case.id), job=job) for job in jobs]
+        return [CaseItem.from_parent(self, name=re.sub(":(?=:)", ":_", one_line(job.case.id)), job=job) for job in jobs]
 
     def opened(self) -> "_OpenSuite":
         """Opened by the first case that runs, so that fixtures come first."""
@@ -89,7 +90,7 @@ class CaseItem(pytest.Function):
         self.trials = []
         self.trials = self.parent.opened().run(self)
         if output := "".join(trial.output for trial in self.trials):
-            self.add_report_section("call", "stdout", output)
+            self.add_report_section("call", "stdout", inert(output))
         # What was printed has its own section.
         silent = [replace(trial, output="") for trial in self.trials]
         failed = [trial for trial in silent if trial.status != "pass"]

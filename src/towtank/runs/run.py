@@ -10,6 +10,7 @@ from towtank.core.errors import InputError, Source, describe_exception
 from towtank.core.gate import Gate
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.trace import Trace
+from towtank.runs.gate_plan import GatePlan
 from towtank.runs.pool import unpack
 from towtank.runs.records import read_trace
 
@@ -25,8 +26,8 @@ DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 class Run:
     id: str
     provenance: dict[str, Any] = field(default_factory=dict)
-    suites: dict[str, Gate | None] = field(default_factory=dict)
-    """Each suite's name, with its gate."""
+    suites: dict[str, GatePlan | Gate | None] = field(default_factory=dict)
+    """Each suite's name, with its gates."""
     folder: Path | None = None
     """None for a run that was read from a JSON file."""
     duration: float | None = None

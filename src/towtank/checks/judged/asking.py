@@ -63,7 +63,7 @@ def judge_of(context: CheckContext) -> JudgeSettings:
     """The suite's judge, or else the one that the environment names."""
     if context.suite.judge:
         return context.suite.judge
-    known = variables(context.suite.folder)
+    known = variables()
     keys = ("model", "base_url", "api", "votes", "timeout", "requests_per_minute")
     written = {key: known[name] for key in keys if known.get(name := _PREFIX + key.upper())}
     if "model" not in written:

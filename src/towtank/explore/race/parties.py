@@ -58,7 +58,17 @@ def standing_alone(case: Case, suite: Suite, stage: Suite) -> Case:
     expect = (*case.expect, *(check for check in suite.expect if check not in stage.expect))
     turns = tuple(replace(turn, expect=_carried(turn.expect)) for turn in case.all_turns)
     stubs = case.stubs if stage.stubs else (*case.stubs, *suite.stubs)
-    return replace(case, input=None, turns=turns, expect=_carried(expect), stubs=stubs, repeat=None, retries=None)
+    return replace(
+        case,
+        input=None,
+        turns=turns,
+        expect=_carried(expect),
+        stubs=stubs,
+        repeat=None,
+        pass_on=None,
+        stop_early=None,
+        retries=None,
+    )
 
 
 def party_of(case: Case, trace: Trace, duration: float) -> Party:

@@ -19,13 +19,13 @@ WATCH_HTTP = Stub(http="watch-requests.invalid", forward=True)  # type: ignore[a
 
 def bare(suite: Suite) -> Suite:
     """Generated cases put stubs both before and after the suite's, so each carries all of its own."""
-    return replace(suite, stubs=(), expect=(), gate=None, repeat=None)
+    return replace(suite, stubs=(), expect=(), gate=None, gates={}, repeat=None, pass_on=None, stop_early=None)
 
 
 def baseline_of(case: Case, suite: Suite) -> Case:
     """The case as it is written, for one trial in the bare suite."""
     stubs = (*case.stubs, *suite.stubs, WATCH_HTTP)
-    return replace(case, stubs=stubs, expect=(*case.expect, *suite.expect), repeat=None)
+    return replace(case, stubs=stubs, expect=(*case.expect, *suite.expect), repeat=None, pass_on=None, stop_early=None)
 
 
 @dataclass(eq=False)

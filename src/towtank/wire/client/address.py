@@ -1,15 +1,13 @@
 """An endpoint's settings with their variables filled in: where requests go, and with which key."""
 
-import importlib.util
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from towtank.core.endpoint import STAND_IN, Endpoint
-from towtank.core.errors import CannotTest, InputError, Source
+from towtank.core.errors import CannotTest, InputError
 from towtank.core.http_secrets import REDACTED
 from towtank.core.variables import expand
 
@@ -43,23 +41,9 @@ class Address(NamedTuple):
         return text
 
 
-def variables(folder: Path) -> dict[str, str]:
-    """The environment, then `.env`. A scripted agent's dummy key keeps `load_dotenv` from setting the real one."""
-    found: dict[str, str] = {}
-    for file in (Path(".env"), folder / ".env"):
-        if file.is_file() and importlib.util.find_spec("dotenv"):
-            from dotenv import dotenv_values
-
-            try:
-                found |= {name: value for name, value in dotenv_values(file).items() if value}
-            except (OSError, ValueError) as error:
-                raise InputError(f"this file cannot be read: {error}.", Source(str(file))) from None
-    for name, value in os.environ.copy().items():
-        if not value.startswith(STAND_IN):
-            found[name] = value
-        else:
-            found.setdefault(name, "")
-    return found
+def variables() -> dict[str, str]:
+    """The environment, in which a scripted agent's dummy key counts as no key."""
+    return {name: "" if value.startswith(STAND_IN) else value for name, value in os.environ.copy().items()}
 
 
 def resolve(endpoint: Endpoint, known: Mapping[str, str], purpose: str) -> Address:

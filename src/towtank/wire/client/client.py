@@ -25,7 +25,7 @@ class ModelClient:
     def __init__(self, endpoint: Endpoint, context: CheckContext, purpose: str) -> None:
         """`purpose` is a noun for messages and recordings, such as "judge" or "simulated user"."""
         self._endpoint, self._context, self._purpose = endpoint, context, purpose
-        self._variables = variables(context.suite.folder)
+        self._variables = variables()
         self._store: Store | None = context.shared.get(STORE)
         self.model: str = expand(endpoint.model, self._variables, endpoint.source)
 
