@@ -35,6 +35,11 @@ def overlap(first: str, second: str) -> float:
     return 2 * (one & other).total() / (one.total() + other.total() or 1)
 
 
+def is_unspaced(token: str) -> bool:
+    """Whether it is a character of a script whose words are not set apart."""
+    return _UNSPACED.match(token) is not None
+
+
 def _spaced(character: str) -> str:
     kind = unicodedata.category(character)[0]
     if kind not in "LMNS" or character in "\ufe0e\ufe0f":

@@ -1,0 +1,1 @@
+"""Working from production logs."""
