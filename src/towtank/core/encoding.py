@@ -4,6 +4,7 @@ import codecs
 import re
 import warnings
 from pathlib import Path
+from typing import TextIO
 
 from towtank.core.errors import InputError, Notice, Source
 
@@ -18,36 +19,97 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
 )
 _SAMPLE_BYTES = 2**16
+# Unlike "surrogateescape", this also copes with the low bytes of damaged UTF-16.
+_KEEP_BAD_BYTES = "towtank.keep_bad_bytes"
+codecs.register_error(_KEEP_BAD_BYTES, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
-def read_text(path: Path, file: str) -> str:
+def read_text(path: Path, file: str, encoding: str | None = None) -> str:
     """The text at `path`, with every line ending as a line feed. `file` is its name in messages."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             message = f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB. Split it into several."
             raise InputError(message, Source(file))
         data = path.read_bytes()
-    except FileNotFoundError:
-        raise InputError("there is no such file. Check the path.", Source(file)) from None
     except OSError as error:
-        raise InputError(f"the file cannot be read: {error.strerror}. Check the path.", Source(file)) from None
-    return _with_line_feeds(_decode(data, file).lstrip("\ufeff"))
+        raise unreadable(error, file) from None
+    return _with_line_feeds(_decode(data, file, encoding).lstrip("\ufeff"))
+
+
+def open_text(path: Path, file: str, encoding: str | None = None) -> TextIO:
+    """As `read_text`, for a file of any size. Line endings are kept, and a bad byte becomes a lone surrogate."""
+    try:
+        with path.open("rb") as stream:
+            sample = stream.read(_SAMPLE_BYTES)
+            if not (name := _declared(sample, file, encoding)):
+                while sample and sample.isascii():
+                    sample = stream.read(_SAMPLE_BYTES)
+                name = _guess(sample + stream.readline(_SAMPLE_BYTES), file)
+        return path.open(encoding=name, errors=_KEEP_BAD_BYTES, newline="")
+    except OSError as error:
+        raise unreadable(error, file) from None
+
+
+def unreadable(error: OSError, file: str) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError("there is no such file. Check the path.", Source(file))
+    return InputError(f"the file cannot be read: {error.strerror}. Check the path.", Source(file))
+
+
+def codec_named(encoding: str) -> str:
+    """Raises ValueError for a name that is not that of a text encoding."""
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise ValueError(f'unknown encoding "{encoding}". Name one such as utf-8, gbk, big5 or cp1252.') from None
+    name = codecs.lookup(encoding).name
+    # Programs that say GB2312 or GBK write characters of the larger set.
+    return "gb18030" if name in ("gb2312", "gbk") else name
 
 
 def _with_line_feeds(text: str) -> str:
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
 
 
-def _decode(data: bytes, file: str) -> str:
-    marked = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    encoding = marked or "utf-8"
+def _declared(data: bytes, file: str, encoding: str | None) -> str | None:
+    """A byte-order mark outranks `encoding`, since it shows how the file was last saved."""
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return marked
+    try:
+        name = codec_named(encoding) if encoding else None
+    except ValueError as error:
+        raise InputError(str(error), Source(file)) from None
+    if name in (None, "utf-16", "utf-32"):
+        even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
+        if name or max(even, odd) * 8 > len(data[:4096]) > min(even, odd) * 16:
+            return f"{name or 'utf-16'}-{'be' if even > odd else 'le'}"
+    return name
+
+
+def _guess(sample: bytes, file: str) -> str:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(sample)
+    except UnicodeDecodeError as error:
+        if _as_chinese(sample[: sample.rfind(b"\n") + 1 or None], error.start) is not None:
+            _note_chinese(file)
+            return "gb18030"
+    return "utf-8"
+
+
+def _note_chinese(file: str) -> None:
+    message = f"{file} is not UTF-8, so it was read as GB18030 (GBK). If its text looks wrong, save it as UTF-8."
+    warnings.warn(message, Notice, stacklevel=3)
+
+
+def _decode(data: bytes, file: str, override: str | None) -> str:
+    declared = _declared(data, file, override)
+    encoding = declared or "utf-8"
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         offset = error.start
-    if not marked and (text := _as_chinese(data, offset)) is not None:
-        message = f"{file} is not UTF-8, so it was read as GB18030 (GBK). If its text looks wrong, save it as UTF-8."
-        warnings.warn(message, Notice, stacklevel=2)
+    if not declared and (text := _as_chinese(data, offset)) is not None:
+        _note_chinese(file)
         return text
     line = _with_line_feeds(data[:offset].decode(encoding)).count("\n") + 1
     message = f"this line is not valid {encoding.upper()} (byte 0x{data[offset]:02X}). Save the file as UTF-8."

@@ -1,14 +1,13 @@
 """Reads the human's and the judge's verdicts from a table."""
 
-import csv
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from towtank.core.encoding import MAX_FILE_BYTES, read_text
+from towtank.core.encoding import read_text
 from towtank.core.errors import InputError, Source
+from towtank.core.tables import TABLE_SUFFIXES, header_key, read_table
 from towtank.core.values import show
 
 COLUMNS = ("human", "judge")
@@ -25,15 +24,16 @@ Rows = Iterator[tuple[Source, str, Any]]
 def read_pairs(file: str) -> tuple[list[tuple[bool, bool]], int]:
     """The (human, judge) pairs, and how many rows lack one of the two."""
     suffix = Path(file).suffix.lower()
-    readers = {".csv": _cells, ".tsv": _cells, ".jsonl": _lines, ".ndjson": _lines, ".json": _document}
+    readers = dict.fromkeys(TABLE_SUFFIXES, _cells) | {".jsonl": _lines, ".ndjson": _lines, ".json": _document}
     if suffix not in readers:
-        raise InputError("this kind of file cannot be read. Give a .csv, .tsv, .jsonl or .json file.", Source(file))
+        message = "this kind of file cannot be read. Give a .csv, .tsv, .xlsx, .jsonl or .json file."
+        raise InputError(message, Source(file))
     pairs, skipped = [], 0
     names: dict[str, None] = {}
-    for source, which, row in readers[suffix](read_text(Path(file), file), file):
+    for source, which, row in readers[suffix](file):
         if not isinstance(row, dict):
             raise InputError(f'{which}expected a mapping with "human" and "judge", but found {show(row, 60)}.', source)
-        cells = {name.strip().casefold(): value for name, value in row.items()}
+        cells = {header_key(name) if _is_verdict(name) else name: value for name, value in row.items()}
         names |= dict.fromkeys(cells)
         human, judge = (_verdict(cells.get(name), f'{which}"{name}"', source) for name in COLUMNS)
         if human is None or judge is None:
@@ -56,37 +56,23 @@ def _verdict(value: Any, name: str, source: Source) -> bool | None:
     return _WORDS[word]
 
 
-def _cells(text: str, file: str) -> Rows:
-    first = text.partition("\n")[0]
-    # Excel separates with semicolons where the decimal mark is a comma.
-    reader = csv.reader(io.StringIO(text), delimiter=max(",\t;", key=first.count), strict=True)
-    limit = csv.field_size_limit(MAX_FILE_BYTES)
-    try:
-        header = [name.strip().casefold() for name in next(reader, [])]
-        if twice := [name for name in COLUMNS if header.count(name) > 1]:
-            raise InputError(f'two columns are called "{twice[0]}". Keep one.', Source(file, 1))
-        line = reader.line_num + 1
-        for cells in reader:
-            if any(cells[len(header) :]):
-                message = f"this row has {len(cells)} cells for {len(header)} columns. Quote text with a separator."
-                raise InputError(message, Source(file, line))
-            if any(cells):
-                yield Source(file, line), "", dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"this is not valid CSV: {error}.", Source(file, reader.line_num)) from None
-    finally:
-        csv.field_size_limit(limit)
+def _is_verdict(name: str) -> bool:
+    return header_key(name) in COLUMNS
 
 
-def _lines(text: str, file: str) -> Rows:
-    for number, line in enumerate(text.split("\n"), 1):
+def _cells(file: str) -> Rows:
+    for row in read_table(Path(file), file, _is_verdict, used=_is_verdict):
+        yield row.source, "", row.cells
+
+
+def _lines(file: str) -> Rows:
+    for number, line in enumerate(read_text(Path(file), file).split("\n"), 1):
         if line.strip():
             yield Source(file, number), "", _parse(line, file, number)
 
 
-def _document(text: str, file: str) -> Rows:
-    document = _parse(text, file, 1)
+def _document(file: str) -> Rows:
+    document = _parse(read_text(Path(file), file), file, 1)
     rows = document.get("labels") if isinstance(document, dict) else document
     if not isinstance(rows, list):
         raise InputError("expected a list of rows, or a file of labels from `towtank review`.", Source(file))

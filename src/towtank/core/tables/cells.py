@@ -1,0 +1,40 @@
+"""What the readers of text files and of workbooks share."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+HEADER_WITHIN = 50
+"""The header is looked for among this many rows that hold something."""
+Names = Callable[[str], bool]
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060"))
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+    problem: str = ""
+    """Why the row as a whole cannot be read."""
+    is_hidden: bool = False
+
+
+class LostCell(str):
+    """Stands for a value that the file does not hold. Its text says why."""
+
+
+def header_key(name: str) -> str:
+    """The same for `Expected Tools`, `expected-tools`, `expectedTools` and `expected_tools *`."""
+    return re.sub(r"[\s_\-.*:]+", "", unicodedata.normalize("NFKC", name).translate(_INVISIBLE)).casefold()
+
+
+def trimmed(cell: str) -> str:
+    return cell.strip().strip("\ufeff\u200b\u200e\u200f\u2060").strip()
+
+
+def known_in(cells: Iterable[str], known: Names) -> int:
+    return sum(map(known, {trimmed(cell) for cell in cells if 0 < len(cell) < 200}))
+
+
+def column_letter(index: int) -> str:
+    return (column_letter(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
