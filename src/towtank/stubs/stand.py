@@ -36,6 +36,8 @@ class Stand:
         """Whether the agent is in another process."""
         self.unreached: Callable[[], frozenset[str]] = frozenset
         """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
+        self.on_hooked: Callable[[frozenset[str]], None] = lambda _: None
+        """Told of every hooked tool whenever there may be more, before any of them can run."""
         self._named = set(named)
         self._toolboxes = [toolbox]
         recorder.stand = self
@@ -70,6 +72,11 @@ class Stand:
         toolbox = Toolbox([made], outer=self._toolboxes[0])
         toolbox.hook(self._named)
         self._toolboxes.append(toolbox)
+        self.on_hooked(self.hooked)
+
+    @property
+    def hooked(self) -> frozenset[str]:
+        return frozenset().union(*(toolbox.hooked for toolbox in self._toolboxes))
 
     def is_hooked(self, name: str) -> bool:
         return any(name in toolbox.hooked for toolbox in self._toolboxes)
@@ -77,6 +84,7 @@ class Stand:
     def note_listed(self, names: list[str]) -> None:
         """An MCP session has these tools. Other trials may get them from the framework's cache."""
         self._toolboxes[0].add_listed(names)
+        self.on_hooked(self.hooked)
         self.recorder.observed.add("tool")
 
     def note_offer(self, names: list[str]) -> None:
@@ -88,6 +96,7 @@ class Stand:
                 toolbox.hook_late(
                     [name for name in fresh if toolbox is self._toolboxes[-1] or not self.is_hooked(name)]
                 )
+            self.on_hooked(self.hooked)
             self.require_way_in(fresh)
             if self._report_bypassed(fresh):
                 self.recorder.end()
@@ -116,7 +125,7 @@ class Stand:
     def settle_evidence(self) -> None:
         """Tells the recorder which tools' calls its steps would show."""
         recorder = self.recorder
-        recorder.watched_tools = frozenset().union(*(toolbox.hooked for toolbox in self._toolboxes))
+        recorder.watched_tools = self.hooked
         if any(toolbox.declares_tools for toolbox in self._toolboxes):
             recorder.observed.add("tool")
         unanswered = {r.call["name"] for r in self.requested.open if self._only_on_wire(r.call["name"])}

@@ -1,0 +1,1 @@
+"""Runs a candidate on production's requests, without production's side effects."""

@@ -1,0 +1,90 @@
+"""The server that a proxy mirrors requests to. It has a thread of its own, so a blocking agent cannot hold it up."""
+
+import asyncio
+import hmac
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from towtank.core.errors import InputError
+from towtank.core.gateway import is_loopback
+
+LARGEST_BODY = 2**20
+TOKEN_HEADER = "X-Towtank-Token"
+_CLOSING_TIME = 1.0
+
+
+class Mirror:
+    def __init__(self, host: str, port: int, token: str | None) -> None:
+        if not 0 <= port <= 65535:
+            raise InputError(f"--port must be from 0 to 65535, but is {port}.")
+        if not (token or is_loopback(host)):
+            raise InputError(f'other machines can reach "{host}", so a token is needed. Set TOWTANK_TOKEN or --token.')
+        self._host, self._port, self._token = host, port, token
+
+    @contextmanager
+    def serving(
+        self,
+        accept: Callable[[bytes], None],
+        refuse: Callable[[str, str], None],
+        metrics: Callable[[], tuple[bytes, str]],
+    ) -> Iterator[str]:
+        """Yields the URL. `refuse` gets what to count the request as, and why. `metrics` gives a body and its type."""
+
+        async def handle(request: web.BaseRequest) -> web.Response:
+            if not self._admits(request):
+                refuse("refused", f"it lacks the token in {TOKEN_HEADER}")
+                return web.Response(status=401, text=f"Send the token in {TOKEN_HEADER}.\n")
+            if request.method == "GET" and request.path == "/metrics":
+                try:
+                    body, kind = metrics()
+                except InputError as error:
+                    return web.Response(status=501, text=f"{error}\n")
+                return web.Response(body=body, headers={"Content-Type": kind})
+            try:
+                accept(await request.read())
+            except web.HTTPRequestEntityTooLarge:
+                refuse("unreadable", f"its body is larger than {LARGEST_BODY // 2**20} MiB")
+            except (web.RequestPayloadError, ConnectionError):
+                refuse("unreadable", "its body broke off, or cannot be decoded")
+            return web.Response(status=202)
+
+        async def start() -> web.ServerRunner:
+            runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=_CLOSING_TIME)
+            await runner.setup()
+            try:
+                await web.TCPSite(runner, self._host, self._port, backlog=1024).start()
+            except OSError as error:
+                await runner.cleanup()
+                cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+                raise InputError(f"cannot listen on {self._host}:{self._port}: {cause}. Choose another.") from None
+            return runner
+
+        with _own_loop() as loop:
+            runner = asyncio.run_coroutine_threadsafe(start(), loop).result()
+            try:
+                host = f"[{self._host}]" if ":" in self._host else self._host
+                yield f"http://{host}:{runner.addresses[0][1]}"
+            finally:
+                asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+
+    def _admits(self, request: web.BaseRequest) -> bool:
+        """A mirrored request keeps its user's Authorization, so that header serves only Prometheus."""
+        given = request.headers.get(TOKEN_HEADER) or request.headers.get("Authorization", "").removeprefix("Bearer ")
+        return not self._token or hmac.compare_digest(given.encode(errors="replace"), self._token.encode())
+
+
+@contextmanager
+def _own_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="towtank-mirror", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()

@@ -1,0 +1,87 @@
+"""An agent made ready for requests that are not known beforehand."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError
+from towtank.core.objects import Ownership, reachable
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.suite import Suite
+from towtank.core.trace import Step
+from towtank.engine import Engine, Job, Trial
+from towtank.engine.judging import evaluate_all
+from towtank.engine.trial import play
+from towtank.production.shadow.fence import SANDBOXED, Fence, no_way_in, read_tools
+
+
+class Subject:
+    def __init__(self, engine: Engine, suite: Suite, *, sandboxed: bool) -> None:
+        """Raises `InputError` for an agent whose writes could not be held back."""
+        if suite.agent is None:
+            raise InputError('the suite has no "agent" to send the requests to. Add one.', suite.source)
+        # Each request is tried once, and only by the suite's own agent.
+        self.suite = replace(suite, agents={}, cases=(), variants=(), repeat=None, retries=None, pass_on=None)
+        self.sandboxed = sandboxed
+        [job] = engine.prepare(self.suite, [Case("request", input="")])
+        self.rig = job.rig
+        # A tool of an MCP server is known only once it is listed. The fence checks it when it is offered.
+        self._writes = [] if _uses_mcp(self.rig.driver.roots) else sorted(suite.tools.keys() - read_tools(suite))
+        if not sandboxed:
+            self._require_fence(is_made_later=suite.agent.key == "factory")
+        self.rig.stage.open()
+        if failure := self.rig.stage.failure:
+            raise failure if isinstance(failure, InputError) else InputError(str(failure), suite.source)
+
+    async def answer(self, case: Case, logged: Sequence[Step] = ()) -> TrialResult:
+        """`logged` are the tool calls whose results stand in for those of write tools."""
+        job = Job(self.rig, case, CaseInfo(case.id, self.suite.name))
+        trial = Trial(job)
+        Fence(trial.stand, self.suite, logged, sandboxed=self.sandboxed)
+        if not self.sandboxed:
+            self._require_made_tools(trial)
+        await play(trial)
+        # One request need not meet every stub and fault that the suite has for its own cases.
+        spared = {reason for _, reason in trial.stand.table.unfired_faults()}
+        problems = trial.recorder.problems
+        problems[:] = [problem for problem in problems if problem.reason not in spared]
+        return trial.result(await evaluate_all(job, 1, trial.trace(), problems))
+
+    def _require_fence(self, *, is_made_later: bool) -> None:
+        if not self.rig.driver.in_process:
+            reason = "this agent runs in another process, where towtank cannot keep its tools from writing."
+            raise InputError(f"{reason} {SANDBOXED}", self.suite.agent and self.suite.agent.source)
+        if not is_made_later and (name := self._missing(self.rig.toolbox.hooked)):
+            raise InputError(no_way_in(name), self.suite.tools[name].source or self.suite.source)
+
+    def _require_made_tools(self, trial: Trial) -> None:
+        """A factory's tools exist only once it has been called."""
+        guard = trial.stand.on_hooked
+
+        def on_hooked(hooked: frozenset[str]) -> None:
+            guard(hooked)
+            if name := self._missing(hooked):
+                raise trial.recorder.stop("error", "shadow", no_way_in(name))
+
+        trial.stand.on_hooked = on_hooked
+
+    def _missing(self, hooked: frozenset[str]) -> str | None:
+        return next((name for name in self._writes if name not in hooked), None)
+
+
+def _uses_mcp(roots: Sequence[object]) -> bool:
+    """Whether the agent's own code refers to an MCP client. Frameworks import one whether it is used or not."""
+    return "mcp" in sys.modules and any(
+        "mcp" in f"{kind.__module__}.{kind.__name__}".lower()
+        for thing in reachable(roots, Ownership(roots), through_globals=True)
+        for kind in _kinds(thing)
+    )
+
+
+def _kinds(thing: object) -> Iterator[Any]:
+    members = list(thing.values()) if type(thing) is dict else ()
+    for each in (thing, *members):
+        yield each if issubclass(type(each), type | FunctionType) else type(each)
