@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import tempfile
 from importlib import resources
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import jinja2
 from towtank.core.errors import InputError, unknown_name
 from towtank.report.html.overview import overview
 from towtank.report.html.trials import Trials, compressed
-from towtank.report.text import first_line
+from towtank.report.text import printable
 from towtank.runs import records
 from towtank.runs.files import atomic_write
 from towtank.runs.records import Record
@@ -32,20 +33,23 @@ def write_page(run: Run, path: str | Path, baseline: Run | None, language: str |
     script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
     chinese = json.loads(_asset("zh.json"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["line"] = first_line
-    pieces = environment.from_string(_asset("page.html")).generate(
-        language=language,
-        facts=facts,
-        failed=[case for case in run.cases if case.status != "pass"][:_MOST_WITHOUT_SCRIPTS],
-        style=style,
-        script=script,
-        digest=_digest,
-        blocks=trials.blocks(),
-        index=lambda: compressed(records.dump(facts | {"rows": trials.rows, "language": language, "chinese": chinese})),
-    )
-    with atomic_write(path) as stream:
-        for piece in pieces:
-            stream.write(piece.encode())
+    environment.filters["line"] = lambda text: printable(text).partition("\n")[0]
+    # The index needs every trace, yet goes before them, so that the page shows while they are still being loaded.
+    with atomic_write(path) as stream, tempfile.TemporaryFile("w+", encoding="ascii") as blocks:
+        blocks.writelines(f"{block}\n" for block in trials.blocks())
+        blocks.seek(0)
+        pieces = environment.from_string(_asset("page.html")).generate(
+            language=language,
+            facts=facts,
+            failed=[case for case in run.cases if case.status != "pass"][:_MOST_WITHOUT_SCRIPTS],
+            style=style,
+            script=script,
+            digest=_digest,
+            index=compressed(records.dump(facts | {"rows": trials.rows, "language": language, "chinese": chinese})),
+            texts=compressed(records.dump(trials.texts)),
+            blocks=blocks,
+        )
+        stream.writelines(piece.encode() for piece in pieces)
 
 
 def _asset(name: str) -> str:

@@ -3,8 +3,9 @@
 import base64
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 
-from towtank.core.result import TrialResult
+from towtank.core.result import CaseResult, TrialResult
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
 from towtank.report.explanation import again_for
@@ -12,6 +13,7 @@ from towtank.runs import records
 from towtank.runs.failures import classify, users_of
 from towtank.runs.pool import pack
 from towtank.runs.records import Record
+from towtank.runs.routing import routing_figures
 from towtank.runs.run import Run
 
 BLOCK_BYTES = 256 * 1024
@@ -26,11 +28,13 @@ def compressed(data: bytes) -> str:
 
 
 class Trials:
-    """`rows` is complete once `blocks` has been read to its end."""
+    """`rows` and `texts` are complete once `blocks` has been read to its end."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.rows: list[Record] = []
+        self.texts: list[str] = []
+        """What was said in each row, for the search. Kept apart, so that the page need not wait for it."""
 
     def blocks(self) -> Iterator[str]:
         lines: list[bytes] = []
@@ -39,9 +43,11 @@ class Trials:
         for position, case in enumerate(self.run.cases):
             if not case.trials:
                 self.rows.append({"case": position, "number": 0, "status": "unknown"})
+                self.texts.append("")
             for trial in case.trials:
                 trace = self.run.trace_of(trial)
                 self.rows.append({"case": position, "at": [block, len(lines)], **_row(trial, trace)})
+                self.texts.append("\n".join(_said(trace))[:SEARCHED_CHARACTERS])
                 earlier = [_attempt(each, self.run.trace_of(each)) for each in trial.earlier_attempts]
                 again = again_of(case.info) if case.info.suite.endswith(_SUITES) else ""
                 lines.append(records.dump({"attempts": [*earlier, _attempt(trial, trace)], "again": again}))
@@ -60,25 +66,36 @@ def _attempt(trial: TrialResult, trace: Trace) -> Record:
     return {**records.trial_record(trial), "trace": record, "failure": failure and failure._asdict()}
 
 
+def _said(trace: Trace) -> Iterator[str]:
+    texts = (s.input if s.kind == "user" else s.output for s in trace.steps if s.kind in ("user", "reply"))
+    return (as_text(text) for text in texts if text is not None)
+
+
 def _row(trial: TrialResult, trace: Trace) -> Record:
-    said = [(s.kind, s.input if s.kind == "user" else s.output) for s in trace.steps if s.kind in ("user", "reply")]
-    texts = [(kind, as_text(text)) for kind, text in said if text is not None]
     failure = classify(trial, trace)
     faulted = [*trial.objections, *trial.soft_failures]
     row = {
         "number": trial.number,
         "status": trial.status,
-        "seconds": round(trial.duration, 4),
+        "seconds": round(trial.duration, 6),
         "tokens": trial.usage.get("input_tokens", 0) + trial.usage.get("output_tokens", 0),
     }
     sparse = {
         "reason": clip(trial.reason.partition("\n")[0], 200),
-        "asked": clip(next((text for kind, text in texts if kind == "user"), ""), 120),
-        "text": "\n".join(text for _, text in texts)[:SEARCHED_CHARACTERS],
+        "asked": clip(next(_said(trace), ""), 80),
         "tools": sorted({step.name for step in trace.tool_calls}),
         "checks": sorted({verdict.check for verdict in faulted}),
         "soft": bool(trial.soft_failures),
         "users": users_of(trace),
+        "misrouted": _misrouted(trial),
         "failure": failure and failure._asdict(),
     }
     return row | {key: value for key, value in sparse.items() if value}
+
+
+def _misrouted(trial: TrialResult) -> list[str]:
+    """The trial's cells of the confusion matrix, apart from its diagonal."""
+    if not any(verdict.check == "routed" for verdict in trial.checks):
+        return []
+    confusion = routing_figures([CaseResult(replace(trial.case, planned_trials=1), [trial])])["confusion"]
+    return [f"{expected} → {routed}" for expected, cells in confusion.items() for routed in cells if routed != expected]

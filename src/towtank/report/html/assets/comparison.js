@@ -42,7 +42,7 @@ function concentration({ kind, name, direction, changed, size, changed_elsewhere
 
 function regressedItem(changed) {
   return h("li", mark(changed.b.status), h("div",
-    h("div.line", h("b", caseLink(changed.id, changed.suite)), h("span.note", clip(changed.b.reason.split("\n")[0], 160))), partings(changed)));
+    h("div.line", h("b", caseLink(changed.id, changed.suite)), h("span.note", t("Not met:"), " ", clip(changed.b.reason.split("\n")[0], 160))), partings(changed)));
 }
 
 function partings({ id, suite, parting }) {

@@ -42,12 +42,12 @@ function failureMap(failed, measure) {
     const side = `${Math.max(6, 30 * Math.sqrt(size / most))}px`;
     const title = dotted(subjectName(subject), term(kind), measure.show(size), count(rows.length, "trial"));
     return h(`a.bubble.${rows[0].status}`, { href: address({ subject, kind }), title, "aria-label": title },
-      h("span", h("i", { style: { width: side, height: side } })), measure.show(size));
+      h("span", h("i", { style: { width: side, height: side } })), h("b", measure.show(size)));
   };
   return table(
     [t("Tool or agent"), ...kinds.map((kind) => filterLink({ kind }, term(kind))), t("All")],
     subjects.map(([subject, rows, cells]) => [
-      filterLink({ subject }, subject.startsWith("tool:") ? h("code", subjectName(subject)) : subjectName(subject)),
+      [filterLink({ subject }, subjectName(subject)), " ", subject !== "agent:" && h("span.note", t(subject.split(":")[0]))],
       ...kinds.map((kind) => cell(subject, kind, cells.get(kind))),
       h("b", measure.show(measure.of(rows))),
     ]));

@@ -41,8 +41,9 @@ function routingCard() {
   const misses = rows.flatMap(([expected, routed]) => [...routed].filter(([name]) => name !== expected).map((miss) => [expected, ...miss]));
   const matrix = () => confusionMatrix(rows, names);
   // A large matrix is mostly empty, so its worst confusions come first.
-  return card(`routing.${names.length > 7 ? "wide" : ""}`, t("Routing"), note, names.length <= MOST_ROUTES_DRAWN ? matrix() : [
-    table([t("Expected"), t("Routed"), t("Times")], misses.sort((a, b) => b[2] - a[2])),
+  return card(`routing.${names.length > 7 && names.length <= MOST_ROUTES_DRAWN ? "wide" : ""}`, t("Routing"), note, names.length <= MOST_ROUTES_DRAWN ? matrix() : [
+    table([t("Expected"), t("Routed"), t("Times")], misses.sort((a, b) => b[2] - a[2]).map(([expected, name, times]) =>
+      [expected, name, filterLink({ misrouted: `${expected} → ${name}` }, number(times))])),
     fold(t("The whole matrix"), matrix),
   ]);
 }
@@ -52,7 +53,7 @@ function confusionMatrix(rows, names) {
     if (!routed.has(name)) return h("span.nothing", { "aria-hidden": true }, "·");
     const strength = share(0.12 + (0.3 * routed.get(name)) / sum([...routed.values()], Number));
     const style = { background: `color-mix(in srgb, var(--${name === expected ? "pass" : "fail"}) ${strength}, transparent)` };
-    const href = name === expected ? null : address({ check: "routed", q: expected });
+    const href = name === expected ? null : address({ misrouted: `${expected} → ${name}` });
     return h("a.heat", { style, href, title: `${expected} → ${name}` }, number(routed.get(name)));
   };
   return table([t("Expected ↓ routed →"), ...names],

@@ -8,6 +8,7 @@ const FILTERS = {
   in: (row, suite) => row.info.suite === suite,
   tool: (row, tool) => row.tools?.includes(tool),
   check: (row, check) => row.checks?.includes(check),
+  misrouted: (row, pair) => row.misrouted?.includes(pair),
   subject: (row, subject) => row.subject === subject,
   kind: (row, kind) => row.failure?.kind === kind,
   stage: (row, stage) => row.failure?.stage === stage,
@@ -24,11 +25,11 @@ function trialsView() {
   list.search = h("input", { type: "search", value: route.q, placeholder: t("Search cases, messages and tools"),
     "aria-label": t("Search"), oninput: () => filter({ q: list.search.value }) });
   list.controls = h("div.controls");
-  list.total = h("span.note.total", { role: "status" });
+  list.total = h("span.note.line", { role: "status" });
   list.rows = h("div.rows");
   list.window = h("div.window", { role: "listbox", tabindex: 0, "aria-label": t("Trials"), onscroll: drawRows }, list.rows);
   list.detail = h("article.detail", { tabindex: -1 });
-  list.view = h("main.split", h("aside", h("div.filters", list.search, list.controls, list.total), list.window), list.detail);
+  list.view = h("main.split", h("aside", h("div.filters", list.search, list.controls), list.window), list.detail);
   return list.view;
 }
 
@@ -37,7 +38,7 @@ function filter(changes) {
   const words = searchable(route.q ?? "").split(/\s+/).filter(Boolean);
   const active = Object.entries(FILTERS).filter(([name]) => route[name] && name !== "status");
   const found = run.rows.filter((row) =>
-    active.every(([name, accepts]) => accepts(row, route[name])) && words.every((word) => wordsOf(row).includes(word)));
+    active.every(([name, accepts]) => accepts(row, route[name])) && words.every((word) => row.words?.includes(word)));
   list.shown = found.filter((row) => !route.status || FILTERS.status(row, route.status));
   list.shown.sort(Object.hasOwn(ORDERS, route.order) ? ORDERS[route.order] : ORDERS[""]);
   drawControls(found);
@@ -45,8 +46,9 @@ function filter(changes) {
   fill(list.total, t("{0} of {1}", number(list.shown.length), count(run.rows.length, "trial")),
     isFiltered ? filterLink({}, t("Clear filters")) : null);
   list.rows.style.height = `${list.shown.length * ROW_HEIGHT}px`;
-  list.window.scrollTop = 0;
-  select(routedRow() ?? list.shown[0]);
+  const row = routedRow() ?? list.shown[0];
+  list.window.scrollTop = list.shown.indexOf(row) * ROW_HEIGHT - list.window.clientHeight / 2;
+  select(row);
 }
 
 function drawControls(found) {
@@ -57,7 +59,8 @@ function drawControls(found) {
     return (n > 0 || isOn) && h(`button.pill.${status}`, { name: status, "aria-pressed": isOn, onclick }, t(status), h("b", number(n)));
   });
   const menu = (name, label, options) =>
-    h(`select.${route[name] ? "on" : ""}`, { name, "aria-label": label, onchange: (event) => filter({ [name]: event.target.value }) },
+    h(`select.${route[name] ? "on" : ""}`, { name, "aria-label": name === "order" ? t("Order") : label, onchange: (event) =>
+      filter({ [name]: options[event.target.selectedIndex - 1]?.[0] }) },
       [["", label], ...options].map(([value, text]) => h("option", { value, selected: route[name] === value ? "" : null }, text)));
   list.values ??= {};
   const facet = (name, label, valuesOf, show = String) => {
@@ -73,7 +76,9 @@ function drawControls(found) {
     facet("stage", t("Stage"), (row) => row.failure?.stage, term),
     facet("kind", t("Kind"), (row) => row.failure?.kind, term),
     facet("subject", t("At fault"), (row) => row.subject, subjectName),
-    menu("order", t("Worst first"), [["written", t("As written")], ["slowest", t("Slowest")], ["tokens", t("Most tokens")]])));
+    facet("misrouted", t("Misrouted"), (row) => row.misrouted)),
+    h("div.total", list.total,
+      menu("order", t("Worst first"), [["written", t("As written")], ["slowest", t("Slowest")], ["tokens", t("Most tokens")]])));
   if (focused) list.controls.querySelector(`[name=${focused}]`)?.focus();
 }
 
@@ -87,7 +92,8 @@ function drawRows() {
     return h("div.row", attributes, mark(row.status),
       h("span.name", h("b", row.info.id), row.info.rows.length > 1 && h("span.note", ` #${row.number}`)),
       h("span.note", row.seconds ? duration(row.seconds) : ""),
-      h("span.note.why", row.at ? row.reason || row.info.description || row.asked : t("not run")));
+      h("span.note.why", row.failure && h(`span.toned.${row.status}`, term(row.failure.kind), " · "),
+        row.at ? row.reason || row.info.description || row.asked : t("not run")));
   }));
 }
 

@@ -52,7 +52,7 @@ function onKey(event) {
     if (key === "/") action = () => (location.hash = "#trials", onAddress(), list.search.focus());
   } else if (target === list.search) {
     if (key === "Enter" || key === "ArrowDown") action = () => list.window.focus();
-  } else if (target.tagName !== "SELECT") {
+  } else if (!target.matches("select, pre")) {
     const walk = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity };
     const by = { j: 1, k: -1, ...(target === list.window && walk) }[key];
     const steps = { ArrowRight: 1, ArrowLeft: -1, ...(target.matches(".step") && { ArrowDown: 1, ArrowUp: -1 }) }[key];
@@ -75,12 +75,17 @@ function onAddress() {
   scrollTo(0, 0);
 }
 
-loadRun().then(() => {
+loadRun().then(async () => {
   language = run.language ?? remembered("language") ?? (navigator.language.startsWith("zh") ? "zh" : "en");
   if (remembered("theme")) document.documentElement.dataset.theme = remembered("theme");
   readRoute();
+  if (route.q) await loadSearch();
   draw();
   addEventListener("hashchange", onAddress);
   addEventListener("keydown", onKey);
   addEventListener("resize", () => route.view === "trials" && drawRows());
+  if (run.rows[0]?.words) return;
+  await parsed;
+  await loadSearch();
+  if (route.view === "trials" && route.q) filter();
 });

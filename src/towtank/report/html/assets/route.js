@@ -2,13 +2,19 @@
 
 let route = {};
 
+// An address cannot hold half of a surrogate pair, which a name may.
+const spelled = (value) => String(value).replace(/\p{Cs}/gu, (half) => `\ufffd${half.charCodeAt(0).toString(16)}`);
+const unspelled = (value) => value.replace(/\ufffd(d[89a-f][\da-f]{2})/g, (_, code) => String.fromCharCode(parseInt(code, 16)));
+
 function readRoute() {
   const [view, query] = location.hash.slice(1).split(/\?(.*)/s);
-  route = { ...Object.fromEntries(new URLSearchParams(query)), view: view === "trials" ? view : "overview" };
+  const pairs = [...new URLSearchParams(query)].map(([name, value]) => [name, unspelled(value)]);
+  route = { ...Object.fromEntries(pairs), view: view === "trials" ? view : "overview" };
 }
 
 function address({ view = "trials", ...rest }) {
-  const query = String(new URLSearchParams(Object.entries(rest).filter(([, value]) => value)));
+  const pairs = Object.entries(rest).flatMap(([name, value]) => (value ? [[name, spelled(value)]] : []));
+  const query = String(new URLSearchParams(pairs));
   return `#${view}${query && "?"}${query}`;
 }
 

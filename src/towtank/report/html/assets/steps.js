@@ -25,16 +25,18 @@ function timeline(attempt, onStep) {
   const hasSessions = new Set(steps.map((step) => step.session)).size > 1;
   const verdictsAt = groupBy([...attempt.problems, ...attempt.checks].filter((v) => v.status !== "pass"), (v) => v.step);
   const statusAt = (step) => (step.id === attempt.failure?.step ? attempt.status : verdictsAt.get(step.id)?.find((v) => !v.soft)?.status);
+  const asked = groupBy(steps.filter((step) => step.kind === "user"), (step) => step.turn);
   const rows = steps.map((step, at) => {
-    const seconds = step.start != null && step.end != null ? step.end - step.start : null;
-    const isCall = !["user", "reply"].includes(step.kind);
+    // A reply's bar is all that its user waited.
+    const start = (step.kind === "reply" ? asked.get(step.turn)?.[0].start : null) ?? step.start;
+    const seconds = start != null && step.end != null && step.kind !== "user" ? step.end - start : null;
     return h(`button.step.${step.kind}.${statusAt(step) ? "failing" : ""}.${at && step.kind === "user" ? "turn" : ""}`,
       { tabindex: -1, onclick: () => show(at, true) },
       statusAt(step) ? mark(statusAt(step)) : h("span.note", step.id),
       h("span.kind", t(step.kind)),
       h(`span.what.${step.error ? "broken" : ""}`, hasSessions && step.session && h("span.chip", step.session), clip(stepSummary(step), 200)),
-      span > 0 && h("span.track", step.start != null && h("i", { style: { left: share(step.start / span), width: share((seconds ?? 0) / span) } })),
-      span > 0 && h("span.note", isCall && seconds != null && duration(seconds)));
+      span > 0 && h("span.track", start != null && h("i", { style: { left: share(start / span), width: share((seconds ?? 0) / span) } })),
+      span > 0 && h("span.note", seconds != null && duration(seconds)));
   });
   const [strip, inspector, position] = [h("div.steps", rows), h("div.inspector"), h("span.note.position", { role: "status" })];
   let current = 0;
@@ -69,7 +71,7 @@ function stepView(step, verdicts) {
   return [
     h("div.line", h("h3", step.name || t(step.kind)), served, step.inferred && h("span.chip", t("inferred")),
       h("span.note", dotted(step.turn ? t("turn {0}", step.turn) : t("history"), step.agent, usageText(step.usage)))),
-    verdicts.map((verdict) => h(`p.callout.${verdict.soft ? "unknown" : verdict.status}`, clip(verdict.reason.split("\n")[0], 300))),
+    verdicts.map((verdict) => h(`p.callout.${verdict.soft ? "unknown" : verdict.status}`, h("b", t("Not met:")), " ", clip(verdict.reason.split("\n")[0], 300))),
     step.error && part(t("Error"), block(step.error, "pre.broken")),
     isModel ? exchange(step) : [step.input, step.output].map((value, side) => value != null && part(labels[side], block(value))),
     fold(t("As JSON"), () => block({ ...step, pooled: undefined })),

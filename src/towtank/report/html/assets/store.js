@@ -4,11 +4,21 @@ const SEVERITY = { fail: 0, error: 1, unknown: 2, pass: 3 };
 let run;
 let lastBlock = {};
 
-function inflate(id) {
-  const binary = atob(document.getElementById(id).textContent);
+const parsed = new Promise((done) => addEventListener("DOMContentLoaded", done));
+
+function fromBase64(text) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
+  const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
   for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).text();
+  return bytes;
+}
+
+async function inflate(id) {
+  // An element is whole once the browser has read past it.
+  if (!document.getElementById(id)?.nextSibling) await parsed;
+  const bytes = fromBase64(document.getElementById(id).textContent);
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).text();
 }
 
 const searchable = (text) => text.normalize("NFKC").toLowerCase();
@@ -25,10 +35,12 @@ async function loadRun() {
   run.byId = groupBy(run.cases, (info) => info.id);
 }
 
-function wordsOf(row) {
-  const { id, description, tags, suite } = row.info;
-  row.words ??= searchable([id, description, tags, suite, row.reason, row.text, row.tools, row.users].join("\n"));
-  return row.words;
+async function loadSearch() {
+  const texts = JSON.parse(await inflate("texts"));
+  run.rows.forEach((row, at) => {
+    const { id, description, tags, suite } = row.info;
+    row.words = searchable([id, description, tags, suite, row.reason, texts[at], row.tools, row.users].join("\n"));
+  });
 }
 
 function findCase(id, suite) {

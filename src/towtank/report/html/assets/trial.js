@@ -52,7 +52,7 @@ function checksCard(attempt) {
   const isQuiet = (verdict) => attempt.status !== "pass" && verdict.status === "pass" && !verdict.data?.judged;
   const loud = verdicts.filter((verdict) => !isQuiet(verdict)).sort((a, b) => SEVERITY[a.status] - SEVERITY[b.status]);
   const quiet = verdicts.filter(isQuiet);
-  return card("checks", t("Checks"), "", h("ul.verdicts", loud.map(verdictItem)),
+  return card("checks", t("Checks"), "", some(loud, 5, (shown) => h("ul.verdicts", shown.map(verdictItem))),
     attempt.warnings.map((warning) => block(warning, "p.callout.unknown")),
     quiet.length > 0 && fold(t("{0} passed", count(quiet.length, "check")), () => h("ul.verdicts", quiet.map(verdictItem))));
 }

@@ -49,7 +49,7 @@ function tally(summary) {
   const link = (status, n) => h(`a.${status}`, { href: address({ status }) }, h("b", number(n)), ` ${t(status)}`);
   return h("div.tally",
     h("div.bar", present.map((status) => h(`i.${status}`, { style: { flex: summary[status] } }))),
-    h("div.line", present.map((status) => link(status, summary[status])),
+    h("div.line", h("span.note", t("Cases")), present.map((status) => link(status, summary[status])),
       summary.flaky.length > 0 && link("flaky", summary.flaky.length),
       summary.trials_not_run > 0 && h("span.chip.unknown", t("{0} did not run", count(summary.trials_not_run, "trial")))));
 }
