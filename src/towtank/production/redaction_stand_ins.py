@@ -1,0 +1,88 @@
+"""Stand-ins: keyed by the salt, of the original's form, and the same however the original is spaced."""
+
+import datetime
+import hashlib
+import hmac
+import re
+import string
+from collections.abc import Iterator
+
+from towtank.production.redaction_finding import PHONE_TAIL, digits_of, id_check, luhn_check
+from towtank.stubs.recording.secrets import REDACTED
+
+_ID_CHECKS = "0123456789X"
+_HAN = "赵钱孙李周吴郑王冯陈卫蒋沈韩杨朱秦许何吕张孔曹严华金魏陶姜山川云林江海明安宁平"
+
+
+class StandIns:
+    def __init__(self, salt: bytes) -> None:
+        self._salt = salt
+
+    def of(self, kind: str, written: str, plain: str) -> str:
+        """`plain` is `written` with ASCII in place of full-width characters."""
+        if kind == "email":
+            return f"user-{self._bytes(kind, plain.lower().replace('%40', '@'), 6).hex()}@example.com"
+        if kind == "key" and not plain.isdecimal():
+            # It says what it is, so that no scanner takes it for a leak.
+            return f"{'sk-' * plain.startswith('sk-')}{REDACTED}{self._bytes(kind, plain, 8).hex()}"
+        if kind in ("key", "pattern"):
+            return self._scrambled(plain)
+        make = {"phone": self._phone, "card": self._card, "id": self._id}[kind]
+        return _laid_out(iter(make(digits_of(plain))), written, plain)
+
+    def _phone(self, digits: str) -> str:
+        """Only the tail counts, so it does not matter whether a country or area code is written."""
+        tail = self._permuted(digits[-PHONE_TAIL:])
+        # Few local numbers may start with 0 or 1.
+        while (tail[0] in "01") != (digits[-PHONE_TAIL] in "01"):
+            tail = self._permuted(tail)
+        return digits[:-PHONE_TAIL] + tail
+
+    def _card(self, digits: str) -> str:
+        body = digits[:4] + self._permuted(digits[4:-1])
+        return body + luhn_check(body)
+
+    def _id(self, digits: str) -> str:
+        number = int.from_bytes(self._bytes("id", digits, 16))
+        born = datetime.date(1950, 1, 1) + datetime.timedelta(number % 18000)
+        body = f"11010{number // 10**20 % 2 + 1}{born:%Y%m%d}{number // 10**10 % 1000:03}"
+        error = _ID_CHECKS.index(digits[-1]) - _ID_CHECKS.index(id_check(digits[:-1]))
+        # A mistyped number stays mistyped. X stays X and a digit a digit, since JSON may hold it as a number.
+        while ((check := _ID_CHECKS[(_ID_CHECKS.index(id_check(body)) + error) % 11]) == "X") != (digits[-1] == "X"):
+            body = f"{body[:-3]}{(int(body[-3:]) + 1) % 1000:03}"
+        return body + check
+
+    def _permuted(self, digits: str) -> str:
+        """A Feistel network, so that two numbers never share a stand-in."""
+        left, right = digits[: len(digits) // 2], digits[len(digits) // 2 :]
+        for turn in range(8):
+            shift = int.from_bytes(self._bytes(f"turn {turn}", right, 16))
+            left, right = right, str((int(left) + shift) % 10 ** len(left)).zfill(len(left))
+        return left + right
+
+    def _scrambled(self, text: str) -> str:
+        noise = iter(self._bytes("pattern", re.sub(r"[\W_]", "", text), len(text)))
+
+        def other(found: re.Match[str]) -> str:
+            character = found[0]
+            if character.isdigit():
+                alphabet = string.digits if found.start() else string.digits[1:]
+            elif character.isascii():
+                alphabet = string.ascii_uppercase if character.isupper() else string.ascii_lowercase
+            else:
+                alphabet = _HAN
+            return alphabet[next(noise) % len(alphabet)]
+
+        return re.sub(r"[^\W_]", other, text)
+
+    def _bytes(self, purpose: str, text: str, length: int) -> bytes:
+        keyed = hmac.digest(self._salt, f"{purpose}:{text}".encode(errors="replace"), "sha256")
+        return hashlib.shake_256(keyed).digest(length)
+
+
+def _laid_out(digits: Iterator[str], written: str, plain: str) -> str:
+    """Keeps the original's separators, width and case."""
+    return "".join(
+        chr(ord(shown) - ord(read.upper()) + ord(next(digits))) if read in "0123456789xX" else shown
+        for shown, read in zip(written, plain, strict=True)
+    )
