@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from math import comb
+from math import exp, lgamma
 from typing import Literal
 
 from towtank.runs.paired_test import ALPHA
@@ -49,7 +49,7 @@ def concentrations(kind: str, items: Iterable[tuple[Iterable[str], float | Fract
         size, everywhere = sizes[name], all_moved[is_worse]
         if changed - moved[name, not is_worse] < FEWEST or changed * total <= everywhere * size:
             continue
-        if (p_value := _fisher(changed, size, everywhere, total)) * tested <= ALPHA:
+        if (p_value := fisher_tail(changed, size, everywhere, total)) * tested <= ALPHA:
             direction: Literal["worse", "better"] = "worse" if is_worse else "better"
             found.append(
                 Concentration(kind, name, direction, changed, size, everywhere - changed, total - size, p_value)
@@ -57,10 +57,20 @@ def concentrations(kind: str, items: Iterable[tuple[Iterable[str], float | Fract
     return sorted(found, key=lambda group: (group.direction != "worse", group.p_value, group.name))
 
 
-def _fisher(changed: int, size: int, everywhere: int, total: int) -> float:
-    """The chance that `size` items drawn from `total` hold `changed` or more of the `everywhere` that moved."""
-    ways, tail = comb(everywhere, changed) * comb(total - everywhere, size - changed), 0
+def fisher_tail(changed: int, size: int, everywhere: int, total: int) -> float:
+    """The chance that `size` items drawn from `total` hold `changed` or more of the `everywhere` that moved.
+
+    `changed` is at least what chance would give. It works in logarithms, since a log can hold millions of items.
+    """
+    term = exp(_log_ways(everywhere, changed) + _log_ways(total - everywhere, size - changed) - _log_ways(total, size))
+    tail = 0.0
     for k in range(changed, min(size, everywhere) + 1):
-        tail += ways
-        ways = ways * (everywhere - k) * (size - k) // ((k + 1) * (total - everywhere - size + k + 1))
-    return tail / comb(total, size)
+        if tail + term == tail:
+            break
+        tail += term
+        term *= (everywhere - k) * (size - k) / ((k + 1) * (total - everywhere - size + k + 1))
+    return min(tail, 1.0)
+
+
+def _log_ways(items: int, chosen: int) -> float:
+    return lgamma(items + 1) - lgamma(chosen + 1) - lgamma(items - chosen + 1)
