@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.spans import answers, asks, model, span, text, tool
 from towtank import called, not_called
 from towtank.traces import trace_from_spans
-from towtank.traces.span_formats import read_spans
+from towtank.traces.span_formats import spans_in
 from towtank.traces.spans import conversations_of
 from towtank.wire.otlp import Event
 
@@ -152,4 +152,4 @@ def test_broken_field_in_any_format_is_read_or_refused_without_a_crash(key, valu
     ]
     for entry in entries:
         with suppress(ValueError):
-            assert len(read_spans([entry])) == 1
+            assert trace_from_spans(spans_in([entry])).steps

@@ -1,5 +1,7 @@
 """One trial's conversation, steps and checks, for the terminal."""
 
+from collections.abc import Container
+
 from towtank.core.result import TrialResult
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, show, show_call
@@ -19,15 +21,7 @@ def show_transcript(screen: Screen, trial: TrialResult, trace: Trace, whole: boo
     if about := "  ".join(filter(None, [case.description, *(f"[{tag}]" for tag in case.tags)])):
         screen.write(f"  {one_line(about)}", "dim")
     blamed = {verdict.step for verdict in trial.objections}
-    for step in trace.steps:
-        label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {step.kind}"
-        lines = [printable(line if whole or step.kind in _STYLES else clip(line, LONGEST)) for line in _said(step)]
-        first, *rest = "\n".join(lines).split("\n")
-        rest += _request(step) if whole else []
-        style = "bold red" if step.id in blamed else _STYLES.get(step.kind, "dim")
-        _write(screen, label, "\n".join([first + _facts(step), *rest]), style)
-    if not trace.steps:
-        screen.write("  no step was recorded", "dim")
+    show_steps(screen, trace, blamed, whole)
     screen.write()
     for verdict in (*trial.problems, *trial.checks):
         notes = ["soft" if verdict.soft else "", f"step {verdict.step}" if verdict.step else ""]
@@ -40,6 +34,18 @@ def show_transcript(screen: Screen, trial: TrialResult, trace: Trace, whole: boo
         _write(screen, "  warning", warning, "yellow")
     if trial.output.strip():
         _write(screen, "  printed", trial.output.rstrip("\r\n"), "dim")
+
+
+def show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = (), whole: bool = False) -> None:
+    for step in trace.steps:
+        label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {step.kind}"
+        lines = [printable(line if whole or step.kind in _STYLES else clip(line, LONGEST)) for line in _said(step)]
+        first, *rest = "\n".join(lines).split("\n")
+        rest += _request(step) if whole else []
+        style = "bold red" if step.id in blamed else _STYLES.get(step.kind, "dim")
+        _write(screen, label, "\n".join([first + _facts(step), *rest]), style)
+    if not trace.steps:
+        screen.write("  no step was recorded", "dim")
 
 
 def _said(step: Step) -> list[str]:

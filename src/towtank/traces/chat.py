@@ -1,39 +1,18 @@
-"""A trace from a list of OpenAI-style chat messages."""
+"""A trace from a list of chat messages."""
 
 from typing import Any
 
 from towtank.core.messages import Message
 from towtank.core.trace import Kind, Step, Trace
 from towtank.core.values import plain, show
-from towtank.wire.chat_messages import read_messages
+from towtank.traces.message_logs import read_any_messages
 
 _OBSERVED = frozenset({"user", "reply", "model", "tool"})
 
 
-def conversations_in(document: Any) -> list[list[Any]] | None:
-    """The message lists that a document holds, or None if it is in another format."""
-    if _is_message(document):
-        return [[document]]
-    if isinstance(document, list) and document and _is_message(document[0]):
-        return [document]
-    entries = document if isinstance(document, list) else [document]
-    found = [entry.get("messages") if isinstance(entry, dict) else entry for entry in entries]
-    lists = [entry for entry in found if isinstance(entry, list)]
-    return lists if lists and len(lists) == len(found) else None
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value
-
-
-def read_chat(document: Any) -> list[Trace] | None:
-    found = conversations_in(document)
-    return None if found is None else [trace_from_messages(messages) for messages in found]
-
-
 def trace_from_messages(written: list[Any]) -> Trace:
     """Raises ValueError for messages of the wrong shape."""
-    messages = read_messages(plain(written))
+    messages = read_any_messages(plain(written))
     builder = _Builder()
     for index, message in enumerate(messages):
         builder.read(index, message)

@@ -4,29 +4,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from towtank.core.trace import Trace
 from towtank.core.values import as_text, is_number, parse_json, show
 from towtank.traces.span_messages import first
-from towtank.traces.spans import conversations_of, trace_from_spans
 from towtank.wire.otlp import Event, Span, is_otlp, read_attributes, read_error, read_id, spans_from_json
 
 _LANGFUSE_KINDS = ("GENERATION", "TOOL", "AGENT")
 
 
-def read_spans(document: Any) -> list[Trace] | None:
+def spans_in(document: Any) -> list[Span] | None:
+    """Raises ValueError for an export that is broken."""
     readers: list[Callable[[Any], list[Span] | None]] = [_otlp, _jaeger, _langfuse, _flat]
-    for reader in readers:
-        if (spans := reader(document)) is not None:
-            return traces_of(spans)
-    return None
-
-
-def traces_of(spans: list[Span]) -> list[Trace]:
-    if not spans:
-        raise ValueError("it holds no spans")
-    traces = [trace_from_spans(group) for group in conversations_of(spans)]
-    # An export often has health checks and the like beside the agent's traces.
-    return [trace for trace in traces if any(s.kind != "user" or s.input for s in trace.steps)] or traces
+    return next((spans for reader in readers if (spans := reader(document)) is not None), None)
 
 
 def _otlp(document: Any) -> list[Span] | None:

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text
+from towtank.core.values import as_text, parse_json
 from towtank.traces.span_conventions import Activity, error_of
 from towtank.traces.span_merge import merge_spans
 from towtank.traces.span_messages import first
@@ -12,7 +13,11 @@ from towtank.traces.span_tree import SpanTree, as_step, parent_of, undecidable_t
 from towtank.traces.span_turns import reply_text, user_text
 from towtank.wire.otlp import Span
 
-__all__ = ["conversations_of", "merge_spans", "trace_from_spans"]
+__all__ = ["conversations_of", "facts_of", "merge_spans", "trace_from_spans"]
+
+_SESSION = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
+_FACTS = {"session": _SESSION, "user": ("user.id", "enduser.id", "langfuse.user.id")}
+_LONGEST_LABEL = 200
 
 
 def conversations_of(spans: Iterable[Span]) -> list[list[Span]]:
@@ -20,12 +25,29 @@ def conversations_of(spans: Iterable[Span]) -> list[list[Span]]:
     ordered = sorted(spans, key=lambda span: span.start)
     sessions: dict[str, str] = {}
     for span in ordered:
-        if session := first(span.attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id"):
+        if session := first(span.attributes, *_SESSION):
             sessions.setdefault(span.trace_id, f"session {as_text(session)}")
     groups = defaultdict(list)
     for span in ordered:
         groups[sessions.get(span.trace_id, span.trace_id)].append(span)
     return list(groups.values())
+
+
+def facts_of(spans: list[Span]) -> dict[str, Any]:
+    """What a row of a log would say of this conversation. Earlier spans win, so that the root's word stands."""
+    known = {span.span_id for span in spans}
+    roots = [span for span in spans if span.parent_id not in known]
+    facts: dict[str, Any] = {"id": spans[0].trace_id}
+    if times := [span.end - span.start for span in roots if span.start]:
+        facts["latency"] = max(times) / 1e9
+    for span in (*roots, *spans):
+        found = {name: first(span.attributes, *keys) for name, keys in _FACTS.items()}
+        metadata = parse_json(span.attributes.get("metadata"))
+        for name, value in (*found.items(), *(metadata.items() if isinstance(metadata, dict) else ())):
+            if value is not None:
+                facts.setdefault(name, value)
+    short = {key: v for root in roots for key, v in root.attributes.items() if len(as_text(v)) <= _LONGEST_LABEL}
+    return short | facts
 
 
 def trace_from_spans(spans: Iterable[Span]) -> Trace:

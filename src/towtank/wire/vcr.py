@@ -16,31 +16,35 @@ class Exchange(NamedTuple):
 
 def read_cassette(path: Path) -> list[Exchange]:
     """Headers come as recorded, so they may hold credentials."""
-    document = _load(path)
+    try:
+        return exchanges_in(parse_yaml(path.read_bytes(), str(path)), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read this file: {error.strerror}.", Source(str(path))) from None
+
+
+def exchanges_in(document: Any, file: str) -> list[Exchange]:
     interactions = document.get("interactions") if isinstance(document, dict) else None
     if not isinstance(interactions, list):
-        raise InputError('this is not a VCR cassette: it has no list of "interactions".', Source(str(path)))
+        raise InputError('this is not a VCR cassette: it has no list of "interactions".', Source(file))
     exchanges = []
     for number, interaction in enumerate(interactions, 1):
         try:
             exchanges.append(_read_exchange(interaction["request"], interaction["response"]))
         except MISSHAPEN:
             message = f"interaction {number} needs a request with a method and a uri, and a response with a status."
-            raise InputError(f"{message} Record it again.", Source(str(path))) from None
+            raise InputError(f"{message} Record it again.", Source(file)) from None
     return exchanges
 
 
-def _load(path: Path) -> Any:
+def parse_yaml(content: str | bytes, file: str) -> Any:
     import yaml
 
     try:
-        return yaml.load(path.read_bytes(), yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
-    except OSError as error:
-        raise InputError(f"cannot read this file: {error.strerror}.", Source(str(path))) from None
+        return yaml.load(content, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         message = f"this is not a cassette in plain YAML: {getattr(error, 'problem', None) or error}. Record it again."
-        raise InputError(message, Source(str(path), mark.line + 1 if mark else 0)) from None
+        raise InputError(message, Source(file, mark.line + 1 if mark else 0)) from None
 
 
 def _read_exchange(request: dict[str, Any], response: dict[str, Any]) -> Exchange:

@@ -1,0 +1,86 @@
+"""Whether a user was unhappy, by the rating or feedback in a log."""
+
+import re
+import unicodedata
+from typing import Any
+
+from towtank.core.values import is_number, parse_json
+from towtank.traces.entry import LogEntry
+
+_NO = frozenset({"false", "no", "n", "否", "-"})
+_YES = frozenset({"true", "yes", "y", "是", "+"})
+_SILENT = frozenset({"none", "null", "n/a", "na", "nan", "无", "未评价", "未评分"})
+_OUT_OF = re.compile(r"(\d+(?:\.\d+)?) ?(?:/|out of) ?(\d+)")
+_STARS = re.compile(r"(\d+(?:\.\d+)?|[一二两三四五]) ?(?:stars?|颗?星|分)")
+_DENIED_FAULT = re.compile(
+    r"\b(not (bad|wrong)|no (complaints?|problems?))\b|不错|没错|不差|没有?(问题|错误|投诉)|差不多"
+)
+_BAD = re.compile(
+    r"\b(down|thumbs?down|downvoted?|dislike[ds]?|negative|bad|poor|wrong|incorrect|inaccurate|useless|unhelpful"
+    r"|unhappy|unsatisfied|dissatisfied|terrible|awful|horrible|worst|irrelevant|angry|disappoint\w+|complain\w*"
+    r"|unresolved|(not|never|\w+n['’]?t) (\w+ ){0,2}(good|help\w*|useful|right|correct|satisf\w+|happy|\w*solved?"
+    r"|work\w*|answer\w*))\b"
+    r"|👎|踩|差|错|投诉|垃圾|糟糕|失望|太慢|负面|负向|答非所问|胡说|乱说|无用|无效"
+    r"|[不没未](有|太|是很|能|怎么)?(满|好|对|行|准|正确|喜欢|用|解决|帮助|相关)"
+)
+_GOOD = re.compile(
+    r"\b(up|thumbs?up|upvoted?|liked?|positive|good|great|helpful|useful|correct|satisfied|\w*solved|thanks?|perfect"
+    r"|excellent)\b|👍|赞|好|满意|有用|有帮助|解决|谢|正面|正向|喜欢"
+)
+
+
+def is_negative(entry: LogEntry) -> bool:
+    return satisfied(entry) is False
+
+
+def satisfied(entry: LogEntry) -> bool | None:
+    """None where the user said nothing, or nothing clear. Any sign of discontent outweighs the others."""
+    signs = [
+        _opinion(entry.get("rating"), stars=True),
+        _opinion(entry.get("feedback"), stars=False),
+        _opinion(entry.get("comment"), stars=False),
+        False if _is_set(entry.get("complaint")) else None,
+    ]
+    if (praise := entry.get("praise")) is not None:
+        signs.append(_opinion(praise, stars=False))
+    return False if False in signs else True if True in signs else None
+
+
+def _is_set(flag: Any) -> bool:
+    return bool(flag) and str(flag).strip().casefold() not in {"0", *_NO, *_SILENT}
+
+
+def _opinion(value: Any, stars: bool) -> bool | None:
+    """`stars` settles what 1 means: the worst of five stars, or a thumb up."""
+    if value is None or isinstance(value, bool):
+        return value
+    if is_number(value):
+        if value < 1 or (value == 1 and not stars):
+            return bool(value >= 0.5)
+        return _on_scale(value, 5 if value <= 5 else 10 if value <= 10 else 100)
+    if isinstance(value, dict):
+        return satisfied(LogEntry(0, (), {"feedback": value.get("value", value.get("type")), **value}))
+    if isinstance(value, list):
+        signs = [_opinion(item, stars) for item in value]
+        return False if False in signs else True if True in signs else None
+    return _worded(unicodedata.normalize("NFKC", str(value)).strip().casefold(), stars)
+
+
+def _on_scale(value: float, best: float) -> bool | None:
+    return False if value <= best / 2 else True if value >= best * 0.7 else None
+
+
+def _worded(text: str, stars: bool) -> bool | None:
+    if is_number(number := parse_json(text.removeprefix("+"))):
+        return _opinion(number, stars and not text.startswith("+"))
+    if text in _NO or text in _YES:
+        return text in _YES
+    if found := _OUT_OF.fullmatch(text):
+        return _on_scale(float(found[1]), float(found[2]))
+    if found := _STARS.fullmatch(text):
+        written = found[1].replace("两", "二")
+        return _opinion("一二三四五".find(written) + 1 or float(written), stars=True)
+    if lit := text.count("★") + text.count("⭐"):
+        return _on_scale(lit, 5)
+    text, denied = _DENIED_FAULT.subn(" ", text.replace("_", " "))
+    return False if _BAD.search(text) else True if denied or _GOOD.search(text) else None

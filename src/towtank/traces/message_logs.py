@@ -1,0 +1,126 @@
+"""Logged messages of OpenAI's chat and Responses APIs, Anthropic's and LangChain's, in one form."""
+
+from typing import Any
+
+from towtank.core.messages import Message
+from towtank.core.values import parse_json, show
+from towtank.traces.columns import look_up
+from towtank.traces.rows import calls_in
+from towtank.wire.anthropic_messages import read_turns
+from towtank.wire.chat_messages import read_message
+from towtank.wire.codec import MISSHAPEN
+from towtank.wire.responses_items import read_items
+
+MESSAGE_KEYS = ("messages", "conversation", "traj")
+_ITEMS = ("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output", "reasoning")
+_BLOCKS = ("tool_use", "tool_result", "thinking")
+_LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
+
+
+def as_message(value: Any) -> dict[str, Any] | None:
+    """The message or Responses item that a value is or wraps."""
+    if not isinstance(value, dict):
+        return None
+    if "role" in value and ("content" in value or look_up(value, "input") is None):
+        return value
+    if value.get("type") in _ITEMS:
+        return value
+    if value.get("type") in _LANGCHAIN_TYPES:
+        body = value["data"] if isinstance(value.get("data"), dict) else value
+        if "content" in body:
+            return body | {"role": value["type"]}
+    inner = value.get("message")
+    return inner if isinstance(inner, dict) and "role" in inner and look_up(value, "reply") is None else None
+
+
+def is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and as_message(value[0]) is not None
+
+
+def conversation_in(value: Any) -> list[Any] | None:
+    """The messages of a list, of a row that holds them, or of a logged request followed by its response."""
+    if not isinstance(value, dict):
+        return value if is_conversation(value) else None
+    request = sent if isinstance(sent := parse_json(value.get("request")), dict) else value
+    written = (parse_json(request.get(key)) for key in (*MESSAGE_KEYS, "input"))
+    messages = next(filter(is_conversation, written), None)
+    answer = _answer_in(value)
+    if messages is None:
+        if answer is None or not isinstance(request.get("input"), str):
+            return None
+        messages = [{"role": "user", "content": request["input"]}]
+    system = request.get("system") or request.get("instructions")
+    opening = [{"role": "system", "content": system}] if system else []
+    if answer is None:
+        answer = _flat_answer(value) if (as_message(messages[-1]) or {}).get("role") not in ("assistant", "ai") else []
+    return [*opening, *messages, *answer]
+
+
+def _answer_in(row: dict[str, Any]) -> list[Any] | None:
+    """The messages of an API's response body, wherever in the row it is."""
+    for body in (row, *(parse_json(row.get(key)) for key in ("response", "output", "completion"))):
+        if isinstance(body, dict) and isinstance(body.get("body"), dict):
+            body = body["body"]
+        if is_conversation(body):
+            return list(body)
+        if isinstance(body, dict):
+            if isinstance(body.get("choices"), list) and body["choices"]:
+                return [{"role": "assistant"} | body["choices"][0]["message"]]
+            if is_conversation(body.get("output")):
+                return list(body["output"])
+            if body is not row and body.get("role") == "assistant":
+                return [body]
+    return None
+
+
+def _flat_answer(row: dict[str, Any]) -> list[Any]:
+    messages: list[Any] = []
+    for call in calls_in(look_up(row, "tool_calls")):
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        if key := next((key for key in ("result", "output", "error") if call.get(key) is not None), None):
+            result = {"content": call[key], "tool_call_id": call.get("id"), "is_error": bool(call.get("error"))}
+            messages.append({"role": "tool", "name": call["name"], **result})
+    if (reply := look_up(row, "reply")) is not None:
+        messages.append({"role": "assistant", "content": reply})
+    return messages
+
+
+def read_any_messages(written: Any) -> list[Message]:
+    """Raises ValueError, naming the message. Each is told by its own shape, since logs mix them."""
+    if not isinstance(written, list):
+        raise ValueError(f"expected a list of messages, but found {show(written, 60)}")
+    messages: list[Message] = []
+    open_reply = None
+    for number, entry in enumerate(written, 1):
+        entry = as_message(entry) or entry
+        try:
+            read, reply = _read_one(entry)
+        except ValueError as error:
+            raise ValueError(f"message {number} {error}") from None
+        except MISSHAPEN:
+            raise ValueError(f"message {number} is malformed: {show(entry, 60)}") from None
+        if read and reply is not None and reply == open_reply:
+            messages[-1]["content"] += read[0]["content"]
+            if calls := read[0].get("tool_calls"):
+                messages[-1].setdefault("tool_calls", []).extend(calls)
+        elif read:
+            messages += read
+            open_reply = reply
+    return messages
+
+
+def _read_one(entry: Any) -> tuple[list[Message], str | None]:
+    """Also gives a name for the reply, where one reply is logged in several pieces."""
+    if not isinstance(entry, dict):
+        return [read_message(entry)], None
+    kind, content = entry.get("type"), entry.get("content")
+    parts = {part.get("type") for part in content if isinstance(part, dict)} if isinstance(content, list) else set()
+    if "role" not in entry and isinstance(kind, str) and (kind in _ITEMS or kind.endswith(("_call", "_output"))):
+        read = read_items([entry])
+        return read, "items" if read and read[0]["role"] == "assistant" else None
+    if entry.get("role") == "assistant" and "output_text" in parts:
+        return read_items([entry]), "items"
+    piece = entry.get("id") if kind == "message" and entry.get("role") == "assistant" else None
+    if parts.intersection(_BLOCKS) and not entry.get("tool_calls"):
+        return read_turns(None, [entry]), piece
+    return [read_message(entry)], piece

@@ -1,0 +1,184 @@
+"""A log file as numbered values, however it is packed. JSON Lines are streamed."""
+
+import codecs
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from towtank.core.encoding import MAX_FILE_BYTES, read_text, unreadable
+from towtank.core.errors import InputError, Source
+from towtank.core.tables import TABLE_SUFFIXES, read_table
+from towtank.core.values import parse_json
+from towtank.traces.columns import fold, is_known
+from towtank.wire.otlp import spans_from_protobuf
+from towtank.wire.vcr import parse_yaml
+
+Record = tuple[int, Any]
+_DECODER = json.JSONDecoder(parse_constant=str)
+_LINES_SNIFFED = 20
+_DAMAGED = (EOFError, OSError, zlib.error, UnicodeError)
+
+
+class Broken(NamedTuple):
+    """Stands in for a value that could not be read."""
+
+    reason: str
+
+
+class Document(NamedTuple):
+    """A file's only value, whose parts have no line of their own."""
+
+    value: Any
+
+
+def read_records(file: Path, name: str, text: str | None = None) -> Iterator[Record]:
+    if file.suffix.lower() in TABLE_SUFFIXES:
+        yield from _table(file, name, text)
+        return
+    try:
+        with file.open("rb") as raw:
+            packed = raw.peek(2).startswith(b"\x1f\x8b")
+            stream = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if packed else raw
+            yield from _records(stream, name, None if packed or not file.is_file() else file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"the gzip data is broken ({error}). Export it again.", Source(name)) from None
+    except OSError as error:
+        raise unreadable(error, name) from None
+
+
+def _table(file: Path, name: str, text: str | None) -> Iterator[Record]:
+    def known(column: str) -> bool:
+        return is_known(column) or fold(column) == fold(text or "input")
+
+    faults: list[InputError] = []
+    rows = read_table(file, name, known, used=known, on_broken=faults.append)
+    for row in itertools.chain(rows, [None]):
+        yield from ((fault.source.line if fault.source else 0, Broken(fault.message)) for fault in faults)
+        faults.clear()
+        if row:
+            yield row.source.line, row.cells
+
+
+def _records(stream: io.BufferedReader, name: str, plain_file: Path | None) -> Iterator[Record]:
+    start = stream.peek(4096)[:4096]
+    # An OTLP export opens with the byte of a line feed, and soon has field tags that JSON does not allow.
+    if start.startswith(b"\n") and b"\x12" in start:
+        try:
+            yield 1, Document(spans_from_protobuf(_whole([stream.read(MAX_FILE_BYTES + 1)], name)))
+        except ValueError as error:
+            raise InputError(f"this trace cannot be read: {error}. Export it again.", Source(name)) from None
+        return
+    lines = _lines(stream, start)
+    head = list(itertools.islice(lines, _LINES_SNIFFED))
+    if _is_json_lines([line for line in head if isinstance(line, bytes) and line.strip()]):
+        yield from _json_lines(itertools.chain(head, lines))
+        return
+    try:
+        text = _whole(itertools.chain(head, lines), name).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        if plain_file is None:
+            raise InputError("its content is not valid UTF-8. Save it as UTF-8.", Source(name)) from None
+        text = read_text(plain_file, name)
+    yield from _document(text, name)
+
+
+def _lines(stream: IO[bytes], start: bytes) -> Iterator[bytes | Broken]:
+    try:
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            wide = "utf-32" if start.startswith(codecs.BOM_UTF32_LE) else "utf-16"
+            yield from (line.encode() for line in io.TextIOWrapper(stream, wide))
+        else:
+            yield from stream
+    except _DAMAGED as error:
+        yield Broken(f"the file is damaged or cut short from here on ({error})")
+
+
+def _whole(lines: Iterable[bytes | Broken], name: str) -> bytes:
+    data = bytearray()
+    for line in lines:
+        if isinstance(line, Broken):
+            raise InputError(f"{line.reason}. Export it again.", Source(name))
+        data += line
+        if len(data) > MAX_FILE_BYTES:
+            message = f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB. Split it, or write it as JSON Lines."
+            raise InputError(message, Source(name))
+    return bytes(data)
+
+
+def _is_json_lines(head: list[bytes]) -> bool:
+    """The first line may be the broken one, as in a log that was cut by size."""
+    if len(head) < 2 or head[0].removeprefix(codecs.BOM_UTF8).strip() in (b"[", b"{"):
+        return False
+    texts = [line.decode("utf-8-sig", "replace") for line in head]
+    whole = [text.startswith(("{", "[")) and isinstance(parse_json(text), dict | list) for text in texts]
+    continued = any(text.rstrip().endswith("},") for text in texts) and texts[0].startswith("[")
+    return whole[0] or (any(whole) and not continued)
+
+
+def _json_lines(lines: Iterable[bytes | Broken]) -> Iterator[Record]:
+    raw_decode = _DECODER.raw_decode
+    for number, line in enumerate(lines, 1):
+        if isinstance(line, Broken):
+            yield number, line
+            continue
+        try:
+            text = line.decode()
+            value, end = raw_decode(text)
+            if end + 1 < len(text) and not text[end:].isspace():
+                raise ValueError
+        except (ValueError, RecursionError):
+            yield from ((number, value) for value in _unusual(line))
+        else:
+            yield number, value
+
+
+def _unusual(line: bytes) -> Iterator[Any]:
+    """The values of a line that is blank, indented, marked, in GBK, run together with the next, or broken."""
+    try:
+        text = line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = line.decode("gb18030", "replace")
+        # GB18030 accepts most bytes, but damaged UTF-8 comes out as rare characters.
+        wide = [character for character in text if not character.isascii()]
+        if len("".join(wide).encode("gb2312", "ignore")) < len(wide) * 1.8 or "\ufffd" in text:
+            yield Broken("this line is not valid UTF-8")
+            return
+    try:
+        yield from [value for _, value in _values(text.rstrip())]
+    except (ValueError, RecursionError) as error:
+        yield Broken(f"this is not valid JSON ({_fault(error)}, at column {getattr(error, 'colno', 1)})")
+
+
+def _fault(error: Exception) -> str:
+    return str(getattr(error, "msg", error)).removesuffix(" at").removesuffix(" starting")
+
+
+def _values(text: str) -> Iterator[Record]:
+    position, counted, line = 0, 0, 1
+    while True:
+        while position < len(text) and text[position].isspace():
+            position += 1
+        if position == len(text):
+            return
+        line, counted = line + text.count("\n", counted, position), position
+        value, position = _DECODER.raw_decode(text, position)
+        yield line, value
+
+
+def _document(text: str, name: str) -> Iterator[Record]:
+    if "interactions:" in text and not text.lstrip().startswith(("{", "[")):
+        yield 1, Document(parse_yaml(text, name))
+        return
+    try:
+        values = list(_values(text))
+    except (ValueError, RecursionError) as error:
+        message = f"this is not valid JSON: {_fault(error)}. A trace file is JSON or JSON Lines."
+        raise InputError(message, Source(name, getattr(error, "lineno", 0))) from None
+    if not values:
+        raise InputError("this file is empty. Export the trace again.", Source(name))
+    yield from values if len(values) > 1 else [(values[0][0], Document(values[0][1]))]
