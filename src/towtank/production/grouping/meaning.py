@@ -33,7 +33,8 @@ def model_for(sample: Sequence[str]) -> str:
 
 class Meaning:
     def __init__(self, sample: Sequence[str], embedder: LocalEmbedder, name: str) -> None:
-        self.threshold = 0.5
+        # The multilingual model finds all texts more alike.
+        self.threshold = 0.65 if Path(name).name == Path(DEFAULT_MODEL).name else 0.5
         self._numpy = importlib.import_module("numpy")
         self._embedder = embedder
         self._vectors = self._centres = self._embed(sample)
