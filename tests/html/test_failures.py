@@ -72,3 +72,9 @@ def test_broken_test_is_not_blamed_on_the_agent():
 def test_users_are_named_once():
     steps = [{"kind": "user", "meta": meta} for meta in ({"user": "u1"}, None, {"user": 0}, {"user": "u1"})]
     assert users_of(trial("a", steps).trace) == ["u1", "0"]
+
+
+def test_wrong_route_comes_before_the_calls_of_its_turn_though_it_is_reported_after_them():
+    misrouted = Verdict("fail", step=2, check="routed", data={"expected": ["billing"]})
+    result = trial("a", [{"kind": "tool"}, {"kind": "route"}], [Verdict("fail", step=1, check="not_called"), misrouted])
+    assert classify(result, result.trace) == Failure("wrong_route", "routing", agent="billing", step=2)

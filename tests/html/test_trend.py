@@ -4,6 +4,7 @@ from towtank.core.verdict import Verdict
 from towtank.runs import RunWriter
 from towtank.runs import trend as module
 from towtank.runs.trend import trend
+from towtank.runs.variant_run import variant_run
 
 
 def run_of(*statuses, suite="a.tank.yaml", soft="pass"):
@@ -34,3 +35,8 @@ def test_damaged_run_is_left_out_and_damaged_figures_are_made_anew():
     (broken.folder / "trials.jsonl").write_text("{\n")
     (old.folder / "trend.json").write_text("[")
     assert [point["id"] for point in trend(run)] == [old.id, run.id]
+
+
+def test_one_variant_is_not_set_beside_whole_runs():
+    run = store([trial(CaseInfo("a[warm]", "a.tank.yaml", variant="warm"))])
+    assert len(trend(variant_run(run, "warm"))) == 1

@@ -62,16 +62,18 @@ def classify(trial: TrialResult, trace: Trace) -> Failure | None:
         return Failure("test_error" if trial.status == "error" else "no_evidence", "test", step=step)
     # A script that is left over follows from whatever else went wrong.
     causes = [verdict for verdict in objections if verdict.check != "script"] or objections
-    end = trace.last_reply.id if trace.last_reply else len(trace.steps)
-    return min(
-        (_failure(verdict, trace) for verdict in causes),
-        key=lambda failure: (failure.step or end, STAGES.index(failure.stage)),
-        default=Failure("other", "reply"),
-    )
+    failures = (_failure(verdict, trace) for verdict in causes)
+    return min(failures, key=lambda failure: _when(failure, trace), default=Failure("other", "reply"))
 
 
 def users_of(trace: Trace) -> list[str]:
     return list(dict.fromkeys(str(user) for step in trace.of_kind("user") if (user := step.fact("user")) is not None))
+
+
+def _when(failure: Failure, trace: Trace) -> tuple[int, bool, int, int]:
+    """A route is decided first in its turn, though an agent may report it last."""
+    step = next((step for step in trace.steps if step.id == failure.step), trace.last_reply)
+    return step.turn if step else 0, failure.stage != "routing", step.id if step else 0, STAGES.index(failure.stage)
 
 
 def _failure(verdict: Verdict, trace: Trace) -> Failure:

@@ -25,6 +25,9 @@ def trend(run: Run) -> list[Record]:
     now = _figures(run)
     shelf = run.folder.parent if run.folder else Path(STORE, RUNS)
     points = [now]
+    if run.id.endswith("]"):
+        # One variant of a run, which cannot be set beside whole runs.
+        return [now | {"same_cases": True}]
     for folder in sorted((header.parent for header in shelf.glob(f"*/{HEADER}")), reverse=True):
         if len(points) == MOST_POINTS:
             break

@@ -9,7 +9,7 @@ const COMPARED = {
 const TESTS = { mcnemar: "exact McNemar", permutation: "paired permutation", permutation_approximate: "paired permutation, approximate" };
 const PROMPT_PARTS = { system: "System prompt", model: "Model", tool: "Tool {0}", schema: "Parameters of tool {0}", parameter: "Parameter {0}" };
 
-const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
+const signed = (value) => (value ? `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}` : "0");
 
 function comparisonCard() {
   const { comparison } = run;
@@ -42,7 +42,7 @@ function concentration({ kind, name, direction, changed, size, changed_elsewhere
 
 function regressedItem(changed) {
   return h("li", mark(changed.b.status), h("div",
-    h("div.line", h("b", caseLink(changed.id, changed.suite)), h("span.note", t("Not met:"), " ", clip(changed.b.reason.split("\n")[0], 160))), partings(changed)));
+    h("div.line", h("b", caseLink(changed.id, changed.suite)), h("span.note", t("Failed check:"), " ", clip(changed.b.reason.split("\n")[0], 160))), partings(changed)));
 }
 
 function partings({ id, suite, parting }) {

@@ -47,7 +47,7 @@ function failureMap(failed, measure) {
   return table(
     [t("Tool or agent"), ...kinds.map((kind) => filterLink({ kind }, term(kind))), t("All")],
     subjects.map(([subject, rows, cells]) => [
-      [filterLink({ subject }, subjectName(subject)), " ", subject !== "agent:" && h("span.note", t(subject.split(":")[0]))],
+      [filterLink({ subject }, subjectName(subject)), " ", subject.split(":")[1] && h("span.note", t(subject.split(":")[0]))],
       ...kinds.map((kind) => cell(subject, kind, cells.get(kind))),
       h("b", measure.show(measure.of(rows))),
     ]));

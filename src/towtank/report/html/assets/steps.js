@@ -71,7 +71,7 @@ function stepView(step, verdicts) {
   return [
     h("div.line", h("h3", step.name || t(step.kind)), served, step.inferred && h("span.chip", t("inferred")),
       h("span.note", dotted(step.turn ? t("turn {0}", step.turn) : t("history"), step.agent, usageText(step.usage)))),
-    verdicts.map((verdict) => h(`p.callout.${verdict.soft ? "unknown" : verdict.status}`, h("b", t("Not met:")), " ", clip(verdict.reason.split("\n")[0], 300))),
+    verdicts.map((verdict) => h(`p.callout.${verdict.soft ? "unknown" : verdict.status}`, h("b", t("Failed check:")), " ", clip(verdict.reason.split("\n")[0], 300))),
     step.error && part(t("Error"), block(step.error, "pre.broken")),
     isModel ? exchange(step) : [step.input, step.output].map((value, side) => value != null && part(labels[side], block(value))),
     fold(t("As JSON"), () => block({ ...step, pooled: undefined })),

@@ -29,7 +29,8 @@ async function loadRun() {
   for (const row of run.rows) {
     row.info = run.cases[row.case];
     row.info.rows.push(row);
-    if (row.failure) row.subject = row.failure.tool ? `tool:${row.failure.tool}` : `agent:${row.failure.agent}`;
+    const { stage, tool, agent } = row.failure ?? {};
+    if (stage) row.subject = stage === "test" ? "test:" : tool ? `tool:${tool}` : `agent:${agent}`;
   }
   run.weight = sum(run.cases, (info) => info.weight);
   run.byId = groupBy(run.cases, (info) => info.id);

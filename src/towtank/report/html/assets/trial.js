@@ -81,8 +81,8 @@ function conversation({ trace: { steps } }) {
   const hasSessions = new Set(steps.map((step) => step.session)).size > 1;
   const lines = new Map();
   for (const step of steps.filter(({ kind }) => ["user", "reply", "tool"].includes(kind))) {
-    const speaker = dotted(step.kind === "user" ? asText(step.meta?.user) || t("user") : step.agent || t("agent"),
-      hasSessions && step.session, !step.turn && t("history"));
+    const speaker = dotted(step.kind === "user" ? [t("user"), asText(step.meta?.user)].join(" ").trim() : step.agent || t("agent"),
+      hasSessions && step.session && t("session {0}", step.session), !step.turn && t("history"));
     const onclick = () => stepper.go(step.id, true);
     lines.set(step.id, step.kind === "tool"
       ? h(`div.said.tool.${step.error ? "broken" : ""}`, { onclick }, clip(dotted(stepSummary(step), step.error), 160))

@@ -14,8 +14,10 @@ const CONDITIONS = {
 function verdictHead() {
   const status = run.passed ? "pass" : "fail";
   const { started, git_commit: commit } = run.provenance;
+  const regressed = run.comparison?.regressed.length;
   return h("header.verdict",
-    h("div", h("h1", mark(status), run.passed ? t("Passed") : t("Failed")),
+    h("div", h("h1", mark(status), run.passed ? t("Passed") : t("Failed"),
+      regressed > 0 && h("span.chip.fail", t("{0} regressed", count(regressed, "case")))),
       h("p.note", dotted(run.title, moment(started), commit?.slice(0, 7), run.duration && duration(run.duration)))),
     h("div.figures", run.findings ? findingFigures() : runFigures(run.summary)),
     !run.findings && tally(run.summary));
@@ -59,11 +61,11 @@ function gatesCard() {
   const hasSuites = new Set(run.gates.map((gate) => gate.suite)).size > 1;
   const item = (gate) => {
     const isAlone = run.gates.every((other) => other === gate || other.suite !== gate.suite);
-    const name = gate.name || (gate.implicit && !isAlone ? t("Other cases") : gate.tags.join(", ") || t("All cases"));
+    const name = gate.name || (gate.implicit && !isAlone ? t("Other cases") : gate.tags.join(", ") || (hasSuites ? gate.suite : t("All cases")));
     const filters = { in: hasSuites && gate.suite, tag: gate.tags.length === 1 && gate.tags[0] };
     const needsWords = !gate.conditions.length || (!gate.met && !gate.conditions.every(isToldByFigures));
     return h("li", mark(gate.met ? "pass" : "fail"), h("div",
-      h("div", h("b", filterLink(filters, name)), " ", h("span.note", dotted(count(gate.cases, "case"), hasSuites && gate.suite))),
+      h("div", h("b", filterLink(filters, name)), " ", h("span.note", dotted(count(gate.cases, "case"), hasSuites && name !== gate.suite && gate.suite))),
       h("div", h("div.conditions", gate.conditions.map(conditionText)), needsWords && block(gate.reason, "p.text.note"))));
   };
   const met = sum(run.gates, (gate) => +gate.met);
@@ -79,7 +81,7 @@ function conditionText({ key, met, value, limit, reason }) {
   if (!CONDITIONS[name] || (name === "no_regression" && limit > 0)) return h("span", reason);
   const [label, sign, show] = CONDITIONS[name];
   return h("span", { title: reason }, t(label), percentile && ` ${percentile}`, " ",
-    h(`b.${met ? "" : "worse"}`, value == null ? t("unknown") : show(value)), " ", h("span.note", t("needs {0}", `${sign} ${show(limit)}`)));
+    h(`b.${met ? "" : value == null ? "toned.unknown" : "worse"}`, value == null ? t("unknown") : show(value)), " ", h("span.note", t("needs {0}", `${sign} ${show(limit)}`)));
 }
 
 function provenanceFold() {

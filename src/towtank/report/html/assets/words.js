@@ -33,4 +33,4 @@ function usageText(usage) {
 }
 
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
-const subjectName = (subject) => subject.slice(subject.indexOf(":") + 1) || t("the agent");
+const subjectName = (subject) => subject.slice(subject.indexOf(":") + 1) || (subject === "test:" ? t("the test") : t("the agent"));
