@@ -45,6 +45,7 @@ def passes_id_check(number):
         ("415.555.0132", "4155550132"),
         ("+44 20 7946 0958", "2079460958"),
         ("+33 6 12 34 56 78", "612345678"),
+        ("0044 20 7946 0958", "+442079460958"),
         ("+852 9123 4567", "91234567"),
         ("+49 30 901820 12", "3090182012"),
         ("4111 1111 1111 1111", "4111111111111111"),
@@ -85,6 +86,10 @@ def test_checksums_stay_valid_and_a_mistyped_id_stays_invalid():
     assert passes_id_check(redact("11010519491231002x"))
     assert redact("110105194912310021") != "110105194912310021"
     assert not passes_id_check(redact("110105194912310021"))
+
+
+def test_number_after_a_phone_is_no_part_of_it():
+    assert redact("+44 20 7946 0958 12 times") == f"{redact('+44 20 7946 0958')} 12 times"
 
 
 def test_card_is_found_between_other_numbers():

@@ -29,8 +29,8 @@ class Redactor:
     def value(self, value: Any) -> Any:
         """A redacted JSON value. Give it a whole conversation: what one part reveals is then replaced in all."""
         finder = Finder(self._patterns)
-        # A list, since every part must be read even after one has shown something.
-        if not any([finder.find(text, name) for text, name in _texts(value, "")]):
+        # The finder learns from every part before any is replaced.
+        if not sum(len(finder.find(text, name)) for text, name in _texts(value, "")):
             return value
         return self._replace(value, "", finder)
 

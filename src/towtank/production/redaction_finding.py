@@ -47,7 +47,8 @@ _NUMBERS = [
         ("phone", rf"{_CHINA}1[3-9]\d(?:[ .-]{{0,3}}\d{{4}}[ .-]{{0,3}}\d{{4}}|\d[ -]\d{{3}}[ -]\d{{4}})"),
         ("phone", r"(?:\+1[ .-]?|1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}(?!-\d)"),
         ("phone", r"(?<!-)\(?0(?:10|2\d|[3-9]\d\d)(?:\) ?-?|[ -])[1-9]\d{2,3}[ -]?\d{4}|0(?:10|2\d)[2-8]\d{7}"),
-        ("phone", r"\+(?!\d+\.\d\d?(?![\d.]))[1-9](?:[ ().-]{0,2}\d){7,9}\d{0,5}(?:[ .-]\d{2,4}(?![\d:/-]))?"),
+        ("phone", r"\+(?!\d+\.\d\d?(?![\d.]))[1-9](?:[ ().-]{0,2}\d){7,9}(?:\d{1,5}|[ .-]\d{2,4}(?![\d:/-]))?"),
+        ("phone", r"(?<![\d-])00[1-9]\d{0,2} \d(?:[ -]?\d){7,9}"),
         ("phone", r"(?<![\d-])(?:0[1-9]\d{3} \d{3} ?\d{3}|0[1-9](?:[ .]\d\d){4}|0\d0-\d{4}-\d{4})"),
     )
 ]
@@ -71,7 +72,7 @@ class Finder:
         """In order and without overlap. `name` is the key under which the text lies."""
         text = plain(written)
         if name and text and _SECRET_FIELD.fullmatch(name) and REDACTED not in text:
-            scheme = re.match("(?:Bearer |Basic )?", text, re.I)
+            scheme = re.match("(?:(?:Bearer|Basic) (?=.))?", text, re.I)
             start = scheme.end() if scheme else 0
             self._learn_key(text[start:])
             return [Found(start, len(text), "key")]

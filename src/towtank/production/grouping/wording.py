@@ -1,6 +1,5 @@
 """Likeness of wording: the cosine of TF-IDF vectors of words, stems and pairs. Needs no model."""
 
-import functools
 import itertools
 import math
 import re
