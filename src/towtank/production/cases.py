@@ -24,10 +24,12 @@ DRAFT, COMPLAINT = "draft", "complaint"
 NO_RESULT = "Error: no result was recorded for this call."
 IS_RIGHT = "Is this a right and helpful answer?"
 IS_MENDED = "A user was unhappy with the answer to this. Is the new answer right?"
+_FEEDBACK = ("rating", "feedback", "comment", "complaint")
 _MADE_UP_EACH_TIME = re.compile(r"(?i)(client)?_?request_?id|idempotency_?(key|id|token)|nonce|trace_?id|client_?token")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 Redact = Callable[[Any], Any]
+History = Sequence[dict[str, Any]]
 
 
 class Exchange(NamedTuple):
@@ -43,18 +45,22 @@ class Exchange(NamedTuple):
 
 
 def case_from_entry(entry: LogEntry, redact: Redact = lambda value: value) -> Case:
-    """`redact` is applied to each JSON value that is taken from the log. The entry must have a user's text."""
-    return case_from(redacted(exchanges_of(entry), redact), redact(history_of(entry)))
+    """`redact` is given all that is taken from the log, as one JSON value. The entry must have a text."""
+    return case_from(*redacted(exchanges_of(entry), history_of(entry), redact))
 
 
-def exchanges_of(entry: LogEntry) -> list[Exchange]:
+def exchanges_of(entry: LogEntry, *, opens: bool = True) -> list[Exchange]:
+    """`opens` is false where the entry carries on a session, so that a complaint in it is about an earlier one."""
     trace = entry.trace
     users = [step for step in trace.of_kind("user") if step.input is not None]
     exchanges = [_exchange(trace, user, after) for user, after in zip(users, [*users[1:], None], strict=False)]
     if is_negative(entry):
         # A rating does not say which turn was at fault.
-        reason = "The user rated it low or complained."
+        facts = (f"{name}: {as_text(value)}" for name in _FEEDBACK if (value := entry.get(name)) is not None)
+        reason = f"The user was unhappy ({', '.join(facts) or 'by the feedback'})."
         return [exchange._replace(complaint=exchange.complaint or reason) for exchange in exchanges]
+    if opens and exchanges and not exchanges[0].complaint and is_complaint(exchanges[0].said):
+        exchanges[0] = exchanges[0]._replace(complaint="The message is itself a complaint.")
     return exchanges
 
 
@@ -66,14 +72,11 @@ def _exchange(trace: Trace, user: Step, after: Step | None) -> Exchange:
     steps = trace.steps[user.id : after.id - 1 if after else None]
     calls = tuple(step for step in steps if step.kind == "tool" and step.name and not is_control_tool(step.name))
     reply = next((step for step in reversed(steps) if step.kind == "reply"), None)
-    said = as_text(user.input)
     complaint = complaint_in(as_text(after.input)) if after else ""
-    if not complaint and is_complaint(said):
-        complaint = "The message is itself a complaint."
     # A conversation's log may end before the answer, and then shows nothing of it.
-    is_answered = bool(steps) or "reply" not in trace.observed
+    sees_calls = trace.sees_tool() and (bool(steps) or "reply" not in trace.observed)
     failed = bool(reply and reply.error)
-    return Exchange(said, calls, reply and reply.output, trace.sees_tool() and is_answered, failed, complaint)
+    return Exchange(as_text(user.input), calls, reply and reply.output, sees_calls, failed, complaint)
 
 
 def history_of(entry: LogEntry) -> list[dict[str, Any]]:
@@ -85,22 +88,25 @@ def history_of(entry: LogEntry) -> list[dict[str, Any]]:
     ]
 
 
-def redacted(exchanges: Sequence[Exchange], redact: Redact) -> list[Exchange]:
+def redacted(exchanges: Sequence[Exchange], history: History, redact: Redact) -> tuple[list[Exchange], History]:
+    """All at once, since an argument's name may show that a number in the text is a phone number."""
+    parts = [[each.said, each.complaint, [[c.input, c.output, c.error] for c in each.calls]] for each in exchanges]
+    parts, history = redact([parts, history])
     return [
         exchange._replace(
-            said=redact(exchange.said),
-            calls=tuple(
-                call._replace(input=redact(call.input), output=redact(call.output), error=redact(call.error))
-                for call in exchange.calls
-            ),
+            said=said,
+            complaint=complaint,
             reply=None,
-            complaint=redact(exchange.complaint),
+            calls=tuple(
+                call._replace(input=args, output=output, error=error)
+                for call, (args, output, error) in zip(exchange.calls, calls, strict=True)
+            ),
         )
-        for exchange in exchanges
-    ]
+        for exchange, (said, complaint, calls) in zip(exchanges, parts, strict=True)
+    ], history
 
 
-def case_from(exchanges: Sequence[Exchange], history: Sequence[dict[str, Any]] = ()) -> Case:
+def case_from(exchanges: Sequence[Exchange], history: History = ()) -> Case:
     """The id follows from what the user said, so it is the same whenever the conversation is met."""
     known = as_text([history, [(each.said, [call.output for call in each.calls]) for each in exchanges]])
     turns = [Turn(exchange.said, expect=_draft(exchange, known)) for exchange in exchanges]

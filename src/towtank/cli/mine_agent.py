@@ -1,0 +1,116 @@
+"""From `mine --agent` to the top of a suite, and to the tools that must not run for real."""
+
+import json
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from towtank.core.case import Case
+from towtank.core.errors import InputError, Source
+from towtank.core.shape import build_fields
+from towtank.core.suite import Suite
+from towtank.core.values import clip
+from towtank.explore.emit import _way_to, setting_of
+from towtank.production.mine.suite_file import NO_AGENT, SuiteFile
+from towtank.production.shadow.subject import _uses_mcp
+from towtank.stubs.toolbox import is_control_tool
+from towtank.suite import load_suite
+from towtank.suite.documents import DOCUMENT_SUFFIXES
+from towtank.suite.saving import suite_text
+
+_ELSEWHERE = (
+    "the agent runs in another process, where a stub holds only if the tool goes through the gateway. "
+    "Any other tool runs for real, so use a test deployment."
+)
+
+
+@dataclass
+class Subject:
+    setting: dict[str, Any]
+    tools: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    functions: set[str] | None = None
+    """Every name that could be one of its tools, where its tools are in view."""
+
+    def tools_to_guard(self, logged: set[str]) -> list[str]:
+        """A stub of a tool that the agent lacks, such as one that a model made up, would make every case an error."""
+        logged = {name for name in logged if name and not is_control_tool(name)}
+        if self.functions is not None and (missing := logged - self.functions - self.tools):
+            names = clip(", ".join(sorted(missing)))
+            remedy = 'Give each that it does have an "at" under "tools", and mine again.'
+            self.notes.append(f"the log calls tools that were not found in the agent: {names}. {remedy}")
+            logged -= missing
+        return sorted(logged | self.tools)
+
+
+def subject_of(agent: str | None, file: SuiteFile) -> Subject:
+    """The agent is imported to find its tools, and is never run."""
+    if (own := file.document.get("agent", NO_AGENT)) != NO_AGENT:
+        subject = Subject({"agent": own})
+        if agent and agent != own:
+            subject.notes.append(f"{file.name} keeps the agent that it names.")
+        return _with_tools(subject, file, is_given=False)
+    if not agent:
+        remedy = "Mine again with --agent module:attribute, which also stubs the tools that the log does not show."
+        return Subject({"agent": NO_AGENT}, notes=[f"the suite names no agent yet. {remedy}"])
+    return _with_tools(Subject(_setting(agent, file)), file, is_given=True)
+
+
+def _setting(agent: str, file: SuiteFile) -> dict[str, Any]:
+    if "://" in agent:
+        from towtank.agents.remote.urls import problem_with
+
+        if problem := problem_with(agent):
+            raise InputError(f"the URL {problem}")
+        if urlsplit(agent).username or urlsplit(agent).query:
+            raise InputError("this URL may hold a secret. Put it in a suite as ${NAME}, and give --agent that suite.")
+        return {"agent": {"http": {"url": agent}}}
+    if Path(agent).suffix.lower() not in DOCUMENT_SUFFIXES:
+        return {"agent": agent}
+    suite = load_suite(agent)
+    if suite.agent is None:
+        raise InputError('this suite names no "agent". Give one that does.', Source(agent))
+    # A fault that a mined case never meets would make it unknown, and a forwarded tool would run for real.
+    stubs = tuple(stub for stub in suite.stubs if not stub.fault and not (stub.forward and stub.tool))
+    kept = replace(setting_of(suite), description="", stubs=stubs, cases=())
+    return dict(json.loads(suite_text(kept, Path("suite.json"), _way_to(suite.folder, file.path))))
+
+
+def _with_tools(subject: Subject, file: SuiteFile, *, is_given: bool) -> Subject:
+    here = Path.cwd()
+    try:
+        _find_tools(subject, file.document | subject.setting, file.path.parent)
+    except InputError as error:
+        if is_given and not isinstance(error.__cause__, Exception):
+            raise
+        reason = error.message.partition("\n")[0]
+        subject.notes.append(f"only the log's tools are stubbed, since the agent did not load here: {reason}")
+    finally:
+        os.chdir(here)
+    return subject
+
+
+def _find_tools(subject: Subject, document: dict[str, Any], folder: Path) -> None:
+    import towtank.agents  # noqa: F401
+    from towtank.engine import Engine
+
+    reaching = {key: document[key] for key in ("agent", "tools") if key in document}
+    suite = build_fields(Suite, reaching, "", 0, "suite", folder=folder / str(document.get("folder", "")))
+    subject.tools = set(suite.tools)
+    if suite.agent is None or suite.agent.key not in ("python", "factory", "tool"):
+        subject.notes.append(_ELSEWHERE)
+        return
+    with Engine() as engine:
+        # With a script the agent is imported under stand-in keys.
+        rig = engine.prepare(suite, [Case("tools", input="", script=())])[0].rig
+        hooked, functions = rig.toolbox.hooked, rig.toolbox.known_names()
+    subject.tools |= {name for name in hooked if not is_control_tool(name)}
+    if hooked - suite.tools.keys() and not _uses_mcp(rig.driver.roots):
+        subject.functions = functions
+    elif not hooked:
+        subject.notes.append(
+            "the agent's tools cannot be seen before it runs, so only the log's are stubbed. "
+            'Add any other that changes something to "stubs".'
+        )

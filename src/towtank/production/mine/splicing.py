@@ -1,0 +1,92 @@
+"""Adding to a list in a suite's text, with every other character left where it is."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from towtank.suite.yaml_reader import Parser
+from towtank.suite.yaml_writer import write_yaml
+
+
+class _Value(NamedTuple):
+    key: Any
+    first: Any
+    """The parser's events: the value's first, and its last."""
+    last: Any
+    is_empty: bool
+
+
+def yaml_item(data: Any) -> str:
+    """As an entry of a list at column 0. Text keeps its line breaks, but never so that a later blank line joins it."""
+    text = write_yaml([data])
+    return f"- {json.dumps(data, ensure_ascii=False)}\n" if text.endswith("\n...\n") else text
+
+
+def with_items(text: str, key: str, items: Sequence[str]) -> str:
+    """`text` is a YAML mapping with line feeds, and `items` come from `yaml_item`. The key is added if need be."""
+    if not items:
+        return text
+    text += "" if text.endswith("\n") else "\n"
+    values, end = _top_level(text)
+    if (value := values.get(key)) is None:
+        at = _line_start(text, values["cases"].key.start_mark.index) if "cases" in values else end
+        return f"{text[:at]}{key}:\n{_indented(items, 2)}{text[at:]}"
+    if value.is_empty:
+        start, stop = value.first.start_mark.index, value.last.end_mark.index
+        at = text.index("\n", stop) + 1
+        return text[:start].rstrip(" ") + text[stop:at] + _indented(items, 2) + text[at:]
+    if not isinstance(value.first, yaml.SequenceStartEvent):
+        raise ValueError(f'"{key}" is not written as a list')
+    if value.first.flow_style:
+        at = value.first.end_mark.index
+        inline = (json.dumps(_read_back(item), ensure_ascii=False) for item in items)
+        return text[:at] + "".join(f"\n  {item}," for item in inline) + "\n  " + text[at:]
+    dash = re.compile(r"^( *)-(?=\s)", re.M).search(text, _line_start(text, value.first.start_mark.index))
+    column = len(dash[1]) if dash else 2
+    at = _before_next_key(text, _line_start(text, value.last.start_mark.index))
+    return text[:at] + _indented(items, column) + text[at:]
+
+
+def _read_back(item: str) -> Any:
+    from towtank.suite.yaml_reader import read_yaml
+
+    return read_yaml(item, "")[0]
+
+
+def _top_level(text: str) -> tuple[dict[str, _Value], int]:
+    """Also gives the place where the mapping ends."""
+    next_event = Parser(text).get_event
+    while not isinstance(event := next_event(), yaml.MappingStartEvent):
+        pass
+    if event.flow_style or event.start_mark.column:
+        raise ValueError("its keys do not each start a line")
+    values = {}
+    while not isinstance(key := next_event(), yaml.MappingEndEvent):
+        first = last = next_event()
+        depth, events = int(isinstance(first, yaml.CollectionStartEvent)), 1
+        while depth:
+            last, events = next_event(), events + 1
+            depth += isinstance(last, yaml.CollectionStartEvent) - isinstance(last, yaml.CollectionEndEvent)
+        is_null = isinstance(first, yaml.ScalarEvent) and not first.style and first.value in ("", "~", "null")
+        values[key.value] = _Value(key, first, last, is_null or events == 2)
+    return values, _line_start(text, key.start_mark.index)
+
+
+def _line_start(text: str, index: int) -> int:
+    return text.rfind("\n", 0, index) + 1
+
+
+def _before_next_key(text: str, at: int) -> int:
+    """Comments in the margin belong to the key below them, and so do the blank lines between."""
+    place = at
+    while at and text[(above := _line_start(text, at - 1))] in "#\n":
+        at = above
+        place = at if text[at] == "#" else place
+    return place
+
+
+def _indented(items: Sequence[str], column: int) -> str:
+    return "".join(re.sub(r"(?m)^(?=.)", " " * column, item) for item in items)
