@@ -18,8 +18,12 @@ def show_arms(screen: Screen, record: dict[str, Any]) -> None:
     write(f"\n{one_line(sizes)}{', paired' if record['paired'] else ''}\n")
     measures = record["measures"]
     rows = [["", a["name"], b["name"], "change", "95% interval", ""], *(_row(*item) for item in measures.items())]
-    for line, entry in zip(aligned(rows), [{}, *measures.values()], strict=True):
-        write(line, "red" if entry.get("direction") == "worse" else "")
+    head, *lines = aligned(rows)
+    write(head)
+    for line, entry in zip(lines, measures.values(), strict=True):
+        write(line, "red" if entry["direction"] == "worse" else "")
+    if any(map(_is_borderline, measures.values())):
+        write("An interval is for one figure alone. The last column allows for having looked at several.", "dim")
     write()
     for segment in record["segments"][:SEGMENTS_SHOWN]:
         label = segment["direction"].upper()
@@ -41,6 +45,11 @@ def _row(name: str, entry: dict[str, Any]) -> list[str]:
     if entry["change_interval"]:
         interval = " to ".join(f"{end * 100:+.1f}" for end in entry["change_interval"])
     return [_label(name), *sides, change, interval, _DIRECTIONS[entry["direction"]]]
+
+
+def _is_borderline(entry: dict[str, Any]) -> bool:
+    low, high = entry["change_interval"] or (0, 0)
+    return bool(entry["direction"] == "unclear" and low * high > 0)
 
 
 def _value(name: str, figure: dict[str, Any] | None) -> str:
@@ -71,7 +80,7 @@ def _label(name: str) -> str:
 
 def _verdict(record: dict[str, Any]) -> tuple[str, str]:
     if record["verdict"] == "unknown":
-        return "unknown: too few requests have the same figure on both sides", "bold yellow"
+        return "unknown: too few requests show on both sides whether they succeeded", "bold yellow"
     if record["verdict"] == "no_regression":
         return "no regression found", "bold green"
     worse = [_label(name) for name, entry in record["measures"].items() if entry["direction"] == "worse"]

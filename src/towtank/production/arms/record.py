@@ -30,7 +30,7 @@ def comparison_record(tally: Tally, notes: Iterable[str] = ()) -> Record:
     if any(entry["direction"] == "worse" for entry in (*compared.values(), *segments)):
         verdict = "regressed"
     else:
-        verdict = "no_regression" if any(s.fewest >= FEWEST_REQUESTS for s in tally.whole.values()) else "unknown"
+        verdict = "no_regression" if _has_evidence(tally) else "unknown"
     return {
         "version": VERSION,
         "verdict": verdict,
@@ -53,6 +53,12 @@ def regressed(record: Record) -> bool:
 def exit_status(record: Record) -> int:
     """0 only on evidence: 1 for a regression, and also where too little could be compared."""
     return 0 if record["verdict"] == "no_regression" else 1
+
+
+def _has_evidence(tally: Tally) -> bool:
+    """Success must be compared if either side shows it: a side that fails every request at once has a fine latency."""
+    enough = {name for name, sides in tally.whole.items() if sides.fewest >= FEWEST_REQUESTS}
+    return "success" in enough if tally.paired or "success" in tally.whole else bool(enough)
 
 
 def _share(tally: Tally, name: str) -> Record:
