@@ -109,7 +109,9 @@ class Fence(Tape):
         if name in self._stand.recorder.control_tools:
             return True
         arguments = set(tool["parameters"].get("properties") or ()) - {"agent_name"}
-        return is_control_tool(name) and name not in self._suite.tools and not (name.startswith("transfer") and arguments)
+        return (
+            is_control_tool(name) and name not in self._suite.tools and not (name.startswith("transfer") and arguments)
+        )
 
     def _admit_http(self, step: Step, sent: HttpRequest) -> None:
         """A service may run tools of its own, so a request that can write needs the suite's word."""

@@ -30,7 +30,7 @@ class Mirror:
         self,
         accept: Callable[[bytes], None],
         refuse: Callable[[str, str], None],
-        metrics: Callable[[], tuple[bytes, str]],
+        metrics: Callable[[str], tuple[bytes, str]],
     ) -> Iterator[str]:
         """Yields the URL. `refuse` gets what to count the request as, and why. `metrics` gives a body and its type."""
 
@@ -40,7 +40,7 @@ class Mirror:
                 return web.Response(status=401, text=f"Send the token in {TOKEN_HEADER}.\n")
             if request.method == "GET" and request.path == "/metrics":
                 try:
-                    body, kind = metrics()
+                    body, kind = await asyncio.to_thread(metrics, request.headers.get("Accept", ""))
                 except InputError as error:
                     return web.Response(status=501, text=f"{error}\n")
                 return web.Response(body=body, headers={"Content-Type": kind})

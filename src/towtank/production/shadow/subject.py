@@ -11,10 +11,10 @@ from towtank.core.errors import InputError
 from towtank.core.objects import Ownership, reachable
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
-from towtank.core.trace import Step
+from towtank.core.trace import Step, Trace
 from towtank.engine import Engine, Job, Trial
 from towtank.engine.judging import evaluate_all
-from towtank.engine.trial import play
+from towtank.engine.trial import play, run_trial
 from towtank.production.shadow.fence import SANDBOXED, Fence, no_way_in, read_tools
 
 
@@ -49,6 +49,11 @@ class Subject:
         problems = trial.recorder.problems
         problems[:] = [problem for problem in problems if problem.reason not in spared]
         return trial.result(await evaluate_all(job, 1, trial.trace(), problems))
+
+    async def check(self, logged: Trace) -> TrialResult | None:
+        """Applies the suite's checks, if it has any, to what production did."""
+        job = Job(self.rig, Case("logged"), CaseInfo("logged", self.suite.name), (logged,))
+        return await run_trial(job, 1) if self.suite.expect else None
 
     def _require_fence(self, *, is_made_later: bool) -> None:
         if not self.rig.driver.in_process:

@@ -1,0 +1,55 @@
+"""A failed request, kept without personal data and as a case that shows the failure again."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from towtank.checks.behaviour.rules import Rule
+from towtank.checks.human.manual import Manual
+from towtank.core.case import Case
+from towtank.core.result import TrialResult
+from towtank.core.stub import Stub
+from towtank.core.suite import Suite
+from towtank.core.trace import Trace
+from towtank.production.cases import IS_RIGHT, Exchange, Redact, case_from, history_of
+from towtank.production.shadow.fence import UNLOGGED_RESULT, read_tools
+from towtank.traces.log import LogEntry
+
+
+@dataclass(frozen=True)
+class Failure:
+    place: str
+    input: str
+    reason: str
+    case: Case
+
+    def record(self) -> dict[str, Any]:
+        return {"case": self.case.id, "place": self.place, "input": self.input, "reason": self.reason}
+
+
+def failure_of(place: str, entry: LogEntry, trial: TrialResult, suite: Suite, redact: Redact) -> Failure:
+    trace = trial.trace or Trace()
+    calls = [call for call in trace.tool_calls if call.name in trace.watched_tools]
+    # All at once, so that what one part shows to be personal is replaced in the others.
+    turns, history, values, reason = redact(
+        [list(entry.turns), history_of(entry), [[call.input, call.output, call.error] for call in calls], trial.reason]
+    )
+    calls = [call._replace(input=a, output=b, error=c) for call, (a, b, c) in zip(calls, values, strict=True)]
+    exchanges = [Exchange(said, tuple(c for c in calls if c.turn == n)) for n, said in enumerate(turns, 1)]
+    drafted = case_from(exchanges, history)
+    # What the candidate did was wrong, so the suite's checks take the place of those drafted from it.
+    checks = tuple(check for check in suite.expect if not isinstance(check, Rule))
+    case = replace(
+        drafted,
+        description=reason.partition("\n")[0],
+        tags=("shadow",),
+        turns=tuple(replace(turn, expect=()) for turn in drafted.turns),
+        stubs=(*drafted.stubs, *_held_back(trace, suite)),
+        expect=checks if suite.expect else (Manual(IS_RIGHT),),
+    )
+    return Failure(place, turns[-1], reason, case)
+
+
+def _held_back(trace: Trace, suite: Suite) -> list[Stub]:
+    """`run` has no fence, so each tool that may write needs a stub."""
+    stubbed = {stub.tool for stub in suite.stubs if stub.answers} - {stub.tool for stub in suite.stubs if stub.forward}
+    return [Stub(name, returns=UNLOGGED_RESULT) for name in sorted(trace.watched_tools - read_tools(suite) - stubbed)]
