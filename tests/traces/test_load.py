@@ -79,7 +79,7 @@ def test_json_and_json_lines_give_the_same_trace(documents, encoding, tmp_path):
         (b"", "empty"),
         (b'{"role": "user", "content": "a"}\n{"role": ', "log:2: this is not valid JSON"),
         (b'\n["\xff\xff"]', "log:2: this line is not valid UTF-8"),
-        (b'{"spans": []}', "is not a trace"),
+        (b'{"spans": []}', "no trace can be read"),
         (json.dumps([{"messages": [USER]}] * 2).encode(), "holds 2 conversations"),
     ],
 )

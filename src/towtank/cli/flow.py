@@ -1,9 +1,10 @@
 """Runs suites, stores the trials and reports them. Every command that runs cases goes through here."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from towtank.cli import FAILED, INTERRUPTED, PASSED
 from towtank.cli.outputs import Outputs
@@ -34,6 +35,8 @@ def run_suites(
     options: Options | None = None,
     outputs: Outputs | None = None,
     reporter: TerminalReporter | None = None,
+    more_settings: Mapping[str, Any] | None = None,
+    notices: Sequence[str] = (),
 ) -> Outcome:
     """Raises `InputError` for bad input before any trial starts. After Ctrl-C it reports what had finished."""
     selection, options, reporter = selection or Selection(), options or Options(), reporter or TerminalReporter()
@@ -47,7 +50,7 @@ def run_suites(
     try:
         with showing_notices(reporter), Engine(options) as engine, contextlib.ExitStack() as cleanup:
             jobs = [job for suite, cases in chosen for job in engine.prepare(suite, cases)]
-            settings = asdict(options) | asdict(selection)
+            settings = asdict(options) | asdict(selection) | dict(more_settings or {})
             writer = RunWriter.create([suite for suite, _ in chosen], [job.info for job in jobs], settings, root)
             engine.writer = cleanup.enter_context(writer)
             cleanup.callback(reporter.stop)
@@ -68,7 +71,7 @@ def run_suites(
             raise
         interrupted = True
     assert writer is not None
-    for notice in (*engine.notices, *snapshots):
+    for notice in (*engine.notices, *snapshots, *notices):
         reporter.notice(notice)
     # Ctrl-C can fall between storing a trial and counting it.
     run = load_run(writer.folder) if interrupted else writer.run

@@ -34,6 +34,7 @@ CASES_SHOWN = 10
 @click.option("--list", "listing", is_flag=True, help="List the stored runs, newest first.")
 @click.option("--baseline", metavar="RUN", help="Also say what changed since this run.")
 @output_options
+@click.option("--otlp", metavar="FILE|URL", help="Export the trials as OpenTelemetry spans. A .pb file is protobuf.")
 @click.option("-v", "--verbose", is_flag=True, help="Leave nothing out. With -k, add each request to the model.")
 @click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
 def report(
@@ -42,6 +43,7 @@ def report(
     trial: int | None,
     listing: bool,
     baseline: str | None,
+    otlp: str | None,
     verbose: bool,
     quiet: bool,
     **files: Any,
@@ -53,10 +55,10 @@ def report(
     screen, outputs = Screen(sys.stdout), Outputs(**files)
     if trial and keyword is None:
         raise InputError("--trial is a trial of one case. Name the case with -k.")
-    if keyword is not None and (outputs.files or baseline):
+    if keyword is not None and (outputs.files or baseline or otlp):
         raise InputError("-k shows a case in the terminal, while files and --baseline are of a whole run. Ask for one.")
     if listing:
-        if which or keyword or baseline or outputs.files:
+        if which or keyword or baseline or outputs.files or otlp:
             raise InputError("--list shows all stored runs, and takes no run, case or file.")
         _list_runs(screen, verbose)
         return
@@ -66,11 +68,19 @@ def report(
         raise InputError("--baseline compares runs of suites, not findings. To pass over known ones, use --accept.")
     earlier = load_baseline(baseline, run.suites, before=run.id)
     checked = outputs.checked(which, baseline)
-    if outputs.files:
+    if otlp is not None:
+        _require_free(otlp, [which, baseline, *outputs.files.values()])
+    if outputs.files or otlp:
         checked.write(run, earlier)
         for path in outputs.files.values() if not quiet else ():
             # Not on stdout, which may be the file.
             Screen(sys.stderr).write(one_line(f"wrote {path}"))
+        if otlp:
+            from towtank.report.otlp import export_otlp
+
+            done = export_otlp(run, otlp)
+            if not quiet:
+                Screen(sys.stderr).write(one_line(done))
     elif keyword is not None:
         _show_cases(screen, run, _matching(run, keyword), trial, verbose)
     elif findings:
@@ -80,6 +90,13 @@ def report(
         if not quiet:
             screen.write(heading(run), "bold")
         TerminalReporter(verbose - quiet).replay(run, again_for(run), earlier)
+
+
+def _require_free(otlp: str, others: list[str | Path | None]) -> None:
+    if not otlp:
+        raise InputError("--otlp was given an empty name. If it comes from a variable, that is not set.")
+    if Path(otlp).resolve() in (Path(other).resolve() for other in others if other):
+        raise InputError("--otlp would overwrite a run that is read, or another output. Give it another file.")
 
 
 def _list_runs(screen: Screen, everything: bool) -> None:

@@ -1,7 +1,7 @@
 """`towtank trace`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import click
 
 from towtank.cli.outputs import Outputs, output_options
 from towtank.core.errors import InputError
+from towtank.core.trace import Trace
 
 if TYPE_CHECKING:
     from towtank.traces.log import LogEntry
@@ -47,7 +48,7 @@ def trace(
     if suite is not None:
         from towtank.cli.log_checks import check_log
 
-        click.get_current_context().exit(check_log(file, entries, broken, suite, outputs, reporter).exit_status)
+        click.get_current_context().exit(check_log(file, text, entries, broken, suite, outputs, reporter).exit_status)
 
     from towtank.report.screen import Screen
     from towtank.report.text import one_line
@@ -68,7 +69,9 @@ def trace(
         notes.write(one_line(notice), "yellow")
 
 
-def _shown(entries: Iterable[tuple[str, "LogEntry"]], show: Any) -> Iterable[tuple[dict[str, Any], Any]]:
+def _shown(
+    entries: Iterable[tuple[str, "LogEntry"]], show: Callable[[str, Trace], None]
+) -> Iterable[tuple[dict[str, Any], Trace]]:
     for name, entry in entries:
         show(name, entry.trace)
         yield {"id": name, "line": entry.line}, entry.trace

@@ -69,6 +69,9 @@ def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:
 def again_for(run: Run) -> Callable[[CaseInfo], str]:
     """`again_command` with those of the run's options that can change one case's verdict."""
     options = run.provenance.get("options") or {}
+    if log := options.get("log"):
+        words = ["towtank", "trace", log["file"], *(["--text", log["text"]] if log.get("text") else [])]
+        return lambda case: " ".join(map(_quote, [*words, "--check", case.suite, "-k", case.id]))
     mode = options.get("mode") or "live"
     flags = [] if mode == "live" else ["--mode", mode, *["--only-missing"] * bool(options.get("only_missing"))]
     for key in ("repeat", "timeout"):

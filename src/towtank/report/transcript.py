@@ -57,7 +57,7 @@ def _said(step: Step) -> list[str]:
     if step.kind == "model" and isinstance(step.output, dict):
         calls = step.output.get("tool_calls") or ()
         asked = [f"asks for {show_call(call.get('name', ''), call.get('args'))}" for call in calls]
-        return [step.name, *filter(None, [as_text(step.output.get("text") or "")]), *asked, *error]
+        return [*filter(None, [step.name, as_text(step.output.get("text") or "")]), *asked, *error]
     given = "" if step.input is None or step.kind == "model" else as_text(step.input)
     result = [] if step.output is None else [f"-> {as_text(step.output)}"]
     return [f"{step.name} {given}".strip(), *result, *error]

@@ -11,6 +11,7 @@ from towtank.traces.chat import trace_from_messages
 from towtank.traces.columns import look_up
 from towtank.traces.entry import LogEntry
 from towtank.traces.message_logs import MESSAGE_KEYS, as_message, conversation_in, is_conversation
+from towtank.traces.own_spans import exported_trace
 from towtank.traces.records import Broken, Document, Record
 from towtank.traces.rows import calls_in
 from towtank.traces.span_formats import spans_in
@@ -110,7 +111,7 @@ class Reader:
         )
 
     def _gathered_spans(self) -> Iterator[Read]:
-        groups = [(group, trace_from_spans(group)) for group in conversations_of(self._spans)]
+        groups = [(group, exported_trace(group) or trace_from_spans(group)) for group in conversations_of(self._spans)]
         # An export often has health checks and the like beside the agent's traces.
         telling = [pair for pair in groups if any(step.kind != "user" or step.input for step in pair[1].steps)]
         by_line = len(set(self._span_lines.values())) > 1

@@ -1,10 +1,11 @@
 """The files in which spans are exported. Each reader gives None for a document in another format."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any
 
-from towtank.core.values import as_text, is_number, parse_json, show
+from towtank.core.values import as_text, is_number
+from towtank.traces.langsmith import read_runs
+from towtank.traces.span_fields import entries_of, mapping, nanoseconds, objects
 from towtank.traces.span_messages import first
 from towtank.wire.otlp import Event, Span, is_otlp, read_attributes, read_error, read_id, spans_from_json
 
@@ -13,7 +14,7 @@ _LANGFUSE_KINDS = ("GENERATION", "TOOL", "AGENT")
 
 def spans_in(document: Any) -> list[Span] | None:
     """Raises ValueError for an export that is broken."""
-    readers: list[Callable[[Any], list[Span] | None]] = [_otlp, _jaeger, _langfuse, _flat]
+    readers: list[Callable[[Any], list[Span] | None]] = [_otlp, _jaeger, _langfuse, read_runs, _flat]
     return next((spans for reader in readers if (spans := reader(document)) is not None), None)
 
 
@@ -21,28 +22,8 @@ def _otlp(document: Any) -> list[Span] | None:
     return spans_from_json(document) if is_otlp(document) else None
 
 
-def _entries(document: Any, *wrappers: str) -> list[Any]:
-    """The items of a list or of JSON Lines, where any of them may wrap further items."""
-    entries = []
-    for entry in document if isinstance(document, list) else [document]:
-        inner = first(entry, *wrappers) if isinstance(entry, dict) else entry
-        entries += inner if isinstance(inner, list) else [entry]
-    return entries
-
-
 def _starts_with(entries: list[Any], *keys: str) -> bool:
     return bool(entries) and isinstance(entries[0], dict) and all(key in entries[0] for key in keys)
-
-
-def _objects(entries: Any, what: str) -> list[dict[str, Any]]:
-    for number, entry in enumerate(entries if isinstance(entries, list) else [entries] if entries else [], 1):
-        if not isinstance(entry, dict):
-            raise ValueError(f"{what} {number} is {show(entry, 60)}, where an object belongs")
-    return entries if isinstance(entries, list) else [entries] if entries else []
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return parsed if isinstance(parsed := parse_json(value), dict) else {}
 
 
 def _span_id(written: Any, number: int) -> str:
@@ -51,83 +32,77 @@ def _span_id(written: Any, number: int) -> str:
     return span_id
 
 
-def _nanoseconds(written: Any, unit: int = 1) -> int:
-    if written in (None, ""):
-        return 0
-    if is_number(number := parse_json(written)) and abs(number) < 2**64:
-        return int(number * unit)
-    try:
-        time = datetime.fromisoformat(written)
-    except (TypeError, ValueError):
-        raise ValueError(f"{show(written, 60)} is not a time") from None
-    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1e6) * 1000
-
-
 def _jaeger(document: Any) -> list[Span] | None:
-    entries = _entries(_entries(document, "data"), "spans")
+    entries = entries_of(entries_of(document, "data"), "spans")
     if not _starts_with(entries, "spanID", "operationName"):
         return None
     spans = []
-    for number, span in enumerate(_objects(entries, "span"), 1):
-        tags, logs = read_attributes(span.get("tags")), _objects(span.get("logs"), "log")
-        references = sorted(_objects(span.get("references"), "reference"), key=lambda r: r.get("refType") != "CHILD_OF")
+    for number, span in enumerate(objects(entries, "span"), 1):
+        tags, logs = read_attributes(span.get("tags")), objects(span.get("logs"), "log")
+        references = sorted(objects(span.get("references"), "reference"), key=lambda r: r.get("refType") != "CHILD_OF")
         parent = references[0].get("spanID") if references else span.get("parentSpanID")
         events = tuple(Event(as_text(f.get("event", "")), f) for f in (read_attributes(g.get("fields")) for g in logs))
         failed = tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR"
         error = as_text(tags.get("otel.status_description", "")) if failed else None
         ids = read_id(span.get("traceID"), 16), _span_id(span.get("spanID"), number), read_id(parent, 8)
-        start = _nanoseconds(span.get("startTime"), 1000)
-        end = start + _nanoseconds(span.get("duration"), 1000)
+        start = nanoseconds(span.get("startTime"), 1000)
+        end = start + nanoseconds(span.get("duration"), 1000)
         spans.append(Span(*ids, as_text(span.get("operationName", "")), start, end, tags, events, error))
     return spans
 
 
 def _flat(document: Any) -> list[Span] | None:
     """As the SDKs print spans, or as programs dump them."""
-    entries = _entries(document, "spans")
+    entries = entries_of(document, "spans")
     if not any(_starts_with(entries, "name", key) for key in ("span_id", "spanId", "context")):
         return None
     spans = []
-    for number, span in enumerate(_objects(entries, "span"), 1):
-        span = _mapping(span.get("context")) | span
-        parent = first(span, "parent_span_id", "parentSpanId", "parent_id") or _mapping(span.get("parent")).get(
+    for number, span in enumerate(objects(entries, "span"), 1):
+        span = mapping(span.get("context")) | span
+        parent = first(span, "parent_span_id", "parentSpanId", "parent_id") or mapping(span.get("parent")).get(
             "span_id"
         )
         span_id = _span_id(first(span, "span_id", "spanId"), number)
         ids = read_id(first(span, "trace_id", "traceId"), 16), span_id, read_id(parent, 8)
-        start = _nanoseconds(first(span, "start_time", "start_time_unix_nano", "startTimeUnixNano", "startTime"))
-        end = max(start, _nanoseconds(first(span, "end_time", "end_time_unix_nano", "endTimeUnixNano", "endTime")))
+        start = nanoseconds(first(span, "start_time", "start_time_unix_nano", "startTimeUnixNano", "startTime"))
+        end = max(start, nanoseconds(first(span, "end_time", "end_time_unix_nano", "endTimeUnixNano", "endTime")))
         events = tuple(
             Event(as_text(first(event, "name", "event_name") or ""), read_attributes(event.get("attributes")))
-            for event in _objects(first(span, "events", "span_events"), "event")
+            for event in objects(first(span, "events", "span_events"), "event")
         )
         attributes, error = read_attributes(span.get("attributes")), read_error(span.get("status") or span)
-        resource = _mapping(_mapping(span.get("resource")).get("attributes"))
+        resource = mapping(mapping(span.get("resource")).get("attributes"))
         spans.append(Span(*ids, as_text(span.get("name", "")), start, end, attributes, events, error, resource))
     return spans
 
 
 def _langfuse(document: Any) -> list[Span] | None:
-    traces = _entries(document, "data")
-    entries = _entries(traces, "observations")
+    traces = entries_of(document, "data")
+    entries = entries_of(traces, "observations")
     if not _starts_with(entries, "id", "traceId", "type", "startTime"):
         return None
-    heads = [_mapping(trace.get("trace", trace)) for trace in traces if isinstance(trace, dict)]
-    sessions = {as_text(head.get("id")): head.get("sessionId") for head in heads}
+    heads = [mapping(trace.get("trace", trace)) for trace in traces if isinstance(trace, dict)]
+    about = {as_text(head.get("id")): _trace_attributes(head) for head in heads}
     spans = []
-    for number, entry in enumerate(_objects(entries, "observation"), 1):
-        trace_id, start = as_text(entry.get("traceId")), _nanoseconds(entry.get("startTime"))
+    for number, entry in enumerate(objects(entries, "observation"), 1):
+        trace_id, start = as_text(entry.get("traceId")), nanoseconds(entry.get("startTime"))
         ids = trace_id, _span_id(entry.get("id"), number), read_id(entry.get("parentObservationId"), 8)
-        attributes = {"session.id": sessions.get(trace_id), **_observation_attributes(entry)}
+        attributes = {**about.get(trace_id, {}), **_observation_attributes(entry)}
         error = as_text(entry.get("statusMessage") or "") if entry.get("level") == "ERROR" else None
-        end = max(start, _nanoseconds(entry.get("endTime")))
+        end = max(start, nanoseconds(entry.get("endTime")))
         spans.append(Span(*ids, as_text(entry.get("name") or ""), start, end, attributes, error=error))
     return spans
 
 
+def _trace_attributes(head: dict[str, Any]) -> dict[str, Any]:
+    scores = {as_text(s.get("name")): s.get("value") for s in head.get("scores") or () if isinstance(s, dict)}
+    metadata = mapping(head.get("metadata")) | scores
+    return {"session.id": head.get("sessionId"), "user.id": head.get("userId"), "metadata": metadata}
+
+
 def _observation_attributes(entry: dict[str, Any]) -> dict[str, Any]:
     """Langfuse moves what it understands out of a span's attributes, and keeps the rest in the metadata."""
-    usage = _mapping(entry.get("usage")) | _mapping(entry.get("usageDetails"))
+    usage = mapping(entry.get("usage")) | mapping(entry.get("usageDetails"))
     # Its usage details do not overlap: `input` leaves out `input_cached_tokens` and the like.
     totals = {
         side: sum(counts) if (counts := [n for k, n in usage.items() if k.startswith(side) and is_number(n)]) else None
@@ -143,5 +118,5 @@ def _observation_attributes(entry: dict[str, Any]) -> dict[str, Any]:
         "llm.token_count.completion": totals["output"],
         "llm.cost.total": first(entry, "totalCost", "calculatedTotalCost") or None,
     }
-    kept = _mapping(_mapping(entry.get("metadata")).get("attributes"))
+    kept = mapping(mapping(entry.get("metadata")).get("attributes"))
     return kept | {key: value for key, value in own.items() if value is not None}
