@@ -12,6 +12,7 @@ from towtank.core.script import ScriptedReply
 from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.simulated_user import SimulatedUser
 from towtank.core.stub import Stub
+from towtank.core.today import as_today
 from towtank.core.turn_graph import TurnGraph
 from towtank.core.values import as_text, show
 from towtank.core.variant import Variant
@@ -87,6 +88,10 @@ class Case(Limits):
     history: tuple[dict[str, Any], ...] = ()
     """Messages that came before the first turn."""
     input: str | dict[str, Any] | list[Any] | None = None
+    phrasings: tuple[str, ...] = field(default=(), kw_only=True)
+    """Other wordings of the input. Loading makes each a case of its own, with the same checks."""
+    today: str | None = field(default=None, kw_only=True)
+    """The date that the agent takes for today, such as 2025-03-15."""
     turns: tuple[Turn, ...] = ()
     simulated_user: SimulatedUser | None = None
     shared_agent: bool = False
@@ -120,6 +125,10 @@ class Case(Limits):
         self.require_positive("weight")
         if self.input is not None:
             self.input = as_text(self.input)
+        if self.today is not None:
+            self.today = as_today(self.today)
+        if self.phrasings:
+            self._require_sound_phrasings()
         given = [key for key in ("input", "turns", "trace", "traces") if getattr(self, key) not in (None, ())]
         if len(given) > 1:
             raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')
@@ -134,6 +143,7 @@ class Case(Limits):
                 "shared_agent",
                 "stand_in",
                 "fast_forward",
+                "today",
             ):
                 if getattr(self, key):
                     raise BadKey(key, f'"{key}" has no effect on a case with a trace, since no agent runs. Remove it.')
@@ -155,6 +165,17 @@ class Case(Limits):
                 raise BadKey(
                     "history", f"each message in history needs a role and content, but one is {show(message)}."
                 )
+
+    def _require_sound_phrasings(self) -> None:
+        if self.turns or self.logged_traces:
+            remedy = 'Put earlier messages under "history".'
+            raise BadKey("phrasings", f'"phrasings" are wordings of one "input", so they take no turns. {remedy}')
+        seen = {self.input}
+        for text in self.phrasings:
+            if text in seen or not text.strip():
+                problem = f"{show(text, 60)} is given twice" if text.strip() else "one is empty"
+                raise BadKey("phrasings", f'among the "phrasings", {problem}. Remove it.')
+            seen.add(text)
 
     @property
     def all_turns(self) -> tuple[Turn, ...]:

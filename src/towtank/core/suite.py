@@ -18,6 +18,7 @@ from towtank.core.recording import RecordingSettings
 from towtank.core.shape import HIDDEN, BadKey, source_field
 from towtank.core.state_probe import StateProbe
 from towtank.core.stub import Stub, ToolFacts
+from towtank.core.today import as_today
 from towtank.core.variant import Variant
 
 DEFAULT_TIMEOUT = 60.0
@@ -35,6 +36,8 @@ class Suite(Limits):
     """Further agents, which a turn addresses by name."""
     gateway: GatewaySettings | None = None
     environment: Environment | None = None
+    today: str | None = field(default=None, kw_only=True)
+    """The date that the agent takes for today, such as 2025-03-15. A case may give its own."""
     stream: bool = False
     concurrency: int | None = None
     tools: dict[str, ToolFacts] = field(default_factory=dict)
@@ -59,6 +62,8 @@ class Suite(Limits):
 
     def __post_init__(self) -> None:
         self.require_positive("concurrency")
+        if self.today is not None:
+            self.today = as_today(self.today)
         if self.rules:
             raise BadKey("rules", '"rules" is read only from a suite file. In Python, pass rule(...) to expect.')
         if any(not str(name).strip() for name in self.gates):

@@ -10,6 +10,7 @@ from towtank.core.values import as_text
 from towtank.engine.conversation import Conversation, new_session_id
 from towtank.engine.jobs import Job
 from towtank.engine.link import Link
+from towtank.engine.today import today_for_service
 from towtank.stubs.loopback.tie import Tie
 
 
@@ -112,7 +113,7 @@ class Sessions:
             suite.stream,
             case.max_context_tokens or suite.max_context_tokens,
             recorder.stand.watch,
-            arguments=case.variant.args if case.variant else {},
+            arguments=today_for_service(self._job, key[1]) | (case.variant.args if case.variant else {}),
             shared=case.shared_agent,
             headers=self._link.headers,
             user_id=ids.user_id,

@@ -25,6 +25,7 @@ from towtank.engine.scheduler import Scheduler
 from towtank.engine.sessions import Lane, Sessions
 from towtank.engine.simulated_user import play_user
 from towtank.engine.solitude import Solitude
+from towtank.engine.today import fix_today
 from towtank.engine.turns import play_turns
 from towtank.stubs.recording.secrets import Secrets
 
@@ -96,6 +97,7 @@ class Trial:
         self.recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
         self.stand = make_stand(job, number, self.recorder)
         self.stand.variant = case.variant
+        fix_today(job, self.recorder)
         self.at = Position(self.recorder, TurnState())
         self.link = Link(job, self.at)
         self.sessions = Sessions(job, self.link)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from towtank.core.errors import InputError, Source
+from towtank.core.errors import InputError, Source, missing_extra
+from towtank.core.values import clip
 from towtank.report.text import inert
 from towtank.runs import records
 from towtank.runs.files import atomic_write
 from towtank.runs.labels import Label
 
 COLUMNS = ("case", "check", "question", "input", "reply", "human", "judge", "score", "note", "key")
+_LONGEST_CELL = 32_000
 
 
 def write_labels(labels: Sequence[tuple[str, Label]], path: str) -> None:
@@ -29,10 +31,31 @@ def write_labels(labels: Sequence[tuple[str, Label]], path: str) -> None:
         writer.writerows([["suite", *COLUMNS], *([_cell(value) for value in row.values()] for row in rows)])
         # Without the byte-order mark, Excel garbles Chinese.
         content = text.getvalue().encode("utf-8-sig")
+    elif suffix == ".xlsx":
+        content = _workbook([["suite", *COLUMNS], *(list(row.values()) for row in rows)], path)
     else:
-        raise InputError("this kind of file cannot be written. Name a .csv, .tsv, .jsonl or .json file.", Source(path))
+        message = "this kind of file cannot be written. Name a .csv, .tsv, .xlsx, .jsonl or .json file."
+        raise InputError(message, Source(path))
     with atomic_write(path) as stream:
         stream.write(content)
+
+
+def _workbook(rows: list[list[Any]], path: str) -> bytes:
+    try:
+        import openpyxl
+    except ImportError:
+        raise missing_extra(f"Writing {path}", "xlsx") from None
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    sheet = book.worksheets[0]
+    for number, row in enumerate(rows, 1):
+        for column, value in enumerate(row, 1):
+            cell = sheet.cell(number, column, clip(inert(value), _LONGEST_CELL) if isinstance(value, str) else value)
+            if isinstance(value, str):
+                # The type keeps "=1+1" text when the file is opened, and the prefix when the cell is edited.
+                cell.data_type, cell.quotePrefix = "s", True
+    sheet.freeze_panes = "A2"
+    book.save(content)
+    return content.getvalue()
 
 
 def _cell(value: Any) -> str:

@@ -13,9 +13,9 @@ def is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def read_document(path: Path, file: str) -> Any:
+def read_document(path: Path, file: str, encoding: str | None = None) -> Any:
     """None stands for an empty file. `file` is the name to use in messages."""
-    text = read_text(path, file)
+    text = read_text(path, file, encoding)
     if is_json(path):
         return read_json(text, file)
     from towtank.suite.yaml_reader import read_yaml

@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 from towtank.core.case import Case
@@ -19,8 +20,10 @@ def settle_ids(cases: Sequence[Case]) -> None:
     taken: dict[str, Case] = {}
     for case in cases:
         if case.id and (first := taken.setdefault(case.id, case)) is not case:
-            where = f"on lines {first.source.line} and {case.source.line}" if first.source and case.source else "here"
-            raise InputError(f'the id "{case.id}" is used twice, {where}. Give each case its own.', case.source)
+            message = f'the id "{case.id}" is used twice, {_places(first, case)}. Give each case its own.'
+            if first.input and case.input and first.expect == case.expect:
+                message += ' Wordings of one question go under "phrasings", and a conversation under "turns".'
+            raise InputError(message, case.source)
     uses: dict[str, int] = {}
     for case in cases:
         if not case.id:
@@ -29,6 +32,27 @@ def settle_ids(cases: Sequence[Case]) -> None:
                 uses[default] = uses.get(default, 1) + 1
                 case.id = f"{default}-{uses[default]}"
             taken[case.id] = case
+
+
+def _places(first: Case, second: Case) -> str:
+    if not (first.source and second.source):
+        return "here"
+    if first.source.file != second.source.file:
+        return f"here and at {first.source}"
+    return f"on lines {first.source.line} and {second.source.line}"
+
+
+def each_phrasing(case: Case) -> list[Case]:
+    """The case for its input, and one for each other wording. Their ids do not depend on their order."""
+    cases = [replace(case, phrasings=(), input=text) for text in case.phrasings]
+    taken: set[str] = set()
+    for each in cases if case.id else ():
+        each.id = f"{case.id}-{_default_id(each)}"
+        # Wordings may differ only in punctuation or letter case, which an id drops.
+        if each.id in taken:
+            each.id += f"-{zlib.crc32(str(each.input).encode()):08x}"
+        taken.add(each.id)
+    return cases if case.input is None else [replace(case, phrasings=()), *cases]
 
 
 def _default_id(case: Case) -> str:

@@ -10,20 +10,22 @@ from typing import Any
 
 from towtank.core.case import Case
 from towtank.core.check import Check
-from towtank.core.errors import InputError, Source
-from towtank.core.imports import find_file, import_module, short_path
-from towtank.core.located import line_of_key, lines_of
-from towtank.core.shape import build, build_fields
+from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.imports import import_module, short_path
+from towtank.core.located import LocatedDict, line_of_key, lines_of
+from towtank.core.shape import build, build_fields, written_fields
 from towtank.core.suite import Suite
 from towtank.core.values import show
 from towtank.core.variables import filled_text
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.suite.behaviour import read_rules
 from towtank.suite.contracts import note_unread_results
-from towtank.suite.documents import DOCUMENT_SUFFIXES, read_document
-from towtank.suite.ids import settle_ids
+from towtank.suite.documents import read_document
+from towtank.suite.ids import each_phrasing, settle_ids
 from towtank.suite.rules import require_runnable
 from towtank.suite.settings import mark_limits, mark_settings
+from towtank.suite.tables.columns import TableSettings
+from towtank.suite.tables.files import CASE_FILE_SUFFIXES, each_entry, written_cases
 
 BUILT_IN_KINDS = ("towtank.agents", "towtank.checks")
 
@@ -47,10 +49,12 @@ def _build(document: dict[str, Any], folder: Path, file: str) -> Suite:
         cases, source = document.get("cases"), Source(file, line_of_key(document, "cases", 1))
         if "cases" in document:
             document["cases"] = []
+        settings = _take_table_settings(document, cases, file)
         rules = _take_rules(document, folder, file)
+        _require_known_keys(document, file)
         suite = build_fields(Suite, document, file, 1, "suite", folder=folder)
         suite.expect += rules
-        suite.cases = _cases_in_file(cases, folder, source) if isinstance(cases, str) else _cases(cases, source)
+        suite.cases = _cases(cases, folder, settings, source)
         settle_ids(suite.cases)
         require_runnable(suite)
         note_unread_results(suite)
@@ -90,6 +94,13 @@ def _require_mapping(document: Any, file: str) -> None:
         raise InputError(message, Source(file, 1))
 
 
+def _require_known_keys(document: dict[str, Any], file: str) -> None:
+    """The nearest valid key may be one that the loader takes for itself."""
+    valid = ["folder", *written_fields(TableSettings), *written_fields(Suite)]
+    if stray := [key for key in document if key not in valid]:
+        raise InputError(unknown_name("key", stray[0], valid), Source(file, line_of_key(document, stray[0], 1)))
+
+
 def _take_folder(document: Any, own: Path, file: str) -> Path:
     """`folder` is read first, since every other path and module resolves from it."""
     if "folder" not in document:
@@ -120,28 +131,30 @@ def _take_rules(document: dict[str, Any], folder: Path, file: str) -> tuple[Chec
     return read_rules(written, folder, Source(file, line_of_key(document, "rules", 1)))
 
 
-def _cases_in_file(name: str, folder: Path, source: Source) -> tuple[Case, ...]:
-    """The one place where a format of `cases: FILE` is chosen."""
-    path = find_file(name, folder, source)
-    if path.suffix.lower() not in DOCUMENT_SUFFIXES:
-        raise InputError(f'cases cannot be read from "{name}". Use a {", ".join(DOCUMENT_SUFFIXES)} file.', source)
-    file = short_path(path)
-    written = read_document(path, file)
-    if isinstance(written, dict) and "cases" in written:
-        message = 'a file of cases holds only their list. Remove "cases" and the keys beside it.'
-        raise InputError(message, Source(file, line_of_key(written, "cases", 1)))
-    return _cases(written, Source(file, 1))
+def _take_table_settings(document: Any, cases: Any, file: str) -> TableSettings:
+    """They are spent once the cases are read, so a Suite does not keep them."""
+    written = LocatedDict()
+    written.lines = []
+    for key in [key for key in document if key in written_fields(TableSettings)]:
+        written.lines.append(line := document.lines.pop(list(document).index(key)))
+        written[key] = document.pop(key)
+        if not isinstance(cases, str) and not (isinstance(cases, list) and any(map(_names_file, cases))):
+            raise InputError(f'"{key}" applies to a file of cases, but "cases" names none.', Source(file, line))
+    return build_fields(TableSettings, written, file, 1, "suite")
 
 
-def _cases(written: Any, source: Source) -> tuple[Case, ...]:
+def _names_file(entry: Any) -> bool:
+    return isinstance(entry, str) and entry.lower().endswith(CASE_FILE_SUFFIXES)
+
+
+def _cases(written: Any, folder: Path, settings: TableSettings, source: Source) -> tuple[Case, ...]:
     if written is None or written == []:
         raise InputError('there are no cases, so nothing would run. List at least one under "cases".', source)
-    items = written if isinstance(written, list) else [written]
-    lines = lines_of(items, source.line)
-    cases = []
-    for index, line in enumerate(lines):
-        # Each is let go once built, so that a large suite is never in memory twice.
-        item, items[index] = items[index], None
-        mark_limits(item)
-        cases.append(build_fields(Case, item, source.file, line, "case"))
+    cases: list[Case] = []
+    for entry, at in each_entry(written, source):
+        is_file = isinstance(written, str) or _names_file(entry)
+        for item, place in written_cases(filled_text(entry, at), folder, settings, at) if is_file else [(entry, at)]:
+            mark_limits(item)
+            case = build_fields(Case, item, place.file, place.line, "case")
+            cases += each_phrasing(case) if case.phrasings else [case]
     return tuple(cases)

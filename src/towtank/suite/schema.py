@@ -11,10 +11,12 @@ import typing
 from typing import Any, Literal
 
 from towtank.core.agent import AgentSpec
+from towtank.core.case import Case
 from towtank.core.choice import Choice, load_installed_plugins
 from towtank.core.shape import is_required, written_fields
 from towtank.core.suite import Suite
 from towtank.suite.loader import BUILT_IN_KINDS
+from towtank.suite.tables.columns import TableSettings
 
 Schema = dict[str, Any]
 
@@ -40,10 +42,13 @@ def suite_schema() -> Schema:
     load_installed_plugins()
     builder = _Builder()
     suite = builder.mapping(Suite)
-    # The loader takes these three before it reads the rest.
+    # The loader takes these before it reads the rest.
     keys = suite["properties"]
     keys["folder"] = {"type": "string", "description": "Where paths and modules resolve from, relative to this file."}
-    keys["cases"] = {"description": "The cases, or a file of them.", "if": {"type": "string"}, "else": keys["cases"]}
+    keys |= builder.mapping(TableSettings)["properties"]
+    entry = {"if": {"type": "string"}, "else": builder.of(Case)}
+    listed = {"if": {"type": "array"}, "then": {"items": entry}, "else": entry}
+    keys["cases"] = {"description": "The cases, or files of them.", **listed}
     keys["rules"] = _described(builder.of(tuple[Rule | str, ...]), keys["rules"].get("description"))
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": MARK, "title": "towtank suite"}
     return head | suite | {"required": ["cases"], "definitions": builder.definitions}

@@ -13,7 +13,7 @@ _NOT_SETTINGS = re.compile(r"description|cases|expect|rules|stubs|tools/[^/]*/re
 # Other text is filled in where it is used: it may name what only a run provides, such as ${PORT}, or a key that a
 # replay does without. Numbers, flags and choices are always filled in as they are read.
 _NEEDED_TO_LOAD = re.compile(
-    r"(plugins|variants|gates?)(/.*)?|gateway/host|state/at|tools/[^/]*/at"
+    r"(plugins|variants|gates?|today|columns|encoding|sheet)(/.*)?|gateway/host|state/at|tools/[^/]*/at"
     r"|(agent|agents/[^/]*)(/(python|factory|tool)(/target)?|/(factory|http|grpc)/method|/a2a/version)?"
 )
 _LIMITS = frozenset(written_fields(Limits))
@@ -21,10 +21,7 @@ _LIMITS = frozenset(written_fields(Limits))
 
 def mark_settings(document: dict[str, Any], file: str) -> None:
     for (key, value), line in zip(document.items(), lines_of(document, 1), strict=True):
-        if key == "cases" and isinstance(value, str):
-            document[key] = filled_text(value, Source(file, line))
-        else:
-            document[key] = _marked(value, key, Source(file, line))
+        document[key] = _marked(value, key, Source(file, line))
 
 
 def mark_limits(case: Any) -> None:

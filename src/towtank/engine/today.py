@@ -1,0 +1,27 @@
+"""Gives a trial the day that its case or suite fixes."""
+
+from typing import Any
+
+from towtank.core.recorder import Recorder
+from towtank.core.today import start_of
+from towtank.engine.jobs import Job
+from towtank.engine.roster import Roster
+from towtank.stubs.today import move_calendar
+
+
+def fix_today(job: Job, recorder: Recorder) -> None:
+    if not (today := job.case.today or job.suite.today):
+        return
+    specs = (job.suite.agents.get(turn.agent, job.suite.agent) for turn in job.case.all_turns)
+    if any(spec and spec.key == "command" for spec in specs):
+        reason = '"today" cannot reach a command agent. Give it the date in its "env", and remove the key.'
+        recorder.stop("error", "today", reason)
+    move_calendar(recorder, start_of(today))
+
+
+def today_for_service(job: Job, agent: str) -> dict[str, Any]:
+    """Another process's clock cannot be moved, so it is told the day. A driver refuses what it has no place for."""
+    today, driver = job.case.today or job.suite.today, job.rig.driver
+    if today and isinstance(driver, Roster):
+        driver = driver._drivers.get(agent, driver)
+    return {"today": today} if today and not driver.in_process else {}

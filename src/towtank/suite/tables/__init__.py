@@ -1,0 +1,1 @@
+"""Files of cases: spreadsheets, lists of rows, and Google ADK eval sets."""

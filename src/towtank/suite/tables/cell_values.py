@@ -1,0 +1,69 @@
+"""What a cell's text stands for: a list or mapping is JSON, and anything else is one item."""
+
+import re
+import warnings
+from typing import Any
+
+from towtank.core.errors import InputError, Notice, Source
+from towtank.core.values import show
+from towtank.suite.json_reader import read_json
+
+_ALWAYS_TEXT = ("id", "description", "requirement", "today")
+_SPOKEN = ("input", "phrasings", "turns", "script")
+_LISTS_OF_WORDS = ("tags", "expected_answer_contains", "forbidden_keywords", "expected_route")
+_MEANT_AS_JSON = re.compile(r"""[\[{]\s*["'“‘\[{]|\[.*[,，、].*\]$|\{.*[:：].*\}$""", re.S)
+_MEANT_AS_MESSAGES = re.compile(r"""\[\s*\{\s*["'“‘]?(role|content)\b""")
+_ROUNDED = re.compile(r"\d(\.\d+)?E\+[1-9]\d")
+_FILLER = re.compile(r"[-—–/]+|n/a|nan|null|none|无", re.IGNORECASE)
+
+
+def cell_value(column: str, text: str, source: Source) -> Any:
+    if _ROUNDED.fullmatch(text):
+        remedy = 'Format the column as text, and type it again. If it is meant, write it with a small "e".'
+        raise InputError(f'"{column}" is {text}, a long number that a spreadsheet has rounded. {remedy}', source)
+    if column in _ALWAYS_TEXT:
+        return text
+    if column == "threshold" and (share := re.fullmatch(r"(\d+(?:\.\d+)?)\s*[%％]", text)):
+        return float(f"{share[1]}e-2")
+    if column in ("threshold", "weight", "timeout") and re.fullmatch(r"0,\d+|\d+,\d{1,2}", text):
+        return text.replace(",", ".")  # A decimal comma. 1,234 could be either, and is refused.
+    if text[0] in "[{" and (column != "input" or _MEANT_AS_MESSAGES.match(text) or re.match(r'\[\s*"', text)):
+        try:
+            return json_at(text, source)
+        except InputError as error:
+            if _MEANT_AS_JSON.match(text) and (column not in _SPOKEN or re.match(r"""[\[{]\s*["'“‘{]""", text)):
+                problem = error.message.replace("the file", "the cell")
+                raise InputError(f'in "{column}", {problem}', source) from None
+    if column == "phrasings":
+        return [line.strip() for line in text.split("\n") if line.strip()]
+    if column == "expected_tools" and (_FILLER.fullmatch(text) or re.search(r"[\s,，、;；|\[(（]", text)):
+        remedy = 'Write several as ["a", "b"], no call as [], and leave the cell empty to check nothing.'
+        raise InputError(f'"expected_tools" is {show(text, 60)}, which is not one tool\'s name. {remedy}', source)
+    if column in _LISTS_OF_WORDS:
+        _note_doubt(column, text, source)
+    return text
+
+
+def _note_doubt(column: str, text: str, source: Source) -> None:
+    if _FILLER.fullmatch(text):
+        remedy = "For none, leave the cell empty."
+    elif re.search(r"[，、;；|\n]|,(?!\d{3})", text):
+        remedy = 'For several, write ["a", "b"].'
+    else:
+        return
+    message = f'{source}: {show(text, 40)} in "{column}" is read as one item. {remedy} In ["..."] it gets no notice.'
+    warnings.warn(message, Notice, stacklevel=2)
+
+
+def json_at(text: str, source: Source) -> Any:
+    """JSON that lies within one cell or line, so that all of it is reported there."""
+    try:
+        return _unlocated(read_json(text, source.file))
+    except InputError as error:
+        raise InputError(error.message, source) from None
+
+
+def _unlocated(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unlocated(item) for key, item in value.items()}
+    return [_unlocated(item) for item in value] if isinstance(value, list) else value
