@@ -15,7 +15,6 @@ from towtank.core.values import clip
 from towtank.explore.emit import _way_to, setting_of
 from towtank.production.mine.suite_file import NO_AGENT, SuiteFile
 from towtank.production.shadow.subject import _uses_mcp
-from towtank.stubs.toolbox import is_control_tool
 from towtank.suite import load_suite
 from towtank.suite.documents import DOCUMENT_SUFFIXES
 from towtank.suite.saving import suite_text
@@ -36,12 +35,11 @@ class Subject:
 
     def tools_to_guard(self, logged: set[str]) -> list[str]:
         """A stub of a tool that the agent lacks, such as one that a model made up, would make every case an error."""
-        logged = {name for name in logged if name and not is_control_tool(name)}
         if self.functions is not None and (missing := logged - self.functions - self.tools):
             names = clip(", ".join(sorted(missing)))
             remedy = 'Give each that it does have an "at" under "tools", and mine again.'
             self.notes.append(f"the log calls tools that were not found in the agent: {names}. {remedy}")
-            logged -= missing
+            logged = logged - missing
         return sorted(logged | self.tools)
 
 
@@ -106,7 +104,7 @@ def _find_tools(subject: Subject, document: dict[str, Any], folder: Path) -> Non
         # With a script the agent is imported under stand-in keys.
         rig = engine.prepare(suite, [Case("tools", input="", script=())])[0].rig
         hooked, functions = rig.toolbox.hooked, rig.toolbox.known_names()
-    subject.tools |= {name for name in hooked if not is_control_tool(name)}
+    subject.tools |= hooked
     if hooked - suite.tools.keys() and not _uses_mcp(rig.driver.roots):
         subject.functions = functions
     elif not hooked:

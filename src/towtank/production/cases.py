@@ -70,13 +70,21 @@ def complaint_in(next_message: str) -> str:
 
 def _exchange(trace: Trace, user: Step, after: Step | None) -> Exchange:
     steps = trace.steps[user.id : after.id - 1 if after else None]
-    calls = tuple(step for step in steps if step.kind == "tool" and step.name and not is_control_tool(step.name))
+    calls = tuple(step for step in steps if step.kind == "tool" and does_work(step))
     reply = next((step for step in reversed(steps) if step.kind == "reply"), None)
     complaint = complaint_in(as_text(after.input)) if after else ""
     # A conversation's log may end before the answer, and then shows nothing of it.
     sees_calls = trace.sees_tool() and (bool(steps) or "reply" not in trace.observed)
     failed = bool(reply and reply.error)
     return Exchange(as_text(user.input), calls, reply and reply.output, sees_calls, failed, complaint)
+
+
+def does_work(call: Step) -> bool:
+    """A framework's handoff takes an agent's name at most, which tells it from a tool such as transfer_to_account."""
+    if not is_control_tool(call.name):
+        return bool(call.name)
+    arguments = call.input.keys() - {"agent_name"} if isinstance(call.input, dict) else ()
+    return call.name.startswith("transfer") and bool(arguments)
 
 
 def history_of(entry: LogEntry) -> list[dict[str, Any]]:

@@ -72,7 +72,7 @@ class _Harvester:
     def _covered(self) -> set[Group]:
         """The groups that have a case, whoever wrote it, or that had one."""
         texts, file = self._traffic.texts, self._file
-        openings = (_opening(case) for case in file.cases if COMPLAINT not in (case.get("tags") or ()))
+        openings = (_opening(case) for case in file.cases if COMPLAINT not in as_text(case.get("tags")))
         covered = {group for text in openings if text and (group := self._groups.of_text(text))}
         for group in self._groups.ordered if file.mined else ():
             if group not in covered and any(question_key(texts[text]) in file.mined for text in group.texts):

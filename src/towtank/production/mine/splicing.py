@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from towtank.suite.yaml_reader import Parser
+from towtank.suite.yaml_reader import Parser, read_yaml
 from towtank.suite.yaml_writer import write_yaml
 
 
@@ -22,7 +22,7 @@ class _Value(NamedTuple):
 def yaml_item(data: Any) -> str:
     """As an entry of a list at column 0. Text keeps its line breaks, but never so that a later blank line joins it."""
     text = write_yaml([data])
-    return f"- {json.dumps(data, ensure_ascii=False)}\n" if text.endswith("\n...\n") else text
+    return f"- {_inline(data)}\n" if text.endswith("\n...\n") else text
 
 
 def with_items(text: str, key: str, items: Sequence[str]) -> str:
@@ -42,7 +42,7 @@ def with_items(text: str, key: str, items: Sequence[str]) -> str:
         raise ValueError(f'"{key}" is not written as a list')
     if value.first.flow_style:
         at = value.first.end_mark.index
-        inline = (json.dumps(_read_back(item), ensure_ascii=False) for item in items)
+        inline = (_inline(read_yaml(item, "")[0]) for item in items)
         return text[:at] + "".join(f"\n  {item}," for item in inline) + "\n  " + text[at:]
     dash = re.compile(r"^( *)-(?=\s)", re.M).search(text, _line_start(text, value.first.start_mark.index))
     column = len(dash[1]) if dash else 2
@@ -50,10 +50,10 @@ def with_items(text: str, key: str, items: Sequence[str]) -> str:
     return text[:at] + _indented(items, column) + text[at:]
 
 
-def _read_back(item: str) -> Any:
-    from towtank.suite.yaml_reader import read_yaml
-
-    return read_yaml(item, "")[0]
+def _inline(data: Any) -> str:
+    """JSON, with escapes for the characters that YAML refuses or takes for line breaks."""
+    text = json.dumps(data, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _top_level(text: str) -> tuple[dict[str, _Value], int]:

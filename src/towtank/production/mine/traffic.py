@@ -6,9 +6,11 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 
 from towtank.core.errors import InputError
+from towtank.production.cases import does_work
 from towtank.production.complaints import is_complaint
 from towtank.production.mine.texts import Texts
 from towtank.production.redaction import Redactor
+from towtank.stubs.toolbox import is_control_tool
 from towtank.traces.log import BrokenLines, LogEntry, is_negative, read_log
 from towtank.traces.rows import calls_in
 
@@ -122,5 +124,7 @@ class Traffic:
 def _tool_names(entry: LogEntry) -> list[str]:
     """A flat row is spared the building of its trace."""
     if entry._trace is None:
-        return [call["name"] for call in calls_in(entry.get("tool_calls") or None)]
-    return [call.name for call in entry.trace.tool_calls]
+        names = [call["name"] for call in calls_in(entry.get("tool_calls") or None)]
+        if all(name and not is_control_tool(name) for name in names):
+            return names
+    return [call.name for call in entry.trace.tool_calls if does_work(call)]
