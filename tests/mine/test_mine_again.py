@@ -35,7 +35,7 @@ def test_edits_comments_and_line_endings_stay_and_only_the_new_is_added(mined):
 
 def test_deleted_cases_stay_deleted_until_the_suite_is_removed(mined):
     mined(ROWS)
-    SUITE.write_text("agent: your_module:agent\ncases: []\n")
+    SUITE.write_text("cases: []\n")
     assert [case.input for case in mined([*ROWS, NEW])] == [NEW["input"]]
     SUITE.unlink()
     assert len(mined(ROWS)) == 3

@@ -58,11 +58,15 @@ def test_bare_text_or_complaint_waits_for_a_person(mined, run_shop, row):
     assert run_shop("query_logistics", {"order_id": "999999"})[0] == "unknown"
 
 
-def test_suite_as_agent_gives_its_settings_from_another_folder(cli, log, write):
+@pytest.mark.parametrize("name", ["out/m.tank.yaml", "out/m.tank.json"])
+@pytest.mark.parametrize("mined_before", [False, True])
+def test_suite_as_agent_gives_its_settings_from_another_folder(cli, log, write, name, mined_before):
+    if mined_before:
+        cli("mine", log([{"input": "hello"}]), "--emit", name)
     write("app/bot.py", "def agent(text):\n    return 'hi'\n")
     write("app/bot.tank.yaml", "agent: bot:agent\ntimeout: 5\ncases: [{input: a, expect: [{contains: z}]}]\n")
-    cli("mine", log([{"input": "hello"}]), "--emit", "out/m.tank.yaml", "--agent", "app/bot.tank.yaml")
-    assert list(cli("run", "out/m.tank.yaml").statuses.values()) == ["unknown"]
+    cli("mine", log([{"input": "hello"}]), "--emit", name, "--agent", "app/bot.tank.yaml")
+    assert list(cli("run", name).statuses.values()) == ["unknown"]
 
 
 def test_agent_in_the_working_directory_is_found_from_a_suite_elsewhere(cli, log, write):

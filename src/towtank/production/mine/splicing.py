@@ -38,7 +38,8 @@ def with_items(text: str, key: str, items: Sequence[str]) -> str:
         start, stop = value.first.start_mark.index, value.last.end_mark.index
         at = text.index("\n", stop) + 1
         return text[:start].rstrip(" ") + text[stop:at] + _indented(items, 2) + text[at:]
-    if not isinstance(value.first, yaml.SequenceStartEvent):
+    is_list = isinstance(value.first, yaml.SequenceStartEvent)
+    if not is_list:
         raise ValueError(f'"{key}" is not written as a list')
     if value.first.flow_style:
         at = value.first.end_mark.index
@@ -50,6 +51,13 @@ def with_items(text: str, key: str, items: Sequence[str]) -> str:
     return text[:at] + _indented(items, column) + text[at:]
 
 
+def with_keys(text: str, keys: str) -> str:
+    """`keys` is YAML for keys that `text` lacks. They go before its first."""
+    first = next(iter(_top_level(text)[0].values()))
+    at = _line_start(text, first.key.start_mark.index)
+    return text[:at] + keys + text[at:]
+
+
 def _inline(data: Any) -> str:
     """JSON, with escapes for the characters that YAML refuses or takes for line breaks."""
     text = json.dumps(data, ensure_ascii=False)
@@ -59,12 +67,14 @@ def _inline(data: Any) -> str:
 def _top_level(text: str) -> tuple[dict[str, _Value], int]:
     """Also gives the place where the mapping ends."""
     next_event = Parser(text).get_event
-    while not isinstance(event := next_event(), yaml.MappingStartEvent):
-        pass
+    event: Any = next(each for each in iter(next_event, None) if isinstance(each, yaml.MappingStartEvent))
     if event.flow_style or event.start_mark.column:
         raise ValueError("its keys do not each start a line")
     values = {}
-    while not isinstance(key := next_event(), yaml.MappingEndEvent):
+    for key in iter(next_event, None):
+        end = key.start_mark.index
+        if isinstance(key, yaml.MappingEndEvent):
+            break
         first = last = next_event()
         depth, events = int(isinstance(first, yaml.CollectionStartEvent)), 1
         while depth:
@@ -72,7 +82,7 @@ def _top_level(text: str) -> tuple[dict[str, _Value], int]:
             depth += isinstance(last, yaml.CollectionStartEvent) - isinstance(last, yaml.CollectionEndEvent)
         is_null = isinstance(first, yaml.ScalarEvent) and not first.style and first.value in ("", "~", "null")
         values[key.value] = _Value(key, first, last, is_null or events == 2)
-    return values, _line_start(text, key.start_mark.index)
+    return values, _line_start(text, end)
 
 
 def _line_start(text: str, index: int) -> int:

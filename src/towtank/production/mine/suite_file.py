@@ -13,7 +13,7 @@ from towtank.core.imports import short_path
 from towtank.core.stub import Stub
 from towtank.core.values import plain
 from towtank.core.written import written
-from towtank.production.mine.splicing import with_items, yaml_item
+from towtank.production.mine.splicing import with_items, with_keys, yaml_item
 from towtank.production.mine.texts import key_of
 from towtank.runs.files import atomic_write, explaining_failure, require_writable
 from towtank.suite.discovery import SUITE_ENDINGS
@@ -65,10 +65,8 @@ class SuiteFile:
         if not self.document and not self._items:
             return False
         text = self._text if self.document else self._first_text(setting)
-        if self.document.get("agent") == NO_AGENT:
-            agent = json.dumps(setting["agent"], ensure_ascii=False)
-            if setting["agent"] != NO_AGENT:
-                text = re.sub(rf"""(agent"?: +)["']?{NO_AGENT}["']?""", lambda key: key[1] + agent, text, count=1)
+        if self.document and self.document.get("agent", NO_AGENT) == NO_AGENT:
+            text = self._with_agent(text, setting)
         document = self._parse(text)
         given = [stub for stub in document.get("stubs") or () if isinstance(stub, dict)]
         guarded = {stub.get("tool") for stub in given if "returns" in stub or stub.get("forward")}
@@ -87,6 +85,16 @@ class SuiteFile:
 
     def _first_text(self, setting: dict[str, Any]) -> str:
         return json.dumps(setting) if is_json(self.path) else f"{self._text}\n".lstrip() + _HEADER + write_yaml(setting)
+
+    def _with_agent(self, text: str, setting: dict[str, Any]) -> str:
+        """Fills in the agent and the settings that come with it, where the file has none of its own."""
+        missing = {key: value for key, value in setting.items() if key not in self.document}
+        if (agent := setting["agent"]) != NO_AGENT:
+            agent = json.dumps(agent, ensure_ascii=False)
+            text = re.sub(rf"""(agent"?: *)["']?{NO_AGENT}["']?""", lambda key: key[1] + agent, text)
+        if missing and is_json(self.path):
+            return json.dumps(missing | self._parse(text), ensure_ascii=False, indent=2) + "\n"
+        return with_keys(text, write_yaml(missing)) if missing else text
 
     def _extended(self, text: str, document: dict[str, Any], stubs: list[Any]) -> str:
         if not is_json(self.path):
