@@ -36,6 +36,8 @@ def table(**cells):
         "客服用例, 第二版\n\n" + CLEAN.replace(",", ";"),
         " ID ,Input *,Expected Answer Contains\n" + BODY,
         "用例编号,用户输入（必填）,期望包含\n" + BODY,
+        "编号,问题,期望包含\n" + CLEAN,
+        "场景,售后\n" + CLEAN,
         CLEAN.replace("007", '="007"'),
         CLEAN.replace("\nb", "\nid,input,expected_answer_contains\nb"),
         ",id,input,expected_answer_contains\n0,007,物流到哪了,0\n1,b,余额还有多少,false\n",
@@ -100,6 +102,8 @@ def test_messages_become_history_and_the_turn(read):
         ('input,expected_tools\n"a\nb",t\nwell, then,t\n', "c.csv:4: ", "column C has no header"),
         ('input,expected_tools\na,t\n"b,t\nc,t\n', "c.csv:3: ", "never closed"),
         ("input,expected_tools\ncafé,t\n".encode("cp1252"), "c.csv:2: ", "encoding"),
+        ("id,input\n1,a\nTotal,\n", "c.csv:3: ", "no input, only id"),
+        ("id,expected_tools\n1,a\n", "c.csv:2: ", "HEADER: input"),
         ("input,expected_tools\n", "c.csv:1: ", "no cases"),
     ],
 )

@@ -33,7 +33,7 @@ Converter = Callable[[Any, str, int, str], Any]
 """Takes the value, its file, its line, and the key that it was written under."""
 
 HIDDEN = types.MappingProxyType({"hidden": True})
-_KEY_AS_TEXT = re.compile(r"([a-z_]+)(?:：|:[^ ])")
+_KEY_AS_TEXT = re.compile(r"([a-z_]+)(?:：|:(?!//)[^ ])")
 
 
 def per_type(function: Callable[[Any], T]) -> Callable[[Any], T]:

@@ -55,7 +55,7 @@ def _shift(caller: FrameType | None) -> float:
 def _patch_calendar(patches: Patches) -> None:
     readers: list[tuple[type, str, Callable[..., Any]]] = [
         (datetime.date, "today", lambda cls, now: cls.fromtimestamp(now)),
-        (datetime.datetime, "now", lambda cls, now, tz=None: cls.fromtimestamp(now, tz)),
+        (datetime.datetime, "now", _now),
         (datetime.datetime, "utcnow", lambda cls, now: cls.fromtimestamp(now, datetime.UTC).replace(tzinfo=None)),
     ]
     for owner, name, read in readers:
@@ -69,6 +69,10 @@ def _patch_calendar(patches: Patches) -> None:
         real = getattr(time, name)
         for module in (time, *(module for module in modules if vars(module).get(name) is real)):
             patches.wrap(module, name, _Timestamp if name == "time" else _ShiftedFunction)
+
+
+def _now(cls: Any, now: float, tz: Any = None) -> Any:
+    return cls.fromtimestamp(now, tz)
 
 
 def _set_on_builtin(owner: type, name: str, value: Any) -> None:

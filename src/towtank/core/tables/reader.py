@@ -82,13 +82,22 @@ def _table(lines: Iterator[Line], file: str, known: Names) -> _Table | None:
     hits = [known_in(line.cells, known) for line in head]
     if any(hits):
         at = next(index for index, count in enumerate(hits) if count)
-        # A line such as "id: 7" above the table also holds one known word.
-        at = hits.index(max(hits)) if hits[at] == 1 and max(hits) > 1 else at
+        best = hits.index(max(hits))
+        # A short line above the table, such as "id, 7", may also hold a known word.
+        if hits[at] == 1 and _filled(head[at]) < _filled(head[best]):
+            at = best
+        # Of a header in two tiers or two languages, the lower row counts.
+        if at + 1 < len(head) and hits[at + 1] >= hits[at] > 1:
+            at += 1
     elif head[0].problem:
         raise InputError(head[0].problem, Source(file, head[0].number))
     else:
         at = max(range(len(head)), key=lambda index: len(head[index].cells))
     return _Table(head[at], itertools.chain(head[at + 1 :], lines), any(hits))
+
+
+def _filled(line: Line) -> int:
+    return sum(bool(cell.strip()) for cell in line.cells)
 
 
 def _rows(table: _Table, file: str, is_single: Names, used: Names) -> Iterator[Row | InputError]:

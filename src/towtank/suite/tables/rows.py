@@ -13,6 +13,7 @@ from towtank.suite.tables.cell_values import cell_value
 from towtank.suite.tables.columns import CASE_KEYS, Columns
 
 _ONLY_IN_FULL = frozenset({"expect", "turns", "trace", "traces", "script", "stubs", "simulated_user"})
+_TO_RUN = frozenset({"input", "phrasings", "turns", "trace", "traces", "simulated_user"})
 _TEXT_CHECKS = {"expected_answer_contains": "contains", "forbidden_keywords": "not_contains"}
 
 
@@ -40,14 +41,14 @@ def case_in_row(row: Any, columns: Columns, source: Source, header: Source | Non
                 raise InputError(f'"{headers[column]}" and "{name}" both give "{column}". Keep one.', at)
             value = f"{values[column]}: {value}"
         values[column], headers[column] = value, name
-    if not values:
-        if any(
-            value is not None and str(value).strip() for name, value in row.items() if not columns.is_left_out(name)
-        ):
-            found = ", ".join(name for name, value in row.items() if value)
+    if not is_full and _TO_RUN.isdisjoint(values):
+        filled = [name for name, value in row.items() if value not in (None, "") and not columns.is_left_out(name)]
+        if not filled:
+            return None
+        remedy = "Fill it in, or delete the row."
+        if all(columns.find(name) != "input" for name in row):
             remedy = 'Name the column with the user\'s text "input", or map it with columns: {HEADER: input}.'
-            raise InputError(f"this row has no input, only {found}. {remedy}", source)
-        return None
+        raise InputError(f"this row has nothing to run: no input, only {', '.join(filled)}. {remedy}", source)
     _split_input(values, source, is_full)
     if checks := [*_calls(values, source), *_texts(values), *_route(values, source), *_judge(values, source)]:
         values["expect"] = [*checks, *_listed(values.get("expect", []))]
@@ -119,7 +120,7 @@ def _texts(values: dict[str, Any]) -> list[Any]:
 
 
 def _route(values: dict[str, Any], source: Source) -> list[Any]:
-    kinds = {"candidates_top": ("top", int), "threshold": ("min_confidence", float)}
+    kinds: dict[str, tuple[str, type[float]]] = {"candidates_top": ("top", int), "threshold": ("min_confidence", float)}
     given = [column for column in kinds if column in values]
     limits = {kinds[column][0]: build(kinds[column][1], values.pop(column), source, column) for column in given}
     if (routes := values.pop("expected_route", [])) != []:
