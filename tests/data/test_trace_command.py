@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from towtank.runs import load_run
 from towtank.traces import read_traces
 
 
@@ -37,5 +38,8 @@ def test_all_35_exports_show_their_calls_and_survive_an_export(cli, shared, writ
     cli("run", "all.tank.json")
     assert cli("report", "--otlp", "all.pb").exit_code == 0
     again = read_traces(Path("all.pb"))
+    # The run has added costs.
+    run = load_run("latest")
+    traces = [run.trace_of(case.trials[0]) for case in run.cases]
     assert len(again) == 35
     assert [file.name for file, trace in zip(files, traces, strict=True) if trace not in again] == []

@@ -28,7 +28,7 @@ def test_terminal_shows_inert_steps_and_counts_the_broken_line(cli):
 def test_json_holds_the_steps_and_the_broken_line(cli):
     cli("trace", "log.jsonl", "--json", "out.json")
     written = json.loads(Path("out.json").read_text(encoding="utf-8"))
-    assert [[step["kind"] for step in trace["steps"]] for trace in written["traces"]][0] == ["user", "tool", "reply"]
+    assert [step["kind"] for step in written["traces"][0]["steps"]] == ["user", "tool", "reply"]
     assert (written["broken_lines"], written["broken"][0]["line"]) == (1, 2)
 
 
@@ -46,6 +46,13 @@ def test_suite_is_applied_to_each_trace_without_its_agent_or_cases(cli, write):
     again = "towtank trace log.jsonl --check s.tank.yaml -k trace-1"
     assert again in cli("report").output
     assert "1 case from" in cli(*again.split()[1:]).output
+
+
+def test_rules_alone_are_enough_to_check_a_log(cli, write):
+    write("s.tank.yaml", "rules: [{name: looks, when: {user: [退款, 余额]}, then: {tool: query_balance}}]")
+    cli("trace", "log.jsonl", "--check", "s.tank.yaml", "--json", "out.json")
+    cases = json.loads(Path("out.json").read_text(encoding="utf-8"))["cases"]
+    assert [case["status"] for case in cases] == ["fail", "pass", "unknown"]
 
 
 def test_met_gate_passes_a_log_with_failures(cli, write):

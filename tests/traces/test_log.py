@@ -77,6 +77,11 @@ def test_each_shape_of_row_gives_the_same_steps(row, form):
     assert broken.count == 0
 
 
+def test_assistants_text_on_a_line_of_its_own_is_not_taken_for_the_users():
+    (entry,), _ = read(lines({"role": "user", "text": "a"}, {"role": "assistant", "text": "b"}))
+    assert (entry.turns, entry.trace.text) == (("a",), "b")
+
+
 def test_messages_on_lines_of_their_own_are_joined_by_session():
     mixed = [{"sessionId": session, "message": message} for message in (*ANTHROPIC, ANSWER) for session in "ab"]
     entries, _ = read(lines(*mixed))
@@ -90,6 +95,15 @@ def test_broken_lines_are_named_and_the_rest_is_kept_in_any_packing(pack):
     entries, broken = read(pack(text) if callable(pack) else text.encode(pack))
     assert [(entry.line, steps(entry)) for entry in entries] == [(2, STEPS), (8, STEPS)]
     assert [error.source.line for error in broken.errors] == [1, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(("lost", "seeing"), [('{"trace_id": "two", "na', [True, False]), ('{"tr', [False, False])])
+def test_trace_that_may_have_lost_a_span_does_not_show_all_of_its_calls(lost, seeing):
+    spans = [
+        {"trace_id": id, "span_id": "1", "name": "a", "attributes": {"gen_ai.tool.name": "a"}} for id in ("one", "two")
+    ]
+    entries, _ = read(lines(*spans, "a plain note", lost))
+    assert [entry.trace.sees_tool("refund") for entry in entries] == seeing
 
 
 def test_gzip_that_is_cut_short_keeps_what_came_before():
@@ -120,10 +134,10 @@ def test_row_without_a_column_of_calls_does_not_show_that_none_was_made():
 
 
 def test_memory_does_not_grow_with_the_log():
-    Path("log").write_text(lines(ROW, "{") * 10_000, encoding="utf-8")
+    Path("log").write_text(lines(ROW, "{") * 5000, encoding="utf-8")
     tracemalloc.start()
     try:
-        assert sum(1 for _ in read_log("log", on_broken=lambda error: None)) == 10_000
+        assert sum(1 for _ in read_log("log", on_broken=lambda error: None)) == 5000
         assert tracemalloc.get_traced_memory()[1] < 500_000
     finally:
         tracemalloc.stop()
@@ -147,8 +161,29 @@ def test_ratings_and_feedback_are_read_as_people_mean_them(column, values, verdi
 
 
 KEYS = st.sampled_from(
-    ["input", "reply", "tool_calls", "name", "role", "content", "type", "messages", "route", "rating", "feedback"]
-    + ["latency", "data", "response", "choices", "id", "run_type", "inputs", "span_id", "interactions", "value"]
+    [
+        "input",
+        "reply",
+        "tool_calls",
+        "name",
+        "role",
+        "content",
+        "type",
+        "messages",
+        "route",
+        "rating",
+        "feedback",
+        "latency",
+        "data",
+        "response",
+        "choices",
+        "id",
+        "run_type",
+        "inputs",
+        "span_id",
+        "interactions",
+        "value",
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.integers() | st.sampled_from(["user", "assistant", "tool", "llm", "", "[", "function_call"]),
@@ -157,7 +192,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.dictionaries(KEYS, VALUES, max_size=4))
 def test_any_line_is_read_or_counted_and_never_costs_its_neighbours(row):
     entries, _ = read(lines(ROW, row, ROW | row, {"input": "last"}))

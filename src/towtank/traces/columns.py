@@ -8,7 +8,7 @@ from typing import Any
 
 # Each fact's own name comes first, and the earliest that a row has a value for wins.
 _NAMES = {
-    "input": "input user_input user_message query question prompt utterance text message 输入 用户输入 问题 用户问题 提问",
+    "input": "input user_input user_message query question prompt utterance text message 输入 用户输入 问题 提问",
     "reply": "reply output answer response completion assistant_message 回复 回答 答案 输出",
     "tool_calls": "tool_calls function_calls calls 工具调用",
     "history": "history chat_history 历史",

@@ -59,7 +59,9 @@ def _opinion(value: Any, stars: bool) -> bool | None:
             return bool(value >= 0.5)
         return _on_scale(value, 5 if value <= 5 else 10 if value <= 10 else 100)
     if isinstance(value, dict):
-        return satisfied(LogEntry(0, (), {"feedback": value.get("value", value.get("type")), **value}))
+        inner = {key: item for key, item in value.items() if key != "score"}
+        given = next((value[key] for key in ("score", "value", "type") if key in value), None)
+        return satisfied(LogEntry(0, (), {"rating" if stars else "feedback": given} | inner))
     if isinstance(value, list):
         signs = [_opinion(item, stars) for item in value]
         return False if False in signs else True if True in signs else None

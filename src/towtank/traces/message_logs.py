@@ -23,6 +23,8 @@ def as_message(value: Any) -> dict[str, Any] | None:
         return None
     if "role" in value and ("content" in value or look_up(value, "input") is None):
         return value
+    if value.get("role") in ("user", "assistant") and look_up(value, "reply") is None and "input" not in value:
+        return value | {"content": look_up(value, "input")}
     if value.get("type") in _ITEMS:
         return value
     if value.get("type") in _LANGCHAIN_TYPES:
@@ -41,7 +43,8 @@ def conversation_in(value: Any) -> list[Any] | None:
     """The messages of a list, of a row that holds them, or of a logged request followed by its response."""
     if not isinstance(value, dict):
         return value if is_conversation(value) else None
-    request = sent if isinstance(sent := parse_json(value.get("request")), dict) else value
+    holders = (parse_json(value.get(key)) for key in ("request", "body", "input"))
+    request = next((h for h in holders if isinstance(h, dict) and h.keys() & {"messages", "input"}), value)
     written = (parse_json(request.get(key)) for key in (*MESSAGE_KEYS, "input"))
     messages = next(filter(is_conversation, written), None)
     answer = _answer_in(value)

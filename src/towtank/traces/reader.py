@@ -1,16 +1,17 @@
 """Tells what each value of a log is, and makes entries of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from towtank.core.errors import nearest
+from towtank.core.errors import InputError, nearest
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, is_number, show
 from towtank.traces.cassette import traces_from_cassette
 from towtank.traces.chat import trace_from_messages
 from towtank.traces.columns import look_up
 from towtank.traces.entry import LogEntry
-from towtank.traces.message_logs import MESSAGE_KEYS, as_message, conversation_in, is_conversation
+from towtank.traces.message_logs import MESSAGE_KEYS, as_message, conversation_in, is_conversation, read_any_messages
 from towtank.traces.own_spans import exported_trace
 from towtank.traces.records import Broken, Document, Record
 from towtank.traces.rows import calls_in
@@ -20,10 +21,11 @@ from towtank.wire.codec import MISSHAPEN
 from towtank.wire.otlp import Span
 
 Read = tuple[int, LogEntry | Broken]
-# A row with none of these keys is a flat one, and takes the short way.
-_EXPORT_KEYS = ("resourceSpans", "resource_spans", "batches", "spans", "data", "observations", "runs", "interactions")
-_SPAN_KEYS = ("spanID", "spanId", "span_id", "context", "startTime", "run_type")
-_NOT_FLAT = frozenset({*_EXPORT_KEYS, *_SPAN_KEYS, *MESSAGE_KEYS, "role", "type", "message", "request", "response"})
+# A row with a text and none of these keys is a flat one, and takes the short way.
+_NOT_FLAT = frozenset(
+    {*MESSAGE_KEYS, "role", "call_id", "content", "observations", "startTime", "run_type", "attributes", "choices"}
+)
+_LOSSES_KEPT = 100
 
 
 class Reader:
@@ -33,22 +35,30 @@ class Reader:
         self._span_lines: dict[str, int] = {}
         self._sessions: dict[str, tuple[int, dict[str, Any], list[Any]]] = {}
         """Messages that came one to a line, by session."""
+        self._lost: list[str] = []
+        """The text of broken lines, any of which may have been part of a trace that spans several."""
 
     def entries(self, records: Iterable[Record]) -> Iterator[Read]:
         column = self._text or "input"
         for line, row in records:
-            if type(row) is dict and type(said := row.get(column)) is str and said and _NOT_FLAT.isdisjoint(row):
+            if type(row) is dict and type(said := look_up(row, column)) is str and _is_flat(row):
                 yield line, _flat(line, said, row)
             elif isinstance(row, Document):
                 yield from self._document(line, row.value)
             else:
                 yield from self._guarded(line, row)
-        for line, fields, messages in self._sessions.values():
+        doubted = self._doubted(self._sessions)
+        for session, (line, fields, messages) in self._sessions.items():
             try:
-                yield line, _entry(line, trace_from_messages(messages), fields)
+                yield line, _entry(line, trace_from_messages(messages), fields, session in doubted)
             except ValueError as error:
                 yield line, Broken(f"in the conversation that starts here, {error}")
         yield from self._gathered_spans()
+
+    def _doubted(self, ids: Collection[str]) -> set[str]:
+        """Those that a broken line names. One that names none could belong to any."""
+        named = [{id for id in ids if id in text} for text in self._lost]
+        return set().union(*named) if all(named) and len(named) <= _LOSSES_KEPT else set(ids)
 
     def _document(self, line: int, value: Any) -> Iterator[Read]:
         if isinstance(value, list) and value and isinstance(value[0], Span):
@@ -65,17 +75,24 @@ class Reader:
 
     def _guarded(self, line: int, value: Any) -> Iterator[Read]:
         try:
-            yield from [(line, value)] if isinstance(value, Broken) else self._value(line, value)
+            if not isinstance(broken := value, Broken):
+                yield from self._value(line, value)
+                return
+        except InputError as error:
+            broken = Broken(error.message, as_text(value))
         except ValueError as error:
-            yield line, Broken(str(error))
+            broken = Broken(str(error), as_text(value))
         except MISSHAPEN:
-            yield line, Broken(f"{show(value, 60)} does not have the shape of its format")
+            broken = Broken(f"{show(value, 60)} does not have the shape of its format", as_text(value))
+        if len(self._lost) <= _LOSSES_KEPT and ("{" in broken.text or "}" in broken.text):
+            self._lost.append(broken.text)
+        yield line, broken
 
     def _value(self, line: int, value: Any) -> Iterator[Read]:
         row = value if isinstance(value, dict) else {}
         if self._text and isinstance(look_up(row, self._text), str):
             yield line, self._row(line, row)
-        elif "interactions" in row:
+        elif isinstance(row.get("interactions"), list):
             for position, trace in enumerate(traces_from_cassette(row, self._file), 1):
                 yield position, _entry(position, trace, {})
         elif not {"input", "reply"} <= row.keys() and (spans := spans_in(value)) is not None:
@@ -83,6 +100,7 @@ class Reader:
             for span in spans:
                 self._span_lines.setdefault(span.trace_id, line)
         elif (message := as_message(row)) is not None:
+            read_any_messages([message])
             _, fields, messages = self._sessions.setdefault(as_text(look_up(row, "session")), (line, {}, []))
             fields.update(row)
             messages.append(message)
@@ -114,23 +132,30 @@ class Reader:
         groups = [(group, exported_trace(group) or trace_from_spans(group)) for group in conversations_of(self._spans)]
         # An export often has health checks and the like beside the agent's traces.
         telling = [pair for pair in groups if any(step.kind != "user" or step.input for step in pair[1].steps)]
-        by_line = len(set(self._span_lines.values())) > 1
-        for position, (group, trace) in enumerate(telling or groups, 1):
-            line = self._span_lines[group[0].trace_id] if by_line else position
-            yield line, _entry(line, trace, facts_of(group))
+        by_line, doubted = len(set(self._span_lines.values())) > 1, self._doubted(self._span_lines)
+        placed = [
+            (self._span_lines[group[0].trace_id] if by_line else position, group, trace)
+            for position, (group, trace) in enumerate(telling or groups, 1)
+        ]
+        for line, group, trace in sorted(placed, key=lambda found: found[0]):
+            yield line, _entry(line, trace, facts_of(group), any(span.trace_id in doubted for span in group))
+
+
+def _is_flat(row: dict[str, Any]) -> bool:
+    """A text may also be the `input` of a request, logged beside the API's response."""
+    return _NOT_FLAT.isdisjoint(row) and not (type(row.get("response")) is dict or type(row.get("output")) is list)
 
 
 def _flat(line: int, said: str, row: dict[str, Any]) -> LogEntry | Broken:
     try:
-        if calls := look_up(row, "tool_calls"):
-            calls_in(calls)
-        elif calls not in (None, [], {}):
-            raise ValueError(f"its tool calls are {show(calls)}, where a list belongs")
+        calls_in(look_up(row, "tool_calls"))
     except ValueError as error:
         return Broken(str(error))
     return LogEntry(line, (said,), row)
 
 
-def _entry(line: int, trace: Trace, fields: dict[str, Any]) -> LogEntry:
+def _entry(line: int, trace: Trace, fields: dict[str, Any], is_partial: bool = False) -> LogEntry:
+    if is_partial:
+        trace = replace(trace, observed=trace.observed & {"user", "reply"})
     turns = tuple(as_text(step.input) for step in trace.steps if step.kind == "user" and step.input is not None)
     return LogEntry(line, turns, fields, trace)

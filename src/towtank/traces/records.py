@@ -28,6 +28,7 @@ class Broken(NamedTuple):
     """Stands in for a value that could not be read."""
 
     reason: str
+    text: str = ""
 
 
 class Document(NamedTuple):
@@ -43,7 +44,7 @@ def read_records(file: Path, name: str, text: str | None = None) -> Iterator[Rec
     try:
         with file.open("rb") as raw:
             packed = raw.peek(2).startswith(b"\x1f\x8b")
-            stream = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if packed else raw
+            stream: io.BufferedReader[Any] = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if packed else raw
             yield from _records(stream, name, None if packed or not file.is_file() else file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data is broken ({error}). Export it again.", Source(name)) from None
@@ -64,7 +65,7 @@ def _table(file: Path, name: str, text: str | None) -> Iterator[Record]:
             yield row.source.line, row.cells
 
 
-def _records(stream: io.BufferedReader, name: str, plain_file: Path | None) -> Iterator[Record]:
+def _records(stream: "io.BufferedReader[Any]", name: str, plain_file: Path | None) -> Iterator[Record]:
     start = stream.peek(4096)[:4096]
     # An OTLP export opens with the byte of a line feed, and soon has field tags that JSON does not allow.
     if start.startswith(b"\n") and b"\x12" in start:
@@ -95,7 +96,7 @@ def _lines(stream: IO[bytes], start: bytes) -> Iterator[bytes | Broken]:
         else:
             yield from stream
     except _DAMAGED as error:
-        yield Broken(f"the file is damaged or cut short from here on ({error})")
+        yield Broken(f"the file is damaged or cut short from here on ({error})", text="{")
 
 
 def _whole(lines: Iterable[bytes | Broken], name: str) -> bytes:
@@ -146,12 +147,12 @@ def _unusual(line: bytes) -> Iterator[Any]:
         # GB18030 accepts most bytes, but damaged UTF-8 comes out as rare characters.
         wide = [character for character in text if not character.isascii()]
         if len("".join(wide).encode("gb2312", "ignore")) < len(wide) * 1.8 or "\ufffd" in text:
-            yield Broken("this line is not valid UTF-8")
+            yield Broken("this line is not valid UTF-8", text)
             return
     try:
         yield from [value for _, value in _values(text.rstrip())]
     except (ValueError, RecursionError) as error:
-        yield Broken(f"this is not valid JSON ({_fault(error)}, at column {getattr(error, 'colno', 1)})")
+        yield Broken(f"this is not valid JSON ({_fault(error)}, at column {getattr(error, 'colno', 1)})", text)
 
 
 def _fault(error: Exception) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from towtank.core.messages import parse_arguments
 from towtank.core.trace import Kind, Step, Trace
 from towtank.core.values import as_text, parse_json, show
-from towtank.traces.columns import look_up
+from towtank.traces.columns import columns_for, look_up
 
 _NAME = ("name", "tool", "tool_name")
 _ARGS = ("args", "arguments", "input", "params", "parameters", "tool_input")
@@ -20,7 +20,7 @@ def calls_in(written: Any) -> list[dict[str, Any]]:
         raise ValueError(f"its tool calls are not valid JSON: {show(calls, 60)}")
     return [
         call if type(call) is dict and type(call.get("name")) is str else _named(call)
-        for call in (calls if isinstance(calls, list) else [] if calls is None else [calls])
+        for call in (calls if isinstance(calls, list) else [] if calls in (None, {}) else [calls])
     ]
 
 
@@ -59,7 +59,9 @@ def trace_from_row(text: str, row: dict[str, Any], latency: float | None = None)
     if (route := look_up(row, "route")) is not None:
         ranked = [c if isinstance(c, dict) else {"name": c} for c in (route if isinstance(route, list) else [route])]
         add("route", as_text(ranked[0].get("name", "")) if ranked else "", output=ranked)
-    if (written := look_up(row, "tool_calls")) is not None:
+    written = look_up(row, "tool_calls")
+    # A table's empty cell says that there was no call.
+    if written is not None or any(row[key] == "" for key in columns_for("tool_calls", tuple(row))):
         observed.add("tool")
         for call in calls_in(written):
             error = _error_of(call)

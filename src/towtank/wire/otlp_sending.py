@@ -51,7 +51,8 @@ class Sender:
             try:
                 request = urllib.request.Request(self._url, body, self._headers)
                 with urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT) as response:
-                    return self._require_accepted(response.read(2**16), response.headers.get_content_type())
+                    self._require_accepted(response.read(2**16), response.headers.get_content_type())
+                return
             except urllib.error.HTTPError as error:
                 with error:
                     said = clip(" ".join(error.read(2**16).decode("utf-8", "replace").split()))
