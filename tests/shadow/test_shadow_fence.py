@@ -1,5 +1,8 @@
 """No tool but a read tool runs, whichever way the agent comes by it."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support.model_server import model_server
@@ -165,8 +168,12 @@ def test_write_tool_that_a_factory_does_not_show_ends_the_trial(shadow, model):
 
 
 def test_service_is_refused_unless_sandboxed(shadow, model):
+    agent = f"{{openai: {{base_url: '{model.url}', model: m}}}}"
     with pytest.raises(InputError, match=r"another process.*--sandboxed"):
-        shadow(f"{{http: {{url: '{model.root}/chat'}}}}", "look")
+        shadow(agent, "look")
+    assert model.requests == []
+    shadow(agent, "look", sandboxed=True)
+    assert len(model.requests) == 1
 
 
 MCP_AGENT = """
@@ -194,3 +201,31 @@ def test_mcp_write_tool_does_not_reach_its_server(shadow):
     tools = "bank_look: {effect: read}, bank_pay: {effect: write}"
     result, ran = shadow("bot:agent", "x", tools=tools, source=MCP_AGENT)
     assert (result.trace.text, ran) == ("real ok", ["look"])
+
+
+MCP_OVER_HTTP = """
+from mcp import Client
+
+async def agent(url):
+    async with Client(url) as client:
+        await client.call_tool("query_logistics", {"order_id": "7"})
+        return (await client.call_tool("query_balance", {"user_id": "U1"})).content[0].text
+"""
+MCP_SERVER = """
+import socket, uvicorn
+from shop_mcp_server import server
+listener = socket.create_server(("127.0.0.1", 0))
+print(listener.getsockname()[1], flush=True)
+uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+"""
+
+
+def test_mcp_session_over_http_gets_through_with_only_its_read_calls(shadow, shared, ledger):
+    command = [sys.executable, "-B", "-c", MCP_SERVER]
+    with subprocess.Popen(command, cwd=shared("agents"), stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = f"http://127.0.0.1:{server.stdout.readline().strip()}/mcp"
+            result, _ = shadow("bot:agent", url, tools="query_logistics: {effect: read}", source=MCP_OVER_HTTP)
+        finally:
+            server.kill()
+    assert (result.reason, result.trace.text, ledger()) == ("", "ok", ["query_logistics 7"])
