@@ -116,7 +116,17 @@ def test_cap_spares_the_head_and_the_seed_decides_the_rest():
 
 
 @pytest.mark.parametrize(
-    "text", ["That's not what I asked", "No, that is wrong", "you didn't answer me", "不对，我问的是余额", "我要投诉"]
+    "text",
+    [
+        "That's not what I asked",
+        "No, that is wrong",
+        "you didn't answer me",
+        "不对，我问的是余额",
+        "我要投诉",
+        "that answer is wrong",
+        "No, I asked about my refund",
+        "还是不行",
+    ],
 )
 def test_complaint_is_recognised(text):
     assert is_complaint(text)
@@ -124,7 +134,15 @@ def test_complaint_is_recognised(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["I typed the wrong PIN", "What's wrong with my card?", "对不对？", "不对，我说错了", "你们的服务不错", "投诉电话"],
+    [
+        "I typed the wrong PIN",
+        "What's wrong with my card?",
+        "对不对？",
+        "不对，我说错了",
+        "你们的服务不错",
+        "投诉电话",
+        "You have the wrong address on file",
+    ],
 )
 def test_ordinary_message_is_no_complaint(text):
     assert not is_complaint(text)
