@@ -4,7 +4,8 @@ import re
 
 _ENGLISH = re.compile(
     r"\b(?:"
-    r"(?:that|this|(?:your|that|this|the) (?:answer|reply|response))(?:['’]?s| is| was) (?:\w+ly |just |still |all |so )?"
+    r"(?:that|this|(?:your|that|this|the) (?:answer|reply|response))(?:['’]?s| is| was) "
+    r"(?:\w+ly |just |still |all |so )?"
     r"(?:wrong|incorrect|nonsense|useless|unhelpful|ridiculous|unacceptable|terrible|awful"
     r"|not (?:right|correct|true|helpful|it|what i))"
     r"|(?:that|this) (?:is|was)n['’]?t (?:right|correct|true|helpful|what i)"
