@@ -17,6 +17,7 @@ class Options:
     only_missing: bool = False
     prune: bool = False
     update_snapshots: bool = False
+    max_cost: float | None = None
     baseline: str | None = None
     """The run that `no_regression` gates compare with, in place of their own `baseline`."""
 
