@@ -37,6 +37,7 @@ def run_suites(
     reporter: TerminalReporter | None = None,
     more_settings: Mapping[str, Any] | None = None,
     notices: Sequence[str] = (),
+    ray: str | None = None,
 ) -> Outcome:
     """Raises `InputError` for bad input before any trial starts. After Ctrl-C it reports what had finished."""
     selection, options, reporter = selection or Selection(), options or Options(), reporter or TerminalReporter()
@@ -48,7 +49,7 @@ def run_suites(
     interrupted = False
     snapshots: list[str] = []
     try:
-        with showing_notices(reporter), Engine(options) as engine, contextlib.ExitStack() as cleanup:
+        with showing_notices(reporter), _engine(options, ray) as engine, contextlib.ExitStack() as cleanup:
             jobs = [job for suite, cases in chosen for job in engine.prepare(suite, cases)]
             settings = asdict(options) | asdict(selection) | dict(more_settings or {})
             writer = RunWriter.create([suite for suite, _ in chosen], [job.info for job in jobs], settings, root)
@@ -78,3 +79,11 @@ def run_suites(
     reporter.finish(run, interrupted, baseline)
     outputs.write(run, baseline)
     return Outcome(run, interrupted)
+
+
+def _engine(options: Options, ray: str | None) -> Engine:
+    if ray is None:
+        return Engine(options)
+    from towtank.cluster import RayEngine
+
+    return RayEngine(options, ray)

@@ -32,6 +32,8 @@ from towtank.core.recording import Mode
 @click.option("--prune", is_flag=True, help="Remove from the recordings what passing cases no longer use.")
 @click.option("--update-snapshots", is_flag=True, help="Write the files that snapshot checks compare with.")
 @click.option("--baseline", metavar="RUN", help="Say what changed since this run. no_regression gates use it too.")
+@click.option("--max-cost", metavar="AMOUNT", type=float, help="Start no more trials once the run has cost this much.")
+@click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
 @click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
@@ -47,6 +49,8 @@ def run(
     prune: bool,
     update_snapshots: bool,
     baseline: str | None,
+    max_cost: float | None,
+    ray: str | None,
     verbose: bool,
     quiet: bool,
     **files: Any,
@@ -55,7 +59,8 @@ def run(
 
     Exit status: 0 passed, 1 failed, 2 bad usage or input, 130 interrupted.
     """
-    for flag, value in (("--repeat", repeat), ("--concurrency", concurrency), ("--timeout", timeout)):
+    numbers = {"--repeat": repeat, "--concurrency": concurrency, "--timeout": timeout, "--max-cost": max_cost}
+    for flag, value in numbers.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
 
@@ -64,7 +69,9 @@ def run(
     from towtank.engine import Options
     from towtank.report import TerminalReporter
 
-    options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, baseline)
+    options = Options(
+        repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, baseline, max_cost=max_cost
+    )
     options.require_consistent()
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(
@@ -73,5 +80,6 @@ def run(
         options=options,
         outputs=Outputs(**files),
         reporter=reporter,
+        ray=ray,
     )
     click.get_current_context().exit(outcome.exit_status)
