@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import queue
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import partial
@@ -30,6 +30,7 @@ from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.interception import begin_interception, end_interception
 
 T = TypeVar("T")
+Done = Mapping[tuple[str, str], Sequence[TrialResult]]
 MAX_UNREAD_RESULTS = 256
 UNWINDING_TIME = 0.2
 
@@ -83,9 +84,14 @@ class Engine:
                 case.simulated_user.endpoint(suite.judge)
         return build_jobs(rig, cases)
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[TrialResult]:
-        """Results in the order in which they finish. Suites take turns, and so do their stages."""
-        previous = None
+    def run(self, jobs: Iterable[Job], done: Done | None = None) -> Iterator[TrialResult]:
+        """Results in the order in which they finish. Suites take turns, and so do their stages.
+
+        `done` has the trials that finished earlier, by their case's key. They are neither run nor yielded again.
+        """
+        previous, done = None, done or {}
+        if done:
+            jobs = (job for job in jobs if CaseResult(job.info, list(done.get(job.info.key, ()))).trials_not_run)
         for rig, group in itertools.groupby(jobs, lambda job: job.rig):
             if previous:
                 self._close_stage(previous)
@@ -93,7 +99,7 @@ class Engine:
             # Once trials have run, their results count for more than the exit status for bad input.
             if previous is None and isinstance(rig.stage.failure, InputError):
                 raise rig.stage.failure
-            yield from self._run_suite(rig, group)
+            yield from self._run_suite(rig, group, done)
             previous = rig
 
     def _close_stage(self, rig: Rig) -> None:
@@ -101,9 +107,9 @@ class Engine:
         self.notices += [f"{rig.suite.name}: {notice}" for notice in rig.stage.notices]
         rig.stage.notices.clear()
 
-    def _run_suite(self, rig: Rig, jobs: Iterable[Job]) -> Iterator[TrialResult]:
+    def _run_suite(self, rig: Rig, jobs: Iterable[Job], done: Done) -> Iterator[TrialResult]:
         results: queue.SimpleQueue[TrialResult | None] = queue.SimpleQueue()
-        running = self.start(self._run_all(rig, jobs, results))
+        running = self.start(self._run_all(rig, jobs, done, results))
         running.add_done_callback(lambda _: results.put(None))
         try:
             while (result := results.get()) is not None:
@@ -140,7 +146,9 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(self, rig: Rig, jobs: Iterable[Job], results: "queue.SimpleQueue[TrialResult | None]") -> None:
+    async def _run_all(
+        self, rig: Rig, jobs: Iterable[Job], done: Done, results: "queue.SimpleQueue[TrialResult | None]"
+    ) -> None:
         async def one(job: Job, number: int) -> TrialResult:
             async with slots:
                 result = await run_attempts(job, number)
@@ -152,7 +160,11 @@ class Engine:
 
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
-                await (_until_settled(job, partial(one, job)) if job.info.stop_early else one(job, number))
+                finished = done.get(job.info.key, ())
+                if job.info.stop_early:
+                    await _until_settled(job, partial(one, job), finished)
+                elif not any(trial.number == number for trial in finished):
+                    await one(job, number)
 
         # One worker sees a case that may stop early through to its end, and its rounds take several slots.
         slots = asyncio.Semaphore(rig.concurrency)
@@ -182,8 +194,14 @@ class Engine:
         await asyncio.gather(*(rig.driver.close() for rig in self._rigs.values()), return_exceptions=True)
 
 
-async def _until_settled(job: Job, run: Callable[[int], Awaitable[TrialResult]]) -> list[TrialResult]:
-    case = CaseResult(job.info)
+async def _until_settled(
+    job: Job, run: Callable[[int], Awaitable[TrialResult]], finished: Sequence[TrialResult] = ()
+) -> list[TrialResult]:
+    case = CaseResult(job.info, list(finished))
+    # A gap is a trial of a round that was cut short, and every trial of a round is needed.
+    taken = {trial.number for trial in finished}
+    if gaps := [number for number in range(1, max(taken, default=0)) if number not in taken]:
+        case.trials += await asyncio.gather(*map(run, gaps))
     for numbers in rounds(case):
         case.trials += await asyncio.gather(*map(run, numbers))
     return case.trials
