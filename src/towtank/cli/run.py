@@ -69,9 +69,7 @@ def run(
     from towtank.engine import Options
     from towtank.report import TerminalReporter
 
-    options = Options(
-        repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, baseline, max_cost=max_cost
-    )
+    options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, max_cost, baseline)
     options.require_consistent()
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(
