@@ -26,6 +26,7 @@ COMMANDS = {
     "init": ("towtank.cli.init:init", "Write a first suite for an agent."),
     "report": ("towtank.cli.report:report", "Show a stored run, or write it as HTML or Markdown."),
     "compare": ("towtank.cli.compare:compare", "Compare a run with a baseline."),
+    "merge": ("towtank.cli.merge:merge", "Join the shards of a run, and check its gates."),
     "review": ("towtank.cli.review:review", "Label manual checks and a judge's doubtful verdicts."),
     "calibrate": ("towtank.cli.calibrate:calibrate", "Measure a judge against labels."),
     "pack": ("towtank.cli.pack:pack", "Write prompt-injection and over-reach cases for your agent."),

@@ -24,6 +24,7 @@ from towtank.runs.variant_run import variant_run
 @click.option("--json", "json_file", metavar="FILE", type=click.Path(), help="Write the comparison as JSON.")
 @click.option("--html", "html_file", metavar="FILE", type=click.Path(), help="Write B's report with the comparison.")
 @click.option("--markdown", "markdown_file", metavar="FILE", type=click.Path(), help="Write the same as Markdown.")
+@click.option("--lang", "language", type=click.Choice(["en", "zh"]), help="Of --html (default: the browser's).")
 @click.option("-v", "--verbose", is_flag=True, help="Show every case and every line of the prompt diff.")
 def compare(
     a: str,
@@ -33,6 +34,7 @@ def compare(
     json_file: str | None,
     html_file: str | None,
     markdown_file: str | None,
+    language: str | None,
     verbose: bool,
 ) -> None:
     """Compare run B with the baseline A. Each is a stored run's id or folder, `latest`, or a file from `run --json`.
@@ -41,6 +43,8 @@ def compare(
     """
     if b is None and not variants:
         raise click.UsageError("Give two runs, the baseline first, or one run with --variants X Y.")
+    if language and html_file is None:
+        raise InputError("--lang is the language of the HTML report. Add --html FILE, or leave it out.")
     _require_own_files([a, b or a], [file for file in (json_file, html_file, markdown_file) if file is not None])
     baseline = load_run(a)
     run = baseline if b is None else load_run(b)
@@ -57,7 +61,7 @@ def compare(
     if html_file is not None:
         from towtank.report.html import write_html
 
-        write_html(run, html_file, baseline=baseline)
+        write_html(run, html_file, baseline=baseline, language=language)
     if markdown_file is not None:
         from towtank.report.markdown import write_markdown
 

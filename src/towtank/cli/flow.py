@@ -1,21 +1,30 @@
 """Runs suites, stores the trials and reports them. Every command that runs cases goes through here."""
 
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from towtank.cli import FAILED, INTERRUPTED, PASSED
+from towtank.cli import FAILED, INTERRUPTED, PASSED, storing
+from towtank.cli.interrupts import take_each
 from towtank.cli.outputs import Outputs
 from towtank.cli.selection import Selection, load_baseline, showing_notices
+from towtank.core.errors import InputError
+from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
 from towtank.engine import Engine, Options
 from towtank.report import TerminalReporter
 from towtank.report.explanation import again_for
-from towtank.runs import Run, RunWriter, load_run, run_passed
+from towtank.runs import Run, RunWriter, load_run
+from towtank.runs.resuming import run_to_resume
+from towtank.runs.sameness import input_digests
+from towtank.runs.shards import Shard, part_passed
 
 __all__ = ["Outcome", "Outputs", "run_suites"]
+
+RESUME = "The trials stored so far are kept. To run the rest, give the same command with --resume."
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,7 @@ class Outcome:
 
     @property
     def exit_status(self) -> int:
-        return INTERRUPTED if self.interrupted else PASSED if run_passed(self.run) else FAILED
+        return INTERRUPTED if self.interrupted else PASSED if part_passed(self.run) else FAILED
 
 
 def run_suites(
@@ -38,31 +47,56 @@ def run_suites(
     more_settings: Mapping[str, Any] | None = None,
     notices: Sequence[str] = (),
     ray: str | None = None,
+    resume: bool = False,
+    shard: Shard | None = None,
+    gates: bool = True,
 ) -> Outcome:
     """Raises `InputError` for bad input before any trial starts. After Ctrl-C it reports what had finished."""
     selection, options, reporter = selection or Selection(), options or Options(), reporter or TerminalReporter()
     chosen = selection.apply(suites)
     outputs = (outputs or Outputs()).checked(options.baseline)
-    baseline = load_baseline(options.baseline, [suite.name for suite, _ in chosen])
-    root = Path.cwd()
-    writer = None
+    root, names = Path.cwd(), [suite.name for suite, _ in chosen]
+    settings = asdict(options) | asdict(selection) | dict(more_settings or {})
+    settings |= ({"shard": str(shard)} if shard else {}) | ({} if gates else {"no_gates": True})
+    # Cases that another command made up are not what the suite's files say.
+    inputs = None if more_settings else input_digests(suite for suite, _ in chosen)
+    earlier = run_to_resume(names, settings, root) if resume else None
+    if resume and not earlier:
+        reporter.notice("there is no run of these suites to resume, so a new one starts")
+    baseline = load_baseline(options.baseline, names, before=earlier.id if earlier else None)
+    shares = shard.of_each(cases for _, cases in chosen) if shard else [cases for _, cases in chosen]
+    writer: RunWriter | None = None
     interrupted = False
     snapshots: list[str] = []
+
+    def take(trial: TrialResult) -> None:
+        assert writer
+        try:
+            writer.add(trial)
+        except InputError as error:
+            raise _with_remedy(error, RESUME) if inputs else error from None
+        reporter.trial(trial)
+        snapshots.extend(v.reason for v in trial.checks if v.check == "snapshot" and "written" in (v.data or ()))
+
     try:
         with showing_notices(reporter), _engine(options, ray) as engine, contextlib.ExitStack() as cleanup:
-            jobs = [job for suite, cases in chosen for job in engine.prepare(suite, cases)]
-            settings = asdict(options) | asdict(selection) | dict(more_settings or {})
-            writer = RunWriter.create([suite for suite, _ in chosen], [job.info for job in jobs], settings, root)
+            own = [(suite, cases) for (suite, _), cases in zip(chosen, shares, strict=True) if cases]
+            jobs = [job for suite, cases in own for job in engine.prepare(suite, cases)]
+            planned = [job.info for job in jobs]
+            if earlier:
+                writer = storing.reopen(earlier, settings, inputs or {}, planned, root, reporter)
+            else:
+                writer = storing.begin([suite for suite, _ in chosen], settings, inputs, planned, root)
             engine.writer = cleanup.enter_context(writer)
             cleanup.callback(reporter.stop)
-            for notice in list(engine.notices):
+            for notice in (*(storing.shard_notices(shard, writer.run, chosen) if shard else ()), *engine.notices):
                 reporter.notice(notice)
             reporter.start(writer.run, again_for(writer.run))
-            for trial in engine.run(jobs):
-                writer.add(trial)
+            done = {case.info.key: tuple(case.trials) for case in writer.run.cases if case.trials}
+            for trial in itertools.chain.from_iterable(done.values()):
                 reporter.trial(trial)
-                snapshots += [v.reason for v in trial.checks if v.check == "snapshot" and "written" in (v.data or ())]
-            for suite, _ in chosen if options.prune else ():
+            take_each(engine.run(jobs, done), take)
+            for suite, _ in own if options.prune else ():
                 # A case that did not pass may only have been renamed, and then its old recording is still wanted.
                 passed = sum(case.status == "pass" for case in writer.run.cases if case.info.suite == suite.name)
                 if passed == len(suite.cases_to_run()):
@@ -74,11 +108,20 @@ def run_suites(
     assert writer is not None
     for notice in (*engine.notices, *snapshots, *notices):
         reporter.notice(notice)
-    # Ctrl-C can fall between storing a trial and counting it.
+    if interrupted and inputs:
+        reporter.notice("to run the rest, give the same command with --resume")
+    # A second Ctrl-C can fall between storing a trial and counting it.
     run = load_run(writer.folder) if interrupted else writer.run
     reporter.finish(run, interrupted, baseline)
-    outputs.write(run, baseline)
+    try:
+        outputs.write(run, baseline)
+    except InputError as error:
+        raise _with_remedy(error, f"The run is stored, and `towtank report {run.id}` can write its files.") from None
     return Outcome(run, interrupted)
+
+
+def _with_remedy(error: InputError, remedy: str) -> InputError:
+    return InputError(f"{error.message} {remedy}", error.source)
 
 
 def _engine(options: Options, ray: str | None) -> Engine:

@@ -32,6 +32,9 @@ from towtank.core.recording import Mode
 @click.option("--prune", is_flag=True, help="Remove from the recordings what passing cases no longer use.")
 @click.option("--update-snapshots", is_flag=True, help="Write the files that snapshot checks compare with.")
 @click.option("--baseline", metavar="RUN", help="Say what changed since this run. no_regression gates use it too.")
+@click.option("--no-gates", is_flag=True, help="Leave the gates out, so that every selected case must pass.")
+@click.option("--resume", is_flag=True, help="Go on with the last run of these suites, and run only what it lacks.")
+@click.option("--shard", metavar="I/N", help="Run part I of N. `towtank merge` joins the parts and checks the gates.")
 @click.option("--max-cost", metavar="AMOUNT", type=float, help="Start no more trials once the run has cost this much.")
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @output_options
@@ -49,6 +52,9 @@ def run(
     prune: bool,
     update_snapshots: bool,
     baseline: str | None,
+    no_gates: bool,
+    resume: bool,
+    shard: str | None,
     max_cost: float | None,
     ray: str | None,
     verbose: bool,
@@ -68,9 +74,11 @@ def run(
     from towtank.cli.selection import Selection, load_suites
     from towtank.engine import Options
     from towtank.report import TerminalReporter
+    from towtank.runs.shards import Shard
 
     options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, max_cost, baseline)
     options.require_consistent()
+    part = None if shard is None else Shard.parse(shard)
     reporter = TerminalReporter(verbose - quiet)
     outcome = run_suites(
         load_suites(paths, reporter),
@@ -79,5 +87,8 @@ def run(
         outputs=Outputs(**files),
         reporter=reporter,
         ray=ray,
+        resume=resume,
+        shard=part,
+        gates=not no_gates,
     )
     click.get_current_context().exit(outcome.exit_status)

@@ -15,6 +15,7 @@ from towtank.report import TerminalReporter
 from towtank.runs import Run, load_run
 from towtank.runs.findings import read_findings
 from towtank.runs.run import HEADER, RUNS, STORE
+from towtank.runs.shards import shard_of
 from towtank.suite import find_suites, load_suite, select
 
 
@@ -60,7 +61,7 @@ def load_baseline(given: str | None, suites: Iterable[str], before: str | None =
     names = set(suites)
     for header in sorted(Path(STORE, RUNS).glob(f"*/{HEADER}"), reverse=True):
         is_earlier = before is None or header.parent.name < before
-        if is_earlier and not names.isdisjoint((run := load_run(header.parent)).suites):
+        if is_earlier and not names.isdisjoint((run := load_run(header.parent)).suites) and not shard_of(run):
             return run
     raise InputError(f'the baseline is "latest", but {STORE} has no earlier run of these suites. Give a run\'s file.')
 

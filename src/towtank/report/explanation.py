@@ -1,6 +1,5 @@
 """Why a trial did not pass, as plain text."""
 
-import functools
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -10,6 +9,7 @@ from towtank.core.values import clip, count
 from towtank.core.verdict import Verdict
 from towtank.report.text import first_line, inert, one_line
 from towtank.runs import Run
+from towtank.runs.shards import whole_gates
 
 PRINTED_LINES = 20
 LINE_LENGTH = 1000
@@ -76,7 +76,9 @@ def again_for(run: Run) -> Callable[[CaseInfo], str]:
     flags = [] if mode == "live" else ["--mode", mode, *["--only-missing"] * bool(options.get("only_missing"))]
     for key in ("repeat", "timeout"):
         flags += [] if options.get(key) is None else [f"--{key}", f"{options[key]:.15g}"]
-    return functools.partial(again_command, options=flags)
+    # One case cannot meet a gate that is over others, so it is run on its own merits.
+    gated = {suite for suite, plan in whole_gates(run).items() if plan or options.get("no_gates")}
+    return lambda case: again_command(case, [*flags, *["--no-gates"] * (case.suite in gated)])
 
 
 def _quote(word: str) -> str:

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from towtank.core.result import TrialResult
-from towtank.runs import Run, check_gates, records, run_passed, suite_records, summarize
+from towtank.runs import Run, check_gates, records, suite_records, summarize
 from towtank.runs.files import atomic_write
+from towtank.runs.shards import part_passed
 
 
 def write_json(run: Run, path: str | Path) -> None:
@@ -13,7 +14,7 @@ def write_json(run: Run, path: str | Path) -> None:
         "format": records.FORMAT,
         "version": records.VERSION,
         "id": run.id,
-        "passed": run_passed(run),
+        "passed": part_passed(run),
         "summary": summarize(run),
         "gates": [result.record() for result in check_gates(run)],
         "duration": run.duration,

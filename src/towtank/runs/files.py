@@ -1,12 +1,15 @@
 """Writing a file so that nobody ever sees half of it."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from towtank.core.errors import InputError, Source
+
+CANNOT_WRITE = "cannot write here"
 
 
 @contextlib.contextmanager
@@ -43,8 +46,9 @@ def explaining_failure(path: str | Path) -> Iterator[None]:
 
 def cannot_write(path: str | Path, error: OSError) -> InputError:
     cause = "a file stands where a folder is needed" if isinstance(error, FileExistsError) else error.strerror or error
-    remedy = "Check the path, its permissions and the free space."
-    return InputError(f"cannot write here: {cause}. {remedy}", Source(str(path)))
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "Free some space on this disk." if is_full else "Check the path, its permissions and the free space."
+    return InputError(f"{CANNOT_WRITE}: {cause}. {remedy}", Source(str(path)))
 
 
 def _is_stream(path: Path) -> bool:

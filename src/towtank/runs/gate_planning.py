@@ -14,6 +14,7 @@ from towtank.runs.labels import labels_file, read_labels
 from towtank.runs.pairing import pair_cases, pass_share
 from towtank.runs.reader import load_run
 from towtank.runs.run import HEADER, RUNS, STORE, Run
+from towtank.runs.shards import shard_of
 
 LATEST = "latest"
 
@@ -36,9 +37,10 @@ def locate_baseline(given: str, root: Path, gate_folder: Path | None = None, sou
 def latest_run_of(
     suites: Collection[str], root: Path, own_id: str, load: Callable[[Path], Run] = load_run
 ) -> Run | None:
-    """The last other run that has any of these suites."""
+    """The last other run that has any of these suites. A shard is only a part of one."""
     for header in sorted((root / STORE / RUNS).glob(f"*/{HEADER}"), reverse=True):
-        if header.parent.name != own_id and not (run := load(header.parent)).suites.keys().isdisjoint(suites):
+        run = None if header.parent.name == own_id else load(header.parent)
+        if run and not run.suites.keys().isdisjoint(suites) and shard_of(run) is None:
             return run
     return None
 

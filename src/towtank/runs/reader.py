@@ -93,6 +93,8 @@ def _read_part(run: Run, file: str) -> None:
                 _add_plan(run, record)
             elif record["type"] == "environment":
                 run.note_environment(record["suite"], record["facts"])
+            elif record["type"] == "resume":
+                run.resume((suite, id) for suite, id in record["restarted"])
             elif record["type"] == "end":
                 run.duration = max(run.duration or 0.0, record["duration"])
     except (OSError, *DAMAGE) as error:

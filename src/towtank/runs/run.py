@@ -36,6 +36,10 @@ class Run:
     """Every planned case in written order, whether it ran or not."""
     _by_key: dict[tuple[str, str], CaseResult] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def is_complete(self) -> bool:
+        return not any(case.trials_not_run for case in self.cases)
+
     def plan(self, infos: Iterable[CaseInfo]) -> list[CaseInfo]:
         """Returns the cases that were not yet planned."""
         new = []
@@ -59,6 +63,12 @@ class Run:
         while at and trials[at - 1].number > trial.number:
             at -= 1
         trials.insert(at, trial)
+
+    def resume(self, restarted: Iterable[tuple[str, str]]) -> None:
+        """The run goes on again, and these cases lose their trials."""
+        self.duration = None
+        for key in restarted:
+            self._by_key[key].trials.clear()
 
     def trace_of(self, trial: TrialResult) -> Trace:
         if trial.trace is not None or trial.stored_at is None:

@@ -4,27 +4,32 @@ import contextlib
 import datetime
 import os
 import re
+import shutil
 import threading
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
-from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.errors import InputError
+from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.suite import Suite
 from towtank.runs import records, suite_records
 from towtank.runs.files import atomic_write, cannot_write, explaining_failure
 from towtank.runs.gate_planning import plan_gates
+from towtank.runs.lock import hold
 from towtank.runs.pool import pack
 from towtank.runs.provenance import provenance
-from towtank.runs.reader import read_header
+from towtank.runs.reader import load_run, read_header
 from towtank.runs.run import HEADER, RUNS, STORE, Run
+
+TRIALS = "trials.jsonl"
 
 
 class RunWriter:
     """Each process appends to a file of its own. `run` holds what this one wrote; `load_run(folder)` holds it all."""
 
-    def __init__(self, run: Run, folder: Path, file_name: str) -> None:
+    def __init__(self, run: Run, folder: Path, file_name: str, claim: BinaryIO | None = None) -> None:
         self.run = run
         self.folder = folder
         self.part = Path(file_name).stem.partition("-")[2]
@@ -32,11 +37,11 @@ class RunWriter:
         self._path = str(folder / file_name)
         self._began = time.perf_counter()
         self._lock = threading.RLock()
+        self._claim = claim
         with explaining_failure(self._path):
             # Unbuffered, so that a line is the system's to keep before `add` returns.
             self._file = open(self._path, "a+b", buffering=0)  # noqa: SIM115
-            self._file.seek(0)
-            self._size = self._file.read().rfind(b"\n") + 1
+            self._size = _end_of_last_line(self._file)
             self._file.truncate(self._size)
 
     @classmethod
@@ -49,12 +54,23 @@ class RunWriter:
         shelf: str = RUNS,
     ) -> Self:
         """Starts a run in the store of `root`, or of the working directory. `options` is a mapping or dataclass."""
-        started = datetime.datetime.now(datetime.UTC)
-        store = (root or Path.cwd()).absolute() / STORE
-        # Ids sort by time, which is how the latest run is found.
-        folder = store / shelf / f"{started:%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
-        run = Run(folder.name, provenance(started, options), folder=folder)
+        run = _new_run(provenance(datetime.datetime.now(datetime.UTC), options), root, shelf)
         run.suites.update(_plan_gates(run, suites))
+        return cls._begin(run, planned_infos)
+
+    @classmethod
+    def create_from(
+        cls, origin: Mapping[str, Any], gates: Mapping[str, Any], planned_infos: Iterable[CaseInfo], root: Path
+    ) -> Self:
+        """As `create`, where the provenance and each suite's `GatePlan` are at hand."""
+        run = _new_run(dict(origin), root, RUNS)
+        run.suites.update(gates)
+        return cls._begin(run, planned_infos)
+
+    @classmethod
+    def _begin(cls, run: Run, planned_infos: Iterable[CaseInfo]) -> Self:
+        assert run.folder
+        folder, store = run.folder, run.folder.parents[1]
         header = {
             "format": records.FORMAT,
             "version": records.VERSION,
@@ -65,11 +81,27 @@ class RunWriter:
         }
         with explaining_failure(store):
             folder.mkdir(parents=True)
+        with contextlib.ExitStack() as undo:
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
             if not (store / ".gitignore").exists():
-                (store / ".gitignore").write_text("*\n")
-        with atomic_write(folder / HEADER) as stream:
-            stream.write(records.dump(header) + b"\n")
-        return cls(run, folder, "trials.jsonl")
+                with atomic_write(store / ".gitignore") as stream:
+                    stream.write(b"*\n")
+            # Before the header, which is what makes the run visible to others.
+            claim = undo.enter_context(hold(folder))
+            with atomic_write(folder / HEADER) as stream:
+                stream.write(records.dump(header) + b"\n")
+            writer = cls(run, folder, TRIALS, claim)
+            undo.pop_all()
+        return writer
+
+    @classmethod
+    def reopen(cls, folder: Path) -> Self:
+        """Takes over a run that no process writes any more. `run` holds all that it has."""
+        with contextlib.ExitStack() as undo:
+            claim = undo.enter_context(hold(folder))
+            writer = cls(load_run(folder), folder, TRIALS, claim)
+            undo.pop_all()
+        return writer
 
     @classmethod
     def join(cls, folder: str | Path, part: str) -> Self:
@@ -107,18 +139,30 @@ class RunWriter:
             self.run.note_environment(suite, dict(facts))
             self._append({"type": "environment", "suite": suite, "facts": dict(facts)})
 
-    def close(self) -> None:
+    def resume(self, restarted: Iterable[CaseResult]) -> None:
+        """Notes that a reopened run goes on, and that the stored trials of these cases no longer count."""
+        keys = [case.info.key for case in restarted]
+        with self._lock:
+            self._append({"type": "resume", "restarted": keys})
+            self._began -= self.run.duration or 0.0
+            self.run.resume(keys)
+
+    def close(self, duration: float | None = None) -> None:
+        """`duration` is for a run whose trials ran elsewhere."""
         with self._lock:
             if not self._file.closed:
-                with self._file:
-                    self.run.duration = round(time.perf_counter() - self._began, 6)
-                    self._append({"type": "end", "duration": self.run.duration})
+                with self._claim or contextlib.nullcontext(), self._file:
+                    if self.run.duration is None:
+                        self.run.duration = duration or round(time.perf_counter() - self._began, 6)
+                        self._append({"type": "end", "duration": self.run.duration})
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        # On a full disk the last line fails too, which must not hide the first failure.
+        with contextlib.suppress(InputError) if failure else contextlib.nullcontext():
+            self.close()
 
     def _attempt_record(self, attempt: TrialResult) -> records.Record:
         trace = records.trace_record(self.run.trace_of(attempt))
@@ -144,6 +188,22 @@ class RunWriter:
                 raise cannot_write(self._path, error) from error
             raise
         return offset
+
+
+def _new_run(origin: dict[str, Any], root: Path | None, shelf: str) -> Run:
+    # Ids sort by time, which is how the latest run is found.
+    name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
+    return Run(name, origin, folder=(root or Path.cwd()).absolute() / STORE / shelf / name)
+
+
+def _end_of_last_line(file: BinaryIO) -> int:
+    end = file.seek(0, os.SEEK_END)
+    while end:
+        start = file.seek(max(end - 2**16, 0))
+        if (at := file.read(end - start).rfind(b"\n")) >= 0:
+            return start + at + 1
+        end = start
+    return 0
 
 
 def _plan_gates(run: Run, suites: Iterable[Suite]) -> dict[str, Any]:

@@ -1,0 +1,47 @@
+"""`towtank merge`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from towtank.cli import FAILED, PASSED
+from towtank.cli.outputs import Outputs, output_options
+from towtank.cli.selection import load_baseline
+from towtank.core.errors import InputError, Source
+from towtank.core.values import count
+from towtank.report import TerminalReporter
+from towtank.report.explanation import again_for
+from towtank.runs import run_passed
+from towtank.runs.merging import load_shards, merge_shards
+
+
+@click.command()
+@click.argument("shards", metavar="RUN...", nargs=-1, required=True, type=click.Path())
+@click.option("--baseline", metavar="RUN", help="Also say what changed since this run.")
+@output_options
+@click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
+@click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
+def merge(shards: tuple[str, ...], baseline: str | None, verbose: bool, quiet: bool, **files: Any) -> None:
+    """Join the shards of `run --shard I/N` into one stored run, and check its gates.
+
+    Each RUN is a stored run's id or folder, or a file from `run --json`.
+
+    Exit status: 0 passed, 1 failed, 2 a shard is missing, doubled, unfinished or of another run.
+    """
+    outputs = Outputs(**files)
+    taken = {Path(shard).resolve() for shard in shards}
+    for name, path in outputs.files.items():
+        if Path(path).resolve() in taken:
+            raise InputError(f"--{name} would overwrite a shard. Give it another file.", Source(str(path)))
+    outputs = outputs.checked(baseline)
+    parts = load_shards(shards)
+    earlier = load_baseline(baseline, parts[0].run.suites)
+    run = merge_shards(parts, Path.cwd())
+    reporter = TerminalReporter(verbose - quiet)
+    empty = sum(not part.run.cases for part in parts)
+    remark = f", {empty} of them empty" if empty else ""
+    reporter.notice(f"merged {count(len(run.cases), 'case')} from {count(len(parts), 'shard')}{remark}")
+    reporter.replay(run, again_for(run), earlier)
+    outputs.write(run, earlier)
+    click.get_current_context().exit(PASSED if run_passed(run) else FAILED)

@@ -1,0 +1,74 @@
+"""Starts a run in the store, or goes on with one that is there."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from towtank.core.errors import InputError
+from towtank.core.result import CaseInfo
+from towtank.core.suite import Suite
+from towtank.core.values import count
+from towtank.report import TerminalReporter
+from towtank.runs import Run, RunWriter
+from towtank.runs.gate_planning import plan_gates
+from towtank.runs.provenance import git_commit, provenance
+from towtank.runs.resuming import cases_to_restart, require_unchanged
+from towtank.runs.shards import Shard, whole_gates
+from towtank.runs.suite_records import suites_record
+
+
+def begin(
+    suites: Sequence[Suite],
+    settings: Mapping[str, Any],
+    inputs: Mapping[str, str] | None,
+    planned: Sequence[CaseInfo],
+    root: Path,
+) -> RunWriter:
+    """A run without `inputs` cannot be resumed."""
+    origin = provenance(datetime.datetime.now(datetime.UTC), settings) | ({} if inputs is None else {"inputs": inputs})
+    ungated = dict.fromkeys(suite.name for suite in suites)
+    gates = ungated if settings.get("no_gates") else plan_gates(suites, settings.get("baseline"), root)
+    if settings.get("shard"):
+        origin["merge_gates"], gates = suites_record(gates), ungated
+    return RunWriter.create_from(origin, gates, planned, root)
+
+
+def reopen(
+    header: Run,
+    settings: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    planned: Sequence[CaseInfo],
+    root: Path,
+    reporter: TerminalReporter,
+) -> RunWriter:
+    require_unchanged(header, settings, inputs, planned)
+    assert header.folder
+    writer = RunWriter.reopen(header.folder)
+    run = writer.run
+    restarted = cases_to_restart(run)
+    is_over = run.is_complete and not restarted
+    if run.provenance.get("git_commit") != git_commit(root):
+        if is_over:
+            writer.close()
+            problem = f"run {run.id} finished at another git commit, so it says nothing of this one"
+            raise InputError(f"{problem}. Leave out --resume to start a new run.")
+        reporter.notice(f"run {run.id} began at another git commit, so its trials may be of two versions of the agent")
+    if is_over:
+        reporter.notice(f"run {run.id} had finished, so nothing runs. These are its results")
+        return writer
+    writer.resume(restarted)
+    kept, left = sum(len(case.trials) for case in run.cases), sum(case.trials_not_run for case in run.cases)
+    at_most = "at most " if any(info.stop_early for info in planned) else ""
+    reporter.notice(f"resuming run {run.id}: {count(kept, 'trial')} kept, {at_most}{left:,} to run")
+    if restarted:
+        reporter.notice(f"starting {count(len(restarted), 'case')} again, whose recording or snapshot was not written")
+    return writer
+
+
+def shard_notices(shard: Shard, run: Run, chosen: Sequence[tuple[Suite, Sequence[object]]]) -> list[str]:
+    everything = count(sum(len(cases) for _, cases in chosen), "case")
+    if not run.cases:
+        return [f"shard {shard} is empty, since there are more shards than the {everything}. `merge` still needs it"]
+    gates = ". Gates are not checked on a shard: `towtank merge` checks them" if any(whole_gates(run).values()) else ""
+    return [f"shard {shard} has {len(run.cases):,} of the {everything}{gates}"]
