@@ -1,0 +1,66 @@
+"""Joining a Ray cluster, or saying promptly why not."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from towtank.cluster.project import excludes
+from towtank.core.errors import InputError
+
+CONNECTING_TIME = 3.0
+_REMEDY = "Give the HOST:PORT that `ray start --head` printed, or auto."
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+_HTTP2_SETTINGS = b"\4"
+
+
+def require_reachable(address: str) -> None:
+    """Ray itself keeps trying for minutes."""
+    if address == "auto":
+        return
+    if "://" in address:
+        problem = f'--ray takes the address of the cluster itself, not a URL such as "{address}"'
+        raise InputError(f"{problem}. Run towtank on one of its nodes. {_REMEDY}")
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise InputError(f'"{address}" is not the address of a Ray cluster. {_REMEDY}')
+    try:
+        link = socket.create_connection((host.strip("[]"), int(port)), CONNECTING_TIME)
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise InputError(f"no Ray cluster answers at {address} ({why}), so nothing ran. {_REMEDY}") from None
+    with link:
+        if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") and not _speaks_grpc(link):
+            raise InputError(f"what listens at {address} is not a Ray cluster, so nothing ran. {_REMEDY}")
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
+    from ray._private.services import canonicalize_bootstrap_address
+
+    try:
+        if address == "auto":
+            # Ray takes it from a file, which outlives a cluster that was killed.
+            require_reachable(address := canonicalize_bootstrap_address(address) or "local")
+        project = {"working_dir": str(Path.cwd()), "excludes": excludes(Path.cwd())}
+        ray.init(address, runtime_env=project, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        ray.shutdown()
+        raise InputError(f"could not use the Ray cluster at {address}, so nothing ran: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _speaks_grpc(link: socket.socket) -> bool:
+    try:
+        link.sendall(_HTTP2_GREETING)
+        with link.makefile("rb") as answer:
+            return answer.read(4)[3:] == _HTTP2_SETTINGS
+    except OSError:
+        return False

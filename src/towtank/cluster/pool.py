@@ -1,0 +1,133 @@
+"""The workers of one run: starting them, keeping them busy, and replacing those that are lost."""
+
+import math
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
+
+from towtank.cluster.actor import start_actor
+from towtank.cluster.backlog import Backlog, Order
+from towtank.cluster.worker import Plan
+from towtank.core.errors import InputError
+from towtank.core.result import TrialResult
+from towtank.core.values import count
+from towtank.engine.trial import CLOSING_TIME
+
+STARTING_TIME = 300.0
+GRACE = 10.0
+"""Beyond the trials' own time limit, before a silent worker is given up."""
+MAX_FAILED_STARTS = 3
+
+
+class Member:
+    """The driver's side of a worker. It has one call out at most, so each result arrives once or not at all."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.actor = start_actor()
+        self.is_ready = False
+        self.orders: dict[tuple[str, int], Order] = {}
+        self.answer: Any = None
+        self.call("open", plan)
+
+    def call(self, name: str, *arguments: Any) -> None:
+        self.answer = self.actor.call.remote(name, pickle.dumps(arguments))
+        self.called_at = time.monotonic()
+
+    def receive(self) -> Any:
+        answer, self.answer = self.answer, None
+        value, refusal = ray.get(answer)
+        if refusal:
+            raise InputError(refusal)
+        return pickle.loads(value)
+
+
+class Pool:
+    def __init__(self, plan: Plan, size: int, notices: list[str]) -> None:
+        self._plan, self._notices = plan, notices
+        self._members = [Member(plan) for _ in range(size)]
+        self._failed_starts = 0
+
+    def run(self, backlog: Backlog, concurrency: int, timeout: float) -> Iterator[TrialResult]:
+        """`timeout` is the longest time limit of a trial."""
+        while backlog or any(member.orders for member in self._members):
+            self._hand_out(backlog, concurrency)
+            calls = [member.answer for member in self._members if member.answer is not None]
+            ray.wait(calls, timeout=0.2)
+            answered = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0])
+            for member in list(self._members):
+                if member.answer in answered:
+                    yield from self._receive(member, backlog)
+                elif member.orders and time.monotonic() - member.called_at > timeout + GRACE:
+                    yield from self._replace(member, backlog, f"was blocked for over {timeout + GRACE:g} s")
+            if all(not m.is_ready and time.monotonic() - m.called_at > STARTING_TIME for m in self._members):
+                remedy = "Each needs one free CPU: see `ray status`."
+                raise InputError(f"no Ray worker started within {STARTING_TIME:g} s. {remedy}")
+
+    def close(self) -> None:
+        """Lets each engine stop what it started, such as an agent's process."""
+        ready = [member for member in self._members if member.is_ready]
+        try:
+            for member in ready:
+                member.call("close")
+            calls = [member.answer for member in ready]
+            answered = ray.wait(calls, num_returns=len(calls), timeout=4 * CLOSING_TIME)[0] if calls else []
+            for member in ready:
+                if member.answer in answered:
+                    with suppress(RayError, InputError):
+                        self._note(member.receive())
+        finally:
+            for member in self._members:
+                ray.kill(member.actor)
+
+    def _hand_out(self, backlog: Backlog, concurrency: int) -> None:
+        if not (ready := [member for member in self._members if member.is_ready]):
+            return
+        share = math.ceil(concurrency / len(self._members))
+        room = concurrency - sum(len(member.orders) for member in ready)
+        for member in ready:
+            if member.answer is not None:
+                continue
+            orders = [] if member.orders else backlog.take_suspects(min(room, share))
+            if not orders and not any(order.losses for order in member.orders.values()):
+                orders = backlog.take_fresh(min(room, share - len(member.orders)))
+            room -= len(orders)
+            member.orders.update(((order.case.id, order.number), order) for order in orders)
+            if member.orders:
+                member.call("exchange", [(order.case.key, order.number) for order in orders])
+
+    def _receive(self, member: Member, backlog: Backlog) -> list[TrialResult]:
+        try:
+            value = member.receive()
+        except RuntimeEnvSetupError as error:
+            raise InputError(f"Ray could not put the project on a node: {error}") from None
+        except OutOfMemoryError:
+            return self._replace(member, backlog, "ran out of memory")
+        except RayTaskError:
+            # A fault of towtank's own, which must not pass for the trial's.
+            raise
+        except RayError:
+            return self._replace(member, backlog, "died")
+        if member.is_ready:
+            return [backlog.finish(member.orders.pop((result.case.id, result.number)), result) for result in value]
+        member.is_ready, self._failed_starts = True, 0
+        self._note(value)
+        return []
+
+    def _replace(self, member: Member, backlog: Backlog, fate: str) -> list[TrialResult]:
+        ray.kill(member.actor)
+        self._failed_starts += not member.is_ready
+        if self._failed_starts >= MAX_FAILED_STARTS * len(self._members):
+            remedy = "Ray's logs on the nodes say why."
+            raise InputError(f"{self._failed_starts} Ray workers in a row {fate} while importing the agent. {remedy}")
+        self._members[self._members.index(member)] = Member(self._plan)
+        if member.orders:
+            self._note([f"a Ray worker {fate} with {count(len(member.orders), 'trial')} in flight, and was replaced"])
+        return backlog.lose(list(member.orders.values()), fate)
+
+    def _note(self, notices: list[str]) -> None:
+        self._notices += [notice for notice in notices if notice not in self._notices]

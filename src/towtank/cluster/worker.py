@@ -1,0 +1,87 @@
+"""What runs in a Ray worker: an ordinary engine, which is told by the driver which trials to run."""
+
+import asyncio
+import os
+import queue
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from towtank.core.errors import InputError, Source
+from towtank.core.options import Options
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.engine import Engine, Job
+from towtank.engine.retries import run_attempts
+from towtank.suite import load_suite
+
+LONGEST_WAIT = 0.05
+"""For a result. The driver cannot send more trials meanwhile."""
+LEFT_OUT = "Files that .gitignore or .rayignore names are not sent"
+
+
+@dataclass(slots=True)
+class Plan:
+    """What the driver found, which each worker must find too."""
+
+    options: Options
+    cases: dict[str, list[CaseInfo]] = field(default_factory=dict)
+    """By suite."""
+    files: list[str] = field(default_factory=list)
+    variables: set[str] = field(default_factory=set)
+    """The names in the driver's `.env` files, without their values."""
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._engine = Engine()
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._latest: Job | None = None
+        self._finished: queue.SimpleQueue[Future[TrialResult]] = queue.SimpleQueue()
+
+    def open(self, plan: Plan) -> list[str]:
+        """Returns notices. Raises `InputError` if this machine cannot run what the driver planned."""
+        if absent := next((file for file in plan.files if not os.path.exists(file)), None):
+            raise InputError(f"this file did not arrive. {LEFT_OUT}.", Source(absent))
+        unset = sorted(plan.variables - os.environ.keys())
+        self._engine = Engine(plan.options).__enter__()
+        for name, planned in plan.cases.items():
+            suite, ids = load_suite(name), {info.id for info in planned}
+            jobs = self._engine.prepare(suite, [case for case in suite.cases_to_run() if case.id in ids])
+            # A file outside the project has no relative path, so `source` may differ.
+            if {replace(job.info, source="") for job in jobs} != {replace(info, source="") for info in planned}:
+                remedy = "Set the variables that the suite reads alike on every node."
+                raise InputError(f"the suite has other cases or repeats than on the driver. {remedy}", Source(name))
+            self._jobs.update((job.info.key, job) for job in jobs)
+        # The driver has shown these already.
+        self._engine.notices.clear()
+        return [f".env is not sent to Ray workers, and a node lacks {', '.join(unset)}"] if unset else []
+
+    def exchange(self, trials: Sequence[tuple[tuple[str, str], int]]) -> list[TrialResult]:
+        """Starts these trials, and returns whichever have finished since the last call."""
+        for key, number in trials:
+            job = self._jobs[key]
+            self._open_stage(job)
+            self._engine.start(run_attempts(job, number)).add_done_callback(self._finished.put)
+        results = []
+        with suppress(queue.Empty):
+            results.append(self._finished.get(timeout=LONGEST_WAIT).result())
+            while True:
+                results.append(self._finished.get_nowait().result())
+        if not results:
+            # If an agent blocks the loop this never returns, which is how the driver learns of it.
+            self._engine.start(asyncio.sleep(0)).result()
+        return results
+
+    def close(self) -> list[str]:
+        """Returns notices."""
+        self._engine.__exit__()
+        return self._engine.notices
+
+    def _open_stage(self, job: Job) -> None:
+        previous, self._latest = self._latest, job
+        if previous and previous.rig is not job.rig:
+            self._engine._close_stage(previous.rig)
+        job.rig.stage.open()
+        if isinstance(job.rig.stage.failure, InputError) and job.rig is next(iter(self._jobs.values())).rig:
+            raise job.rig.stage.failure

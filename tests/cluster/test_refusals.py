@@ -1,0 +1,80 @@
+"""All of these are refused before Ray is imported."""
+
+import importlib.util
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.model_server import chat_server
+from towtank.cluster import ray_engine
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
+
+SUITE = "agent: builtins:str\ncases: [{id: a, input: hi, expect: [{contains: hi}]}]\n"
+
+
+@pytest.fixture
+def refusal(cli, write):
+    def run(address, *flags, suite=SUITE, name="a.tank.yaml"):
+        write(name, suite)
+        outcome = cli("run", "--ray", address, *(flags or [name]))
+        assert outcome.exit_code == 2, outcome.output
+        assert not Path(".towtank").exists()
+        return outcome.output
+
+    return run
+
+
+@pytest.fixture
+def closed_address():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+def reachable(monkeypatch):
+    monkeypatch.setattr(ray_engine, "require_reachable", lambda address: None)
+    monkeypatch.setattr(ray_engine, "connected", lambda address: pytest.fail("it went on to connect"))
+
+
+def test_missing_extra_gives_the_install_command(refusal, closed_address, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "pip install 'towtank[ray]'" in refusal(closed_address)
+
+
+def test_address_where_nothing_listens_is_refused(refusal, closed_address):
+    assert f"no Ray cluster answers at {closed_address} (Connection refused)" in refusal(closed_address)
+
+
+def test_web_server_is_not_taken_for_a_cluster(refusal):
+    with chat_server(str) as server:
+        assert "is not a Ray cluster" in refusal(server.url.split("/")[2])
+
+
+@pytest.mark.parametrize("address", ["", "local", "localhost", "localhost:port", "localhost:70000", ":1"])
+def test_malformed_address_is_refused(refusal, address):
+    assert f'"{address}" is not the address of a Ray cluster' in refusal(address)
+
+
+def test_ray_client_url_is_refused(refusal, closed_address):
+    assert "Run towtank on one of its nodes" in refusal(f"ray://{closed_address}")
+
+
+@pytest.mark.parametrize("flags", ["--mode record", "--update-snapshots", "--prune --mode replay", "--max-cost 1"])
+def test_flag_that_needs_one_machine_is_refused(refusal, closed_address, flags):
+    output = refusal(closed_address, *flags.split())
+    assert flags.split()[0] in output
+    assert "cannot be used with --ray" in output
+
+
+@pytest.mark.parametrize("key", ["gateway: {port: 8123}", "environment: {compose: compose.yaml}"])
+def test_suite_that_needs_one_machine_is_refused(refusal, closed_address, reachable, key):
+    assert "cannot be used with --ray" in refusal(closed_address, suite=SUITE + key)
+
+
+def test_suite_outside_the_working_directory_is_refused(refusal, closed_address, reachable, write, monkeypatch):
+    monkeypatch.chdir(write("inner/file", "").parent)
+    assert "../a.tank.yaml is outside it" in refusal(closed_address, "../a.tank.yaml")
