@@ -100,7 +100,7 @@ def _patch_anyio(patches: Patches, backend: ModuleType) -> None:
         patches.wrap(backend, "sleep", _async_sleep)
 
 
-def _running() -> FastForward | None:
+def running_clock() -> FastForward | None:
     at = position.get()
     return at.recorder.stand.table.fast_forward if at and at.recorder.stand and not own_work.get() else None
 
@@ -112,7 +112,7 @@ def _current_task() -> asyncio.Task[Any] | None:
         return None
 
 
-class _Builtin:
+class BuiltinHook:
     """Unlike a function, and like the one that it replaces, it does not become a method in a class's body."""
 
     def __init__(self, real: Callable[..., Any]) -> None:
@@ -120,26 +120,26 @@ class _Builtin:
         self.__name__, self.__doc__, self.__wrapped__ = real.__name__, real.__doc__, real
 
 
-class _Sleep(_Builtin):
+class _Sleep(BuiltinHook):
     def __call__(self, seconds: float, /) -> None:
-        trial = _running()
+        trial = running_clock()
         self._real(0 if trial and trial.skips(seconds, is_async=False) else seconds)
 
 
-class _Clock(_Builtin):
+class _Clock(BuiltinHook):
     def __call__(self) -> float:
         now: float = self._real()
-        if (trial := _running()) is None:
+        if (trial := running_clock()) is None:
             return now
         caller = sys._getframe(1)
-        if _is_agents(caller):
+        if is_agents_frame(caller):
             return now + trial.ahead
-        if caller.f_code is asyncio.BaseEventLoop.time.__code__ and caller.f_back and _is_agents(caller.f_back):
+        if caller.f_code is asyncio.BaseEventLoop.time.__code__ and caller.f_back and is_agents_frame(caller.f_back):
             trial.reads_loop_time = True
         return now
 
 
-def _is_agents(frame: FrameType) -> bool:
+def is_agents_frame(frame: FrameType) -> bool:
     return not _is_plumbing(str(frame.f_globals.get("__name__")))
 
 
@@ -150,7 +150,7 @@ def _is_plumbing(module: str) -> bool:
 def _async_sleep(real: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(real)
     async def sleep(delay: float, result: Any = None) -> Any:
-        trial = _running()
+        trial = running_clock()
         return await real(0 if trial and trial.skips(delay, is_async=True) else delay, result)
 
     return sleep

@@ -17,7 +17,7 @@ from towtank.stubs.sub_agents import SUB_AGENT_HOOKS
 _lock = threading.Lock()
 _patches: Patches | None = None
 _users = 0
-_patches_time = False
+_extras: set[Callable[[Patches], None]] = set()
 
 
 def begin_interception() -> None:
@@ -36,22 +36,27 @@ def begin_interception() -> None:
 
 
 def intercept_time() -> None:
-    """Only runs that fast-forward pay for hooks on the clock. They go when the others do."""
-    global _patches_time
+    """Only runs that fast-forward pay for hooks on the clock."""
+    intercept_also(patch_time)
+
+
+def intercept_also(patch: Callable[[Patches], None]) -> None:
+    """Puts further hooks in place, once. They go when the others do."""
     with _lock:
-        if _patches is not None and not _patches_time:
-            _patches_time = True
-            patch_time(_patches)
+        if _patches is not None and patch not in _extras:
+            patch(_patches)
+            _extras.add(patch)
 
 
 def end_interception() -> None:
     """Everything stays in place while an abandoned agent runs, so that it cannot reach a real tool or model."""
-    global _patches, _patches_time, _users
+    global _patches, _users
     with _lock:
         _users -= 1
         if _users == 0 and _patches is not None and not anything_running():
             _patches.undo()
-            _patches, _patches_time = None, False
+            _patches = None
+            _extras.clear()
             tool_hooks.remove_all()
             untied.forget_guards()
 

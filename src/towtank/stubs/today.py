@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from towtank.core.errors import InputError
 from towtank.core.recorder import Recorder, own_work, position
 from towtank.stubs import interception
-from towtank.stubs.fast_forward import _Builtin, _is_agents, _running
+from towtank.stubs.fast_forward import BuiltinHook, is_agents_frame, running_clock
 from towtank.stubs.patches import Patches
 
 # These sign requests, check certificates and expiry, or keep what outlives a trial.
@@ -31,17 +31,13 @@ _NEED_REAL_TIME = sys.stdlib_module_names | {
 
 
 _shifts: WeakKeyDictionary[Recorder, float] = WeakKeyDictionary()
-_patched: WeakSet[Patches] = WeakSet()
 
 
 def move_calendar(recorder: Recorder, to: float) -> None:
     """Only runs that fix a day pay for the hooks. They go when the others do."""
     # First, so that `_Timestamp` is always the outer of the two hooks on `time.time`.
     interception.intercept_time()
-    with interception._lock:
-        if (patches := interception._patches) is not None and patches not in _patched:
-            _patch_calendar(patches)
-            _patched.add(patches)
+    interception.intercept_also(_patch_calendar)
     _shifts[recorder] = to - time.time()
 
 
@@ -100,19 +96,19 @@ def _shifted_method(real: Any, read: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-class _Timestamp(_Builtin):
+class _Timestamp(BuiltinHook):
     def __call__(self) -> float:
         now: float = self._real()
         if position.get() is None or (caller := sys._getframe().f_back) is None:
             return now
         # The hook below took this frame for its caller, and so added nothing.
-        if (trial := _running()) and _is_agents(caller):
+        if (trial := running_clock()) and is_agents_frame(caller):
             now += trial.ahead
         # Installed libraries read timestamps for expiry and signatures far more than for dates.
         return now if "-packages" in caller.f_code.co_filename else now + _shift(caller)
 
 
-class _ShiftedFunction(_Builtin):
+class _ShiftedFunction(BuiltinHook):
     """A function of `time` whose last argument is now unless given."""
 
     def __call__(self, *args: Any) -> Any:
