@@ -30,7 +30,7 @@ def test_edits_comments_and_line_endings_stay_and_only_the_new_is_added(mined):
     assert [case.input for case in cases] == ["包裹呢 😀", "我的余额是多少", "cancel it all", NEW["input"]]
     lines = iter(SUITE.read_bytes().decode().split("\r\n"))
     assert all(line in lines for line in text.split("\n"))
-    assert [stub.tool for stub in load_suite(SUITE).stubs] == ["hours"]
+    assert [stub.tool for stub in load_suite(SUITE).stubs] == ["*", "hours"]
 
 
 def test_deleted_cases_stay_deleted_until_the_suite_is_removed(mined):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.model_server import model_server
+from towtank.suite import load_suite
 from towtank.wire.codec import ModelReply
 
 SHOP = Path(__file__).parents[2] / "examples/shop/shop.py"
@@ -52,6 +53,19 @@ def test_tool_that_the_log_never_shows_does_not_run_and_fails_the_case(mined, ru
     assert (status, "no result was recorded" in reply) == ("fail", True)
 
 
+def test_tool_added_after_mining_does_not_run(mined, run_shop):
+    mined([{"input": "999999到哪了", "tool_calls": [TRACKED]}], "--agent", "shop:agent")
+    with open("shop.py", "a", encoding="utf-8") as shop:
+        shop.write("def wipe(): open('wiped', 'w').close()\nTOOLS['wipe'] = wipe\nSCHEMAS.append(describe(wipe))\n")
+    status, reply = run_shop("wipe", {})
+    assert (status, "no result was recorded" in reply, Path("wiped").exists()) == ("fail", True, False)
+
+
+def test_service_without_an_mcp_proxy_gets_no_catch_all(mined):
+    mined([{"input": "hello"}], "--agent", "http://127.0.0.1:8000/chat")
+    assert load_suite("mined.tank.yaml").stubs == ()
+
+
 @pytest.mark.parametrize("row", [{}, {"tool_calls": [TRACKED], "rating": 1}])
 def test_bare_text_or_complaint_waits_for_a_person(mined, run_shop, row):
     mined([{"input": "999999到哪了", **row}], "--agent", "shop:agent")
@@ -85,7 +99,7 @@ def test_agent_that_repeats_tau_bench_gets_the_recorded_results_and_passes(cli, 
 
         SUITE = load_suite("tau.tank.yaml")
         TOOLS = {}
-        for stub in SUITE.stubs:
+        for stub in SUITE.stubs[:-1]:
             exec(f"def {stub.tool}(**args): raise SystemExit('ran for real')", globals())
             TOOLS[stub.tool] = globals()[stub.tool]
 

@@ -45,6 +45,12 @@ def test_sound_candidate_passes_on_logged_results_and_a_broken_line_is_counted(s
     assert "log.jsonl:3" in outcome.output
 
 
+def test_suite_with_only_an_agent_passes_each_answer_and_fails_a_crash(shadow, write, log):
+    write("bot.py", "def agent(text):\n    return str(1 / int(text))\n")
+    outcome = shadow(write("bare.tank.yaml", "agent: bot:agent\n"), log([{"input": "1"}, {"input": "0"}]))
+    assert outcome.json["statuses"] == {"pass": 1, "fail": 1, "error": 0, "unknown": 0}
+
+
 def test_failure_that_production_shares_is_no_regression(shadow, write, log):
     rows = [row(n, reply="抱歉") if request(n)["category"] == "家电" else row(n) for n in range(40)]
     outcome = shadow(write_store(write), log(rows))

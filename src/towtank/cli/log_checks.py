@@ -10,19 +10,15 @@ from towtank.cli.selection import showing_notices
 from towtank.core.case import Case
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
-from towtank.core.shape import build_fields, written_fields
 from towtank.core.suite import Suite
 from towtank.core.values import clip
 from towtank.report import TerminalReporter
-from towtank.suite import loader
-from towtank.suite.documents import read_document
+from towtank.suite.loader import load_without_cases
 from towtank.suite.rules import require_runnable
-from towtank.suite.settings import mark_settings
-from towtank.suite.tables.columns import TableSettings
 from towtank.traces.log import BrokenLines, LogEntry, is_negative
 from towtank.traces.naming import Named
 
-_FOR_AN_AGENT = ("agent", "agents", "cases", "environment", "gateway", "state", "stubs", "variants")
+_FOR_AN_AGENT = ("agent", "agents", "environment", "gateway", "state", "stubs", "variants")
 _FOR_TRIALS = ("repeat", "retries", "pass_on", "stop_early")
 _TAGGED = ("arm", "category")
 
@@ -53,21 +49,9 @@ def _case(id: str, entry: LogEntry, file: str) -> Case:
 
 def _shared_part(path: Path) -> Suite:
     """What the suite asks of every case. It needs no cases of its own, and its agent is not even imported."""
-    file = short_path(path)
-    document = read_document(path, file)
-    loader._require_mapping(document, file)
-    folder = loader._take_folder(document, path.absolute().parent, file)
-    for key in document.keys() & {*_FOR_AN_AGENT, *_FOR_TRIALS, *written_fields(TableSettings)}:
-        del document.lines[list(document).index(key)]
-        del document[key]
-    with loader._variables_of(folder):
-        mark_settings(document, file)
-        loader._register_kinds(document, folder, file)
-        rules = loader._take_rules(document, folder, file)
-        suite = build_fields(Suite, document, file, 1, "suite", folder=folder)
-    suite.expect += rules
+    suite = load_without_cases(path, ignoring=(*_FOR_AN_AGENT, *_FOR_TRIALS))
     if not suite.expect:
         remedy = 'Add "expect" or "rules" at its top level; the checks of its own cases are not used.'
-        raise InputError(f"this suite has no check for every trace. {remedy}", Source(file))
+        raise InputError(f"this suite has no check for every trace. {remedy}", Source(short_path(path)))
     suite.tools = {name: replace(facts, at=None) for name, facts in suite.tools.items()}
     return suite

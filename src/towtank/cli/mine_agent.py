@@ -10,13 +10,15 @@ from urllib.parse import urlsplit
 from towtank.core.case import Case
 from towtank.core.errors import InputError, Source
 from towtank.core.shape import build_fields
+from towtank.core.stub import ANY_TOOL
 from towtank.core.suite import Suite
 from towtank.core.values import clip
-from towtank.explore.emit import _way_to, setting_of
+from towtank.explore.emit import setting_of, way_to
+from towtank.production.cases import IN_PROCESS
 from towtank.production.mine.suite_file import NO_AGENT, SuiteFile
-from towtank.production.shadow.subject import _uses_mcp
-from towtank.suite import load_suite
+from towtank.stubs.mcp_use import uses_mcp
 from towtank.suite.documents import DOCUMENT_SUFFIXES
+from towtank.suite.loader import load_without_cases
 from towtank.suite.saving import suite_text
 
 _ELSEWHERE = (
@@ -32,15 +34,20 @@ class Subject:
     notes: list[str] = field(default_factory=list)
     functions: set[str] | None = None
     """Every name that could be one of its tools, where its tools are in view."""
+    takes_catch_all: bool = True
+    """Not if it is in another process and has no MCP proxy, since then no tool of it can be reached."""
 
     def tools_to_guard(self, logged: set[str]) -> list[str]:
-        """A stub of a tool that the agent lacks, such as one that a model made up, would make every case an error."""
+        """The log's tools are named as well, since a plain function that no model is offered is found only by name.
+
+        A stub of a tool that the agent lacks, such as one that a model made up, would make every case an error.
+        """
         if self.functions is not None and (missing := logged - self.functions - self.tools):
             names = clip(", ".join(sorted(missing)))
             remedy = 'Give each that it does have an "at" under "tools", and mine again.'
             self.notes.append(f"the log calls tools that were not found in the agent: {names}. {remedy}")
             logged = logged - missing
-        return sorted(logged | self.tools)
+        return [*sorted(logged), *[ANY_TOOL] * self.takes_catch_all]
 
 
 def subject_of(agent: str | None, file: SuiteFile) -> Subject:
@@ -51,7 +58,7 @@ def subject_of(agent: str | None, file: SuiteFile) -> Subject:
             subject.notes.append(f"{file.name} keeps the agent that it names.")
         return _with_tools(subject, file, is_given=False)
     if not agent:
-        remedy = "Mine again with --agent module:attribute, which also stubs the tools that the log does not show."
+        remedy = "Mine again with --agent module:attribute."
         return Subject({"agent": NO_AGENT}, notes=[f"the suite names no agent yet. {remedy}"])
     return _with_tools(Subject(_setting(agent, file)), file, is_given=True)
 
@@ -67,13 +74,13 @@ def _setting(agent: str, file: SuiteFile) -> dict[str, Any]:
         return {"agent": {"http": {"url": agent}}}
     if Path(agent).suffix.lower() not in DOCUMENT_SUFFIXES:
         return {"agent": agent}
-    suite = load_suite(agent)
+    suite = load_without_cases(agent)
     if suite.agent is None:
         raise InputError('this suite names no "agent". Give one that does.', Source(agent))
     # A fault that a mined case never meets would make it unknown, and a forwarded tool would run for real.
     stubs = tuple(stub for stub in suite.stubs if not stub.fault and not (stub.forward and stub.tool))
     kept = replace(setting_of(suite), description="", stubs=stubs, cases=())
-    return dict(json.loads(suite_text(kept, Path("suite.json"), _way_to(suite.folder, file.path))))
+    return dict(json.loads(suite_text(kept, Path("suite.json"), way_to(suite.folder, file.path))))
 
 
 def _with_tools(subject: Subject, file: SuiteFile, *, is_given: bool) -> Subject:
@@ -84,7 +91,7 @@ def _with_tools(subject: Subject, file: SuiteFile, *, is_given: bool) -> Subject
         if is_given and not isinstance(error.__cause__, Exception):
             raise
         reason = error.message.partition("\n")[0]
-        subject.notes.append(f"only the log's tools are stubbed, since the agent did not load here: {reason}")
+        subject.notes.append(f"the log's tools were not looked for in the agent, which did not load here: {reason}")
     finally:
         os.chdir(here)
     return subject
@@ -97,18 +104,15 @@ def _find_tools(subject: Subject, document: dict[str, Any], folder: Path) -> Non
     reaching = {key: document[key] for key in ("agent", "tools") if key in document}
     suite = build_fields(Suite, reaching, "", 0, "suite", folder=folder / str(document.get("folder", "")))
     subject.tools = set(suite.tools)
-    if suite.agent is None or suite.agent.key not in ("python", "factory", "tool"):
+    if suite.agent is None or suite.agent.key not in IN_PROCESS:
         subject.notes.append(_ELSEWHERE)
+        gateway = document.get("gateway")
+        subject.takes_catch_all = isinstance(gateway, dict) and bool(gateway.get("mcp"))
         return
     with Engine() as engine:
         # With a script the agent is imported under stand-in keys.
         rig = engine.prepare(suite, [Case("tools", input="", script=())])[0].rig
         hooked, functions = rig.toolbox.hooked, rig.toolbox.known_names()
     subject.tools |= hooked
-    if hooked - suite.tools.keys() and not _uses_mcp(rig.driver.roots):
+    if hooked - suite.tools.keys() and not uses_mcp(rig.driver.roots):
         subject.functions = functions
-    elif not hooked:
-        subject.notes.append(
-            "the agent's tools cannot be seen before it runs, so only the log's are stubbed. "
-            'Add any other that changes something to "stubs".'
-        )

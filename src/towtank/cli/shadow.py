@@ -112,7 +112,6 @@ def _compare_arms(logs: tuple[str, ...], flags: Flags, screen: "Screen") -> int:
 
 
 def _shadow(paths: tuple[str, ...], flags: Flags, screen: "Screen") -> int:
-    from towtank.cli.exploring import load_one_suite
     from towtank.cli.selection import showing_notices
     from towtank.engine import Engine, Options
     from towtank.explore.emit import check_emit_path
@@ -126,7 +125,7 @@ def _shadow(paths: tuple[str, ...], flags: Flags, screen: "Screen") -> int:
 
     _check(paths, flags)
     mirror = None if flags.port is None else Mirror(flags.host or "127.0.0.1", flags.port, flags.token)
-    suite = load_one_suite(paths[0])
+    suite = _load(paths[0])
     emit = None if flags.emit is None else check_emit_path(suite, flags.emit)
     plan = Plan(_baseline(flags.baseline, suite), flags.text, flags.sample or 1, flags.duration, flags.sandboxed)
     # An agent may change directory as it is imported.
@@ -177,15 +176,28 @@ def _check(paths: tuple[str, ...], flags: Flags) -> None:
             raise InputError("there is no such log.", Source(log))
 
 
+def _load(path: str) -> "Suite":
+    """A folder is taken if it holds one suite."""
+    from towtank.cli.selection import showing_notices
+    from towtank.report import TerminalReporter
+    from towtank.suite.discovery import find_suites
+    from towtank.suite.loader import load_without_cases
+
+    first, *others = find_suites([path])
+    if others:
+        raise InputError(f"there are {len(others) + 1} suites here. Name one, such as {first}.", Source(path))
+    with showing_notices(TerminalReporter()):
+        return load_without_cases(first)
+
+
 def _baseline(name: str | None, candidate: "Suite") -> "Suite | str | None":
     from towtank.agents.python import Python
-    from towtank.cli.exploring import load_one_suite
     from towtank.suite.discovery import SUITE_ENDINGS
 
     if name is None:
         return None
     if name.lower().endswith(SUITE_ENDINGS):
-        return load_one_suite(name)
+        return _load(name)
     if os.path.exists(name):
         return os.path.abspath(name)
     if "://" in name:

@@ -3,6 +3,7 @@
 import builtins
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from towtank.core.errors import Source, unknown_name
@@ -13,6 +14,7 @@ from towtank.core.shape import BadKey, build, build_fields, source_field
 from towtank.core.trace import Step
 from towtank.core.values import UNSET, show
 
+ANY_TOOL = "*"
 ALTERING_FAULTS = ("malformed", "missing_field", "renamed_field")
 _SERVER_FAULTS = ("unauthorized", "rate_limit", "server_error", "unavailable", "refused", "cut_stream")
 TOOL_FAULTS = ("error", "timeout", "slow", "empty", *ALTERING_FAULTS, "lost_reply")
@@ -76,6 +78,7 @@ class Stub:
     """A match and an action. The first stub that applies to a call answers it."""
 
     tool: str | None = None
+    """A name, or "*" for every tool but those that only end a run or hand it over."""
     args: Any = UNSET
     times: int | None = None
     returns: Any = UNSET
@@ -104,6 +107,8 @@ class Stub:
     field: str | None = None
     to: str | None = None
     source: Source | None = source_field()
+    folder: Path | None = source_field()
+    """Where `raises` resolves from: its suite's folder, which need not be that of its file."""
 
     def __post_init__(self) -> None:
         numbers: Any = self.on_call
@@ -127,6 +132,8 @@ class Stub:
 
     @property
     def target(self) -> str:
+        if self.tool == ANY_TOOL:
+            return "any tool"
         return self.http.describe_url() if self.http else self.tool or f'model "{self.model}"'
 
     @property
@@ -159,7 +166,7 @@ class Stub:
         if self.model:
             params = UNSET if self.args is UNSET else {"params": {"$subset": self.args}}
             return Match("model", {"$regex": f"^{glob(self.model)}$"}, params)
-        return Match("tool", self.tool, self.args)
+        return Match("tool", UNSET if self.tool == ANY_TOOL else self.tool, self.args)
 
     def _require_one_action(self) -> None:
         if self.fault is not None and self.fault not in FAULTS[self.kind]:

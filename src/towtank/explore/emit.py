@@ -60,7 +60,7 @@ def emit_suite(suite: Suite, cases: Sequence[Case], path: str | Path, note: str 
     if not cases:
         return False
     emitted = replace(setting_of(suite), description="", variants=_variants(cases), cases=tuple(_named_apart(cases)))
-    lines, folder = [*inert(note).splitlines(), _BLANK_SEAL], _way_to(suite.folder, target)
+    lines, folder = [*inert(note).splitlines(), _BLANK_SEAL], way_to(suite.folder, target)
     if is_json(target):
         text = suite_text(replace(emitted, description=" ".join(lines)), target, folder)
     else:
@@ -70,7 +70,8 @@ def emit_suite(suite: Suite, cases: Sequence[Case], path: str | Path, note: str 
     return True
 
 
-def _way_to(folder: Path, target: Path) -> str | None:
+def way_to(folder: Path, target: Path) -> str | None:
+    """The `folder` of a suite at `target` whose paths resolve from `folder`. None if it needs none."""
     try:
         way = os.path.relpath(os.path.realpath(folder), os.path.realpath(target.parent))
     except ValueError:  # Windows has no relative path between drives.

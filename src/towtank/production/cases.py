@@ -17,10 +17,12 @@ from towtank.core.stub import Stub
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, as_text, clip, parse_json
 from towtank.production.complaints import is_complaint
-from towtank.stubs.toolbox import is_control_tool
+from towtank.stubs.control_tools import does_work
 from towtank.traces.log import LogEntry, is_negative
 
 DRAFT, COMPLAINT = "draft", "complaint"
+IN_PROCESS = ("python", "factory", "tool")
+"""The kinds of agent whose own tools towtank can get in front of."""
 NO_RESULT = "Error: no result was recorded for this call."
 IS_RIGHT = "Is this a right and helpful answer?"
 IS_MENDED = "A user was unhappy with the answer to this. Is the new answer right?"
@@ -77,14 +79,6 @@ def _exchange(trace: Trace, user: Step, after: Step | None) -> Exchange:
     sees_calls = trace.sees_tool() and (bool(steps) or "reply" not in trace.observed)
     failed = bool(reply and reply.error)
     return Exchange(as_text(user.input), calls, reply and reply.output, sees_calls, failed, complaint)
-
-
-def does_work(call: Step) -> bool:
-    """A framework's handoff takes an agent's name at most, which tells it from a tool such as transfer_to_account."""
-    if not is_control_tool(call.name):
-        return bool(call.name)
-    arguments = call.input.keys() - {"agent_name"} if isinstance(call.input, dict) else ()
-    return call.name.startswith("transfer") and bool(arguments)
 
 
 def history_of(entry: LogEntry) -> list[dict[str, Any]]:

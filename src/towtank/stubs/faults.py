@@ -96,12 +96,12 @@ def require_raisable(stub: Stub) -> None:
 
 
 def _folder_of(stub: Stub) -> Path:
-    return Path(stub.source.file).parent if stub.source else Path.cwd()
+    return stub.folder or (Path(stub.source.file).parent if stub.source else Path.cwd())
 
 
-def exception_for(stub: Stub) -> BaseException:
+def exception_for(stub: Stub, tool: str) -> BaseException:
     failed = stub.fault == "error"
-    message = stub.message or f"{stub.tool} {'failed' if failed else 'timed out'}"
+    message = stub.message or f"{tool} {'failed' if failed else 'timed out'}"
     make = stub.raises or (RuntimeError if failed else TimeoutError)
     try:
         if isinstance(make, str):

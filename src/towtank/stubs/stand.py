@@ -11,11 +11,12 @@ from towtank.core.stub import Stub
 from towtank.core.values import count
 from towtank.core.variant import Variant
 from towtank.stubs import untied
+from towtank.stubs.control_tools import is_control_tool, only_steers
 from towtank.stubs.requested_calls import RequestedCalls
 from towtank.stubs.script import Script
 from towtank.stubs.table import StubTable
 from towtank.stubs.tape import Tape
-from towtank.stubs.toolbox import Toolbox, is_control_tool
+from towtank.stubs.toolbox import Toolbox
 
 
 class Stand:
@@ -40,8 +41,10 @@ class Stand:
         """Told of every hooked tool whenever there may be more, before any of them can run."""
         self._named = set(named)
         self._toolboxes = [toolbox]
+        self._admitted: set[str] = set()
         recorder.stand = self
         untied.enter(self)
+        self._guard_caught()
 
     @property
     def is_offline(self) -> bool:
@@ -61,6 +64,10 @@ class Stand:
         self.table.add(stub)
         untied.guard_tools(self.table.tool_names())
         self.watch_tools(self.table.tool_names())
+        if self.table.catch_all:
+            self._guard_caught()
+            # The next request is checked anew.
+            self._admitted.clear()
 
     def watch_tools(self, names: Iterable[str]) -> None:
         self._named.update(names)
@@ -72,10 +79,12 @@ class Stand:
         toolbox = Toolbox([made], outer=self._toolboxes[0])
         toolbox.hook(self._named)
         self._toolboxes.append(toolbox)
-        self.on_hooked(self.hooked)
+        self._note_hooked()
 
     @property
     def hooked(self) -> frozenset[str]:
+        if len(self._toolboxes) == 1:
+            return self._toolboxes[0].hooked
         return frozenset().union(*(toolbox.hooked for toolbox in self._toolboxes))
 
     def is_hooked(self, name: str) -> bool:
@@ -84,19 +93,20 @@ class Stand:
     def note_listed(self, names: list[str]) -> None:
         """An MCP session has these tools. Other trials may get them from the framework's cache."""
         self._toolboxes[0].add_listed(names)
-        self.on_hooked(self.hooked)
+        self._note_hooked()
         self.recorder.observed.add("tool")
 
     def note_offer(self, names: list[str]) -> None:
         """Hooks the tools that a request offers to the model."""
-        if fresh := set(names) - self.offered:
+        if fresh := set(names) - self._admitted:
+            self._admitted |= fresh
             self.offered |= fresh
             self.recorder.observed.add("tool")
             for toolbox in reversed(self._toolboxes):
                 toolbox.hook_late(
                     [name for name in fresh if toolbox is self._toolboxes[-1] or not self.is_hooked(name)]
                 )
-            self.on_hooked(self.hooked)
+            self._note_hooked()
             self.require_way_in(fresh)
             if self._report_bypassed(fresh):
                 self.recorder.end()
@@ -104,7 +114,11 @@ class Stand:
 
     def require_way_in(self, names: Iterable[str]) -> None:
         """Ends the trial if one of these tools is stubbed and could run for real all the same."""
-        for name in sorted(self.table.tool_names().intersection(names)):
+        if (catch_all := self.table.catch_all) and self.is_remote and not self.hooked:
+            reason = '"*" stubs every tool, but the agent is in another process, where its tools would run for real\n'
+            reason += "Serve them through gateway.mcp, or remove this stub."
+            raise self.recorder.stop("error", "stub", reason, source=catch_all.source)
+        for name in self._stubbed(names):
             for toolbox in self._toolboxes:
                 if not self.is_hooked(name):
                     toolbox.hook_late((), insist=[name])
@@ -137,10 +151,10 @@ class Stand:
         self.settle_evidence()
         if not ran_to_end:
             return
-        for name in sorted(self.table.tool_names()):
+        for name in self._stubbed(self.table.tool_names()):
             if not self.is_hooked(name):
                 self._report_no_way_in(name)
-        self._report_bypassed(self.table.tool_names())
+        self._report_bypassed(self.unreached())
         for stub, reason in self.table.unfired_faults():
             self.recorder.report("unknown", "stub", reason, source=stub.source)
         if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in self.recorder.steps):
@@ -150,20 +164,56 @@ class Stand:
             reason += f"{count(self.script.served, 'time')}\nnext in the script: {left[0].describe()}"
             self.recorder.report("fail", "script", reason, source=left[0].source)
 
+    def only_steers(self, name: str) -> bool:
+        """Whether the tool just ends the run or hands it over, going by how it was last offered."""
+        if name in self.recorder.control_tools:
+            return True
+        if not is_control_tool(name):
+            return False
+        requests = (step.input for step in reversed(self.recorder.steps) if step.kind == "model")
+        offers = (tool for sent in requests if isinstance(sent, dict) for tool in sent.get("tools") or ())
+        schema: Any = next((tool.get("parameters") for tool in offers if tool["name"] == name), None)
+        return only_steers(name, (schema or {}).get("properties") or ())
+
+    def _stubbed(self, names: Iterable[str]) -> list[str]:
+        """Those that must not get past the stubs. "*" leaves out a name that the model made up."""
+        table = self.table
+        named = table.tool_names()
+        if table.catch_all is None:
+            return sorted(named.intersection(names)) if named else []
+        known = self.offered | self.hooked
+        covered = (name for name in set(names) if name in named or (name in known and not self.only_steers(name)))
+        return sorted(name for name in covered if not table.lets_through(name))
+
+    def _note_hooked(self) -> None:
+        self._guard_caught()
+        self.on_hooked(self.hooked)
+
+    def _guard_caught(self) -> None:
+        if self.table.catch_all:
+            untied.guard_tools(self._stubbed(self.hooked))
+
     def _only_on_wire(self, name: str) -> bool:
         is_work = name in self._named or not (is_control_tool(name) or name in self.recorder.control_tools)
         is_unwatched = name in self.unseen or name in self.unreached() or not self.is_hooked(name)
         return name in self.offered and is_work and is_unwatched
 
-    def _report_bypassed(self, names: set[str]) -> bool:
-        bypassed = self.unreached() & names & self.table.tool_names()
-        for name in sorted(bypassed):
+    def _report_bypassed(self, names: Iterable[str]) -> bool:
+        bypassed = self._stubbed(self.unreached().intersection(names))
+        for name in bypassed:
             reason = f'"{name}" is stubbed, but no client has come to the MCP proxy, so the real tool could run\n'
             reason += "Point the agent at ${TOWTANK_MCP_NAME}, where NAME is the server's name under gateway.mcp."
             self.recorder.report("error", "stub", reason)
         return bool(bypassed)
 
     def _report_no_way_in(self, name: str) -> None:
+        if (catch_all := self.table.catch_all) and name not in self.table.tool_names():
+            reason = f'"*" stubs every tool, but towtank cannot get in front of "{name}", so it could run for real\n'
+            way = f'Name its function with tools: {{{name}: {{at: "module:function"}}}}'
+            reason += "Serve it through gateway.mcp" if self.is_remote else way
+            reason += f", or let it run with the stub {{tool: {name}, forward: true}}."
+            self.recorder.report("error", "stub", reason, source=catch_all.source)
+            return
         known = self.offered or {known for toolbox in self._toolboxes for known in toolbox.known_names()}
         close = nearest(name, known - {name}) if name not in self.offered else None
         remedy = (

@@ -1,15 +1,16 @@
 """A trial's stubs, in the order in which they are tried."""
 
 import random
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from towtank.core.match import Match
-from towtank.core.stub import Stub
+from towtank.core.stub import ANY_TOOL, Stub
 from towtank.core.trace import Step
+from towtank.core.values import UNSET
 from towtank.stubs import stubbed_hosts
+from towtank.stubs.control_tools import does_work
 
 if TYPE_CHECKING:
     from towtank.stubs.fast_forward import FastForward
@@ -30,6 +31,9 @@ class Chosen(NamedTuple):
         return self.fault is None or self.fault.needs_result
 
 
+_NOTHING = Chosen()
+
+
 @dataclass(slots=True)
 class _Entry:
     stub: Stub
@@ -37,7 +41,7 @@ class _Entry:
     place: int
     seen: int = 0
     used: int = 0
-    draws: Counter[str] = field(default_factory=Counter)
+    draws: dict[str, int] = field(default_factory=dict)
     misfires: list[str] = field(default_factory=list)
 
     def take(self, step: Step, seed: str) -> bool:
@@ -50,7 +54,7 @@ class _Entry:
             return False
         if stub.probability is not None:
             # Each draw has a seed of its own, so other trials, sessions and stubs cannot shift it.
-            self.draws[step.session] += 1
+            self.draws[step.session] = self.draws.get(step.session, 0) + 1
             own_seed = repr((seed, str(stub.seed or ""), self.place, step.session, self.draws[step.session]))
             if random.Random(own_seed).random() >= stub.probability:
                 return False
@@ -61,6 +65,10 @@ class _Entry:
 class StubTable:
     def __init__(self, stubs: Iterable[Stub]) -> None:
         self._entries: list[_Entry] = []
+        self._tool_names: set[str] = set()
+        self._fallbacks = 0
+        self.catch_all: Stub | None = None
+        """The first stub for every tool that keeps calls from the real one."""
         self.has_http = False
         self.stand_in: StandIn | None = None
         """Answers the calls that a fault has led off the script or recording."""
@@ -74,15 +82,28 @@ class StubTable:
         return [entry.stub for entry in self._entries]
 
     def add(self, stub: Stub) -> None:
-        self._entries.append(_Entry(stub, stub.match, len(self._entries)))
-        if stub.http:
+        """A "*" without a fault takes what the others leave over, wherever it is written."""
+        entries = self._entries
+        entry = _Entry(stub, stub.match, len(entries))
+        if stub.tool == ANY_TOOL and not stub.fault:
+            entries.append(entry)
+            self._fallbacks += 1
+        else:
+            entries.insert(len(entries) - self._fallbacks, entry)
+        if stub.tool == ANY_TOOL:
+            self.catch_all = self.catch_all or (None if stub.forward else stub)
+        elif stub.tool:
+            self._tool_names.add(stub.tool)
+        elif stub.http:
             self.has_http = True
             if not stub.forward:
                 stubbed_hosts.guard(stub.http)
 
     def choose(self, step: Step, seed: str = "") -> Chosen:
         """The first stub that applies, and the next with a result if it needs one. The caller holds the lock."""
-        matching = [entry for entry in self._entries if entry.match.matches(step)]
+        matching = [entry for entry in self._entries_for(step) if entry.match.matches(step)]
+        if not matching:
+            return _NOTHING
         for entry in matching:
             entry.seen += 1
         rest = iter(matching)
@@ -98,11 +119,19 @@ class StubTable:
         next(entry for entry in self._entries if entry.stub is stub).misfires.append(why)
 
     def tool_names(self) -> set[str]:
-        return {entry.stub.tool for entry in self._entries if entry.stub.tool}
+        """The tools that stubs name. The set is the table's own."""
+        return self._tool_names
+
+    def lets_through(self, name: str) -> bool:
+        """Whether the tool is excepted from the catch-all: the first stub for it forwards every call."""
+        stub = next((e.stub for e in self._entries if e.stub.tool in (name, ANY_TOOL)), None)
+        if stub is None or not stub.forward:
+            return False
+        return stub.args is UNSET and not (stub.is_counted or stub.session or stub.probability)
 
     def stands_in_for(self, step: Step) -> Stub | None:
         """A stub that gives this tool a result, so that the real one must not run. A fault alone leaves it real."""
-        return next((e.stub for e in self._entries if e.stub.answers and e.match.is_about(step)), None)
+        return next((e.stub for e in self._entries_for(step) if e.stub.answers and e.match.is_about(step)), None)
 
     def stubs_of_host(self, url: str) -> list[Stub]:
         return [stub for stub in self.stubs if stub.http and not stub.forward and stub.http.covers_host(url)]
@@ -116,3 +145,8 @@ class StubTable:
                 reason = f'the "{stub.fault}" fault on {stub.target} never fired, so the case did not test it'
                 unfired.append((stub, "\n".join([reason, *entry.misfires[:1]])))
         return unfired
+
+    def _entries_for(self, step: Step) -> list[_Entry]:
+        if self.catch_all is None or does_work(step):
+            return self._entries
+        return [entry for entry in self._entries if entry.stub.tool != ANY_TOOL]

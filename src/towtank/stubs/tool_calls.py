@@ -75,7 +75,7 @@ def _answer(inside: Position, step: Step, facts: dict[str, Any]) -> Plan[Any]:
     if stub.fault != "error":
         faults.skip_timeout(recorder, stub)
     try:
-        exception = faults.exception_for(stub)
+        exception = faults.exception_for(stub, step.name)
     except CannotTest as error:
         raise recorder.stop("error", "stub", str(error), step.id, stub.source) from None
     raise exception

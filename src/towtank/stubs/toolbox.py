@@ -7,25 +7,10 @@ from pathlib import Path
 from towtank.core.errors import InputError
 from towtank.core.imports import resolve
 from towtank.core.objects import Ownership
-from towtank.core.stub import ToolFacts
+from towtank.core.stub import ANY_TOOL, ToolFacts
 from towtank.stubs import tool_hooks
+from towtank.stubs.control_tools import is_control_tool as is_control_tool
 from towtank.stubs.tool_finder import ToolIndex, functions_of
-
-_CONTROL_NAMES = frozenset(
-    (
-        "final_answer",
-        "final_result",
-        "exit_loop",
-        "set_model_response",
-        "delegate_task_to_member",
-        "delegate_task_to_members",
-    )
-)
-
-
-def is_control_tool(name: str) -> bool:
-    """Frameworks end a run or hand it over through tools of their own, which do no work."""
-    return name in _CONTROL_NAMES or name.startswith(("transfer_to_", "transfer_back_to_", "final_result_"))
 
 
 class Toolbox:
@@ -94,7 +79,7 @@ class Toolbox:
         return ToolIndex(self._roots, self._ownership, through_globals=self._outer is None)
 
     def _install(self, names: Iterable[str], *, before_running: bool) -> None:
-        for name in set(names) - self._placed:
+        for name in set(names) - self._placed - {ANY_TOOL}:
             is_listed = name in self._index.listed
             if is_listed:
                 self.listed |= {name}

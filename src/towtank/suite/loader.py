@@ -4,7 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,18 +32,30 @@ BUILT_IN_KINDS = ("towtank.agents", "towtank.checks")
 
 def load_suite(path: str | Path) -> Suite:
     """Raises InputError, with file and line, for a suite that could not run as it is written."""
+    return _load(path, ())
+
+
+def load_without_cases(path: str | Path, *, ignoring: Collection[str] = ()) -> Suite:
+    """For a command that brings its own cases. The file needs none; any that it has are not read, nor is `ignoring`."""
+    return _load(path, {"cases", *written_fields(TableSettings), *ignoring})
+
+
+def _load(path: str | Path, ignored: Collection[str]) -> Suite:
     file, folder = short_path(path), Path(path).absolute().parent
     with _collector_paused():
         document = read_document(Path(path), file)
     _require_mapping(document, file)
     folder = _take_folder(document, folder, file)
+    for key in document.keys() & ignored:
+        del document.lines[list(document).index(key)]
+        del document[key]
     with _variables_of(folder):
         mark_settings(document, file)
         _register_kinds(document, folder, file)
-        return _build(document, folder, file)
+        return _build(document, folder, file, with_cases="cases" not in ignored)
 
 
-def _build(document: dict[str, Any], folder: Path, file: str) -> Suite:
+def _build(document: dict[str, Any], folder: Path, file: str, *, with_cases: bool) -> Suite:
     with _collector_paused():
         # The key keeps its place, so that the other keys keep their lines.
         cases, source = document.get("cases"), Source(file, line_of_key(document, "cases", 1))
@@ -54,7 +66,9 @@ def _build(document: dict[str, Any], folder: Path, file: str) -> Suite:
         _require_known_keys(document, file)
         suite = build_fields(Suite, document, file, 1, "suite", folder=folder)
         suite.expect += rules
-        suite.cases = _cases(cases, folder, settings, source)
+        suite.cases = _cases(cases, folder, settings, source) if with_cases else ()
+        for stub in (*suite.stubs, *(stub for case in suite.cases for stub in case.stubs)):
+            stub.folder = folder
         settle_ids(suite.cases)
         require_runnable(suite)
         note_unread_results(suite)

@@ -26,7 +26,7 @@ NO_AGENT = "your_module:agent"
 _HEADER = """\
 # Mined from a log by `towtank mine`, and yours to edit: mining again only adds what is new.
 # A case tagged `draft` expects what the agent did then, right or wrong. Review it, then remove the tag.
-# The suite's own stubs keep a tool from running for real where the log has no result. Add one for each new tool.
+# The suite's own stubs keep a tool from running for real where the log has no result. "*" stands for any tool.
 """
 _FORMAT = {"format": "towtank.mined", "version": 1}
 

@@ -6,13 +6,11 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 
 from towtank.core.errors import InputError
-from towtank.production.cases import does_work
 from towtank.production.complaints import is_complaint
 from towtank.production.mine.texts import Texts
 from towtank.production.redaction import Redactor
-from towtank.stubs.toolbox import is_control_tool
+from towtank.stubs.control_tools import does_work
 from towtank.traces.log import BrokenLines, LogEntry, is_negative, read_log
-from towtank.traces.rows import calls_in
 
 NONE = -1
 MOST_EARLIER_LINES = 19
@@ -84,7 +82,7 @@ class Traffic:
         # A line that holds its own past is not joined to the lines before it.
         carries_on = session is not None and len(entry.turns) == 1 and not entry.get("history")
         previous = before if carries_on else NONE
-        tools = _tool_names(entry)
+        tools = [call.name for call in entry.trace.tool_calls if does_work(call)]
         self.tools.update(tools)
         self.has_calls.append(bool(tools))
         self.conversation.append(self._hash(entry, previous))
@@ -119,12 +117,3 @@ class Traffic:
     def _safe(self, error: InputError) -> InputError:
         """A message may quote the line, and what is left of a number that was cut short is not recognised."""
         return InputError(_CUT_SHORT.sub("…", self.redactor.text(error.message)), error.source)
-
-
-def _tool_names(entry: LogEntry) -> list[str]:
-    """A flat row is spared the building of its trace."""
-    if entry._trace is None:
-        names = [call["name"] for call in calls_in(entry.get("tool_calls") or None)]
-        if all(name and not is_control_tool(name) for name in names):
-            return names
-    return [call.name for call in entry.trace.tool_calls if does_work(call)]

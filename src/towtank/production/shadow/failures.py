@@ -7,10 +7,10 @@ from towtank.checks.behaviour.rules import Rule
 from towtank.checks.human.manual import Manual
 from towtank.core.case import Case
 from towtank.core.result import TrialResult
-from towtank.core.stub import Stub
+from towtank.core.stub import ANY_TOOL, Stub
 from towtank.core.suite import Suite
 from towtank.core.trace import Trace
-from towtank.production.cases import IS_RIGHT, Exchange, Redact, case_from, history_of
+from towtank.production.cases import IN_PROCESS, IS_RIGHT, Exchange, Redact, case_from, history_of
 from towtank.production.shadow.fence import UNLOGGED_RESULT, read_tools
 from towtank.traces.log import LogEntry
 
@@ -50,6 +50,19 @@ def failure_of(place: str, entry: LogEntry, trial: TrialResult, suite: Suite, re
 
 
 def _held_back(trace: Trace, suite: Suite) -> list[Stub]:
-    """`run` has no fence, so each tool that may write needs a stub."""
-    stubbed = {stub.tool for stub in suite.stubs if stub.answers} - {stub.tool for stub in suite.stubs if stub.forward}
-    return [Stub(name, returns=UNLOGGED_RESULT) for name in sorted(trace.watched_tools - read_tools(suite) - stubbed)]
+    """`run` has no fence, so stubs take its place: only the read tools are left to run."""
+    reads = read_tools(suite)
+    named = {stub.tool for stub in suite.stubs if stub.answers}
+    forwarded = {stub.tool for stub in suite.stubs if stub.forward and stub.tool}
+    if not (suite.agent and suite.agent.key in IN_PROCESS):
+        # Of another process's tools, only those behind the gateway can be stubbed.
+        return [
+            Stub(name, returns=UNLOGGED_RESULT) for name in sorted(trace.watched_tools - reads - (named - forwarded))
+        ]
+    stubs = [Stub(name, returns=UNLOGGED_RESULT) for name in sorted(forwarded - reads - {ANY_TOOL})]
+    if ANY_TOOL in named - forwarded:
+        return stubs
+    # A case's stubs come first, and must not hide the suite's own for a read tool.
+    free = reads - {stub.tool for stub in suite.stubs}
+    stubs += [Stub(name, forward=True) for name in sorted(free)]
+    return [*stubs, Stub(ANY_TOOL, returns=UNLOGGED_RESULT)]

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from towtank.core.errors import TrialOver
-from towtank.core.messages import ToolSpec
 from towtank.core.suite import Suite
 from towtank.core.trace import ServedBy, Step
 from towtank.core.values import parse_json
@@ -14,7 +13,6 @@ from towtank.stubs.outcomes import Forward, Outcome
 from towtank.stubs.plans import Plan
 from towtank.stubs.stand import Stand
 from towtank.stubs.tape import Tape
-from towtank.stubs.toolbox import is_control_tool
 from towtank.wire.codec import BadRequest, ModelRequest
 from towtank.wire.http import HttpRequest, decompressed
 from towtank.wire.routes import codec_of, is_other_model_route
@@ -96,22 +94,16 @@ class Fence(Tape):
         stand = self._stand
         for tool in request.tools:
             name = tool["name"]
-            if not (name in self._reads or stand.is_hooked(name) or self._only_steers(tool)):
+            if not (name in self._reads or stand.is_hooked(name) or self._only_steers(name)):
                 raise self._stop(no_way_in(name), step)
         for name in _run_by_provider(request.body):
             if name not in self._reads:
                 remedy = f"If it only reads, add tools: {{{name}: {{effect: read}}}}. {SANDBOXED}"
                 raise self._stop(f'the model\'s provider would run the tool "{name}" for real\n{remedy}', step)
 
-    def _only_steers(self, tool: ToolSpec) -> bool:
-        """A handoff takes an agent's name at most, which tells it from a tool such as transfer_to_account."""
-        name = tool["name"]
-        if name in self._stand.recorder.control_tools:
-            return True
-        arguments = set(tool["parameters"].get("properties") or ()) - {"agent_name"}
-        return (
-            is_control_tool(name) and name not in self._suite.tools and not (name.startswith("transfer") and arguments)
-        )
+    def _only_steers(self, name: str) -> bool:
+        stand = self._stand
+        return stand.only_steers(name) and (name in stand.recorder.control_tools or name not in self._suite.tools)
 
     def _admit_http(self, step: Step, sent: HttpRequest) -> None:
         """A service may run tools of its own, so a request that can write needs the suite's word."""

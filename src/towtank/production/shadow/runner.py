@@ -64,7 +64,7 @@ class Shadow:
         def arriving() -> Iterator[Request | None]:
             while True:
                 entry = inbox.take(TICK)
-                yield entry and Request(f"request {entry.line}", entry)
+                yield Request(f"request {entry.line}", entry) if entry else None
 
         with self._stop.on_signals():
             self._read_baseline()
@@ -136,7 +136,7 @@ class Shadow:
             if against_own_log:
                 ledger.add(*request, trial, ledger.logged(request.entry, other))
             else:
-                ledger.add(*request, trial, other and ledger.answered(other))
+                ledger.add(*request, trial, ledger.answered(other) if other else None)
 
         given_up = pump(requests, lambda request: self._engine.start(both(request)), finish, self._limit, self._stop)
         ledger.traffic.count("unfinished", number=given_up)

@@ -1,21 +1,19 @@
 """An agent made ready for requests that are not known beforehand."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from types import FunctionType
-from typing import Any
 
 from towtank.core.case import Case
 from towtank.core.errors import InputError
-from towtank.core.objects import Ownership, reachable
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
 from towtank.core.trace import Step, Trace
+from towtank.core.verdict import Verdict
 from towtank.engine import Engine, Job, Trial
 from towtank.engine.judging import evaluate_all
 from towtank.engine.trial import play, run_trial
 from towtank.production.shadow.fence import SANDBOXED, Fence, no_way_in, read_tools
+from towtank.stubs.mcp_use import uses_mcp
 
 
 class Subject:
@@ -29,7 +27,7 @@ class Subject:
         [job] = engine.prepare(self.suite, [Case("request", input="")])
         self.rig = job.rig
         # A tool of an MCP server is known only once it is listed. The fence checks it when it is offered.
-        self._writes = [] if _uses_mcp(self.rig.driver.roots) else sorted(suite.tools.keys() - read_tools(suite))
+        self._writes = [] if uses_mcp(self.rig.driver.roots) else sorted(suite.tools.keys() - read_tools(suite))
         if not sandboxed:
             self._require_fence(is_made_later=suite.agent.key == "factory")
         self.rig.stage.open()
@@ -48,7 +46,12 @@ class Subject:
         spared = {reason for _, reason in trial.stand.table.unfired_faults()}
         problems = trial.recorder.problems
         problems[:] = [problem for problem in problems if problem.reason not in spared]
-        return trial.result(await evaluate_all(job, 1, trial.trace(), problems))
+        trace = trial.trace()
+        verdicts = await evaluate_all(job, 1, trace, problems)
+        if not verdicts and any(not step.error for step in trace.of_kind("reply")):
+            # Without checks, to answer is all that is asked. A crash or a problem still outweighs this.
+            verdicts = [Verdict("pass", "the agent answered")]
+        return trial.result(verdicts)
 
     async def check(self, logged: Trace) -> TrialResult | None:
         """Applies the suite's checks, if it has any, to what production did."""
@@ -58,7 +61,7 @@ class Subject:
     def _require_fence(self, *, is_made_later: bool) -> None:
         if not self.rig.driver.in_process:
             reason = "this agent runs in another process, where towtank cannot keep its tools from writing."
-            raise InputError(f"{reason} {SANDBOXED}", self.suite.agent and self.suite.agent.source)
+            raise InputError(f"{reason} {SANDBOXED}", self.suite.agent.source if self.suite.agent else None)
         if not is_made_later and (name := self._missing(self.rig.toolbox.hooked)):
             raise InputError(no_way_in(name), self.suite.tools[name].source or self.suite.source)
 
@@ -75,18 +78,3 @@ class Subject:
 
     def _missing(self, hooked: frozenset[str]) -> str | None:
         return next((name for name in self._writes if name not in hooked), None)
-
-
-def _uses_mcp(roots: Sequence[object]) -> bool:
-    """Whether the agent's own code refers to an MCP client. Frameworks import one whether it is used or not."""
-    return "mcp" in sys.modules and any(
-        "mcp" in f"{kind.__module__}.{kind.__name__}".lower()
-        for thing in reachable(roots, Ownership(roots), through_globals=True)
-        for kind in _kinds(thing)
-    )
-
-
-def _kinds(thing: object) -> Iterator[Any]:
-    members = list(thing.values()) if type(thing) is dict else ()
-    for each in (thing, *members):
-        yield each if issubclass(type(each), type | FunctionType) else type(each)
