@@ -67,6 +67,11 @@ def test_low_ratings_and_complaints_become_cases_whatever_the_cap(mined):
     assert "答非所问" in cases[1].description
 
 
+def test_complaint_in_a_session_gives_one_case_that_stands_for_both_lines(mined):
+    (case,) = mined([{"input": "查余额", "session_id": "a"}, {"input": "答非所问", "session_id": "a"}])
+    assert (case.input, case.weight) == ("查余额", 2)
+
+
 def test_calls_that_one_user_complained_of_are_not_expected_because_another_kept_quiet(mined):
     row = {"input": "where is order 1", "tool_calls": [call("refund", order_id="1")]}
     cases = mined([row, row, row | {"feedback": "down"}])

@@ -49,6 +49,8 @@ class _Harvester:
         self._tally = Harvest()
         self._earlier = file.mined | {key_of(str(case.get("id"))) for case in file.cases}
         self._distrusted: set[int] = set()
+        self._protests: dict[Group, list[int]] = {}
+        """For each entry of a group that complains of the line before it, that line."""
 
     def run(self, sampling: Sampling) -> Harvest:
         covered = self._covered()
@@ -86,7 +88,12 @@ class _Harvester:
         doubted = {traffic.text_of[number] for number in traffic.complaints}
         best: dict[Group, list[tuple[Any, ...]]] = {group: [] for group in groups}
         for number, text in enumerate(traffic.text_of):
-            if text in group_of and number not in traffic.complaints:
+            if text not in group_of or number in traffic.complaints:
+                continue
+            if traffic.complaints.get(before := traffic.previous[number]):
+                # It would not have been said after a good answer, and the line before has a case of its own.
+                self._protests.setdefault(group_of[text], []).append(before)
+            else:
                 chain = traffic.chain(number)
                 is_clean = not any(earlier in traffic.complaints for earlier in chain)
                 rank = (is_clean, text not in doubted, traffic.has_calls[number], counts[text], -len(chain), -number)
@@ -101,6 +108,9 @@ class _Harvester:
         weights = Counter(first.setdefault(traffic.conversation[n], n) for n in sorted(traffic.complaints))
         # Such a group has no other case to carry the traffic of the groups that were not drawn.
         extra = {group.texts[0]: group.weight - group.size for group in only_complaints}
+        for group in only_complaints:
+            for before in self._protests.get(group, ()):
+                weights[first[traffic.conversation[before]]] += 1 + extra.pop(group.texts[0], 0)
         return {number: weight + extra.pop(traffic.text_of[number], 0) for number, weight in weights.items()}
 
     def _fetch(self, targets: set[int]) -> Iterator[tuple[int, Conversation]]:
