@@ -15,6 +15,16 @@ SHOWN = "</script><!--<img src=x><b id=made>&amp;{{7*7}}{0}\\x1b[31m\\x00\\u202e
 FAILED = [Verdict("fail", "wrong", check="contains")]
 
 
+@pytest.mark.parametrize(
+    ("language", "shown"), [("en", "2 broken lines of the log skipped"), ("zh", "已跳过日志中的 2 行损坏的记录")]
+)
+def test_run_over_a_log_shows_how_many_lines_were_broken(visit, cli, write, language, shown):
+    write("log.jsonl", '{"input": "a", "reply": "ok"}\n{"input": \n{"input": "b", "reply": "ok"}\n{oops\n')
+    write("checks.tank.yaml", "expect: [{contains: ok}]\n")
+    cli("trace", "log.jsonl", "--check", "checks.tank.yaml", "--html", "report.html", "--lang", language)
+    expect(visit().locator(".tally")).to_contain_text(shown)
+
+
 def test_markup_and_control_characters_stay_text_everywhere(visit):
     message = {"role": ODD, "content": ODD, "tool_calls": [{"name": ODD, "args": {ODD: ODD}}]}
     steps = [

@@ -49,11 +49,13 @@ const intervalText = ([low, high]) => `${percent(low).slice(0, -1)}–${Math.cei
 function tally(summary) {
   const present = ["pass", "fail", "error", "unknown"].filter((status) => summary[status]);
   const link = (status, n) => h(`a.${status}`, { href: address({ status }) }, h("b", number(n)), ` ${t(status)}`);
+  const broken = run.provenance.options?.log?.broken_lines;
   return h("div.tally",
     h("div.bar", present.map((status) => h(`i.${status}`, { style: { flex: summary[status] } }))),
     h("div.line", h("span.note", t("Cases")), present.map((status) => link(status, summary[status])),
       summary.flaky.length > 0 && link("flaky", summary.flaky.length),
-      summary.trials_not_run > 0 && h("span.chip.unknown", t("{0} did not run", count(summary.trials_not_run, "trial")))));
+      summary.trials_not_run > 0 && h("span.chip.unknown", t("{0} did not run", count(summary.trials_not_run, "trial"))),
+      broken > 0 && h("span.chip.unknown", t("{0} of the log skipped", count(broken, "broken line")))));
 }
 
 function gatesCard() {
