@@ -32,7 +32,7 @@ _ANSWERS = {
 @click.argument("which", metavar="[RUN]", default="latest")
 @click.option("--all", "everything", is_flag=True, help="Also show the verdicts that the judge passed without doubt.")
 @click.option("--relabel", is_flag=True, help="Also show those that have a label.")
-@click.option("--export", metavar="FILE", help="Ask nothing, and write the labels as .csv, .tsv, .jsonl or .json.")
+@click.option("--export", metavar="FILE", help="Ask nothing; write the labels as .csv, .tsv, .xlsx, .jsonl or .json.")
 def review(which: str, everything: bool, relabel: bool, export: str | None) -> None:
     """Label manual checks, and a judge's low or doubtful verdicts. Each answer is saved at once.
 
