@@ -5,7 +5,7 @@ from checks.making import model, reply, status, tool, trace, verdict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towtank.checks.grounding import grounded, no_false_success
+from towtank.checks import grounded, no_false_success
 from towtank.core.case import Case
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import InputError

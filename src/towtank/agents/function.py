@@ -61,8 +61,8 @@ def ids_of(opening: Opening) -> dict[str, str]:
 
 def accepted_arguments(function: Any, **offered: Any) -> dict[str, Any]:
     """Those that the function names."""
-    signature = _signature(function)
-    return {name: value for name, value in offered.items() if signature and name in signature.parameters}
+    named = signature.parameters if (signature := _signature(function)) else ()
+    return {name: value for name, value in offered.items() if name in named}
 
 
 def variant_arguments(function: Any, opening: Opening) -> dict[str, Any]:
@@ -75,6 +75,8 @@ def variant_arguments(function: Any, opening: Opening) -> dict[str, Any]:
 
 
 def _is_async(function: Any) -> bool:
+    if inspect.iscoroutinefunction(function):
+        return True
     forms = (function, type(function).__call__)
     return any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)
 

@@ -11,6 +11,8 @@ from towtank.core.trace import Trace
 from towtank.core.values import clip
 from towtank.core.verdict import Status, Verdict
 
+_WORK = ("model", "tool")
+
 
 def read_as_written(check: Check) -> None:
     """Gives Python arguments the reading that a suite's values get, such as one text for a list of texts."""
@@ -33,8 +35,12 @@ def refuse_empty(key: str, texts: Iterable[str]) -> None:
         raise BadKey(key, f'"{key}" has an empty text, which is found in anything. Write the text to look for.')
 
 
+class Instant:
+    """Marks a deterministic check that never awaits. No timer could interrupt it, so it is spared the cost of one."""
+
+
 @dataclass
-class ReplyCheck(Check):
+class ReplyCheck(Check, Instant):
     """A check of the last reply's text. With no reply it is `unknown`, so that its negation cannot pass either."""
 
     def read(self, text: str) -> tuple[bool, str]:
@@ -43,7 +49,7 @@ class ReplyCheck(Check):
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         reply, text = trace.last_reply, trace.text
-        if reply is None or any(step.turn > reply.turn and step.kind in ("model", "tool") for step in trace.steps):
+        if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in _WORK]:
             return Verdict("unknown", f"{self.key} has no reply to read: the trace ends without one")
         if text is None:
             return Verdict("unknown", f"{self.key} has no reply to read: {clip(reply.error or '')}", reply.id)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import ClassVar
 
-from towtank.checks.base import read_as_written
+from towtank.checks.base import Instant, read_as_written
 from towtank.checks.call_pattern import CallPattern, CountedCall, why_undecided, why_unseen
 from towtank.checks.layout import point_at_call
 from towtank.core.check import Check, CheckContext
@@ -18,7 +18,7 @@ _MOST_LISTED = 5
 
 
 @dataclass
-class Called(Check, CountedCall):
+class Called(Check, CountedCall, Instant):
     """A tool call matches, as many times as asked."""
 
     key: ClassVar[str] = "called"
@@ -37,7 +37,7 @@ class Called(Check, CountedCall):
 
 
 @dataclass
-class NotCalled(Check, CallPattern):
+class NotCalled(Check, CallPattern, Instant):
     """No tool call matches."""
 
     key: ClassVar[str] = "not_called"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from towtank.core.match import Match
@@ -27,33 +26,42 @@ class CallPattern:
     agent: Any = UNSET
 
     def __post_init__(self) -> None:
-        if self.tool is not UNSET and not is_matcher(self.tool) and not (self.tool and isinstance(self.tool, str)):
+        if not (self.tool and isinstance(self.tool, str)) and self.tool is not UNSET and not is_matcher(self.tool):
             several = " For one of several, write {tool: {$any_of: [a, b]}}." * isinstance(self.tool, list)
             raise BadKey("tool", f"a call needs a tool's name, but is given {show(self.tool, 60)}.{several}")
         if self.args is not UNSET and not isinstance(self.args, dict):
             raise BadKey("args", f'"args" must be a mapping such as {{order_id: "1"}}, but is {show(self.args, 60)}.')
         for key in ("tool", "args", "result", "agent"):
             try:
-                validate(getattr(self, key))
+                if isinstance(pattern := getattr(self, key), dict | list | tuple):
+                    validate(pattern)
             except ValueError as error:
                 raise BadKey(key, str(error)) from None
 
-    @cached_property
+    @property
     def match(self) -> Match:
         return Match("tool", self.tool, self.args, self.result, self.exact, self.failed, self.agent)
 
     def accepts(self, step: Step) -> bool:
+        if type(self.tool) is str:
+            # Most patterns are settled by the name, without a list of differences.
+            if step.name != self.tool:
+                return False
+            if self.args is self.result is self.agent is UNSET and self.failed is None and not self.exact:
+                return step.kind == "tool"
         return self.match.matches(step) and not self.cannot_tell(step)
 
     def cannot_tell(self, step: Step) -> bool:
         """Whether the match turns on an outcome that the trace does not hold."""
-        if not step.fact("unanswered") or (self.result is UNSET and self.failed is None):
+        if (self.result is UNSET and self.failed is None) or not step.fact("unanswered"):
             return False
         return self.match._replace(output=UNSET, failed=None).matches(step)
 
     @property
     def names(self) -> tuple[str, ...]:
         """The tools that can match, or none if they cannot be listed."""
+        if isinstance(self.tool, str):
+            return (self.tool,)
         options = self.tool.get("$any_of", ()) if isinstance(self.tool, dict) else [self.tool]
         return tuple(options) if all(isinstance(option, str) for option in options) else ()
 
@@ -69,7 +77,7 @@ class CallPattern:
             if isinstance(self.tool, str)
             else f"<{'any tool' if self.tool is UNSET else describe(self.tool)}>"
         )
-        if is_matcher(self.args):
+        if self.args is not UNSET and is_matcher(self.args):
             text += f"({describe(self.args)})"
         elif self.args is not UNSET or self.exact:
             args = {} if self.args is UNSET else self.args

@@ -2,9 +2,11 @@
 
 import functools
 import re
+from collections.abc import Mapping, MutableMapping
 from typing import Any, ClassVar, Self
 
 from towtank.core.errors import InputError, Source, describe_exception, unknown_name
+from towtank.core.lazy import Kinds
 from towtank.core.located import lines_of
 from towtank.core.shape import build_fields, converter, per_type, written_fields
 from towtank.core.values import show
@@ -21,12 +23,17 @@ class Choice:
 
     noun: ClassVar[str]
     example: ClassVar[str]
-    kinds: ClassVar[dict[str, Any]]
+    kinds: ClassVar[MutableMapping[str, Any]]
     key: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
         if "key" in cls.__dict__:
             cls.kinds[cls.key] = cls
+
+    @classmethod
+    def offer(cls, modules: Mapping[str, str]) -> None:
+        """Adds the family's built-in kinds, by key, without importing their modules."""
+        cls.kinds = Kinds(cls.kinds, modules)
 
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
@@ -47,16 +54,16 @@ class Choice:
                 raise InputError(cls._second_key(chosen[0], key), Source(file, at))
             else:
                 chosen = key, at
-                cls._require_known(key, Source(file, at))
+                if key not in cls.kinds:
+                    cls._require_from_plugin(key, Source(file, at))
         if not chosen:
             raise InputError(f"no {cls.noun} is named here. Add one, such as {cls.example}.", Source(file, line))
         built: Self = build_fields(cls.kinds[chosen[0]], value[chosen[0]], file, chosen[1], chosen[0], **beside)
         return built
 
     @classmethod
-    def _require_known(cls, key: str, source: Source) -> None:
-        if key not in cls.kinds:
-            load_installed_plugins()
+    def _require_from_plugin(cls, key: str, source: Source) -> None:
+        load_installed_plugins()
         if key not in cls.kinds:
             raise InputError(unknown_name(cls.noun, key, cls.kinds), source)
 

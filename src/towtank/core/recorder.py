@@ -10,6 +10,7 @@ from typing import Any
 
 from towtank.core.errors import Source, TrialOver
 from towtank.core.trace import Kind, Step, Trace
+from towtank.core.values import UNSET, Unset
 from towtank.core.verdict import Status, Verdict
 
 UNFINISHED = "did not finish before the trial ended"
@@ -97,12 +98,27 @@ class Recorder:
 
     def now(self) -> float:
         """Seconds on the trial's clock, which also counts waiting that was only simulated."""
-        return round(time.perf_counter() - self._began + self._skipped, 6)
+        # Whole microseconds. `round(x, 6)` gives the same, by way of decimal text.
+        return round((time.perf_counter() - self._began + self._skipped) * 1e6) / 1e6
 
     def skip(self, seconds: float) -> None:
         self._skipped += seconds
 
-    def begin(self, at: Position, kind: Kind, name: str = "", input: Any = None, **fields: Any) -> Step:
+    def begin(
+        self,
+        at: Position,
+        kind: Kind,
+        name: str = "",
+        input: Any = None,
+        output: Any = None,
+        error: str | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        *,
+        parent: int | Unset | None = UNSET,
+        agent: str | None = None,
+        **fields: Any,
+    ) -> Step:
         """Raises `TrialOver` when the trial has ended, or ends here at its step limit."""
         with self.lock:
             turn = at.turn
@@ -113,11 +129,17 @@ class Recorder:
                     self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
             if self.over:
                 raise TrialOver("this trial has ended")
-            agent = fields.get("agent") or self._acting(at, kind, fields.get("parent"))
+            acting = agent or self._acting(at, kind, None if parent is UNSET else parent)
             if at.parent is None and kind != "agent":
-                turn.agent = agent
-            given = {"parent": at.parent.id if at.parent else None, "agent": agent, "start": self.now(), **fields}
-            step = Step(len(self.steps) + 1, kind, name, input, session=turn.session, turn=turn.number, **given)
+                turn.agent = acting
+            if parent is UNSET:
+                parent = at.parent.id if at.parent else None
+            if agent is None:
+                agent = acting
+            if start is None:
+                start = self.now()
+            id, session = len(self.steps) + 1, turn.session
+            step = Step(id, kind, name, input, output, error, parent, session, turn.number, agent, start, end, **fields)
             self.steps.append(step)
             return step
 
@@ -132,22 +154,34 @@ class Recorder:
                 step = self.steps[step.id - 1] = self.steps[step.id - 1]._replace(end=self.now(), **fields)
             return step
 
-    def add(self, at: Position, kind: Kind, name: str = "", input: Any = None, **fields: Any) -> Step:
+    def add(
+        self,
+        at: Position,
+        kind: Kind,
+        name: str = "",
+        input: Any = None,
+        output: Any = None,
+        error: str | None = None,
+        **fields: Any,
+    ) -> Step:
         """A step that takes no time."""
         now = self.now()
-        return self.begin(at, kind, name, input, start=now, end=now, **fields)
+        return self.begin(at, kind, name, input, output, error, now, now, **fields)
 
-    def add_reply(self, at: Position, **fields: Any) -> Step:
+    def add_reply(self, at: Position, output: Any = None, error: str | None = None, **fields: Any) -> Step:
         """Every turn ends in a reply step, also when the trial ended during it."""
         with self.lock:
             now, turn = self.now(), at.turn
-            where: dict[str, Any] = {"session": turn.session, "turn": turn.number, "agent": turn.agent}
-            self.steps.append(Step(len(self.steps) + 1, "reply", start=now, end=now, **where, **fields))
+            id, place = len(self.steps) + 1, (turn.session, turn.number, turn.agent)
+            self.steps.append(Step(id, "reply", "", None, output, error, None, *place, now, now, **fields))
             return self.steps[-1]
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""
-        return next((step.error for step in reversed(self.steps) if step.error and step.kind == "reply"), None)
+        for step in reversed(self.steps):
+            if step.error and step.kind == "reply":
+                return step.error
+        return None
 
     def report(
         self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None

@@ -24,6 +24,7 @@ class Unset(enum.Enum):
 
 
 UNSET: Final = Unset.UNSET
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 _AS_TEXT = (uuid.UUID, pathlib.PurePath, datetime.timedelta)
 
 
@@ -37,9 +38,12 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     if id(value) in _within or len(_within) > MAX_DEPTH:
         return "..."
     within = (*_within, id(value))
-    if isinstance(value, dict | Mapping):
-        return {k if type(k) is str else as_text(k): plain(v, within) for k, v in list(value.items())}
-    if isinstance(value, list | tuple):
+    if kind is dict or (kind is not list and isinstance(value, Mapping)):
+        return {
+            k if type(k) is str else as_text(k): v if type(v) is str else plain(v, within)
+            for k, v in list(value.items())
+        }
+    if kind is list or isinstance(value, list | tuple):
         return [plain(item, within) for item in value]
     return _plain_object(value, within)
 
@@ -75,8 +79,8 @@ def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
 
 def as_text(value: Any) -> str:
     """Text as it is; anything else as JSON."""
-    copy = plain(value)
-    return copy if isinstance(copy, str) else json.dumps(copy, ensure_ascii=False)
+    copy = value if type(value) is str else plain(value)
+    return copy if isinstance(copy, str) else _encode(copy)
 
 
 def parse_json(text: Any) -> Any:
@@ -94,12 +98,12 @@ def clip(text: str, limit: int = 200) -> str:
 
 
 def show(value: Any, limit: int = 200) -> str:
-    return clip(json.dumps(plain(value), ensure_ascii=False), limit)
+    return clip(_encode(value if type(value) is str else plain(value)), limit)
 
 
 def show_call(name: str, args: Any) -> str:
     if isinstance(args, dict):
-        return f"{name}({', '.join(f'{key}={show(value, 80)}' for key, value in args.items())})"
+        return f"{name}({', '.join([f'{key}={show(value, 80)}' for key, value in args.items()])})"
     return f"{name}({'' if args is None or args is UNSET else show(args, 80)})"
 
 

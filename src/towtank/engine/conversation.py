@@ -2,20 +2,20 @@
 
 import asyncio
 import contextvars
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from towtank.core.agent import Answer, Driver, Opening, Session
 from towtank.core.errors import TrialOver, describe_exception
+from towtank.core.ids import random_hex
 from towtank.core.recorder import Position, position
 from towtank.core.threads import counted_as_running
 
 
 def new_session_id() -> str:
     """Unique across runs too, since an agent may keep its sessions in a database."""
-    return f"towtank-{os.urandom(8).hex()}"
+    return f"towtank-{random_hex(16)}"
 
 
 class Conversation:

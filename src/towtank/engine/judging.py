@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from towtank.checks.base import Instant
 from towtank.core.check import Check, CheckContext, is_judged
 from towtank.core.errors import CannotTest, InputError, describe_exception
 from towtank.core.imports import failure_place
@@ -20,7 +21,7 @@ from towtank.wire.client import time_limit
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
     written = [*job.case.own_checks(), *((check, None) for check in job.suite.expect)]
-    if any(problem.status == "error" for problem in problems):
+    if problems and any(problem.status == "error" for problem in problems):
         return [_signed(Verdict("error", "not checked: the test could not be carried out"), *each) for each in written]
     verdicts = await evaluate_in_order(job, number, written, trace, problems)
     if job.traces:
@@ -35,21 +36,25 @@ async def evaluate_in_order(
 ) -> list[Verdict]:
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
     trace = with_whole_states(trace)
-    reached = {step.turn for step in trace.steps}
-
-    async def one(check: Check, turn: int | None) -> Verdict:
-        if turn is not None and turn not in reached:
-            return _signed(Verdict("unknown", f"not checked: turn {turn} was not reached"), check, turn)
-        seen = trace if turn is None else trace.of_turn(turn)
-        return await evaluate(check, seen, job.context(number, turn), job.timeout)
-
     # Whether an exception is a crash is only known once the checks that may expect it have run.
-    early = {n: await one(c, turn) for n, (c, turn) in enumerate(written) if not is_judged(c) or c.expects_exception()}
-    failure = _failure(list(early.values()), trace, problems) if len(early) < len(written) else ""
+    early = {}
+    for n, (check, turn) in enumerate(written):
+        if isinstance(check, Instant) or not is_judged(check) or check.expects_exception():
+            early[n] = await _evaluate_written(job, number, trace, check, turn)
+    if len(early) == len(written):
+        return list(early.values())
+    failure = _failure(list(early.values()), trace, problems)
     skipped = Verdict("unknown", f"not judged: {failure}", data={"skipped": True})
     return [
-        early.get(n) or (_signed(skipped, *each) if failure else await one(*each)) for n, each in enumerate(written)
+        early.get(n) or (_signed(skipped, *each) if failure else await _evaluate_written(job, number, trace, *each))
+        for n, each in enumerate(written)
     ]
+
+
+async def _evaluate_written(job: Job, number: int, trace: Trace, check: Check, turn: int | None) -> Verdict:
+    if turn is not None and not (trace := trace.of_turn(turn)).steps:
+        return _signed(Verdict("unknown", f"not checked: turn {turn} was not reached"), check, turn)
+    return await evaluate(check, trace, job.context(number, turn), job.timeout)
 
 
 def _failure(verdicts: list[Verdict], trace: Trace, problems: Sequence[Verdict]) -> str:
@@ -64,8 +69,11 @@ def _failure(verdicts: list[Verdict], trace: Trace, problems: Sequence[Verdict])
 async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: float) -> Verdict:
     token = own_work.set(True)
     try:
-        async with time_limit(seconds):
+        if isinstance(check, Instant):
             verdict = await check.evaluate(trace, context)
+        else:
+            async with time_limit(seconds):
+                verdict = await check.evaluate(trace, context)
         if not isinstance(verdict, Verdict):
             verdict = Verdict("error", f"the check returned {type(verdict).__name__} in place of a Verdict")
     except (CannotTest, InputError) as error:
@@ -82,7 +90,7 @@ async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: f
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usage = sum_usage(step.usage for step in trace.steps)
+    usage = sum_usage([step.usage for step in trace.steps if step.usage])
     if broken := [problem for problem in problems if problem.status == "error"]:
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
@@ -93,8 +101,10 @@ def conclude(
 
 
 def _crashes(trace: Trace, verdicts: list[Verdict]) -> list[Verdict]:
+    if not (raised := [step for step in trace.steps if step.kind == "reply" and step.fact("raised")]):
+        return []
     excused = {verdict.excuses for verdict in verdicts if verdict.status == "pass"}
-    return [crash(s) for s in trace.steps if s.kind == "reply" and s.fact("raised") and s.id not in excused]
+    return [crash(step) for step in raised if step.id not in excused]
 
 
 def crash(reply: Step) -> Verdict:
@@ -104,6 +114,7 @@ def crash(reply: Step) -> Verdict:
 
 
 def _signed(verdict: Verdict, check: Check, turn: int | None) -> Verdict:
-    if is_judged(check):
-        verdict = verdict._replace(data={"judged": True, **(verdict.data or {})})
-    return verdict._replace(check=check.key, soft=check.soft, turn=turn, source=str(check.source or ""))
+    status, reason, step, data, excuses = verdict[:5]
+    if not isinstance(check, Instant) and is_judged(check):
+        data = {"judged": True, **(data or {})}
+    return Verdict(status, reason, step, data, excuses, check.key, check.soft, turn, str(check.source or ""))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from towtank import traces
 from towtank.core.agent import AgentSpec, Driver
 from towtank.core.case import Case
 from towtank.core.check import Check, walk
@@ -17,7 +18,6 @@ from towtank.engine.roster import Roster
 from towtank.stubs import faults, untied
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.toolbox import Toolbox
-from towtank.traces import load_trace
 
 MAX_MISSING_KEYS = 8
 
@@ -46,7 +46,11 @@ def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)
     untied.guard_tools(stubbed)
-    return [_job(rig, case) for case in cases]
+    jobs = [_job(rig, case) for case in cases]
+    # A live run has no recording for each case, only the store that they share.
+    for job in jobs[:1] if rig.options.mode == "live" else jobs:
+        attach_recording(job)
+    return jobs
 
 
 def prepare_checks(checks: Iterable[Check], suite: Suite) -> set[str]:
@@ -80,13 +84,11 @@ def _load_driver(spec: AgentSpec, suite: Suite, environment: OfflineEnvironment 
 
 def _job(rig: Rig, case: Case) -> Job:
     suite = rig.suite
-    traces = tuple(load_trace(written, suite.folder, case.source) for written in case.logged_traces)
+    logged = tuple(traces.load_trace(written, suite.folder, case.source) for written in case.logged_traces)
     trials = planned_trials(suite, case, rig.options)
     needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, rig.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
     info = CaseInfo(
         case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early
     )
-    job = Job(rig, case, info, traces)
-    attach_recording(job)
-    return job
+    return Job(rig, case, info, logged)

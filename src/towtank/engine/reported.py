@@ -1,7 +1,5 @@
 """Steps for what an agent says about itself."""
 
-from collections import Counter
-
 from towtank.core.agent import Answer
 from towtank.core.recorder import Position
 from towtank.core.values import UNSET, as_text
@@ -18,13 +16,13 @@ def record_reported(at: Position, answer: Answer, since: int) -> None:
     if answer.tool_calls is not None:
         recorder.observed.add("tool")
         # A call that was watched and is also reported counts once.
-        seen = Counter(s.name for s in recorder.steps[since:] if s.kind == "tool" and s.turn == at.turn.number)
+        seen = [s.name for s in recorder.steps[since:] if s.kind == "tool" and s.turn == at.turn.number]
         for call in answer.tool_calls:
-            if seen[call["name"]]:
-                seen[call["name"]] -= 1
+            if call["name"] in seen:
+                seen.remove(call["name"])
                 continue
             error = as_text(call["error"]) if call.get("error") else None
-            recorder.add(at, "tool", call["name"], call["args"], output=call.get("result"), error=error)
+            recorder.add(at, "tool", call["name"], call["args"], call.get("result"), error)
     if answer.state is not UNSET:
         recorder.observed.add("state")
         recorder.add(at, "state", output=answer.state)

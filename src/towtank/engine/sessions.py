@@ -64,7 +64,10 @@ class Sessions:
         key = (session or user, agent)
         self._first = self._first or key
         lanes = self._lanes.setdefault(key, [])
-        if (lane := next((lane for lane in lanes if not lane.is_busy), None)) is None:
+        for lane in lanes:
+            if not lane.is_busy:
+                break
+        else:
             tie = self._link.tie
             if key == self._first and not lanes:
                 tie.at.turn.session = key[0]

@@ -65,7 +65,8 @@ async def _run_alone(job: Job, number: int) -> TrialResult:
 
 
 async def _judge(trial: "Trial") -> TrialResult:
-    result = trial.result(await evaluate_all(trial.job, trial.number, trial.trace(), trial.recorder.problems))
+    trace = trial.trace()
+    result = trial.result(await evaluate_all(trial.job, trial.number, trace, trial.recorder.problems), trace)
     trial.keep_recording(result)
     return result
 
@@ -194,12 +195,12 @@ class Trial:
             crashed = bool(recorder.last_crash()) and not self._expects_exception()
             self.stand.close(ran_to_end=ran_to_end and not crashed)
 
-    def result(self, verdicts: list[Verdict]) -> TrialResult:
-        recorder = self.recorder
-        trace = self.trace()
-        # Spans from a service renumber the steps that the recorder's problems point at.
-        moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
-        problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in recorder.problems]
+    def result(self, verdicts: list[Verdict], trace: Trace | None = None) -> TrialResult:
+        recorder, trace = self.recorder, trace or self.trace()
+        if problems := list(recorder.problems):
+            # Spans from a service renumber the steps that the recorder's problems point at.
+            moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
+            problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in problems]
         result = conclude(self.job, self.number, trace, verdicts, problems, self._time_used)
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         hide_secrets(result, self.stand.tape.secrets)

@@ -19,9 +19,9 @@ async def play_turns(trial: "Trial") -> bool:
     case = trial.job.case
     if case.graph:
         return await _GraphPlay(trial, case.graph).run()
-    for turn in case.all_turns:
+    for turn in (turns := case.all_turns):
         if not _went_well(trial, turn, await trial.say(as_text(turn.say))):
-            trial.ran_to_end = trial.turns == len(case.all_turns)
+            trial.ran_to_end = trial.turns == len(turns)
             return False
     return True
 

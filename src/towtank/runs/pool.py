@@ -15,14 +15,15 @@ _PLACES = [("input", "messages"), ("input", "tools"), ("output", "messages")]
 
 def pack(trace: Record) -> None:
     """Moves the repeated lists of a trace's record into its pool. The steps' own values are not changed."""
-    pool = _Pool()
+    pool = None
     for step in trace["steps"]:
         for side, key in _PLACES:
             holder = step.get(side)
             if isinstance(holder, dict) and isinstance(items := holder.get(key), list) and items:
+                pool = pool or _Pool()
                 step[side] = {**holder, key: pool.add(items)}
                 step.setdefault("pooled", []).append([side, key])
-    if pool.values:
+    if pool:
         trace["pool"] = pool.values
 
 

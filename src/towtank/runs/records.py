@@ -1,6 +1,8 @@
 """Results as JSON records and back. The store and `run --json` share these forms."""
 
 import json
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from towtank.core.errors import InputError, Source
@@ -16,8 +18,12 @@ VERSION = 1
 Record = dict[str, Any]
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain).encode
-_STEP_DEFAULTS = [(name, Step._field_defaults.get(name)) for name in Step._fields]
-_VERDICT_EXTRAS = [(name, value) for name, value in Verdict._field_defaults.items() if name not in ("check", "reason")]
+_STEP_DEFAULTS = tuple(map(Step._field_defaults.get, Step._fields))
+_VERDICT_EXTRAS = [
+    (name, Verdict._fields.index(name), default)
+    for name, default in Verdict._field_defaults.items()
+    if name not in ("check", "reason")
+]
 
 
 def dump(value: Any) -> bytes:
@@ -108,8 +114,7 @@ def read_trial(record: Record, case: CaseInfo) -> TrialResult:
 def trace_record(trace: Trace) -> Record:
     """Step fields that hold their default are left out."""
     steps = [
-        {name: value for (name, default), value in zip(_STEP_DEFAULTS, step, strict=True) if value != default}
-        for step in trace.steps
+        dict(compress(zip(Step._fields, step, strict=True), map(ne, step, _STEP_DEFAULTS))) for step in trace.steps
     ]
     record = {"steps": steps, "observed": sorted(trace.observed)}
     if trace.watched_tools or trace.blind_tools:
@@ -127,10 +132,10 @@ def read_trace(record: Record) -> Trace:
 
 
 def _verdict_record(verdict: Verdict) -> Record:
-    record = {"check": verdict.check, "status": verdict.status, "reason": verdict.reason}
-    for name, default in _VERDICT_EXTRAS:
-        if (value := getattr(verdict, name)) != default:
-            record[name] = value
+    record: Record = {"check": verdict.check, "status": verdict.status, "reason": verdict.reason}
+    for name, index, default in _VERDICT_EXTRAS:
+        if verdict[index] != default:
+            record[name] = verdict[index]
     return record
 
 

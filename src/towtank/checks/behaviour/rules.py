@@ -9,7 +9,6 @@ from towtank.checks.behaviour.condition import FUNCTIONS, LITERALS, require_soun
 from towtank.checks.behaviour.monitor import Monitor
 from towtank.checks.behaviour.step_pattern import DRIFT, NAMES, NamedValue, StepPattern
 from towtank.checks.behaviour.window import Window
-from towtank.checks.snapshots.drift import with_drift
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.shape import BadKey
@@ -82,6 +81,8 @@ class Rule(Check):
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         try:
             if any(pattern.kind == DRIFT for pattern in self.patterns):
+                from towtank.checks.snapshots.drift import with_drift
+
                 trace = replace(with_drift(trace, context), observed=trace.observed | {DRIFT})
             return Monitor(self, trace).verdict()
         except CannotTest as error:

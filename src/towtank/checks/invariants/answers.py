@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from towtank.checks.grounding.success import check_success
 from towtank.checks.invariants.effects import Facts, is_write, took_effect
 from towtank.checks.invariants.violation import Violation
 from towtank.core.attempts import outermost_tool, purpose
@@ -54,6 +53,9 @@ def success_verdict(turn: Trace, tools: Facts) -> Verdict:
     # A write that is seen to work is evidence for a claim, also where other tools may be out of sight.
     has_result = any(is_write(step, whole.steps, tools) and not step.error for step in turn.steps)
     observed = whole.observed | {"tool"} if has_result else whole.observed
+    # Its patterns are slow to compile, and every run imports this module.
+    from towtank.checks.grounding.success import check_success
+
     return check_success(replace(whole, steps=steps, observed=observed, whole=None).of_turn(turn.steps[0].turn), tools)
 
 
