@@ -7,6 +7,8 @@ UV_ENV := .venv-uv
 CORE := .venv-core
 DEV := .venv-dev
 REAL := .venv-real
+BENCH := .venv-bench
+FUZZ := .venv-fuzz
 # Name an environment that has real_model/requirements.txt, towtank and pytest, and none is built.
 REAL_ENV ?= $(REAL)
 
@@ -18,7 +20,7 @@ PYTEST := $(DEV)/bin/pytest -n auto --dist loadfile
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
-.PHONY: help demo test test-integration real-model lint format install pins clean
+.PHONY: help demo test test-integration real-model bench fuzz lint format install pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
@@ -39,6 +41,12 @@ real-model: $(if $(filter $(REAL),$(REAL_ENV)),$(REAL)/ready) ## Record the demo
 	$(REAL_ENV)/bin/python real_model/measure_judge.py $(MODEL)
 	$(REAL_ENV)/bin/python -m pytest -m real_model tests/similar $(ARGS)
 
+bench: $(BENCH)/ready ## Measure speed beside the peers; ARGS="w1 w2 --quick" selects
+	.ci/loopback-only $(BENCH)/bin/python benchmarks/speed/run.py $(ARGS)
+
+fuzz: $(FUZZ)/ready ## Fuzz the parsers; ARGS="..." goes to fuzz/run.py
+	.ci/loopback-only $(FUZZ)/bin/python fuzz/run.py $(ARGS)
+
 lint: $(DEV)/ready ## Check style, types and layers
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
@@ -49,14 +57,16 @@ format: $(DEV)/ready ## Sort imports and format the code
 	$(DEV)/bin/ruff check --select I --fix .
 	$(DEV)/bin/ruff format .
 
-install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which only pins and real-model need a network
+install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which the demo, tests and lint need no network
 
 pins: $(UV_ENV)/ready ## Bring the pins up to pyproject.toml; ARGS="-P NAME" upgrades a package
 	$(COMPILE) $(addprefix --extra ,$(PINNED_EXTRAS)) --group dev -o requirements/dev.txt $(ARGS)
 	$(COMPILE) --constraints requirements/dev.txt -o requirements/core.txt
+	$(subst pyproject.toml,benchmarks/speed/requirements.in,$(COMPILE)) --constraints requirements/dev.txt \
+		-o benchmarks/speed/requirements.txt
 
 clean: ## Remove the environments that make built
-	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL)
+	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL) $(BENCH) $(FUZZ)
 
 $(UV_ENV)/ready: requirements/uv.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed. Try: make PYTHON=python3.11")'
@@ -67,6 +77,14 @@ $(UV_ENV)/ready: requirements/uv.txt
 $(CORE)/ready $(DEV)/ready: .venv-%/ready: requirements/%.txt pyproject.toml $(UV_ENV)/ready
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	$(UV) pip install --python $(@D) --compile-bytecode --build-constraints requirements/dev.txt -r $< -e .
+	@touch $@
+
+$(BENCH)/ready: benchmarks/speed/requirements.txt
+$(FUZZ)/ready: fuzz/requirements.txt
+$(BENCH)/ready $(FUZZ)/ready: requirements/core.txt pyproject.toml $(UV_ENV)/ready
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(UV) pip install --python $(@D) --compile-bytecode --build-constraints requirements/dev.txt \
+		$(addprefix -r ,$(filter %.txt,$^)) -e .
 	@touch $@
 
 $(REAL)/ready: real_model/requirements.txt pyproject.toml

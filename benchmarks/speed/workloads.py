@@ -1,0 +1,209 @@
+"""The workloads. Each takes the bench and a scale, 1 or less, and yields its rows of the table."""
+
+import json
+import sys
+import urllib.request
+from functools import partial
+from importlib import metadata
+from typing import NamedTuple
+
+import shop
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from processes import TOWTANK, require
+
+from towtank.core.suite import DEFAULT_CONCURRENCY
+
+CONCURRENCY = 100
+
+
+class Row(NamedTuple):
+    title: str
+    measured: str
+    figure: float
+    unit: str = ""
+    least: float | None = None
+    most: float | None = None
+
+
+def overhead(bench, scale):
+    cases, many = int(10_000 * scale), int(100_000 * scale)
+    small, large = _shop_run(bench, cases), _shop_run(bench, many)
+    _shop_run(bench, 1)()
+    ours, peer, floor = bench.medians(
+        small,
+        partial(bench.script, "with_pydantic_evals", cases, 0),
+        partial(bench.script, "with_asyncio", cases, DEFAULT_CONCURRENCY),
+    )
+    title = f"W1, {cases:,} cases"
+    measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
+    yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=4)
+    peer = bench.script("with_pydantic_evals", cases, DEFAULT_CONCURRENCY)
+    held = f"{title}: the same, with pydantic-evals held to {DEFAULT_CONCURRENCY} at once"
+    yield Row(held, f"pydantic-evals {peer}", peer.seconds / ours.seconds, "x")
+    yield Row(f"{title}: peak memory", "", ours.megabytes, " MB", most=150)
+    cost = large()
+    growth = (cost.seconds / many) / (ours.seconds / cases)
+    yield Row(f"W1, {many:,} cases: time a case over that at {cases:,}", f"towtank {cost}", growth, "x", most=1.3)
+    yield _traces_held(bench, int(2_000 * scale))
+
+
+def _traces_held(bench, cases):
+    """Two runs that differ only in the size of their traces."""
+    bench.write("bulky.py", _BULKY_AGENT)
+    costs = []
+    for size in (1, 100_000):
+        bench.env["RESULT_SIZE"] = str(size)
+        costs.append(_shop_run(bench, cases, "bulky:agent")())
+    stored, more = bench.trials_file().stat().st_size / 2**20, costs[1].megabytes - costs[0].megabytes
+    title = f"W1, {cases:,} traces of 100 kB: share held in memory"
+    return Row(title, f"{stored:.0f} MB stored, {more:.0f} MB more at the peak", 100 * more / stored, "%", most=25)
+
+
+_BULKY_AGENT = """import os, shop
+
+async def agent(text):
+    answer = await shop.agent(text)
+    answer["tool_calls"][0]["result"] = "x" * int(os.environ["RESULT_SIZE"])
+    return answer
+"""
+
+
+def waiting(bench, scale):
+    cases = int(1_000 * scale)
+    with bench.server() as base:
+        url = f"{base}/agent"
+        ours, peer, floor = bench.medians(
+            _shop_run(bench, cases, f"{{http: {{url: '{url}'}}}}", CONCURRENCY),
+            partial(bench.script, "with_pydantic_evals", cases, CONCURRENCY, url),
+            partial(bench.script, "with_asyncio", cases, CONCURRENCY, url),
+        )
+        measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
+        yield Row(f"W2, {cases:,} cases: time over the floor", measured, ours.seconds / floor.seconds, "x", most=1.4)
+        _peak(base)
+        cost = _shop_run(bench, cases, f"{{http: {{url: '{url}?delay=3'}}}}", concurrency=cases)()
+        yield Row("W2, a 3 s agent: requests open at once", f"towtank {cost}", _peak(base), least=cases)
+
+
+def replay(bench, scale):
+    sizes = int(100 * scale), int(1_000 * scale)
+    runs = {}
+    with bench.server():
+        for calls in sizes:
+            case = f"{{input: '{calls}', max_steps: {calls}, timeout: 600, expect: {{equals: '{calls}'}}}}"
+            suite = bench.write(f"calls-{calls}.tank.yaml", f"agent: chat:many_calls\ncases: [{case}]\n")
+            runs[calls] = partial(bench.towtank, suite, cases=1, checks=1)
+            runs[calls]("--mode", "record")
+            bench.script("with_vcrpy", calls, "record")
+    # The server is gone, so every answer from here on comes from a recording.
+    each_call = []
+    for calls in sizes:
+        seconds = []
+        ours, floor = bench.medians(
+            partial(_replay, bench, runs[calls], seconds), partial(bench.script, "with_sdk_alone", calls)
+        )
+        each_call.append(sorted(seconds)[len(seconds) // 2])
+        peer = bench.script("with_vcrpy", calls, "replay")
+        measured = f"towtank {ours}; vcrpy {peer}; the SDK alone {floor}"
+        least = 25 if calls == sizes[-1] else None
+        yield Row(f"W3, {calls:,} calls: speed over vcrpy", measured, peer.seconds / ours.seconds, "x", least=least)
+    measured = " and ".join(f"{seconds * 1000:.2f} ms" for seconds in each_call) + ", the SDK included"
+    title = f"W3: time a call at {sizes[1]:,} over that at {sizes[0]:,}"
+    yield Row(title, measured, each_call[1] / each_call[0], "x", most=1.3)
+
+
+def _replay(bench, run, seconds):
+    """Notes the mean time from one call to the next. The first is left out, since the SDK imports during it."""
+    cost = run("--mode", "replay")
+    starts = [step["start"] for step in _stored_trial(bench)["trace"]["steps"] if step["kind"] == "model"][1:]
+    seconds.append((starts[-1] - starts[0]) / (len(starts) - 1))
+    return cost
+
+
+def start(bench, scale):
+    rounds = bench.rounds * 5
+    ours, bare = bench.medians(
+        lambda: bench.run(TOWTANK, "--help")[0], lambda: bench.run(sys.executable, "-c", "pass")[0], rounds=rounds
+    )
+    measured = f"{ours.cpu:.3f} s and {bare.cpu:.3f} s"
+    yield Row("`--help`: CPU over a bare interpreter", measured, ours.cpu - bare.cpu, " s", most=0.15)
+
+
+def plugin(bench, scale):
+    bench.write("test_unrelated.py", _UNRELATED_TESTS)
+
+    def pytest(*options):
+        cost, printed = bench.run(sys.executable, "-m", "pytest", "test_unrelated.py", *options)
+        require("100 passed" in printed and ("towtank-" in printed) != bool(options), f"pytest printed:\n{printed}")
+        return cost
+
+    # The other plugins here come with the peers, and their cost would hide this one's.
+    others = (each.name for each in metadata.entry_points(group="pytest11") if each.name != "towtank")
+    bench.env["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in others)
+    # The least of many, since noise only adds and is larger than the difference.
+    rounds = [(pytest().cpu, pytest("-p", "no:towtank").cpu) for _ in range(bench.rounds * 5)]
+    ours, without = map(min, zip(*rounds, strict=True))
+    measured = f"{ours:.3f} s with it and {without:.3f} s without"
+    yield Row("The plugin: CPU added to 100 unrelated tests", measured, 100 * (ours / without - 1), "%", most=5)
+
+
+_UNRELATED_TESTS = """import pytest
+
+@pytest.mark.parametrize("number", range(100))
+def test_square(number):
+    assert number**2 >= number
+"""
+
+
+def packages(bench, scale):
+    found, wanted = set(), [Requirement("towtank")]
+    while wanted:
+        needed = wanted.pop()
+        found.add(canonicalize_name(needed.name))
+        for inner in map(Requirement, metadata.requires(needed.name) or ()):
+            if not inner.marker or any(inner.marker.evaluate({"extra": extra}) for extra in ("", *needed.extras)):
+                wanted.append(inner)
+    yield Row("Packages in the core install, towtank included", "", len(found), most=30)
+
+
+def storage(bench, scale):
+    sizes = {}
+    with bench.server():
+        for turns in (int(100 * scale), int(200 * scale)):
+            said = [f"Where is order {order}? {'It is a gift and I need it soon. ' * 5}" for order in range(turns)]
+            case = {"turns": said, "timeout": 600, "expect": {"contains": f"You asked: {said[-1].strip()}"}}
+            suite = bench.write("long.tank.json", json.dumps({"agent": "chat:remembering", "cases": [case]}))
+            bench.towtank(suite, cases=1, checks=1)
+            models = sum(step["kind"] == "model" for step in _stored_trial(bench)["trace"]["steps"])
+            require(models == turns, f"{models} model calls were stored for {turns} turns")
+            sizes[turns] = bench.trials_file().stat().st_size
+    (half, small), (whole, large) = sizes.items()
+    measured = f"{large / 1000:.0f} kB and {small / 1000:.0f} kB"
+    yield Row(f"Storage of {whole} turns over that of {half}", measured, large / small, "x", most=2.1)
+
+
+def _shop_run(bench, cases, agent="shop:agent", concurrency=DEFAULT_CONCURRENCY):
+    written = (shop.WRITTEN_CASE.format(order=order) for order in range(cases))
+    suite = bench.write(f"shop-{cases}.tank.yaml", f"agent: {agent}\ncases:\n", written)
+    return partial(bench.towtank, suite, "--concurrency", concurrency, cases=cases, checks=len(shop.CHECKS))
+
+
+def _stored_trial(bench):
+    records = map(json.loads, bench.trials_file().read_bytes().splitlines())
+    return next(record for record in records if record["type"] == "trial")
+
+
+def _peak(base):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{base}/peak") as response:
+        return json.load(response)
+
+
+WORKLOADS = {
+    "w1": overhead,
+    "w2": waiting,
+    "w3": replay,
+    "help": start,
+    "plugin": plugin,
+    "packages": packages,
+    "storage": storage,
+}
