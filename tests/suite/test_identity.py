@@ -98,6 +98,7 @@ SUITE = LIMITS | {
     "today": days,
     "stream": flags,
     "concurrency": counts,
+    "requests_per_minute": counts,
     "tools": keys(refund=keys({"idempotency_key": texts, "at": st.just("shop:refund")}, effect="write")),
     "stubs": stubs,
     "expect": some(checks),

@@ -40,6 +40,8 @@ class Suite(Limits):
     """The date that the agent takes for today, such as 2025-03-15. A case may give its own."""
     stream: bool = False
     concurrency: int | None = None
+    requests_per_minute: float | None = field(default=None, kw_only=True)
+    """The most live model requests that all trials together send to one host."""
     tools: dict[str, ToolFacts] = field(default_factory=dict)
     stubs: tuple[Stub, ...] = ()
     expect: tuple[Check, ...] = ()
@@ -61,7 +63,7 @@ class Suite(Limits):
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
-        self.require_positive("concurrency")
+        self.require_positive("concurrency", "requests_per_minute")
         if self.today is not None:
             self.today = as_today(self.today)
         if self.rules:

@@ -5,7 +5,7 @@ import itertools
 import queue
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -19,11 +19,13 @@ from towtank.core.result import CaseResult, TrialResult
 from towtank.core.suite import Suite
 from towtank.core.threads import anything_running
 from towtank.engine import loop, printed
+from towtank.engine.budget import BUDGET, Account, Budget
+from towtank.engine.guard import run_guarded
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
 from towtank.engine.repeats import review_repeats, rounds
-from towtank.engine.retries import retry_remark, review_retries, run_attempts
+from towtank.engine.retries import retry_remark, review_retries
 from towtank.engine.trial import CLOSING_TIME
 from towtank.runs import RunWriter
 from towtank.stubs.environment import OfflineEnvironment
@@ -31,6 +33,8 @@ from towtank.stubs.interception import begin_interception, end_interception
 
 T = TypeVar("T")
 Done = Mapping[tuple[str, str], Sequence[TrialResult]]
+RunTrial = Callable[[int], Awaitable[TrialResult | None]]
+"""Gives None for a trial that the cost cap kept from starting."""
 MAX_UNREAD_RESULTS = 256
 UNWINDING_TIME = 0.2
 
@@ -44,6 +48,8 @@ class Engine:
         self.environment = OfflineEnvironment()
         self.writer: RunWriter | None = None
         """Where environments leave their logs and facts."""
+        self.budget = Budget(self.options.max_cost) if self.options.max_cost else None
+        """Engines that make up one run are given the same, before they prepare anything."""
         self._rigs: dict[int, Rig] = {}
         self._slots: dict[Rig, asyncio.Semaphore] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -53,7 +59,9 @@ class Engine:
         printed.capture()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        watchdog = loop.watchdog()
+        watchdog.is_impatient = kind is KeyboardInterrupt
         try:
             wait([loop.submit(self._shut_down())], timeout=3 * CLOSING_TIME)
             deadline = time.monotonic() + UNWINDING_TIME
@@ -61,6 +69,7 @@ class Engine:
                 time.sleep(0.005)
         finally:
             with ExitStack() as cleanup:
+                cleanup.callback(setattr, watchdog, "is_impatient", False)
                 cleanup.callback(self.environment.restore)
                 cleanup.callback(end_interception)
                 cleanup.callback(printed.release)
@@ -74,6 +83,8 @@ class Engine:
         if (rig := self._rigs.get(id(suite))) is None:
             rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
             self._slots[rig] = asyncio.Semaphore(rig.concurrency)
+            if self.budget:
+                rig.shared[BUDGET] = Account(self.budget, suite.prices)
             if reason := rig.driver.serial_because:
                 self.notices.append(f"{suite.name}: trials run one at a time, because {reason}")
         # After the agent's import, since that may load a `.env` file.
@@ -93,6 +104,8 @@ class Engine:
         if done:
             jobs = (job for job in jobs if CaseResult(job.info, list(done.get(job.info.key, ()))).trials_not_run)
         for rig, group in itertools.groupby(jobs, lambda job: job.rig):
+            if self.stopped_because:
+                break
             if previous:
                 self._close_stage(previous)
             rig.stage.open(self.writer)
@@ -101,6 +114,13 @@ class Engine:
                 raise rig.stage.failure
             yield from self._run_suite(rig, group, done)
             previous = rig
+        if self.stopped_because:
+            self.notices.append(f"{self.stopped_because}. No trial started after that")
+
+    @property
+    def stopped_because(self) -> str:
+        """Why no further trial starts, if so."""
+        return self.budget.closed_because if self.budget else ""
 
     def _close_stage(self, rig: Rig) -> None:
         rig.stage.close()
@@ -115,6 +135,10 @@ class Engine:
             while (result := results.get()) is not None:
                 yield result
             running.result()
+        except CancelledError:
+            self.notices.append(
+                f"{rig.suite.name}: the agent or a check cancelled towtank's tasks, which ended the suite"
+            )
         except KeyboardInterrupt:
             running.cancel()
             yield from filter(None, _drained(results))
@@ -149,9 +173,11 @@ class Engine:
     async def _run_all(
         self, rig: Rig, jobs: Iterable[Job], done: Done, results: "queue.SimpleQueue[TrialResult | None]"
     ) -> None:
-        async def one(job: Job, number: int) -> TrialResult:
+        async def one(job: Job, number: int) -> TrialResult | None:
             async with slots:
-                result = await run_attempts(job, number)
+                if self.stopped_because:
+                    return None
+                result = await run_guarded(job, number)
             results.put(result)
             # Traces leave memory only once they are stored, so the store sets the pace.
             while results.qsize() > MAX_UNREAD_RESULTS:
@@ -174,9 +200,11 @@ class Engine:
                 workers.create_task(work(trials))
 
     async def _run_job(self, job: Job) -> list[TrialResult]:
-        async def one(number: int) -> TrialResult:
+        async def one(number: int) -> TrialResult | None:
             async with self._slots[job.rig]:
-                result = await run_attempts(job, number)
+                if self.stopped_because:
+                    return None
+                result = await run_guarded(job, number)
             if result.passed_on_retry:
                 # pytest shows nothing of a test that passed, but it does show notices.
                 self.notices.append(f"{job.info.suite}: {job.info.id} {retry_remark(result)}")
@@ -184,7 +212,7 @@ class Engine:
 
         if job.info.stop_early:
             return await _until_settled(job, one)
-        return await asyncio.gather(*map(one, range(1, job.info.planned_trials + 1)))
+        return await _together(one, range(1, job.info.planned_trials + 1))
 
     async def _shut_down(self) -> None:
         for task in self._tasks:
@@ -194,16 +222,20 @@ class Engine:
         await asyncio.gather(*(rig.driver.close() for rig in self._rigs.values()), return_exceptions=True)
 
 
-async def _until_settled(
-    job: Job, run: Callable[[int], Awaitable[TrialResult]], finished: Sequence[TrialResult] = ()
-) -> list[TrialResult]:
+async def _together(run: RunTrial, numbers: Iterable[int]) -> list[TrialResult]:
+    return [result for result in await asyncio.gather(*map(run, numbers)) if result]
+
+
+async def _until_settled(job: Job, run: RunTrial, finished: Sequence[TrialResult] = ()) -> list[TrialResult]:
     case = CaseResult(job.info, list(finished))
     # A gap is a trial of a round that was cut short, and every trial of a round is needed.
     taken = {trial.number for trial in finished}
     if gaps := [number for number in range(1, max(taken, default=0)) if number not in taken]:
-        case.trials += await asyncio.gather(*map(run, gaps))
+        case.trials += await _together(run, gaps)
     for numbers in rounds(case):
-        case.trials += await asyncio.gather(*map(run, numbers))
+        case.trials += await _together(run, numbers)
+        if len(case.trials) < numbers[-1]:
+            break
     return case.trials
 
 

@@ -9,10 +9,16 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from towtank.core.errors import TrialOver
+from towtank.core.errors import CannotTest, TrialOver
 from towtank.core.threads import DaemonExecutor
+from towtank.engine.watchdog import Watchdog
 
 T = TypeVar("T")
+_watchdogs: dict[asyncio.AbstractEventLoop, Watchdog] = {}
+
+
+class TaskLost(CannotTest):
+    """Ends a task that blocks a thread which the loop has left."""
 
 
 @functools.cache
@@ -20,8 +26,13 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_default_executor(DaemonExecutor())
     loop.set_exception_handler(_unless_trial_over)
-    threading.Thread(target=_run, args=(loop,), name="towtank-loop", daemon=True).start()
+    _watchdogs[loop] = Watchdog(loop, _start(loop), functools.partial(_move, loop))
+    _watchdogs[loop].start()
     return loop
+
+
+def watchdog() -> Watchdog:
+    return _watchdogs[shared_loop()]
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -29,14 +40,35 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, shared_loop())
 
 
+def _start(loop: asyncio.AbstractEventLoop) -> threading.Thread:
+    thread = threading.Thread(target=_run, args=(loop,), name="towtank-loop", daemon=True)
+    thread.start()
+    return thread
+
+
+def _move(loop: Any, reason: str) -> None:
+    """The same loop goes on in a fresh thread, so trials in flight, the gateway and the agents' clients all survive."""
+    from towtank.engine.eviction import leave_behind
+
+    leave_behind(_watchdogs[loop].thread)
+    if task := asyncio.current_task(loop):
+        # From Python 3.14 on, the current task is a thread's, and the fresh one has none.
+        with suppress(RuntimeError):
+            asyncio.tasks._leave_task(loop, task)
+        # A task refuses this method, but whoever awaits it must hear of its end.
+        asyncio.Future.set_exception(task, TaskLost(reason))
+    loop._thread_id = None
+    _watchdogs[loop].thread = _start(loop)
+
+
 def _run(loop: asyncio.AbstractEventLoop) -> None:
     asyncio.set_event_loop(loop)
     while True:
         # asyncio lets these two out of any task, so one agent's sys.exit() would stop every trial.
-        with suppress(SystemExit, KeyboardInterrupt):
+        with suppress(SystemExit, KeyboardInterrupt, TrialOver):
             loop.run_forever()
 
 
 def _unless_trial_over(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    if not isinstance(context.get("exception"), TrialOver):
+    if not isinstance(context.get("exception"), TrialOver | TaskLost):
         loop.default_exception_handler(context)

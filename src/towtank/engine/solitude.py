@@ -29,6 +29,13 @@ class Floor:
     def leave(self) -> None:
         self._sharing -= 1
 
+    def reclaim(self, *, was_alone: bool) -> None:
+        """For a trial whose task was lost, and so will never leave."""
+        if was_alone:
+            self._entry.release()
+        else:
+            self.leave()
+
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
         async with self._entry:

@@ -31,6 +31,7 @@ class Tank:
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
         self._engine = Engine(replace(flags.engine_options(item.config), repeat=None))
+        self._engine.budget = item.config.stash[STORE].budget
         self._cleanup = ExitStack()
         self._agents: list[Agent] = []
         self._opened = 0
@@ -55,6 +56,8 @@ class Tank:
         `settings` are a suite's keys, such as `stream`, `tools`, `stubs`, `judge`, `timeout` and `max_steps`.
         """
         source = caller()
+        if self._engine.stopped_because:
+            _fail(f"not run: {self._engine.stopped_because}")
         suite = read_suite(agent, settings, self._item.path.parent, source)
         case = build(Case, {"script": script, "history": history}, source)
         path, root = self._item.path, self._item.config.invocation_params.dir

@@ -17,6 +17,7 @@ def add_to(parser: pytest.Parser) -> None:
     add("--tank-concurrency", metavar="N", type=int, help="Run up to N trials of a suite at once.")
     add("--tank-repeat", metavar="N", type=int, help="Trials of each case of a suite.")
     add("--tank-timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
+    add("--tank-max-cost", metavar="AMOUNT", type=float, help="Stop once live model calls have cost this much.")
     modes = ("live", "record", "replay")
     add("--tank-mode", choices=modes, default="live", help="Call real models and tools, also record them, or replay.")
     add("--tank-only-missing", action="store_true", help="With --tank-mode record: record only what is missing.")
@@ -40,6 +41,7 @@ def engine_options(config: pytest.Config) -> "Options":
         only_missing=given.tank_only_missing,
         prune=given.tank_prune,
         update_snapshots=given.tank_update_snapshots,
+        max_cost=given.tank_max_cost,
         baseline=given.tank_baseline,
     )
 
@@ -62,7 +64,7 @@ def output_file(config: pytest.Config, flag: str) -> Path | None:
 
 
 def require_valid(config: pytest.Config) -> None:
-    for flag in ("--tank-concurrency", "--tank-repeat", "--tank-timeout"):
+    for flag in ("--tank-concurrency", "--tank-repeat", "--tank-timeout", "--tank-max-cost"):
         if (value := config.getoption(flag)) is not None and not 0 < value < math.inf:
             raise pytest.UsageError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
     if config.option.tank_only_missing or config.option.tank_prune:

@@ -1,12 +1,17 @@
 """Keeps a conversation on the event loop where it began: the test's own, or for a sync test the shared one."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
 from towtank.core.errors import InputError, Source
 from towtank.engine import Engine
 from towtank.engine.loop import shared_loop
+from towtank.engine.watchdog import Watchdog
 
 T = TypeVar("T")
 __tracebackhide__ = True
@@ -44,7 +49,52 @@ class HomeLoop:
         self._loop = self._loop or asyncio.get_running_loop()
         if self._loop is shared_loop():
             return await asyncio.wrap_future(self._engine.start(work))
-        return await work
+        with _watched(self._loop):
+            return await work
+
+
+_test_loops: Counter[asyncio.AbstractEventLoop] = Counter()
+_watches: dict[asyncio.AbstractEventLoop, ExitStack] = {}
+
+
+@contextmanager
+def _watched(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Conversations may overlap on a test's loop, and share one watchdog."""
+    if not _test_loops[loop]:
+        _watches[loop] = _start_watchdog(loop)
+    _test_loops[loop] += 1
+    try:
+        yield
+    finally:
+        _test_loops[loop] -= 1
+        if not _test_loops[loop]:
+            del _test_loops[loop]
+            _watches.pop(loop).close()
+
+
+def _start_watchdog(loop: asyncio.AbstractEventLoop) -> ExitStack:
+    """A test's loop cannot move to another thread. But on the main one, a signal gets through to a blocking call."""
+    from towtank.engine.eviction import Evicted, stack_of
+
+    thread, cleanup = threading.current_thread(), ExitStack()
+    can_signal = thread is threading.main_thread() and hasattr(signal, "pthread_kill")
+    asked: list[str] = []
+
+    def interrupt(reason: str) -> None:
+        if can_signal:
+            asked.append(reason)
+            signal.pthread_kill(thread.ident or 0, signal.SIGURG)
+
+    def on_signal(*_: object) -> None:
+        if asked and stack_of(thread):
+            raise Evicted(asked.pop())
+
+    if can_signal:
+        cleanup.callback(signal.signal, signal.SIGURG, signal.signal(signal.SIGURG, on_signal) or signal.SIG_DFL)
+    watchdog = Watchdog(loop, thread, interrupt, only_agents=True)
+    watchdog.start()
+    cleanup.callback(watchdog.end)
+    return cleanup
 
 
 class MustAwait(Coroutine[Any, Any, T], Generic[T]):

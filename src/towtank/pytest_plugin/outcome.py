@@ -1,5 +1,7 @@
 """The end of a session: gates, the exit status, the result files and the summary."""
 
+import sys
+import traceback
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,7 @@ class Outcome:
         self._failed_cases: Counter[str] = Counter()
         self._notices: dict[str, None] = {}
         self._lines: list[str] = []
+        self._session: pytest.Session | None = None
         self._baseline = _load_baseline(config)
 
     @pytest.hookimpl(optionalhook=True)
@@ -35,7 +38,7 @@ class Outcome:
     # Last, because pytest tears down here what an interrupted test left open.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        is_worker = hasattr(self._config, "workerinput")
+        self._session, is_worker = session, hasattr(self._config, "workerinput")
         if self._store.is_started and not is_worker:
             from towtank.pytest_plugin.suite_file import plan_unreached
 
@@ -53,6 +56,17 @@ class Outcome:
             terminalreporter.section("towtank")
             for line in self._lines:
                 terminalreporter.line(line)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        if not (self._session and "towtank.engine" in sys.modules):
+            return
+        is_worker = hasattr(self._config, "workerinput")
+        # A program that calls pytest.main() has an exit status of its own, which cannot be known here.
+        if is_worker or any(frame.f_code.co_name.endswith("console_main") for frame, _ in traceback.walk_stack(None)):
+            from towtank.core.leaving import limit_wait_at_exit
+
+            limit_wait_at_exit(0 if is_worker else int(self._session.exitstatus))
 
     def _conclude(self, session: pytest.Session, run: "Run") -> None:
         from towtank.core.errors import InputError

@@ -1,5 +1,6 @@
 """The one run of a pytest session. It is created by the first trial, in whichever process that happens."""
 
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from towtank.pytest_plugin import flags
 
 if TYPE_CHECKING:
+    from towtank.engine.budget import Budget
     from towtank.runs import Run, RunWriter
 
 
@@ -37,6 +39,14 @@ class Store:
                     self._writer = created
             self._writer = self._writer or RunWriter.join(self._claimed_folder(), self._worker["workerid"])
         return self._writer
+
+    @functools.cached_property
+    def budget(self) -> "Budget | None":
+        """xdist's workers cannot see each other's spending, so each has an equal share of the cap."""
+        from towtank.engine.budget import Budget
+
+        cap = self._config.option.tank_max_cost
+        return Budget(cap / int(self._worker.get("workercount", 1))) if cap else None
 
     def close(self) -> None:
         if self._writer:

@@ -16,6 +16,7 @@ from towtank.core.case import Case
 from towtank.core.errors import InputError, Notice
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.suite import Suite
+from towtank.core.values import count
 from towtank.engine import Engine, Job, printed
 from towtank.pytest_plugin import flags, look_ahead
 from towtank.pytest_plugin.store import STORE
@@ -99,6 +100,9 @@ class CaseItem(pytest.Function):
             words = ["pytest", f"{self.info.suite}::{self.name}", *flags.for_running_again(self.config)]
             *earlier, last = failed
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
+        if (case := CaseResult(self.info, self.trials)).trials_not_run and case.status != "pass":
+            budget = self.config.stash[STORE].budget
+            raise CaseDidNotPass(f"{count(case.trials_not_run, 'trial')} not run: {budget and budget.closed_because}")
         if remarks := [explain(trial) for trial in silent if trial in failed or trial.soft_failures or trial.warnings]:
             self.add_report_section("call", "towtank", "\n\n".join(remarks))
 
@@ -123,7 +127,7 @@ class _OpenSuite:
         items = [item for item in self._places if isinstance(item, CaseItem)]
         with ExitStack() as cleanup:
             self._engine = cleanup.enter_context(Engine(flags.engine_options(file.config)))
-            self._engine.writer = self._writer
+            self._engine.writer, self._engine.budget = self._writer, file.config.stash[STORE].budget
             jobs = self._engine.prepare(file.suite, [item.case for item in items])
             self._jobs = dict(zip(items, jobs, strict=True))
             self._cleanup = cleanup.pop_all()

@@ -2,13 +2,14 @@
 
 from towtank.core.recorder import Recorder
 from towtank.core.trace import Step
+from towtank.stubs.metering import metered
 from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Fetch, Plan, hold
 from towtank.wire.http import HttpResponse
 
 
 def fetched(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[HttpResponse | NetworkFailure]:
-    whole = yield from _whole(outcome)
+    whole = yield from _whole((yield from metered(recorder, step, outcome)))
     if isinstance(whole, Forward):
         reason = "this fault needs the real response, which cannot be fetched for an agent in another process\n"
         raise recorder.stop("error", "stub", reason + "Give the call a script or a stub with a result.", step.id)
@@ -17,6 +18,8 @@ def fetched(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[HttpRespon
 
 def handed_back(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[Outcome]:
     """A real response is streamed as it comes, unless a scheduler wants to hold it."""
+    if isinstance(outcome, Forward):
+        outcome = yield from metered(recorder, step, outcome)
     if getattr(recorder.stand, "pace", None):
         outcome = yield from _whole(outcome)
         yield from hold(recorder, step, "after")

@@ -10,6 +10,7 @@ from towtank.core.values import count, show
 from towtank.stubs import faults
 from towtank.stubs.environment import missing_key
 from towtank.stubs.fetching import handed_back
+from towtank.stubs.metering import charge
 from towtank.stubs.model_faults import strike
 from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Plan, hold
@@ -62,6 +63,7 @@ class ModelCall:
         self.recorder = at.recorder
         self.stand: Stand = at.recorder.stand
         self.script = script or self.stand.script
+        self._is_live = False
         self.recorder.observed.add("model")
         self.stand.note_results(at, request.messages)
         self.step = self.recorder.begin(at, "model", request.model, request.as_input())
@@ -119,6 +121,7 @@ class ModelCall:
         if isinstance(outcome, Forward) and not sent.is_loopback and (variable := missing_key(sent)):
             reason = f"this case has no script, so it needs a real model, but {variable} is not set"
             raise self.recorder.stop("error", "gateway", f"{reason}\nSet it, or give the case a script.", self.step.id)
+        self._is_live = isinstance(outcome, Forward)
         return outcome
 
     def finish(self, reply: ModelReply, served_by: ServedBy, status: int = 200) -> None:
@@ -134,6 +137,9 @@ class ModelCall:
             self.stand.requested.add(self.at, self.step, reply.tool_calls)
             if not reply.error:
                 self.codec.remember(self.request, reply, self.stand.memory)
+        if self._is_live and (reply.usage or not reply.error):
+            # Also when the trial has ended meanwhile, and its step takes no usage any more.
+            charge(self.recorder, self.step._replace(usage=reply.usage))
 
     def _received(self, response: HttpResponse) -> None:
         self.finish(self.codec.read_reply(response), "live", response.status)

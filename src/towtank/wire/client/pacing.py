@@ -4,7 +4,7 @@ import asyncio
 import functools
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
@@ -37,20 +37,29 @@ class Pace:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._next = 0.0
+        self._next = self._held_until = 0.0
 
     async def take_turn(self, per_minute: float | None) -> None:
-        with self._lock:
-            now = time.monotonic()
-            turn = max(now, self._next)
-            self._next = turn + (60 / per_minute if per_minute else 0)
-        if turn > now:
-            await pause(turn - now)
+        for seconds in self.waits(per_minute):
+            await pause(seconds)
+
+    def waits(self, per_minute: float | None) -> Iterator[float]:
+        """The seconds to wait before one request. A hold that comes meanwhile sends it to the back of the queue."""
+        while True:
+            with self._lock:
+                now = time.monotonic()
+                turn = max(now, self._next)
+                self._next = turn + (60 / per_minute if per_minute else 0)
+            if turn > now:
+                yield turn - now
+            if self._held_until <= turn:
+                return
 
     def hold(self, seconds: float) -> None:
         """A server that asks one request to wait means all of them."""
         with self._lock:
-            self._next = max(self._next, time.monotonic() + seconds)
+            self._held_until = max(self._held_until, time.monotonic() + seconds)
+            self._next = max(self._next, self._held_until)
 
 
 @functools.cache

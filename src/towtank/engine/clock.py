@@ -1,0 +1,57 @@
+"""How much of a trial's time limit the agent has used."""
+
+import asyncio
+from collections.abc import Callable
+from typing import ClassVar
+
+from towtank.core.recorder import Recorder
+
+NOTABLE_BLOCK = 1.0
+_SHORTEST_WAIT = 0.02
+
+
+class TrialClock:
+    """Runs while a turn is with the agent. The limit grows by the time for which others block the event loop."""
+
+    blocked: ClassVar[float] = 0.0
+    """Seconds for which the watchdog has seen the loop blocked, in the whole process."""
+
+    def __init__(self, recorder: Recorder, limit: float) -> None:
+        self.recorder, self.limit = recorder, limit
+        self.own_blocks = 0.0
+        self.break_locks: Callable[[], None] | None = None
+        """Set for a trial that has the agent to itself, so that no other can be relying on them."""
+        self.turns: list[int] = []
+        """Those that are with the agent."""
+        self._used = self._excused = self._used_from = self._excused_from = 0.0
+
+    @property
+    def used(self) -> float:
+        return self._used + (self.recorder.elapsed() - self._used_from if self.turns else 0)
+
+    @property
+    def left(self) -> float:
+        excused = self._excused + (self.blocked - self.own_blocks - self._excused_from if self.turns else 0)
+        return self.limit + excused - self.used
+
+    def start(self, turn: int) -> None:
+        if not self.turns:
+            self._used_from, self._excused_from = self.recorder.elapsed(), self.blocked - self.own_blocks
+        self.turns.append(turn)
+
+    def stop(self, turn: int) -> None:
+        self.turns.remove(turn)
+        if not self.turns:
+            self._used += self.recorder.elapsed() - self._used_from
+            self._excused += self.blocked - self.own_blocks - self._excused_from
+            if self._excused >= NOTABLE_BLOCK:
+                self.recorder.warn("other code blocked the event loop meanwhile, so this trial's times are too long")
+
+    def when_due(self, turn: int, time_out: Callable[[int], None]) -> None:
+        """For the timer of a turn, which was set before any of its time was excused."""
+        if turn not in self.turns or self.recorder.over:
+            return
+        if (left := self.left) > 0:
+            asyncio.get_running_loop().call_later(max(left, _SHORTEST_WAIT), self.when_due, turn, time_out)
+        else:
+            time_out(turn)

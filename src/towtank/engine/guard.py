@@ -1,0 +1,46 @@
+"""Keeps whatever user code does to a trial's task inside that trial."""
+
+import asyncio
+import contextvars
+from typing import Any
+
+from towtank.core.errors import describe_exception
+from towtank.core.imports import failure_place
+from towtank.core.result import TrialResult
+from towtank.core.trace import Trace
+from towtank.core.verdict import Verdict
+from towtank.engine.jobs import Job
+from towtank.engine.loop import TaskLost
+from towtank.engine.retries import run_attempts
+from towtank.engine.watchdog import Suspect, suspect
+
+
+async def run_guarded(job: Job, number: int) -> TrialResult:
+    """On a task of its own, since a check that blocks the loop for good takes its task with it."""
+    caller, watched, context = asyncio.current_task(), Suspect(job.timeout), contextvars.copy_context()
+    assert caller
+    context.run(suspect.set, watched)
+    try:
+        return await caller.get_loop().create_task(_attempt(job, number, caller, watched), context=context)
+    except TaskLost as lost:
+        if not job.traces:
+            job.rig.floor.reclaim(was_alone=job.case.schedule is not None)
+        return _broken(job, number, f"a check {lost}")
+
+
+async def _attempt(job: Job, number: int, caller: "asyncio.Task[Any]", watched: Suspect) -> TrialResult:
+    try:
+        return await run_attempts(job, number)
+    except (Exception, GeneratorExit):
+        raise
+    except BaseException as error:
+        # Ctrl-C reaches only the main thread, so a KeyboardInterrupt here is user code's own.
+        if caller.cancelling():
+            raise
+        what = watched.charge or f"raised {describe_exception(error)}{failure_place(error)}"
+        return _broken(job, number, f"a check {what}")
+
+
+def _broken(job: Job, number: int, reason: str) -> TrialResult:
+    problem = Verdict("error", reason, check="check")
+    return TrialResult(job.info, number, "error", problems=[problem], trace=Trace((), frozenset()))
