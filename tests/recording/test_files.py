@@ -102,7 +102,7 @@ def test_unreadable_recording_is_bad_input_and_can_be_recorded_again(rig, change
     [
         (["replay", "--only-missing"], {}, "needs --mode record"),
         (["live", "--prune"], {}, "--prune needs"),
-        (["replay"], {"masks": "("}, "not a regular expression"),
+        (["replay"], {"masks": "("}, "not a valid regular expression"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(rig, flags, settings, message):

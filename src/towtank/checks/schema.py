@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NoReturn
 
 from towtank.checks.base import ReplyCheck
 from towtank.checks.layout import point_at_text
+from towtank.checks.schema_patterns import LimitedValidator
 from towtank.core.check import CheckContext
+from towtank.core.encoding import read_bytes
 from towtank.core.errors import CannotTest, InputError, Source, nearest
 from towtank.core.imports import find_file, short_path
 from towtank.core.trace import Trace
@@ -69,8 +71,8 @@ def _refuse_constant(name: str) -> NoReturn:
 
 def read_schema(file: Path) -> Any:
     try:
-        return json.loads(file.read_bytes())
-    except (ValueError, OSError) as error:
+        return json.loads(read_bytes(file, short_path(file)))
+    except (ValueError, RecursionError) as error:
         place = Source(short_path(file), getattr(error, "lineno", 0))
         raise InputError(f"this schema cannot be read: {error}. It must be a JSON file.", place) from None
 
@@ -85,6 +87,8 @@ def make_validator(schema: Any, source: Source | None, *, may_be_idle: bool = Fa
     kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         kind.check_schema(schema)
+    except (RecursionError, OverflowError):
+        raise InputError("the schema is nested too deep, or a pattern in it is too large.", source) from None
     except jsonschema.SchemaError as error:
         raise InputError(f"the schema is not valid at {error.json_path}: {clip(error.message)}.", source) from None
     if schema and not may_be_idle and not schema.keys() & kind.VALIDATORS.keys():
@@ -95,7 +99,7 @@ def make_validator(schema: Any, source: Source | None, *, may_be_idle: bool = Fa
     registry: Any = referencing.Registry()
     root = referencing.Resource.from_contents(schema, default_specification=referencing.jsonschema.DRAFT202012)
     _require_references(root, registry.resolver_with_root(root), source)
-    return kind(schema, registry=registry)
+    return LimitedValidator(kind(schema, registry=registry))
 
 
 def _require_references(resource: Any, resolver: Any, source: Source | None) -> None:

@@ -8,7 +8,7 @@ from typing import ClassVar
 from towtank.checks.base import ReplyCheck, read_as_written, refuse_empty
 from towtank.checks.layout import point_at_text
 from towtank.checks.numbers import read_numbers
-from towtank.core.patterns import compile_regex
+from towtank.core.regexes import compile_regex
 from towtank.core.shape import BadKey
 from towtank.core.values import clip, show
 
@@ -113,7 +113,7 @@ class Matches(ReplyCheck):
         compile_regex(self.regex)
 
     def read(self, text: str) -> tuple[bool, str]:
-        if found := re.search(self.regex, text):
+        if found := compile_regex(self.regex).search(text):
             return True, f"matches /{self.regex}/\n{point_at_text(_REPLY, text, found.start(), 'here')}"
         return False, f"matches /{self.regex}/\n{_REPLY}{show(text, 400)}"
 

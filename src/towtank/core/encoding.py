@@ -1,14 +1,15 @@
 """A file's bytes as text: by its byte-order mark, else as UTF-8, else as GB18030."""
 
 import codecs
+import io
 import re
 import warnings
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+from towtank.core.bounded_stream import bounded
 from towtank.core.errors import InputError, Notice, Source
-
-MAX_FILE_BYTES = 512 * 2**20
+from towtank.core.limits import MAX_FILE_BYTES, MAX_ROW_BYTES, mebibytes
 
 # UTF-32 comes first, since its little-endian mark starts like UTF-16's.
 _MARKS = (
@@ -26,28 +27,41 @@ codecs.register_error(_KEEP_BAD_BYTES, lambda error: ("\udcff", getattr(error, "
 
 def read_text(path: Path, file: str, encoding: str | None = None) -> str:
     """The text at `path`, with every line ending as a line feed. `file` is its name in messages."""
+    return _with_line_feeds(_decode(read_bytes(path, file), file, encoding).lstrip("\ufeff"))
+
+
+def read_bytes(path: Path, file: str) -> bytes:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            message = f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB. Split it into several."
-            raise InputError(message, Source(file))
-        data = path.read_bytes()
+        with path.open("rb") as stream:
+            # A pipe states no size, so what is read is counted too.
+            size, pieces = 0, []
+            stated = path.stat().st_size
+            while max(stated, size) <= MAX_FILE_BYTES:
+                if not (piece := stream.read(max(stated - size, _SAMPLE_BYTES))):
+                    return b"".join(pieces)
+                pieces.append(piece)
+                size += len(piece)
     except OSError as error:
         raise unreadable(error, file) from None
-    return _with_line_feeds(_decode(data, file, encoding).lstrip("\ufeff"))
+    raise InputError(f"the file is larger than {mebibytes(MAX_FILE_BYTES)}. Split it into several.", Source(file))
 
 
 def open_text(path: Path, file: str, encoding: str | None = None) -> TextIO:
     """As `read_text`, for a file of any size. Line endings are kept, and a bad byte becomes a lone surrogate."""
     try:
-        with path.open("rb") as stream:
+        with _rows_of(path, file) as stream:
             sample = stream.read(_SAMPLE_BYTES)
             if not (name := _declared(sample, file, encoding)):
                 while sample and sample.isascii():
                     sample = stream.read(_SAMPLE_BYTES)
                 name = _guess(sample + stream.readline(_SAMPLE_BYTES), file)
-        return path.open(encoding=name, errors=_KEEP_BAD_BYTES, newline="")
+        return io.TextIOWrapper(_rows_of(path, file), name, _KEEP_BAD_BYTES, newline="")
     except OSError as error:
         raise unreadable(error, file) from None
+
+
+def _rows_of(path: Path, file: str) -> Any:
+    return bounded(path.open("rb"), file, MAX_ROW_BYTES, ends=b"\r\n")
 
 
 def unreadable(error: OSError, file: str) -> InputError:
@@ -68,7 +82,7 @@ def codec_named(encoding: str) -> str:
 
 
 def _with_line_feeds(text: str) -> str:
-    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    return re.sub(r"(?<!\r)\r++\n|\r", "\n", text) if "\r" in text else text
 
 
 def _declared(data: bytes, file: str, encoding: str | None) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from towtank.core.errors import unknown_name
+from towtank.core.regexes import compile_regex as compile_regex
 from towtank.core.values import UNSET, is_number, parse_json, show
 from towtank.core.words import is_negated, mentioned
 
@@ -110,13 +111,6 @@ def validate(pattern: Any) -> None:
             validate(inner)
 
 
-def compile_regex(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"{show(text, 60)} is not a valid regular expression: {error}.") from None
-
-
 _IGNORED = re.compile(r"(?P<sign>(?<![\w-])-(?=\d)|(?<=\d)\.(?=\d))|[\s,./\-_*^'\"!?;:()、。“”‘’]")
 
 
@@ -148,6 +142,10 @@ def _are_words(operand: Any) -> bool:
     return bool(words) and all(is_number(word) or (isinstance(word, str) and word.strip()) for word in words)
 
 
+def _is_found(pattern: str, value: Any, _: Any) -> bool:
+    return isinstance(value, str) and bool(compile_regex(pattern).search(value))
+
+
 def _mentions(operand: Any, value: Any, _: Any) -> bool:
     return isinstance(value, str) and bool(mentioned(as_words(operand), value))
 
@@ -172,7 +170,7 @@ _FLAG = ("true or false", lambda operand: isinstance(operand, bool))
 _LIST = ("a list of one or more values", lambda operand: isinstance(operand, list | tuple) and bool(operand))
 
 _MATCHERS = {
-    "$regex": _Matcher(_TEXT, "text matching {}", lambda p, v, _: isinstance(v, str) and bool(re.search(p, v))),
+    "$regex": _Matcher(_TEXT, "text matching {}", _is_found),
     "$loose": _Matcher(_TEXT, "text like {}", lambda p, v, _: isinstance(v, str) and loosely(p) == loosely(v)),
     "$contains": _Matcher(_ANYTHING, "a value containing {}", _contains),
     "$mentions": _Matcher(("a word or a list of words", _are_words), "text that mentions {}", _mentions),

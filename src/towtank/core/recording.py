@@ -1,9 +1,9 @@
 """How a suite is recorded and replayed."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
+from towtank.core.regexes import compile_regex
 from towtank.core.shape import BadKey
 
 Mode = Literal["live", "record", "replay"]
@@ -23,9 +23,9 @@ class RecordingSettings:
         for key in ("masks", "secrets"):
             for pattern in getattr(self, key):
                 try:
-                    matches_nothing = re.compile(pattern).fullmatch("")
-                except re.error as error:
-                    raise BadKey(key, f'"{pattern}" is not a regular expression: {error}.') from None
+                    matches_nothing = compile_regex(pattern).fullmatch("")
+                except ValueError as error:
+                    raise BadKey(key, str(error)) from None
                 if matches_nothing:
                     raise BadKey(key, f'"{pattern}" matches empty text. Make it need at least one character.')
 

@@ -11,15 +11,13 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
 from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.limits import ALIASED_VALUES_FREE, ALIASED_VALUES_PER_CHARACTER, CHARACTERS_PER_VALUE
 from towtank.core.located import LocatedDict, LocatedList
 from towtank.core.values import MAX_DEPTH, is_number
 from towtank.suite.syntax import SURROGATE, duplicate_key, half_character, too_deep, unquoted
 from towtank.suite.yaml_hints import key_is_not_text, lines_with_tight_hash, note_cut_text, syntax_error
 
 Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-
-ALIASED_VALUES_FREE = 1_000_000
-ALIASED_VALUES_PER_CHARACTER = 20
 
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS: dict[str, Callable[[Any], bool]] = {
@@ -37,6 +35,9 @@ def read_yaml(text: str, file: str) -> Any:
     try:
         return _Builder(text, file).document()
     except yaml.YAMLError as error:
+        # Some builds of libyaml meet a limit of their own first, while they look ahead.
+        if "nesting depth" in str(getattr(error, "problem", "")):
+            raise too_deep(syntax_error(error, text, file).source or Source(file)) from None
         raise syntax_error(error, text, file) from None
 
 
@@ -147,10 +148,11 @@ class _Builder:
     def extent(self, value: Any) -> tuple[int, int]:
         """How many values this expands to, and how deep they go."""
         if not isinstance(value, dict | list):
-            return 1, 0
+            return 1 + (len(value) // CHARACTERS_PER_VALUE if isinstance(value, str) else 0), 0
         if id(value) not in self.extents:
             inner = [self.extent(item) for item in (value.values() if isinstance(value, dict) else value)]
             size, height = sum(size for size, _ in inner), max((height for _, height in inner), default=0)
+            size += sum(map(len, value)) // CHARACTERS_PER_VALUE if isinstance(value, dict) else 0
             # The value is held so that its id cannot pass to another.
             self.extents[id(value)] = size + 1, height + 1, value
         return self.extents[id(value)][:2]

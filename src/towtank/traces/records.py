@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from towtank.core.encoding import MAX_FILE_BYTES, read_text, unreadable
+from towtank.core.bounded_stream import CountedReads, bounded
+from towtank.core.encoding import read_text, unreadable
 from towtank.core.errors import InputError, Source
+from towtank.core.limits import MAX_FILE_BYTES, MAX_ROW_BYTES, mebibytes
 from towtank.core.tables import TABLE_SUFFIXES, read_table
 from towtank.core.values import parse_json
 from towtank.traces.columns import fold, is_known
@@ -44,7 +46,9 @@ def read_records(file: Path, name: str, text: str | None = None) -> Iterator[Rec
     try:
         with file.open("rb") as raw:
             packed = raw.peek(2).startswith(b"\x1f\x8b")
-            stream: io.BufferedReader[Any] = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if packed else raw
+            counted: Any = CountedReads(raw)
+            source = gzip.GzipFile(fileobj=counted, mode="rb") if packed else raw
+            stream = bounded(source, name, MAX_FILE_BYTES, is_packed=packed)
             yield from _records(stream, name, None if packed or not file.is_file() else file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data is broken ({error}). Export it again.", Source(name)) from None
@@ -70,12 +74,12 @@ def _records(stream: "io.BufferedReader[Any]", name: str, plain_file: Path | Non
     # An OTLP export opens with the byte of a line feed, and soon has field tags that JSON does not allow.
     if start.startswith(b"\n") and b"\x12" in start:
         try:
-            yield 1, Document(spans_from_protobuf(_whole([stream.read(MAX_FILE_BYTES + 1)], name)))
+            yield 1, Document(spans_from_protobuf(_whole(iter(stream.read1, b""), name)))
         except ValueError as error:
             raise InputError(f"this trace cannot be read: {error}. Export it again.", Source(name)) from None
         return
     lines = _lines(stream, start)
-    head = list(itertools.islice(lines, _LINES_SNIFFED))
+    head = list(_head(lines))
     if _is_json_lines([line for line in head if isinstance(line, bytes) and line.strip()]):
         yield from _json_lines(itertools.chain(head, lines))
         return
@@ -86,6 +90,14 @@ def _records(stream: "io.BufferedReader[Any]", name: str, plain_file: Path | Non
             raise InputError("its content is not valid UTF-8. Save it as UTF-8.", Source(name)) from None
         text = read_text(plain_file, name)
     yield from _document(text, name)
+
+
+def _head(lines: Iterator[bytes | Broken]) -> Iterator[bytes | Broken]:
+    size = 0
+    for number, line in enumerate(itertools.islice(lines, _LINES_SNIFFED)):
+        yield line
+        if (size := size + len(line)) > MAX_ROW_BYTES and number:
+            return
 
 
 def _lines(stream: IO[bytes], start: bytes) -> Iterator[bytes | Broken]:
@@ -106,7 +118,7 @@ def _whole(lines: Iterable[bytes | Broken], name: str) -> bytes:
             raise InputError(f"{line.reason}. Export it again.", Source(name))
         data += line
         if len(data) > MAX_FILE_BYTES:
-            message = f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB. Split it, or write it as JSON Lines."
+            message = f"the file is larger than {mebibytes(MAX_FILE_BYTES)}. Split it, or write it as JSON Lines."
             raise InputError(message, Source(name))
     return bytes(data)
 
@@ -156,6 +168,8 @@ def _unusual(line: bytes) -> Iterator[Any]:
 
 
 def _fault(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deep"
     return str(getattr(error, "msg", error)).removesuffix(" at").removesuffix(" starting")
 
 

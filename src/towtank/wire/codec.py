@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
+from towtank.core.limits import OverLimit
 from towtank.core.messages import Message, ToolCall, ToolSpec
 from towtank.core.values import as_text, clip, parse_json
 from towtank.wire import sse
@@ -138,7 +139,10 @@ class Codec:
 
     def read_reply(self, response: HttpResponse) -> ModelReply:
         """Never raises: what cannot be read is described in `error`."""
-        text = response.body.decode("utf-8", "replace")
+        try:
+            text = response.body.decode("utf-8", "replace")
+        except OverLimit as refusal:
+            return ModelReply(error=str(refusal))
         try:
             if sse.is_event_stream(response):
                 events = (parse_json(event.data) for event in sse.read_events(response.body))

@@ -3,9 +3,14 @@
 import ipaddress
 import json
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
+
+from towtank.core.limits import MAX_REPLY_BYTES, mebibytes, over_limit
+
+TOO_LONG = f"the response to a request of the agent did not end within {mebibytes(MAX_REPLY_BYTES)}"
 
 
 @dataclass(slots=True)
@@ -40,6 +45,25 @@ class HttpResponse:
     chunks: list[bytes] = field(default_factory=list)
     dropped: bool = False
     """The connection broke after these chunks."""
+    _taken: int = field(default=0, init=False, compare=False, repr=False)
+
+    def take(self, chunk: bytes) -> None:
+        """Adds a chunk as it arrives. Past the limit, all is let go and OverLimit is raised."""
+        self._taken += len(chunk)
+        if self.is_too_long:
+            self.chunks.clear()
+            self.dropped = True
+            raise over_limit(TOO_LONG)
+        self.chunks.append(chunk)
+
+    def take_all(self, chunks: Iterable[bytes]) -> "HttpResponse":
+        for chunk in chunks:
+            self.take(chunk)
+        return self
+
+    @property
+    def is_too_long(self) -> bool:
+        return self._taken > MAX_REPLY_BYTES
 
     @property
     def body(self) -> bytes:
@@ -51,9 +75,12 @@ def decompressed(body: bytes, headers: dict[str, str]) -> bytes:
     if headers.get("content-encoding") not in ("gzip", "deflate"):
         return body
     try:
-        return zlib.decompressobj(wbits=zlib.MAX_WBITS | 32).decompress(body)
+        content = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32).decompress(body, MAX_REPLY_BYTES + 1)
     except zlib.error:
         return body
+    if len(content) > MAX_REPLY_BYTES:
+        raise over_limit(f"a compressed HTTP body unpacks to more than {mebibytes(MAX_REPLY_BYTES)}")
+    return content
 
 
 def encode_json(value: Any) -> bytes:

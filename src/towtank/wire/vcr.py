@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from towtank.core.encoding import read_bytes
 from towtank.core.errors import InputError, Source
+from towtank.core.limits import MAX_FILE_BYTES, OverLimit, mebibytes
 from towtank.core.values import as_text, plain
 from towtank.wire.codec import MISSHAPEN
 from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json
+from towtank.wire.yaml_size import require_modest
 
 
 class Exchange(NamedTuple):
@@ -16,32 +19,36 @@ class Exchange(NamedTuple):
 
 def read_cassette(path: Path) -> list[Exchange]:
     """Headers come as recorded, so they may hold credentials."""
-    try:
-        return exchanges_in(parse_yaml(path.read_bytes(), str(path)), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read this file: {error.strerror}.", Source(str(path))) from None
+    return exchanges_in(parse_yaml(read_bytes(path, str(path)), str(path)), str(path))
 
 
 def exchanges_in(document: Any, file: str) -> list[Exchange]:
     interactions = document.get("interactions") if isinstance(document, dict) else None
     if not isinstance(interactions, list):
         raise InputError('this is not a VCR cassette: it has no list of "interactions".', Source(file))
-    exchanges = []
+    exchanges, size = [], 0
     for number, interaction in enumerate(interactions, 1):
         try:
             exchanges.append(_read_exchange(interaction["request"], interaction["response"]))
+        except OverLimit as error:
+            raise InputError(f"in interaction {number}, {error}. Record it again.", Source(file)) from None
         except MISSHAPEN:
             message = f"interaction {number} needs a request with a method and a uri, and a response with a status."
             raise InputError(f"{message} Record it again.", Source(file)) from None
+        size += len(exchanges[-1].request.body) + len(exchanges[-1].response.chunks[0])
+        if size > MAX_FILE_BYTES:
+            raise InputError(f"its bodies unpack to more than {mebibytes(MAX_FILE_BYTES)}. Split it.", Source(file))
     return exchanges
 
 
 def parse_yaml(content: str | bytes, file: str) -> Any:
     import yaml
 
+    loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
     try:
-        return yaml.load(content, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        require_modest(content, loader, file)
+        return yaml.load(content, loader)
+    except (yaml.YAMLError, *MISSHAPEN) as error:
         mark = getattr(error, "problem_mark", None)
         message = f"this is not a cassette in plain YAML: {getattr(error, 'problem', None) or error}. Record it again."
         raise InputError(message, Source(file, mark.line + 1 if mark else 0)) from None

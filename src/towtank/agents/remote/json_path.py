@@ -1,9 +1,9 @@
 """JSONPath, and describing a value in which a path found nothing."""
 
-import functools
 import re
 from typing import Any
 
+from towtank.core.json_paths import compile_path
 from towtank.core.shape import BadKey
 from towtank.core.values import clip
 
@@ -12,20 +12,13 @@ _FILTERS_ROOT = re.compile(r"\s*\$\[\s*\?")
 _TYPE_NAMES = {str: "text", bool: "boolean", int: "number", float: "number", type(None): "null"}
 
 
-@functools.cache
-def _compiled(path: str) -> Any:
-    import jsonpath
-
-    return jsonpath.compile(path)
-
-
 def require_valid(key: str, path: str | None) -> None:
     if path is None:
         return
     from jsonpath import JSONPathError
 
     try:
-        _compiled(path)
+        compile_path(path)
     except JSONPathError as error:
         cause = error.args[0] if error.args else "it cannot be read"
         raise BadKey(key, f'"{key}" must be a JSONPath such as $.data.answer, but is "{path}": {cause}.') from None
@@ -36,7 +29,7 @@ def find(path: str, value: Any) -> list[Any]:
     if not isinstance(value, dict | list):
         # The library would parse a text as JSON.
         return [value] if path.strip() == "$" else []
-    return list(_compiled(path).findall([value] if isinstance(value, dict) and _FILTERS_ROOT.match(path) else value))
+    return list(compile_path(path).findall([value] if isinstance(value, dict) and _FILTERS_ROOT.match(path) else value))
 
 
 def selects_from_list(path: str, value: Any) -> bool:

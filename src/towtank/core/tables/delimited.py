@@ -6,15 +6,19 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from towtank.core.encoding import MAX_FILE_BYTES, open_text
+from towtank.core.encoding import open_text
 from towtank.core.errors import InputError, Source
+from towtank.core.limits import MAX_COLUMNS, MAX_ROW_BYTES
 from towtank.core.tables.cells import HEADER_WITHIN, Line, Names, known_in
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _BAD_BYTE = "\udcff"
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
 """How exports keep Excel from dropping an order number's zeros."""
-_LINE_END = re.compile(r"\r+\n|\r")
+_LINE_END = re.compile(r"(?<!\r)\r++\n|\r")
+_MOST_READ_AGAIN = 8 * MAX_ROW_BYTES
+_LINE_COST = 64
+"""A line takes about this many bytes beside its text."""
 
 
 def delimited_lines(path: Path, file: str, known: Names, encoding: str | None) -> Iterator[Line]:
@@ -28,29 +32,34 @@ def delimited_lines(path: Path, file: str, known: Names, encoding: str | None) -
         if declared := _SEPARATOR_LINE.fullmatch(head[0]):
             separator, head[0] = declared[1], "\n"
         else:
-            separator = _separator(head, "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|", known)
-        yield from _lines(itertools.chain(head, stream), separator)
+            separator = _separator(head, file, "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|", known)
+        yield from _lines(itertools.chain(head, stream), separator, file)
 
 
-def _separator(head: list[str], candidates: str, known: Names) -> str:
+def _separator(head: list[str], file: str, candidates: str, known: Names) -> str:
     """The one that gives the best header. The text below it says little, since sentences hold commas."""
 
     def merit(separator: str) -> tuple[int, int]:
-        rows = [line.cells for line in itertools.islice(_lines(head, separator), HEADER_WITHIN)]
+        rows = [line.cells for line in itertools.islice(_lines(head, separator, file), HEADER_WITHIN)]
         return max(((known_in(row, known), len(row)) for row in rows), key=lambda pair: pair[0], default=(0, 0))
 
     return max(candidates, key=merit)
 
 
-def _lines(texts: Iterable[str], separator: str) -> Iterator[Line]:
+def _lines(texts: Iterable[str], separator: str, file: str) -> Iterator[Line]:
     # The limit is the process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
     numbered: Iterator[tuple[int, str]] = enumerate(texts, 1)
     again: list[tuple[int, str]] = []
     taken: list[tuple[int, str]] = []
+    read_again = 0
 
     def feed() -> Iterator[str]:
+        size = 0
         while line := again.pop() if again else next(numbered, None):
+            size = (size if taken else 0) + len(line[1]) + _LINE_COST
+            if taken and size > MAX_ROW_BYTES:
+                raise csv.Error("end of data")
             taken.append(line)
             yield line[1]
 
@@ -61,6 +70,8 @@ def _lines(texts: Iterable[str], separator: str) -> Iterator[Line]:
                 if len(taken) > 1:
                     cells = [_LINE_END.sub("\n", cell) for cell in cells]
                 taken.clear()
+                if len(cells) > MAX_COLUMNS:
+                    raise InputError(f"this row has more than {MAX_COLUMNS:,} cells. Split it.", Source(file, number))
                 if '="' in text:
                     cells = [kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else cell for cell in cells]
                 if _BAD_BYTE in text or "\0" in text:
@@ -73,5 +84,8 @@ def _lines(texts: Iterable[str], separator: str) -> Iterator[Line]:
             remedy = 'Put the whole cell in quotes, and double each quote inside it ("").'
             yield Line(taken[0][0], [], f"this is not valid CSV: {cause}. {remedy}")
             # An open quote swallows the rows below it, which may well be sound.
+            if (read_again := read_again + sum(len(text) + _LINE_COST for _, text in taken[1:])) > _MOST_READ_AGAIN:
+                message = f"too many quotes are never closed for the rest to be read. {remedy}"
+                raise InputError(message, Source(file, taken[0][0])) from None
             again += reversed(taken[1:])
             taken.clear()

@@ -9,9 +9,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from towtank.core.encoding import unreadable
+from towtank.core.encoding import read_bytes
 from towtank.core.errors import InputError, Source, describe_exception, missing_extra, unknown_name
 from towtank.core.tables.cells import Line, LostCell
+from towtank.core.tables.workbook_size import require_modest
 
 _EXACT_BELOW = 10**15
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
@@ -36,16 +37,16 @@ def _open(path: Path, file: str) -> tuple[Any, Any]:
         import openpyxl
     except ImportError:
         raise missing_extra(f"Reading {file}", "xlsx") from None
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise unreadable(error, file) from None
+    data = read_bytes(path, file)
     if not data.startswith(b"PK"):
         kind = "an old .xls workbook, or has a password" if data.startswith(b"\xd0\xcf") else "not a workbook"
         raise InputError(f"this file is {kind}. Save it as a plain .xlsx, or as CSV.", Source(file))
     try:
+        require_modest(data, file)
         with warnings.catch_warnings(action="ignore"):  # They concern styles and drop-down lists.
             values, formulas = (openpyxl.load_workbook(io.BytesIO(data), data_only=only) for only in (True, False))
+    except InputError:
+        raise
     except Exception as error:
         message = f"this workbook cannot be opened ({describe_exception(error)}). Save it again as .xlsx."
         raise InputError(message, Source(file)) from None

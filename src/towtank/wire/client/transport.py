@@ -12,6 +12,7 @@ import aiohttp
 
 from towtank.core.endpoint import Endpoint
 from towtank.core.errors import CannotTest, describe_exception
+from towtank.core.limits import MAX_REPLY_BYTES, mebibytes
 from towtank.core.recorder import unwatched
 from towtank.core.values import clip, count, parse_json
 from towtank.wire.client import pacing
@@ -23,7 +24,6 @@ ATTEMPT_SECONDS = 600.0
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 120.0
-MAX_BYTES = 64 * 2**20
 
 
 class Refused(CannotTest):
@@ -110,8 +110,8 @@ async def _send(request: HttpRequest) -> HttpResponse:
             body = bytearray()
             async for chunk in raw.content.iter_any():
                 body += chunk
-                if len(body) > MAX_BYTES:
-                    raise CannotTest(f"the answer from {request.host} is longer than {MAX_BYTES // 2**20} MiB")
+                if len(body) > MAX_REPLY_BYTES:
+                    raise CannotTest(f"the answer from {request.host} is longer than {mebibytes(MAX_REPLY_BYTES)}")
             headers = {name.lower(): text for name, text in raw.headers.items() if name.lower().startswith("retry-")}
             return HttpResponse(raw.status, headers, [bytes(body)])
 

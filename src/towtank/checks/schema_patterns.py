@@ -1,0 +1,49 @@
+"""Puts the patterns of a JSON Schema under the time limit.
+
+jsonschema calls `re.search` in several keywords and their helpers, and a `$schema` within a schema switches to a stock
+validator, so overriding keywords would miss some. Its modules get a stand-in for `re` instead, which differs only
+while towtank validates. An agent's own use of jsonschema is as it was.
+"""
+
+import functools
+import importlib
+import re
+from contextvars import ContextVar
+from typing import Any
+
+from towtank.core.errors import CannotTest
+from towtank.core.regexes import compile_regex
+
+_is_ours = ContextVar("towtank_validates", default=False)
+
+
+class _Re:
+    def __getattr__(self, name: str) -> Any:
+        return _search if name == "search" and _is_ours.get() else getattr(re, name)
+
+
+def _search(pattern: str, text: str) -> re.Match[str] | None:
+    try:
+        compiled = compile_regex(pattern)
+    except ValueError as error:
+        raise CannotTest(f"in the schema, {error}") from None
+    return compiled.search(text)
+
+
+@functools.cache
+def _install() -> None:
+    for name in ("_keywords", "_legacy_keywords", "_utils"):
+        vars(importlib.import_module(f"jsonschema.{name}"))["re"] = _Re()
+
+
+class LimitedValidator:
+    def __init__(self, validator: Any) -> None:
+        _install()
+        self._validator = validator
+
+    def iter_errors(self, value: Any) -> list[Any]:
+        token = _is_ours.set(True)
+        try:
+            return list(self._validator.iter_errors(value))
+        finally:
+            _is_ours.reset(token)

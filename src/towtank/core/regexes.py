@@ -1,0 +1,65 @@
+"""The regular expressions that users write. They mean what they do in `re`, and run under a time limit."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from towtank.core import limits
+from towtank.core.values import clip, count, show
+
+T = TypeVar("T")
+
+
+class Regex:
+    """A search that runs out of time raises OverLimit, so that it is never taken for "no match"."""
+
+    def __init__(self, pattern: str, compiled: Any = None) -> None:
+        """`compiled` is for a pattern that the `regex` package has already read."""
+        self.pattern = pattern
+        self._compiled = compiled
+
+    def search(self, text: str) -> re.Match[str] | None:
+        return self._run(text, lambda compiled, seconds: compiled.search(text, timeout=seconds))
+
+    def fullmatch(self, text: str) -> re.Match[str] | None:
+        return self._run(text, lambda compiled, seconds: compiled.fullmatch(text, timeout=seconds))
+
+    def finditer(self, text: str) -> list[re.Match[str]]:
+        return self._run(text, lambda compiled, seconds: list(compiled.finditer(text, timeout=seconds)))
+
+    def sub(self, replacement: str, text: str) -> str:
+        return self._run(text, lambda compiled, seconds: str(compiled.sub(replacement, text, timeout=seconds)))
+
+    def _run(self, text: str, work: Callable[[Any, float], T]) -> T:
+        if self._compiled is None:
+            import regex
+
+            from towtank.core.regex_dialect import translated
+
+            self._compiled = regex.compile(translated(self.pattern))
+        seconds = limits.REGEX_SECONDS + len(text) // limits.REGEX_CHARACTERS_PER_SECOND
+        try:
+            return work(self._compiled, seconds)
+        except (TimeoutError, MemoryError) as error:
+            ran = "ran out of memory" if isinstance(error, MemoryError) else f"did not finish within {seconds:g} s"
+            # The text is not shown, since the pattern may be one that hides secrets.
+            what = f"the regular expression /{clip(self.pattern, 80)}/ {ran} on {count(len(text), 'character')}"
+            remedy = "Rewrite it so that no text can match in many ways, as it can in (a|aa)+ or (.*)*."
+            raise limits.over_limit(f"{what}\n{remedy}") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def compile_regex(text: str) -> Regex:
+    """Raises ValueError for a pattern that `re` refuses, or that is too large."""
+    from towtank.core.regex_dialect import parts_in
+
+    try:
+        re.compile(text)
+        parts = parts_in(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{show(text, 60)} is not a valid regular expression: {error}.") from None
+    if parts > limits.MAX_REGEX_PARTS:
+        problem = f"has more than {limits.MAX_REGEX_PARTS:,} parts once its repeats are written out"
+        raise ValueError(f"the regular expression {show(text, 60)} {problem}. Use + or a smaller count.")
+    return Regex(text)
