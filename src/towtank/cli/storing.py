@@ -60,7 +60,7 @@ def reopen(
     writer.resume(restarted)
     kept, left = sum(len(case.trials) for case in run.cases), sum(case.trials_not_run for case in run.cases)
     at_most = "at most " if any(info.stop_early for info in planned) else ""
-    reporter.notice(f"resuming run {run.id}: {count(kept, 'trial')} kept, {at_most}{left:,} to run")
+    reporter.notice(f"resuming run {run.id}: {count(kept, 'trial')} kept, {at_most}{left} to run")
     if restarted:
         reporter.notice(f"starting {count(len(restarted), 'case')} again, whose recording or snapshot was not written")
     return writer
@@ -71,4 +71,4 @@ def shard_notices(shard: Shard, run: Run, chosen: Sequence[tuple[Suite, Sequence
     if not run.cases:
         return [f"shard {shard} is empty, since there are more shards than the {everything}. `merge` still needs it"]
     gates = ". Gates are not checked on a shard: `towtank merge` checks them" if any(whole_gates(run).values()) else ""
-    return [f"shard {shard} has {len(run.cases):,} of the {everything}{gates}"]
+    return [f"shard {shard} has {len(run.cases)} of the {everything}{gates}"]

@@ -80,6 +80,6 @@ def _differences(first: Part, other: Part) -> Iterator[str]:
     files = list(changed_inputs(a.get("inputs", {}), b.get("inputs", {})))
     yield from files
     if len(commits := {a.get("git_commit"), b.get("git_commit")} - {None}) > 1:
-        yield f"they ran at the git commits {' and '.join(sorted(commit[:10] for commit in commits))}"
+        yield f"they ran at the git commits {' and '.join(sorted(str(commit)[:10] for commit in commits))}"
     if not files and a.get("merge_gates") != b.get("merge_gates"):
         yield "their gates had other limits, baselines or labels"
