@@ -61,7 +61,7 @@ class Engine:
 
     def __exit__(self, kind: object = None, *_: object) -> None:
         watchdog = loop.watchdog()
-        watchdog.is_impatient = kind is KeyboardInterrupt
+        watchdog.is_impatient = kind is KeyboardInterrupt or bool(self._tasks)
         try:
             wait([loop.submit(self._shut_down())], timeout=3 * CLOSING_TIME)
             deadline = time.monotonic() + UNWINDING_TIME
