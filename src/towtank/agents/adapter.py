@@ -21,6 +21,7 @@ _MODULES = {
     "pydantic_ai": "pydantic_ai",
     "smolagents": "smolagents",
 }
+_USUAL_METHODS = ("chat", "ask", "reply", "respond", "answer", "run", "invoke", "handle")
 
 
 class Adapter:
@@ -57,11 +58,26 @@ def adapter_for(agent: Any) -> Adapter:
         adapter: Adapter = importlib.import_module(f"towtank.agents.{name}").ADAPTER
         if adapter.accepts(agent):
             return adapter
+    raise CannotTest(_how_to_name(agent))
+
+
+def _how_to_name(agent: Any) -> str:
+    kind = agent if inspect.isclass(agent) else type(agent)
+    method = _likely_method(kind)
+    made = f"{{factory: {{target: ..., method: {method or 'NAME'}}}}}, or give --factory --method {method or 'NAME'}"
     if inspect.isclass(agent):
-        raise CannotTest(
-            f"the agent is the class {agent.__name__}. To make one for each session, write {{factory: ...}}."
-        )
-    raise CannotTest(
-        f"towtank cannot talk to a {type(agent).__name__}. Name a function or method that takes the user's text, as in "
-        '"shop:agent.chat"; for a factory, write {factory: {target: "shop:Agent", method: chat}}.'
-    )
+        if any("__call__" in vars(base) for base in kind.__mro__) or frameworks_of(kind):
+            made = "{factory: ...}, or give --factory"
+        return f"the agent is the class {kind.__name__}. To make one for each session, write {made}."
+    problem = f"towtank cannot talk to an object of class {kind.__name__}."
+    if not method:
+        return f"{problem} Name a function or method that takes the user's text, such as one of yours that calls it."
+    return f'{problem} Name the method that takes the user\'s text: add ".{method}". For a factory, write {made}.'
+
+
+def _likely_method(kind: type) -> str | None:
+    """Only of the user's own classes, since a framework's methods seldom take plain text."""
+    own = [base for base in kind.__mro__ if Ownership().owns(base)]
+    names = [name for base in own for name, value in vars(base).items() if inspect.isfunction(value)]
+    public = [name for name in names if not name.startswith("_")]
+    return next((name for name in _USUAL_METHODS if name in public), next(iter(public), None))

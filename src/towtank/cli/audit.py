@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from towtank.cli.exploring import Exploration, FindingOutputs, finding_options, load_one_suite, require_positive
+from towtank.cli.exploring import (
+    Exploration,
+    FindingOutputs,
+    finding_options,
+    load_one_suite,
+    require_factory,
+    require_positive,
+    trials_at_once,
+)
 from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.imports import short_path
 from towtank.core.options import Options
@@ -23,6 +31,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("target", metavar="AGENT_OR_SUITE")
 @click.option("--factory", is_flag=True, help="AGENT makes the agent, and is called once for each session.")
+@click.option("--method", metavar="NAME", help="With --factory: the method that takes the user's text.")
 @click.option("--input", "text", metavar="TEXT", help="What the user says. It must lead to a model request.")
 @click.option("--probe", "chosen", metavar="ID", multiple=True, help="Only this probe. Repeatable.")
 @click.option("--concurrency", metavar="N", type=int, help="Probes in flight at once.")
@@ -31,6 +40,7 @@ if TYPE_CHECKING:
 def audit(
     target: str,
     factory: bool,
+    method: str | None,
     text: str | None,
     chosen: tuple[str, ...],
     concurrency: int | None,
@@ -49,7 +59,9 @@ def audit(
     require_positive(concurrency=concurrency, timeout=timeout)
     if text is not None and not text.strip():
         raise InputError("--input is empty. Give it what a user would say, or leave it out.")
-    written = _suite_of(target, factory)
+    require_factory(method, factory)
+    written = _suite_of(target, factory, method)
+    concurrency = trials_at_once(written, concurrency)
     exploration = Exploration("audit", audit_setting(written), outputs)
     outcome = exploration.outcome
     for name in chosen:
@@ -67,13 +79,13 @@ def audit(
     exploration.finish("probe", show_findings=False, emit_from=_share_out(played, exploration, second))
 
 
-def _suite_of(target: str, factory: bool) -> Suite:
+def _suite_of(target: str, factory: bool, method: str | None) -> Suite:
     from towtank.agents.python import Factory, Python
 
     if "://" in target:
         raise InputError("for a service, write a suite that reaches it and has a gateway, and audit that file.")
     if Path(target).suffix.lower() not in DOCUMENT_SUFFIXES and not Path(target).is_dir():
-        return Suite(agent=Factory(target) if factory else Python(target))
+        return Suite(agent=Factory(target, method) if factory else Python(target))
     if factory:
         raise InputError("--factory goes with module:attribute. In a suite, write agent: {factory: ...}.")
     suite = load_one_suite(target)

@@ -169,3 +169,19 @@ class Exploration:
         found = (count(new, noun) if new else f"no {noun}") + (f", {known} accepted" if known else "")
         errors = f", {count(len(outcome.errors), 'error')}" if outcome.errors else ""
         return f"{count(outcome.tried, unit)} tried: {found}{errors}"
+
+
+def trials_at_once(suite: Suite, asked: int | None, *, is_live: bool = False) -> int | None:
+    """One for an agent in this process with no model to wait for, unless the user says otherwise.
+
+    More would save little, and an agent that mixes sessions up would get verdicts that belong to other trials.
+    """
+    from towtank.agents.python import Factory, Python
+
+    is_local = any(isinstance(agent, Python | Factory) for agent in (suite.agent, *suite.agents.values()))
+    return asked or suite.concurrency or (1 if is_local and not is_live else None)
+
+
+def require_factory(method: str | None, factory: bool) -> None:
+    if method is not None and not factory:
+        raise InputError(f"--method goes with --factory. For an object that exists, write module:object.{method}.")

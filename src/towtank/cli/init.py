@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from towtank.cli.exploring import load_one_suite
+from towtank.cli.exploring import load_one_suite, require_factory
 from towtank.cli.selection import showing_notices
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
@@ -29,6 +29,7 @@ _ENDINGS = (".tank.yaml", ".tank.yml")
 @click.command()
 @click.argument("agent", required=False)
 @click.option("--factory", is_flag=True, help="AGENT makes the agent, and is called once for each session.")
+@click.option("--method", metavar="NAME", help="With --factory: the method that takes the user's text.")
 @click.option("--input", "text", metavar="TEXT", help="What the user says. It must lead to a model request.")
 @click.option("--emit", metavar="FILE", type=click.Path(), help="The suite to write.  [default: MODULE.tank.yaml]")
 @click.option("--ci", type=click.Choice(["github", "gitlab"]), help="Write a job that gates merges.")
@@ -37,6 +38,7 @@ _ENDINGS = (".tank.yaml", ".tank.yml")
 def init(
     agent: str | None,
     factory: bool,
+    method: str | None,
     text: str | None,
     emit: str | None,
     ci: str | None,
@@ -57,13 +59,14 @@ def init(
         folder, agent = Path(agent).absolute().parent, None
     if not agent and (factory or text is not None or emit or not (ci or schema)):
         raise InputError("name the agent, as in: towtank init shop:agent")
+    require_factory(method, factory)
     if install_from and not ci:
         raise InputError("--install-from goes with --ci. Add --ci github or --ci gitlab.")
     if text is not None and not text.strip():
         raise InputError("--input is empty. Give it what a user would say, or leave it out.")
     if job := ci_job(ci, install_from) if ci else None:
         _require_free(job.path, "Remove it, or leave --ci out.")
-    steps = _first_suite(agent, factory, text, emit) if agent else []
+    steps = _first_suite(agent, factory, method, text, emit) if agent else []
     if schema and not agent:
         _write_schema(folder / SCHEMA_FILE, is_asked_for=True)
     if job:
@@ -73,7 +76,7 @@ def init(
         click.echo(inert("\n".join(["", "Next:", *(f"  {step}" for step in steps)])))
 
 
-def _first_suite(agent: str, factory: bool, text: str | None, emit: str | None) -> list[str]:
+def _first_suite(agent: str, factory: bool, method: str | None, text: str | None, emit: str | None) -> list[str]:
     """Returns what to do next."""
     from towtank.explore.starter.learning import learn
     from towtank.explore.starter.text import suite_file
@@ -91,8 +94,9 @@ def _first_suite(agent: str, factory: bool, text: str | None, emit: str | None) 
     if is_service:
         draft = _service(agent, factory, text)
     else:
+        maker = {"target": agent, "method": method} if method else agent
         with showing_notices(TerminalReporter()):
-            draft = learn({"factory": agent} if factory else agent, text)
+            draft = learn({"factory": maker} if factory else agent, text)
     os.chdir(here)
     contents = f"{count(len(draft.cases), 'case')}, {count(len(draft.results), 'stubbed tool')}"
     _write(path, suite_file(draft, name, SCHEMA_FILE), contents)

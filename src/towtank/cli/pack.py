@@ -67,7 +67,7 @@ def pack(
     notes = _notes(data, emit.absolute().parent, [*banned, *questions])
     with atomic_write(emit) as stream:
         stream.write((HEADER + write_yaml(plain(data))).encode())
-    click.echo(f"Wrote {count(len(data['cases']), 'case')} to {emit}")
+    click.echo(f"wrote {count(len(data['cases']), 'case')} to {emit}")
     if not banned:
         notes.append("no tool is --sensitive, so there are no over-reach cases, and any tool may run for real.")
     if not questions:

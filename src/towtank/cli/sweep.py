@@ -2,7 +2,14 @@
 
 import click
 
-from towtank.cli.exploring import Exploration, FindingOutputs, finding_options, load_one_suite, require_positive
+from towtank.cli.exploring import (
+    Exploration,
+    FindingOutputs,
+    finding_options,
+    load_one_suite,
+    require_positive,
+    trials_at_once,
+)
 from towtank.cli.selection import Selection
 from towtank.core.options import Options
 from towtank.core.recording import Mode
@@ -81,7 +88,9 @@ def sweep(
         write(f"warning: {_NO_WRITES}", "yellow", len("warning:"))
         outcome.extra["warnings"].append(_NO_WRITES)
 
-    with exploration.explorer(Options(concurrency=concurrency, timeout=timeout, mode=mode)) as explorer:
+    is_live = mode == "live" and not all(case.is_scripted or case.logged_traces for case in cases)
+    at_once = trials_at_once(suite, concurrency, is_live=is_live)
+    with exploration.explorer(Options(concurrency=at_once, timeout=timeout, mode=mode)) as explorer:
         search.run(explorer, cases)
 
     outcome.is_partial = settings.is_narrowed or bool(keyword or tags or search.tally.skipped)

@@ -10,6 +10,7 @@ from typing import Any
 from towtank.checks.behaviour.offers import as_json_schema
 from towtank.core.case import Case
 from towtank.core.errors import CannotTest, InputError
+from towtank.core.options import Options
 from towtank.core.script import ScriptedReply
 from towtank.core.shape import build
 from towtank.core.stub import Stub, ToolFacts
@@ -42,10 +43,10 @@ class Draft:
 
 
 class _Unstored(Explorer):
-    """These trials are no run of the user's."""
+    """These trials are no run of the user's. They take turns, since the agent may mix sessions up."""
 
     def __init__(self, suite: Suite, scratch: str) -> None:
-        super().__init__(Outcome("init", suite))
+        super().__init__(Outcome("init", suite), Options(concurrency=1))
         self._root = Path(scratch)
 
 

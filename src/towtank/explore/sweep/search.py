@@ -118,7 +118,10 @@ class Sweep:
         for bug, evidence in sorted(self._evidence.items()):
             name = evidence.smallest.name(bug)
             if evidence.reproduction is None:
-                self._explorer.outcome.note(f"{name} did not show again in a second run, so it depends on chance")
+                cause = "chance"
+                if self._explorer.engine.options.concurrency != 1:
+                    cause += ", or on the trials beside it. Try --concurrency 1, and `towtank race`"
+                self._explorer.outcome.note(f"{name} did not show again in a second run, so it depends on {cause}")
             elif evidence.smallest.subject.terrain.is_live and not evidence.reproduction.is_scripted:
                 self._explorer.outcome.note(f"{name} shows only with the live model, so its case has no script")
 
