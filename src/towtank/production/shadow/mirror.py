@@ -59,7 +59,7 @@ class Mirror:
                 await web.TCPSite(runner, self._host, self._port, backlog=1024).start()
             except OSError as error:
                 await runner.cleanup()
-                cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+                cause = os.strerror(error.errno or 0) if (error.errno or 0) > 0 else error.strerror
                 raise InputError(f"cannot listen on {self._host}:{self._port}: {cause}. Choose another.") from None
             return runner
 
