@@ -1,0 +1,89 @@
+"""What the fuzzer calls. Each target takes any bytes, and may refuse them only in the way that its parser documents."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from towtank.core.errors import InputError
+from towtank.runs import load_run, run_passed
+from towtank.suite import load_suite
+from towtank.suite.tables.columns import TableSettings
+from towtank.suite.tables.files import written_cases
+from towtank.traces.log import is_negative, read_log
+from towtank.wire.codec import BadRequest
+from towtank.wire.http import HttpRequest, HttpResponse
+from towtank.wire.routes import codec_for
+from towtank.wire.sse import EventReader, read_events
+
+MODEL_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1beta/models/m:generateContent")
+
+
+def saved(name, data):
+    path = Path(name).absolute()
+    path.write_bytes(data)
+    return path
+
+
+def suite_named(name):
+    def load(data):
+        with suppress(InputError):
+            load_suite(saved(name, data))
+
+    return load
+
+
+def table(data):
+    with suppress(InputError):
+        list(written_cases(saved("cases.csv", data).name, Path.cwd(), TableSettings(), None))
+
+
+def sse(data):
+    """Where the network cuts a stream must not change its events."""
+    reader, step = EventReader(), len(data) % 7 + 1
+    events = [event for start in range(0, len(data), step) for event in reader.feed(data[start : start + step])]
+    assert events + reader.close() == read_events(data)
+
+
+def codecs(data):
+    for path in MODEL_PATHS:
+        codec, memory = codec_for("POST", path), {}
+        reply = codec.read_reply(HttpResponse(200, {}, [data]))
+        json.dumps(reply.as_output())
+        with suppress(BadRequest):
+            request = codec.read_request(HttpRequest("POST", f"http://model.test{path}", {}, data), memory)
+            json.dumps(request.as_input())
+            codec.validate(request)
+            if not reply.error:
+                codec.remember(request, reply, memory)
+
+
+def log(data):
+    with suppress(InputError):
+        for entry in read_log(saved("log.json", data), on_broken=lambda _: None):
+            _ = entry.text, entry.latency, entry.label("arm"), is_negative(entry), entry.trace.text
+
+
+def run(data):
+    """The first line is tried as an export, and as the header of a folder whose trials are the other lines."""
+    header, _, trials = data.partition(b"\n")
+    Path("stored").mkdir(exist_ok=True)
+    saved("stored/run.json", header)
+    saved("stored/trials.jsonl", trials)
+    with suppress(InputError):
+        stored = load_run("stored" if trials.strip() else saved("export.json", header))
+        run_passed(stored)
+        for case in stored.cases:
+            for trial in case.trials:
+                stored.trace_of(trial)
+
+
+TARGETS = {
+    "yaml": suite_named("a.tank.yaml"),
+    "json": suite_named("a.tank.json"),
+    "table": table,
+    "sse": sse,
+    "codecs": codecs,
+    "importers": log,
+    "log": log,
+    "run": run,
+}
