@@ -157,6 +157,17 @@ def test_case_whose_recording_could_not_be_written_runs_again(recordable, write,
     assert recordable.exists()
 
 
+def test_trial_that_the_cost_cap_stopped_runs_again_and_no_other(tabled, cli):
+    cli("run", "--repeat", 2, "--concurrency", 1)
+    file = load_run().folder / "trials.jsonl"
+    first, second, *_ = map(json.loads, file.read_text().splitlines())
+    second |= {"status": "error", "problems": [{"check": "max_cost", "status": "error", "reason": "stopped"}]}
+    file.write_text(f"{json.dumps(first)}\n{json.dumps(second)}\n")
+    resumed = cli("run", "--repeat", 2, "--resume", "--max-cost", 9)
+    assert (resumed.exit_code, "1 trial kept, 3 to run" in resumed.output) == (0, True)
+    assert [[trial.status for trial in case.trials] for case in load_run().cases] == [["pass", "pass"]] * 2
+
+
 def test_ctrl_c_while_a_trial_is_stored_loses_neither_it_nor_those_that_wait():
     def finished():
         try:

@@ -13,7 +13,7 @@ from towtank.report import TerminalReporter
 from towtank.runs import Run, RunWriter
 from towtank.runs.gate_planning import plan_gates
 from towtank.runs.provenance import git_commit, provenance
-from towtank.runs.resuming import cases_to_restart, require_unchanged
+from towtank.runs.resuming import require_unchanged, trials_to_redo
 from towtank.runs.shards import Shard, whole_gates
 from towtank.runs.suite_records import suites_record
 
@@ -46,8 +46,8 @@ def reopen(
     assert header.folder
     writer = RunWriter.reopen(header.folder)
     run = writer.run
-    restarted = cases_to_restart(run)
-    is_over = run.is_complete and not restarted
+    redone = trials_to_redo(run)
+    is_over = run.is_complete and not redone
     if run.provenance.get("git_commit") != git_commit(root):
         if is_over:
             writer.close()
@@ -57,12 +57,14 @@ def reopen(
     if is_over:
         reporter.notice(f"run {run.id} had finished, so nothing runs. These are its results")
         return writer
-    writer.resume(restarted)
+    writer.resume(redone)
     kept, left = sum(len(case.trials) for case in run.cases), sum(case.trials_not_run for case in run.cases)
     at_most = "at most " if any(info.stop_early for info in planned) else ""
     reporter.notice(f"resuming run {run.id}: {count(kept, 'trial')} kept, {at_most}{left} to run")
-    if restarted:
-        reporter.notice(f"starting {count(len(restarted), 'case')} again, whose recording or snapshot was not written")
+    if redone:
+        reporter.notice(
+            f"redoing {count(len(redone), 'trial')} that the cost cap stopped or whose files were not written"
+        )
     return writer
 
 

@@ -94,7 +94,7 @@ def _read_part(run: Run, file: str) -> None:
             elif record["type"] == "environment":
                 run.note_environment(record["suite"], record["facts"])
             elif record["type"] == "resume":
-                run.resume((suite, id) for suite, id in record["restarted"])
+                run.resume(record["dropped"])
             elif record["type"] == "end":
                 run.duration = max(run.duration or 0.0, record["duration"])
     except (OSError, *DAMAGE) as error:

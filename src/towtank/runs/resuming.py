@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from towtank.core.errors import InputError
-from towtank.core.result import CaseInfo, CaseResult
+from towtank.core.result import CaseInfo, TrialResult
 from towtank.runs.files import CANNOT_WRITE
 from towtank.runs.reader import load_run, read_header
 from towtank.runs.run import HEADER, RUNS, STORE, Run
@@ -22,7 +22,10 @@ def run_to_resume(suites: Collection[str], options: Mapping[str, Any], root: Pat
     for run in _runs_of(suites, options.get("shard"), root):
         if run.suites.keys() == set(suites) and not any(changed_options(run.provenance["options"], options)):
             assert run.folder
-            return run if newest is None or not load_run(run.folder).is_complete else newest
+            if newest is None:
+                return run
+            whole = load_run(run.folder)
+            return newest if whole.is_complete and not trials_to_redo(whole) else run
         newest = newest or run
     return newest
 
@@ -38,16 +41,17 @@ def require_unchanged(
         raise InputError(f"{problem}\nPut that back, or leave out --resume to start a new run.")
 
 
-def cases_to_restart(run: Run) -> list[CaseResult]:
-    """Those whose stored trials cannot stand, because a file that they should have written is not there."""
-    # A case's recording is written once, from all of its trials, and the calls of earlier ones died with their process.
+def trials_to_redo(run: Run) -> list[TrialResult]:
+    """Stored trials that say nothing of the agent, or whose recording is lost."""
     records = run.provenance["options"].get("mode") == "record"
-    return [case for case in run.cases if (records and case.trials and case.trials_not_run) or _could_not_write(case)]
-
-
-def _could_not_write(case: CaseResult) -> bool:
-    verdicts = (verdict for trial in case.trials if trial.status != "pass" for verdict in trial.objections)
-    return any(verdict.status == "error" and CANNOT_WRITE in verdict.reason for verdict in verdicts)
+    found = []
+    for case in run.cases:
+        errors = [(t, v) for t in case.trials if t.status != "pass" for v in t.objections if v.status == "error"]
+        capped = {trial.number for trial, verdict in errors if verdict.check == "max_cost"}
+        # A case's recording is written once, from all of its trials, and the calls of earlier ones were not kept.
+        is_lost = (records and (capped or case.trials_not_run)) or any(CANNOT_WRITE in v.reason for _, v in errors)
+        found += [trial for trial in case.trials if is_lost or trial.number in capped]
+    return found
 
 
 def _runs_of(suites: Collection[str], given_shard: str | None, root: Path) -> Iterator[Run]:

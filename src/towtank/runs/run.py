@@ -64,11 +64,12 @@ class Run:
             at -= 1
         trials.insert(at, trial)
 
-    def resume(self, restarted: Iterable[tuple[str, str]]) -> None:
-        """The run goes on again, and these cases lose their trials."""
+    def resume(self, dropped: Iterable[tuple[str, str, int]]) -> None:
+        """The run goes on again without these trials, each given by suite, case and number."""
         self.duration = None
-        for key in restarted:
-            self._by_key[key].trials.clear()
+        for suite, id, number in dropped:
+            case = self._by_key[suite, id]
+            case.trials = [trial for trial in case.trials if trial.number != number]
 
     def trace_of(self, trial: TrialResult) -> Trace:
         if trial.trace is not None or trial.stored_at is None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from towtank.core.errors import InputError
-from towtank.core.result import CaseInfo, CaseResult, TrialResult
+from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
 from towtank.runs import records, suite_records
 from towtank.runs.files import atomic_write, cannot_write, explaining_failure
@@ -139,11 +139,11 @@ class RunWriter:
             self.run.note_environment(suite, dict(facts))
             self._append({"type": "environment", "suite": suite, "facts": dict(facts)})
 
-    def resume(self, restarted: Iterable[CaseResult]) -> None:
-        """Notes that a reopened run goes on, and that the stored trials of these cases no longer count."""
-        keys = [case.info.key for case in restarted]
+    def resume(self, dropped: Iterable[TrialResult]) -> None:
+        """Notes that a reopened run goes on, and that these stored trials no longer count."""
+        keys = [(*trial.case.key, trial.number) for trial in dropped]
         with self._lock:
-            self._append({"type": "resume", "restarted": keys})
+            self._append({"type": "resume", "dropped": keys})
             self._began -= self.run.duration or 0.0
             self.run.resume(keys)
 
