@@ -70,7 +70,15 @@ def test_flag_that_needs_one_machine_is_refused(refusal, closed_address, flags):
     assert "cannot be used with --ray" in output
 
 
-@pytest.mark.parametrize("key", ["gateway: {port: 8123}", "environment: {compose: compose.yaml}"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        "gateway: {port: 8123}",
+        "environment: {compose: compose.yaml}",
+        "requests_per_minute: 60",
+        "judge: {model: m, requests_per_minute: 60}",
+    ],
+)
 def test_suite_that_needs_one_machine_is_refused(refusal, closed_address, reachable, key):
     assert "cannot be used with --ray" in refusal(closed_address, suite=SUITE + key)
 

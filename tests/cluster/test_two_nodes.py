@@ -21,7 +21,7 @@ def starts(write, tmp_path):
     write(
         "busy.py",
         f"""
-        import asyncio, json, os, time
+        import asyncio, json, os
 
         async def agent(text):
             with open({str(log)!r}, "a") as log:
@@ -30,8 +30,6 @@ def starts(write, tmp_path):
                 await asyncio.sleep(0.02)
             if text == "crash":
                 os._exit(1)
-            if text == "block":
-                time.sleep(600)
             if text == "look":
                 files = [os.path.join(at, name)[2:] for at, _, names in os.walk(".") for name in names]
                 return json.dumps([files, os.environ.get("DRIVER_KEY"), "NODE_KEY" in os.environ])
@@ -142,6 +140,21 @@ def test_killing_a_worker_loses_and_doubles_no_trial(cluster, write, starts):
     assert marks.keys() == lost
     assert all("started 2 times, because its Ray worker died" in mark for (mark,) in marks.values())
     assert "a Ray worker died with 2 trials in flight" in outcome.output
+
+
+def test_interrupted_run_resumes_with_only_the_rest(cluster, write, starts):
+    suite = echo_suite(write, ["early", "wait"], concurrency=1)
+    process = cluster.start(suite)
+    wait_until(lambda: len(starts()) == 2, process)
+    process.send_signal(signal.SIGINT)
+    stopped = cluster.finish(process)
+    write("go", "")
+
+    resumed = cluster.run(suite, "--resume")
+
+    assert (stopped.exit_code, resumed.exit_code) == (130, 0), stopped.output + resumed.output
+    assert [text for text, _, _ in starts()] == ["early", "wait", "wait"]
+    assert [line["case"] for line in stored_lines()] == ["early", "wait"]
 
 
 def test_trial_that_always_kills_its_worker_fails_alone(cluster, write, starts):

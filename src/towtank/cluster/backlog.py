@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.trace import Trace
-from towtank.core.values import count
 from towtank.core.verdict import Verdict
 from towtank.engine.repeats import rounds
 
@@ -99,8 +98,7 @@ class Backlog:
 
 def _blame(order: Order) -> TrialResult:
     reason = f"the trial's Ray worker {order.losses[-1]}"
-    reason += f"\nit was started {count(len(order.losses), 'time')} and lost its worker each time"
-    reason += f", {count(order.losses_alone, 'time')} with no other trial there"
+    reason += f"\nit lost its worker at each of {len(order.losses)} starts, also with no other trial there"
     return TrialResult(
         order.case, order.number, "fail", problems=[Verdict("fail", reason, check="worker")], trace=Trace()
     )

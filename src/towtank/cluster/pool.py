@@ -3,6 +3,7 @@
 import math
 import pickle
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -54,19 +55,17 @@ class Pool:
 
     def run(self, backlog: Backlog, concurrency: int, timeout: float) -> Iterator[TrialResult]:
         """`timeout` is the longest time limit of a trial."""
-        while backlog or any(member.orders for member in self._members):
-            self._hand_out(backlog, concurrency)
-            calls = [member.answer for member in self._members if member.answer is not None]
-            ray.wait(calls, timeout=0.2)
-            answered = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0])
-            for member in list(self._members):
-                if member.answer in answered:
-                    yield from self._receive(member, backlog)
-                elif member.orders and time.monotonic() - member.called_at > timeout + GRACE:
-                    yield from self._replace(member, backlog, f"was blocked for over {timeout + GRACE:g} s")
-            if all(not m.is_ready and time.monotonic() - m.called_at > STARTING_TIME for m in self._members):
-                remedy = "Each needs one free CPU: see `ray status`."
-                raise InputError(f"no Ray worker started within {STARTING_TIME:g} s. {remedy}")
+        arrived: deque[TrialResult] = deque()
+        try:
+            while backlog or any(member.orders for member in self._members):
+                self._hand_out(backlog, concurrency)
+                for results in self._collect(backlog, timeout + GRACE):
+                    arrived += results
+                    while arrived:
+                        yield arrived.popleft()
+        except KeyboardInterrupt:
+            yield from arrived
+            raise
 
     def close(self) -> None:
         """Lets each engine stop what it started, such as an agent's process."""
@@ -99,6 +98,19 @@ class Pool:
             member.orders.update(((order.case.id, order.number), order) for order in orders)
             if member.orders:
                 member.call("exchange", [(order.case.key, order.number) for order in orders])
+
+    def _collect(self, backlog: Backlog, patience: float) -> Iterator[list[TrialResult]]:
+        calls = [member.answer for member in self._members if member.answer is not None]
+        ray.wait(calls, timeout=0.2)
+        now, answered = time.monotonic(), set(ray.wait(calls, num_returns=len(calls), timeout=0)[0])
+        for member in list(self._members):
+            if member.answer in answered:
+                yield self._receive(member, backlog)
+            elif member.orders and now - member.called_at > patience:
+                yield self._replace(member, backlog, f"did not answer for {patience:g} s")
+        if all(not member.is_ready and now - member.called_at > STARTING_TIME for member in self._members):
+            remedy = "Each needs one free CPU: see `ray status`."
+            raise InputError(f"no Ray worker started within {STARTING_TIME:g} s. {remedy}")
 
     def _receive(self, member: Member, backlog: Backlog) -> list[TrialResult]:
         try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from towtank.cluster.backlog import Backlog
 from towtank.cluster.connection import connected, require_reachable
 from towtank.cluster.project import needed_files
-from towtank.cluster.refusals import require_portable_options, require_portable_suite
+from towtank.cluster.refusals import require_no_rate_limit, require_portable_options, require_portable_suite
 from towtank.cluster.worker import Plan
 from towtank.core.case import Case
 from towtank.core.errors import missing_extra
@@ -38,14 +38,16 @@ class RayEngine(Engine):
         self._cluster = ExitStack()
         self._is_connected = False
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, *_: object) -> None:
         try:
             self._cluster.close()
         finally:
-            super().__exit__()
+            super().__exit__(kind)
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         require_portable_suite(suite)
+        if self.options.mode == "live":
+            require_no_rate_limit(suite, cases)
         self._plan.files += needed_files(suite, replays=self.options.mode == "replay")
         self._plan.variables.update(read_dotenv_files(suite.folder, {}))
         jobs = super().prepare(suite, cases)

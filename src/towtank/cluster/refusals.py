@@ -1,5 +1,8 @@
 """What needs one process or one disk, and so cannot run on a cluster."""
 
+from collections.abc import Sequence
+
+from towtank.core.case import Case
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.suite import Suite
@@ -27,3 +30,12 @@ def require_portable_suite(suite: Suite) -> None:
         raise InputError(
             f'a gateway\'s "port" cannot be used with --ray, since {why}. Leave one of them out.', suite.gateway.source
         )
+
+
+def require_no_rate_limit(suite: Suite, cases: Sequence[Case]) -> None:
+    for settings in (suite, suite.judge, suite.embeddings, *(case.simulated_user for case in cases)):
+        if getattr(settings, "requests_per_minute", None):
+            why = "each worker would use the whole allowance"
+            remedy = "Leave it out, and hold the rate down with --concurrency."
+            source = getattr(settings, "source", None) or suite.source
+            raise InputError(f'"requests_per_minute" cannot be used with --ray, since {why}. {remedy}', source)

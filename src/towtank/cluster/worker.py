@@ -1,6 +1,5 @@
 """What runs in a Ray worker: an ordinary engine, which is told by the driver which trials to run."""
 
-import asyncio
 import os
 import queue
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from towtank.core.errors import InputError, Source
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.engine import Engine, Job
-from towtank.engine.retries import run_attempts
+from towtank.engine.guard import run_guarded
 from towtank.suite import load_suite
 
 LONGEST_WAIT = 0.05
@@ -62,16 +61,17 @@ class Worker:
         for key, number in trials:
             job = self._jobs[key]
             self._open_stage(job)
-            self._engine.start(run_attempts(job, number)).add_done_callback(self._finished.put)
-        results = []
+            self._engine.start(run_guarded(job, number)).add_done_callback(self._finished.put)
+        finished = []
         with suppress(queue.Empty):
-            results.append(self._finished.get(timeout=LONGEST_WAIT).result())
+            finished.append(self._finished.get(timeout=LONGEST_WAIT))
             while True:
-                results.append(self._finished.get_nowait().result())
-        if not results:
-            # If an agent blocks the loop this never returns, which is how the driver learns of it.
-            self._engine.start(asyncio.sleep(0)).result()
-        return results
+                finished.append(self._finished.get_nowait())
+        if any(future.cancelled() for future in finished):
+            # An agent cancelled tasks that were not its own. The driver finds out which, as it does for a crash.
+            self.close()
+            os._exit(1)
+        return [future.result() for future in finished]
 
     def close(self) -> list[str]:
         """Returns notices."""
