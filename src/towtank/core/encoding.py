@@ -34,7 +34,7 @@ def read_bytes(path: Path, file: str) -> bytes:
     try:
         with path.open("rb") as stream:
             # A pipe states no size, so what is read is counted too.
-            size, pieces = 0, []
+            size, pieces = 0, list[bytes]()
             stated = path.stat().st_size
             while max(stated, size) <= MAX_FILE_BYTES:
                 if not (piece := stream.read(max(stated - size, _SAMPLE_BYTES))):

@@ -20,10 +20,12 @@ class Regex:
         self._compiled = compiled
 
     def search(self, text: str) -> re.Match[str] | None:
-        return self._run(text, lambda compiled, seconds: compiled.search(text, timeout=seconds))
+        found: re.Match[str] | None = self._run(text, lambda each, seconds: each.search(text, timeout=seconds))
+        return found
 
     def fullmatch(self, text: str) -> re.Match[str] | None:
-        return self._run(text, lambda compiled, seconds: compiled.fullmatch(text, timeout=seconds))
+        found: re.Match[str] | None = self._run(text, lambda each, seconds: each.fullmatch(text, timeout=seconds))
+        return found
 
     def finditer(self, text: str) -> list[re.Match[str]]:
         return self._run(text, lambda compiled, seconds: list(compiled.finditer(text, timeout=seconds)))

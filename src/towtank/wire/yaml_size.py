@@ -31,4 +31,6 @@ def require_modest(content: str | bytes, loader: Any, file: str) -> None:
         if len(around) > MAX_DEPTH or size > allowance:
             deep = f"lists and mappings are nested more than {MAX_DEPTH} deep"
             problem = "aliases expand to far more values than the file holds" if size > allowance else deep
-            raise InputError(f"{problem}. Record it again.", Source(file, event.start_mark.line + 1))
+            raise InputError(
+                f"{problem}. Record it again.", Source(file, event.start_mark.line + 1 if event.start_mark else 0)
+            )
