@@ -41,7 +41,9 @@ real-model: $(if $(filter $(REAL),$(REAL_ENV)),$(REAL)/ready) ## Record the demo
 	$(REAL_ENV)/bin/python real_model/measure_judge.py $(MODEL)
 	$(REAL_ENV)/bin/python -m pytest -m real_model tests/similar $(ARGS)
 
+# A wheel, as users have it: an editable install has no bytecode, and costs pytest less.
 bench: $(BENCH)/ready ## Measure speed beside the peers; ARGS="w1 w2 --quick" selects
+	$(UV) pip install --python $(BENCH) --compile-bytecode --build-constraints requirements/dev.txt --no-deps --reinstall .
 	.ci/loopback-only $(BENCH)/bin/python benchmarks/speed/run.py $(ARGS)
 
 fuzz: $(FUZZ)/ready ## Fuzz the parsers; ARGS="..." goes to fuzz/run.py

@@ -10,7 +10,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from processes import HERE, Bench, require
+from processes import Bench, require
 from workloads import WORKLOADS
 
 PEERS = ("pydantic-evals", "vcrpy", "openai", "pytest")
@@ -37,8 +37,6 @@ def table(options, missed):
     for name in options.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(folder, 1 if options.quick else options.rounds)
-            # pip compiles what it installs, but an editable install is left as source.
-            bench.run(sys.executable, "-m", "compileall", "-q", HERE, HERE.parents[1] / "src")
             for row in WORKLOADS[name](bench, 0.1 if options.quick else 1):
                 missed += [] if options.quick or is_met(row) else [row]
                 yield line(row, judged=not options.quick)

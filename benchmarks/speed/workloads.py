@@ -130,21 +130,30 @@ def start(bench, scale):
 
 
 def plugin(bench, scale):
+    """`-p no:towtank` would be no baseline: pytest still lists the files of an installed plugin."""
     bench.write("test_unrelated.py", _UNRELATED_TESTS)
+    needed = _closure("pytest")
+    sites = {True: _site(bench.folder / "with", {*needed, "towtank"}), False: _site(bench.folder / "without", needed)}
 
-    def pytest(*options):
-        cost, printed = bench.run(sys.executable, "-m", "pytest", "test_unrelated.py", *options)
-        require("100 passed" in printed and ("towtank-" in printed) != bool(options), f"pytest printed:\n{printed}")
-        return cost
+    def pytest(has_plugin):
+        bench.env["PYTHONPATH"] = str(sites[has_plugin])
+        cost, printed = bench.run(sys.executable, "-S", "-m", "pytest", "test_unrelated.py")
+        require("100 passed" in printed and ("towtank-" in printed) == has_plugin, f"pytest printed:\n{printed}")
+        return cost.cpu
 
-    # The other plugins here come with the peers, and their cost would hide this one's.
-    others = (each.name for each in metadata.entry_points(group="pytest11") if each.name != "towtank")
-    bench.env["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in others)
-    # The least of many, since noise only adds and is larger than the difference.
-    rounds = [(pytest().cpu, pytest("-p", "no:towtank").cpu) for _ in range(bench.rounds * 5)]
-    ours, without = map(min, zip(*rounds, strict=True))
+    # The least of many, since noise only adds and is as large as the difference.
+    ours, without = map(min, zip(*[(pytest(True), pytest(False)) for _ in range(bench.rounds * 5)], strict=True))
     measured = f"{ours:.3f} s with it and {without:.3f} s without"
     yield Row("The plugin: CPU added to 100 unrelated tests", measured, 100 * (ours / without - 1), "%", most=5)
+
+
+def _site(folder, names):
+    """A folder to import from, in which only these packages are installed."""
+    folder.mkdir()
+    for package in map(metadata.distribution, names):
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            (folder / top).symlink_to(package.locate_file(top))
+    return folder
 
 
 _UNRELATED_TESTS = """import pytest
@@ -156,14 +165,18 @@ def test_square(number):
 
 
 def packages(bench, scale):
-    found, wanted = set(), [Requirement("towtank")]
+    yield Row("Packages in the core install, towtank included", "", len(_closure("towtank")), most=30)
+
+
+def _closure(name):
+    found, wanted = set(), [Requirement(name)]
     while wanted:
         needed = wanted.pop()
         found.add(canonicalize_name(needed.name))
         for inner in map(Requirement, metadata.requires(needed.name) or ()):
             if not inner.marker or any(inner.marker.evaluate({"extra": extra}) for extra in ("", *needed.extras)):
                 wanted.append(inner)
-    yield Row("Packages in the core install, towtank included", "", len(found), most=30)
+    return found
 
 
 def storage(bench, scale):
