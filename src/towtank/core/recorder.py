@@ -178,10 +178,7 @@ class Recorder:
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""
-        for step in reversed(self.steps):
-            if step.error and step.kind == "reply":
-                return step.error
-        return None
+        return next((step.error for step in reversed(self.steps) if step.error and step.kind == "reply"), None)
 
     def report(
         self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None

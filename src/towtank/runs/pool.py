@@ -10,19 +10,21 @@ from typing import Any
 from towtank.runs.records import Record
 
 Piece = int | list[int]
-_PLACES = [("input", "messages"), ("input", "tools"), ("output", "messages")]
+_PLACES = [("input", ("messages", "tools")), ("output", ("messages",))]
 
 
 def pack(trace: Record) -> None:
     """Moves the repeated lists of a trace's record into its pool. The steps' own values are not changed."""
     pool = None
     for step in trace["steps"]:
-        for side, key in _PLACES:
-            holder = step.get(side)
-            if isinstance(holder, dict) and isinstance(items := holder.get(key), list) and items:
-                pool = pool or _Pool()
-                step[side] = {**holder, key: pool.add(items)}
-                step.setdefault("pooled", []).append([side, key])
+        for side, keys in _PLACES:
+            if not isinstance(step.get(side), dict):
+                continue
+            for key in keys:
+                if isinstance(items := step[side].get(key), list) and items:
+                    pool = pool or _Pool()
+                    step[side] = {**step[side], key: pool.add(items)}
+                    step.setdefault("pooled", []).append([side, key])
     if pool:
         trace["pool"] = pool.values
 

@@ -17,7 +17,10 @@ VERSION = 1
 
 Record = dict[str, Any]
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain).encode
+# A value that holds itself ends in RecursionError, which `dump` handles, so every other is spared the search.
+_encode = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=plain
+).encode
 _STEP_DEFAULTS = tuple(map(Step._field_defaults.get, Step._fields))
 _VERDICT_EXTRAS = [
     (name, Verdict._fields.index(name), default)

@@ -1,0 +1,22 @@
+"""Keeps Python's cycle collector from going over a large suite again and again."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# A finished trial's steps are freed by the collector, so this also bounds how many linger: about 150 trials' worth.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
+
+
+@contextmanager
+def sparing_collector() -> Iterator[None]:
+    """What exists on entry is taken to last. Left alone, the collector takes a quarter of a large run's time."""
+    young, *older = gc.get_threshold()
+    gc.freeze()
+    # A threshold of 0 means that the user has switched collection off.
+    gc.set_threshold(young and max(young, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
+        gc.unfreeze()
