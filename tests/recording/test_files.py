@@ -10,7 +10,8 @@ from towtank.wire.http import json_response
 
 
 def files_holding(text):
-    return [str(path) for path in Path().rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+    files = (path for path in Path().rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return [str(path) for path in files if text.encode() in path.read_bytes()]
 
 
 def test_ids_get_distinct_safe_names_where_case_and_unicode_fold():
