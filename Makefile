@@ -13,7 +13,7 @@ FUZZ := .venv-fuzz
 REAL_ENV ?= $(REAL)
 
 # Not `semantic`, whose PyTorch takes gigabytes.
-PINNED_EXTRAS := grpc mcp otlp prices prometheus pytest xlsx
+PINNED_EXTRAS := grpc mcp otlp prices prometheus pytest ray xlsx
 
 UV := $(UV_ENV)/bin/uv --system-certs --no-python-downloads --quiet
 PYTEST := $(DEV)/bin/pytest -n auto --dist loadfile

@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 import sys
 import textwrap
 from pathlib import Path
@@ -12,6 +13,9 @@ from support.cli import run_cli
 pytest_plugins = ["support.offline"]
 
 SHARED = ROOT.parent / "shared"
+
+# A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

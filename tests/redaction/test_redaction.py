@@ -146,7 +146,7 @@ def test_own_pattern_that_overlaps_an_email_leaves_neither():
 
 
 def test_bad_pattern_is_refused():
-    with pytest.raises(InputError, match="not a regular expression"):
+    with pytest.raises(InputError, match="not a valid regular expression"):
         Redactor(SALT, ["("])
 
 

@@ -6,11 +6,13 @@ from typing import Any
 from towtank.core.agent import Answer
 from towtank.core.errors import CannotTest
 from towtank.core.messages import parse_arguments, split_content
+from towtank.core.sizes import require_within_limits
 from towtank.core.values import UNSET, as_text, plain, show
 
 
 def read_answer(result: Any) -> Answer:
     """Text, or a mapping with `reply` and what else the agent reports. Any other value is a structured reply."""
+    require_within_limits(result, "the agent's reply")
     if isinstance(result, Mapping) and "reply" in result:
         calls = result.get("tool_calls")
         state = plain(result["state"]) if "state" in result else UNSET

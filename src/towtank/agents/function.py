@@ -10,7 +10,10 @@ from towtank.agents.history import History
 from towtank.core.agent import Answer, Opening, Session
 from towtank.core.errors import CannotTest
 from towtank.core.shape import per_type
+from towtank.core.sizes import joined_size
 from towtank.core.threads import SessionThread
+
+_GIVEN = ("history", "session_id", "user_id")
 
 
 class FunctionAdapter(Adapter):
@@ -30,6 +33,7 @@ class FunctionSession(Session):
         self._thread = thread
         self._arguments = accepted_arguments(function, history=None, **ids_of(opening))
         self._arguments |= variant_arguments(function, opening)
+        self._text_name = _text_name(function)
         self._history = History(opening)
         if opening.history and "history" not in self._arguments:
             raise CannotTest('the case has a history, but the agent has no "history" parameter to receive it')
@@ -39,20 +43,41 @@ class FunctionSession(Session):
         if "history" in arguments:
             arguments = arguments | {"history": self._history.before(text)}
         if _is_async(self._function):
-            result = self._function(text, **arguments)
+            result = self._start(text, arguments)
         else:
             result = await self._thread.run(self._call, text, arguments)
         if inspect.isawaitable(result):
             result = await result
         if hasattr(type(result), "__aiter__"):
-            result = "".join([text_of(piece) async for piece in result])
+            result = await _joined_async(result)
         answer = read_answer(result)
         self._history.add(text, answer.reply)
         return answer
 
+    def _start(self, text: str, arguments: dict[str, Any]) -> Any:
+        if self._text_name:
+            return self._function(**arguments, **{self._text_name: text})
+        return self._function(text, **arguments)
+
     def _call(self, text: str, arguments: dict[str, Any]) -> Any:
-        result = self._function(text, **arguments)
-        return "".join(map(text_of, result)) if isinstance(result, Iterator) else result
+        result = self._start(text, arguments)
+        return _joined(result) if isinstance(result, Iterator) else result
+
+
+def _joined(pieces: Iterator[Any]) -> str:
+    texts, size = [], 0
+    for piece in pieces:
+        texts.append(text_of(piece))
+        size = joined_size(size, texts[-1], "the agent's reply")
+    return "".join(texts)
+
+
+async def _joined_async(pieces: Any) -> str:
+    texts, size = [], 0
+    async for piece in pieces:
+        texts.append(text_of(piece))
+        size = joined_size(size, texts[-1], "the agent's reply")
+    return "".join(texts)
 
 
 def ids_of(opening: Opening) -> dict[str, str]:
@@ -72,6 +97,13 @@ def variant_arguments(function: Any, opening: Opening) -> dict[str, Any]:
     except TypeError as error:
         raise CannotTest(f'the agent cannot take this variant\'s "args": it {error}') from None
     return dict(opening.arguments)
+
+
+def _text_name(function: Any) -> str | None:
+    """The parameter for the text where it is not the first, as in `chat(session_id, message)`."""
+    signature = _signature(function)
+    names = list(signature.parameters) if signature else []
+    return next((name for name in names if name not in _GIVEN), None) if names and names[0] in _GIVEN else None
 
 
 def _is_async(function: Any) -> bool:
@@ -97,11 +129,15 @@ _lasting_signature = per_type(inspect.signature)
 def _require_signature(function: Any) -> None:
     try:
         if signature := _signature(function):
-            signature.bind("text", **accepted_arguments(function, history=None, session_id=None, user_id=None))
+            given = accepted_arguments(function, **dict.fromkeys(_GIVEN))
+            if name := _text_name(function):
+                signature.bind(**given, **{name: "text"})
+            else:
+                signature.bind("text", **given)
     except TypeError as error:
         raise CannotTest(
             f"the agent {getattr(function, '__name__', type(function).__name__)}{signature} cannot be called with the "
-            f"user's text: {error}. It takes the text first, and may name history, session_id and user_id. "
+            f"user's text: {error}. It takes the text, and may name history, session_id and user_id. "
             "If it makes the agent, write {factory: ...}."
         ) from None
 

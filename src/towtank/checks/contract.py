@@ -10,6 +10,7 @@ from towtank.checks.schema import make_validator, read_schema
 from towtank.core.errors import CannotTest, InputError, Source, describe_exception, nearest
 from towtank.core.imports import find_file, resolve
 from towtank.core.patterns import Difference
+from towtank.core.regexes import compile_regex
 from towtank.core.values import UNSET, clip, plain, show
 
 _TYPES = {
@@ -80,7 +81,7 @@ def _differences(error: Any) -> Iterator[Difference]:
     elif keyword == "additionalProperties":
         known, patterns = error.schema.get("properties", {}), error.schema.get("patternProperties", {})
         for key in value:
-            if key not in known and not any(re.search(pattern, key) for pattern in patterns):
+            if key not in known and not any(compile_regex(pattern).search(key) for pattern in patterns):
                 yield Difference((*path, key), "no such key", value[key])
     elif keyword == "type":
         yield Difference(path, _type_names([wanted]), value)

@@ -1,13 +1,12 @@
 """The check of an exception that the agent is meant to raise."""
 
 import builtins
-import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from towtank.checks.base import read_as_written, refuse_empty
 from towtank.core.check import Check, CheckContext
-from towtank.core.patterns import compile_regex
+from towtank.core.regexes import compile_regex
 from towtank.core.shape import BadKey
 from towtank.core.trace import Trace
 from towtank.core.values import clip, show
@@ -52,6 +51,6 @@ class Raises(Check):
             return Verdict("fail", f"{wanted}\nthe turn ended with no exception: {clip(reply.error)}", reply.id)
         reason = f"{wanted}\nraised: {clip(reply.error, 400)}"
         right_class = any(name.rpartition(".")[2] in raised for name in self.type)
-        if right_class and re.search(self.matches or "", reply.error.removeprefix(f"{raised[0]}: ")):
+        if right_class and compile_regex(self.matches or "").search(reply.error.removeprefix(f"{raised[0]}: ")):
             return Verdict("pass", reason, reply.id, excuses=reply.id)
         return Verdict("fail", reason, reply.id)

@@ -1,6 +1,5 @@
 """The check of what the harness gave the model."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
@@ -9,7 +8,8 @@ from towtank.checks.base import read_as_written, refuse_empty
 from towtank.checks.conversation import PLACEHOLDER, broken_pairs, messages_of, text_of, tool_errors_fed_back
 from towtank.checks.layout import point_at_text
 from towtank.core.check import Check, CheckContext
-from towtank.core.patterns import compile_regex, differences, validate
+from towtank.core.patterns import differences, validate
+from towtank.core.regexes import compile_regex
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, count, show
@@ -106,7 +106,7 @@ class Sent(Check):
         for wanted in self.contains:
             if not any(wanted in text for *_, text in chosen):
                 yield f"no {kind} holds {show(wanted, 80)}"
-        if self.matches and not any(re.search(self.matches, text) for *_, text in chosen):
+        if self.matches and not any(compile_regex(self.matches).search(text) for *_, text in chosen):
             yield f"no {kind} matches /{self.matches}/"
         prompt = "\n".join(text for _, role, text in texts if role == "system")
         for wanted in self.system:

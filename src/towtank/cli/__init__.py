@@ -82,6 +82,10 @@ def _leave_abandoned_work(status: int) -> None:
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         os._exit(status)
+    if engine:
+        from towtank.core.leaving import limit_wait_at_exit
+
+        limit_wait_at_exit(status)
 
 
 @click.group("towtank", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

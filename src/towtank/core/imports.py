@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -42,18 +43,32 @@ def resolve(reference: str, folder: Path, source: Source | None = None) -> Any:
 def import_module(name: str, folder: Path, source: Source | None = None) -> ModuleType:
     if name.endswith(".py"):
         file = find_file(name, folder, source)
-        name, folder = file.stem, file.parent
+        name, folder = _name_and_root(file)
     _search_first(folder)
     try:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            for sources in (folder / "src", Path.cwd() / "src"):
+                if sources != folder and _provider(name, (str(sources),)):
+                    return import_module(name, sources, source)
             close = nearest(name, [file.stem for base in (folder, Path.cwd()) for file in base.glob("*.py")])
             remedy = f'Did you mean "{close}"?' if close else "Put it beside the suite, or install it."
             raise InputError(f'there is no module "{name}" in {folder} or on the path. {remedy}', source) from None
         remedy = "Install what is missing." if isinstance(error, ImportError) else "Mend that, then run again."
         message = f'importing "{name}" failed{failure_place(error)}: {describe_exception(error)}. {remedy}'
         raise InputError(message, source) from error
+
+
+def _name_and_root(file: Path) -> tuple[str, Path]:
+    """A file that imports from its own package is loaded as a part of it. Any other is loaded as a script would be."""
+    parts, root = [file.stem], file.resolve().parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        parts, root = [root.name, *parts], root.parent
+    own_import = rf"^\s*(from\s+\.|(from|import)\s+{re.escape(parts[0])}\b)".encode()
+    if len(parts) > 1 and os.access(file, os.R_OK) and re.search(own_import, file.read_bytes(), re.MULTILINE):
+        return ".".join(parts).removesuffix(".__init__"), root
+    return file.stem, file.parent
 
 
 def failure_place(error: BaseException) -> str:

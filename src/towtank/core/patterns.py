@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from towtank.core.errors import unknown_name
-from towtank.core.regexes import compile_regex as compile_regex
+from towtank.core.regexes import compile_regex
 from towtank.core.values import UNSET, is_number, parse_json, show
 from towtank.core.words import is_negated, mentioned
 

@@ -94,12 +94,29 @@ class Recorder:
         self.lock = threading.RLock()
         self._when_over: list[Callable[[], object]] = []
         self._began = time.perf_counter()
-        self._skipped = 0.0
+        self._skipped = self._paused_at = 0.0
+        self._pauses = 0
 
     def now(self) -> float:
         """Seconds on the trial's clock, which also counts waiting that was only simulated."""
         # Whole microseconds. `round(x, 6)` gives the same, by way of decimal text.
-        return round((time.perf_counter() - self._began + self._skipped) * 1e6) / 1e6
+        return round((self.elapsed() + self._skipped) * 1e6) / 1e6
+
+    def elapsed(self) -> float:
+        """Real seconds, without the pauses."""
+        return (self._paused_at or time.perf_counter()) - self._began
+
+    def pause(self) -> None:
+        """Stops the clock, for waiting that towtank imposes. Pauses may overlap."""
+        with self.lock:
+            self._pauses += 1
+            self._paused_at = self._paused_at or time.perf_counter()
+
+    def resume(self) -> None:
+        with self.lock:
+            self._pauses -= 1
+            if not self._pauses:
+                self._began, self._paused_at = self._began + time.perf_counter() - self._paused_at, 0.0
 
     def skip(self, seconds: float) -> None:
         self._skipped += seconds

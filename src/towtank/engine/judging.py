@@ -1,11 +1,12 @@
 """From a trace to a trial's verdicts and status."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
 from towtank.checks.base import Instant
 from towtank.core.check import Check, CheckContext, is_judged
-from towtank.core.errors import CannotTest, InputError, describe_exception
+from towtank.core.errors import CannotTest, InputError, TrialOver, describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.recorder import own_work
 from towtank.core.result import TrialResult
@@ -15,6 +16,7 @@ from towtank.core.usage import sum_usage
 from towtank.core.verdict import Verdict, worst
 from towtank.engine.jobs import Job
 from towtank.engine.recordings import drop_stale_answers
+from towtank.engine.watchdog import suspect
 from towtank.wire.client import time_limit
 
 
@@ -80,11 +82,21 @@ async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: f
         verdict = Verdict("error", str(error))
     except TimeoutError:
         verdict = Verdict("error", f"the check did not finish within {seconds:g} s")
-    except (Exception, SystemExit) as error:
-        verdict = Verdict("error", f"the check itself raised {describe_exception(error)}{failure_place(error)}")
+    except BaseException as error:
+        # Ctrl-C reaches only the main thread, so a KeyboardInterrupt here is the check's own.
+        if isinstance(error, GeneratorExit) or (is_cancelled() and isinstance(error, asyncio.CancelledError)):
+            raise
+        blocked = isinstance(error, TrialOver) and (watched := suspect.get()) and watched.charge
+        what = blocked or f"itself raised {describe_exception(error)}{failure_place(error)}"
+        verdict = Verdict("error", f"the check {what}")
     finally:
         own_work.reset(token)
     return _signed(verdict, check, context.turn)
+
+
+def is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 def conclude(

@@ -1,11 +1,15 @@
 """Where the engine meets recordings, and keeps credentials out of what is stored."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from towtank.core.errors import InputError
+from towtank.core.limits import OverLimit
 from towtank.core.recorder import Recorder
 from towtank.core.result import TrialResult
+from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job, Rig
 from towtank.stubs.fast_forward import FastForward
@@ -65,7 +69,7 @@ def keep_recording(job: Job, tape: Tape, result: TrialResult) -> str:
         try:
             job.recording.keep(tape, result)
             drop_stale_answers(job, result.number, [*result.checks, *result.problems])
-        except InputError as error:
+        except (InputError, OverLimit) as error:
             result.status = "error"
             result.problems = [*result.problems, Verdict("error", str(error), check="recording")]
             return str(error)
@@ -90,7 +94,15 @@ def hide_secrets(result: TrialResult, secrets: Secrets) -> None:
     """The checks have seen the real values by now."""
     if not secrets:
         return
-    hide = secrets.without_known
+    try:
+        _hide(result, secrets.without_known)
+    except OverLimit as error:
+        reason = f"secrets could not be hidden, so nothing of this trial is kept: {error}"
+        result.status, result.problems = "error", [Verdict("error", reason, check="limit")]
+        result.checks, result.warnings, result.output, result.trace = [], [], "", Trace()
+
+
+def _hide(result: TrialResult, hide: Callable[[Any], Any]) -> None:
     for verdicts in ("checks", "problems"):
         shown = [v._replace(reason=hide(v.reason), data=hide(v.data)) for v in getattr(result, verdicts)]
         setattr(result, verdicts, shown)

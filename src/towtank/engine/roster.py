@@ -15,6 +15,9 @@ class Roster(Driver):
         self.serial_because = next((d.serial_because for d in drivers.values() if d.serial_because), "")
         self.in_process = all(driver.in_process for driver in drivers.values())
 
+    def driver_of(self, agent: str) -> Driver:
+        return self._drivers.get(agent, self)
+
     def start(self, variables: Mapping[str, str]) -> None:
         for driver in self._drivers.values():
             driver.start(variables)

@@ -1,18 +1,15 @@
 """A trial with a schedule has the agent to itself, and leaves it as it found it."""
 
 import asyncio
-import threading
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from towtank.agents.snapshot import Snapshot
-from towtank.core.recorder import Recorder
 from towtank.core.threads import anything_running
 from towtank.core.verdict import Verdict
 
 UNWINDING_TIME = 0.3
-_FROZEN_AFTER = 1.0
 
 
 class Floor:
@@ -47,24 +44,7 @@ class Floor:
 class Solitude:
     def __init__(self, roots: Iterable[object]) -> None:
         self._snapshot = Snapshot(roots)
-        self._ended = threading.Event()
-
-    def guard(self, recorder: Recorder, seconds: float) -> None:
-        """An async agent that waits for a `threading.Lock` stops the loop, and with it the trial's own timer."""
-        loop = asyncio.get_running_loop()
-
-        def watch() -> None:
-            wait = seconds
-            while not self._ended.wait(wait):
-                answered, wait = threading.Event(), 0.05
-                loop.call_soon_threadsafe(answered.set)
-                if not answered.wait(_FROZEN_AFTER):
-                    reason = f"the agent blocked the event loop until the limit of {seconds:g} s\n"
-                    reason += "Async code that holds a threading.Lock across an await does that. Use asyncio.Lock."
-                    recorder.stop("fail", "deadlock", reason)
-                    self._snapshot.break_locks()
-
-        threading.Thread(target=watch, name="watchdog of towtank", daemon=True).start()
+        self.break_locks = self._snapshot.break_locks
 
     async def end(self, problems: Iterable[Verdict]) -> None:
         causes = {problem.check for problem in problems} - {"crash"}
@@ -76,5 +56,4 @@ class Solitude:
                 if anything_running() and causes & {"deadlock", "timeout"}:
                     self._snapshot.break_locks()
         finally:
-            self._ended.set()
             self._snapshot.restore()

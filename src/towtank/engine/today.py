@@ -23,5 +23,5 @@ def today_for_service(job: Job, agent: str) -> dict[str, Any]:
     """Another process's clock cannot be moved, so it is told the day. A driver refuses what it has no place for."""
     today, driver = job.case.today or job.suite.today, job.rig.driver
     if today and isinstance(driver, Roster):
-        driver = driver._drivers.get(agent, driver)
+        driver = driver.driver_of(agent)
     return {"today": today} if today and not driver.in_process else {}

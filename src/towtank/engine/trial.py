@@ -1,6 +1,5 @@
 """One attempt at one case. A suite's trial runs to its end; a test drives its own, turn by turn."""
 
-import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,9 +13,11 @@ from towtank.core.recorder import Position, Recorder, TurnState
 from towtank.core.result import TrialResult
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
+from towtank.engine.budget import BUDGET
+from towtank.engine.clock import TrialClock
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
-from towtank.engine.judging import conclude, evaluate_all, evaluate_in_order
+from towtank.engine.judging import conclude, evaluate_all, evaluate_in_order, is_cancelled
 from towtank.engine.link import Link
 from towtank.engine.memory import Memory
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
@@ -27,6 +28,7 @@ from towtank.engine.simulated_user import play_user
 from towtank.engine.solitude import Solitude
 from towtank.engine.today import fix_today
 from towtank.engine.turns import play_turns
+from towtank.stubs.metering import Meter
 from towtank.stubs.recording.secrets import Secrets
 
 CLOSING_TIME = 5.0
@@ -58,7 +60,7 @@ async def _run_alone(job: Job, number: int) -> TrialResult:
         solitude = Solitude(job.rig.driver.roots)
         trial = Trial(job, number)
         try:
-            solitude.guard(trial.recorder, job.timeout)
+            trial.clock.break_locks = solitude.break_locks
             return await _judge(await play(trial))
         finally:
             await solitude.end(trial.recorder.problems)
@@ -103,10 +105,8 @@ class Trial:
         self.link = Link(job, self.at)
         self.sessions = Sessions(job, self.link)
         self.memory = Memory(job, job.rig.probe, self.recorder, self.sessions) if job.rig.probe else None
-        self._time_used = 0.0
-        """While at least one turn was with the agent, up to `_counted_to`."""
-        self._counted_to = 0.0
-        self._speaking = 0
+        self.clock = self.stand.clock = TrialClock(self.recorder, job.timeout)
+        self.stand.meter = Meter(job.suite.requests_per_minute, job.rig.shared.get(BUDGET))
         self.scheduler: Scheduler | None = None
         if case.schedule is not None:
             self.scheduler = Scheduler(case, self.recorder, in_process=job.rig.driver.in_process)
@@ -153,13 +153,13 @@ class Trial:
             if lane.agent:
                 recorder.add(at, "agent", lane.agent, agent=lane.agent, meta={"addressed": True})
                 at.turn.agent, at.turn.handed_to = lane.agent, (number, lane.agent)
-            self._count_time(+1)
+            self.clock.start(number)
             try:
-                left = self.job.timeout - self._time_used
-                outcome = await conversation.say(text, left, lambda: self._time_out(number))
+                left = self.clock.left
+                outcome = await conversation.say(text, left, lambda: self.clock.when_due(number, self._time_out))
             finally:
-                self._count_time(-1)
-            if self._time_used > self.job.timeout:
+                self.clock.stop(number)
+            if self.clock.left < 0:
                 self._time_out(number)
             if isinstance(outcome, CannotTest | InputError):
                 recorder.stop("error", "agent", str(outcome))
@@ -188,7 +188,7 @@ class Trial:
         ran_to_end = self.ran_to_end and not recorder.over
         try:
             await self.sessions.close(CLOSING_TIME)
-            if not _is_cancelled():
+            if not is_cancelled():
                 await self.link.finish()
         finally:
             recorder.end()
@@ -201,7 +201,7 @@ class Trial:
             # Spans from a service renumber the steps that the recorder's problems point at.
             moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
             problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in problems]
-        result = conclude(self.job, self.number, trace, verdicts, problems, self._time_used)
+        result = conclude(self.job, self.number, trace, verdicts, problems, self.clock.used)
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         hide_secrets(result, self.stand.tape.secrets)
         return result
@@ -209,12 +209,6 @@ class Trial:
     def keep_recording(self, result: TrialResult) -> str:
         """Call once, with the final result. If nothing can be written, that becomes an error; returns why."""
         return keep_recording(self.job, self.stand.tape, result)
-
-    def _count_time(self, change: int) -> None:
-        now = time.perf_counter()
-        self._time_used += now - self._counted_to if self._speaking else 0
-        self._counted_to = now
-        self._speaking += change
 
     def _expects_exception(self) -> bool:
         own = (check for check, _ in self.job.case.own_checks())
@@ -227,11 +221,6 @@ class Trial:
         reason = f"the agent did not answer turn {number} within the trial's {self.job.timeout:g} s"
         reason += f"\nit was waiting for {waiting.describe()}" if waiting else ""
         self.recorder.stop("fail", "timeout", reason, waiting.id if waiting else None)
-
-
-def _is_cancelled() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
 
 
 def _raised(error: BaseException) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class Watchdog:
         callback, lasted, has_warned = stack[-1], 0.0, False
         context = callback.f_locals["self"]._context
         at, checking = context.get(position), context.get(suspect)
-        clock: TrialClock | None = getattr(at.recorder.stand, "clock", None) if at else None
+        clock: TrialClock | None = at.recorder.stand.clock if at else None
         limit = clock.limit if clock else checking.limit if checking else DEFAULT_TIMEOUT
         while not self._answered.wait(TICK) and (stack := self._stack(callback)):
             passed = self._count()

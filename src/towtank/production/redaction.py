@@ -1,13 +1,13 @@
 """Replaces personal data with stand-ins of the same form. The same salt gives the same stand-ins."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from towtank.core.errors import InputError
+from towtank.core.regexes import Regex, compile_regex
 from towtank.production.redaction_finding import Finder, Found, plain
 from towtank.production.redaction_salt import load_salt
 from towtank.production.redaction_stand_ins import StandIns
@@ -94,8 +94,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
+def _compile(pattern: str) -> Regex:
     try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise InputError(f'the pattern to redact "{pattern}" is not a regular expression: {error}.') from None
+        return compile_regex(pattern)
+    except ValueError as error:
+        raise InputError(f"cannot redact: {error}") from None

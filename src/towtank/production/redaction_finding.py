@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from towtank.core.errors import InputError
+from towtank.core.limits import OverLimit
+from towtank.core.regexes import Regex
 from towtank.stubs.recording.secrets import _IN_TEXT, _SECRET_FIELD, REDACTED
 
 PHONE_TAIL = 7
@@ -63,7 +66,7 @@ class Found(NamedTuple):
 class Finder:
     """Remembers what it has found, and then finds that where nothing else would give it away."""
 
-    def __init__(self, patterns: Sequence[re.Pattern[str]]) -> None:
+    def __init__(self, patterns: Sequence[Regex]) -> None:
         self._patterns = patterns
         self._phones: dict[str, str] = {}
         self._known: dict[str, str] = {}
@@ -136,8 +139,12 @@ class Finder:
     def _own(self, written: str, text: str) -> Iterator[tuple[int, int]]:
         for pattern in self._patterns:
             for source in dict.fromkeys((written, text)):
-                for match in pattern.finditer(source):
-                    start, end = match.span(1 if pattern.groups and match[1] else 0)
+                try:
+                    matches = pattern.finditer(source)
+                except OverLimit as error:
+                    raise InputError(f"cannot redact: {error}") from None
+                for match in matches:
+                    start, end = match.span(1 if match.groups() and match[1] else 0)
                     if start < end:
                         if end - start > 1:
                             self._known.setdefault(text[start:end], "pattern")

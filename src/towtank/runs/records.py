@@ -8,7 +8,7 @@ from typing import Any
 from towtank.core.errors import InputError, Source
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.trace import Step, Trace
-from towtank.core.values import plain
+from towtank.core.values import plain, show
 from towtank.core.verdict import STATUSES, Verdict
 
 FORMAT = "towtank.run"
@@ -27,6 +27,19 @@ _VERDICT_EXTRAS = [
     for name, default in Verdict._field_defaults.items()
     if name not in ("check", "reason")
 ]
+_NUMBER = (int, float)
+_CASE_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("id", "suite", "variant", "description"), (str,)),
+    "weight": _NUMBER,
+    "planned_trials": (int,),
+}
+_TRIAL_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("number", "attempt"), (int,)),
+    "duration": _NUMBER,
+    "usage": (dict, type(None)),
+    "warnings": (list,),
+    "output": (str,),
+}
 
 
 def dump(value: Any) -> bytes:
@@ -62,7 +75,18 @@ def case_record(info: CaseInfo) -> Record:
     }
 
 
+def _require_types(record: Record, types: dict[str, tuple[type, ...]]) -> None:
+    """A wrong type would otherwise only show in some later sum, far from the file."""
+    for key, value in record.items():
+        kinds = types.get(key)
+        if kinds and (type(value) not in kinds or (type(value) in _NUMBER and not 0 <= value < 1e300)):
+            raise ValueError(f'"{key}" is {show(value, 40)}')
+
+
 def read_case(record: Record) -> CaseInfo:
+    _require_types(record, _CASE_TYPES)
+    if not all(type(tag) is str for tag in record["tags"]):
+        raise ValueError("a tag is not text")
     if not record["weight"] > 0 or not record["planned_trials"] >= 0:
         raise ValueError("a case's weight or number of trials is out of range")
     if (needed := record.get("passes_needed")) is not None and not needed >= 1:
@@ -97,6 +121,7 @@ def trial_record(trial: TrialResult) -> Record:
 
 
 def read_trial(record: Record, case: CaseInfo) -> TrialResult:
+    _require_types(record, _TRIAL_TYPES)
     if record["status"] not in STATUSES:
         raise ValueError(f"there is no status {record['status']!r}")
     return TrialResult(

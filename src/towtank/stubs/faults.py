@@ -6,6 +6,7 @@ from typing import Any
 
 from towtank.core.errors import CannotTest, InputError, describe_exception
 from towtank.core.imports import resolve
+from towtank.core.limits import OverLimit
 from towtank.core.recorder import Recorder
 from towtank.core.stub import Stub
 from towtank.core.trace import Step
@@ -34,7 +35,10 @@ REFUSALS = {
 
 def choose(recorder: Recorder, step: Step) -> Chosen:
     with recorder.lock:
-        chosen: Chosen = recorder.stand.table.choose(step, str(getattr(recorder, "seed", "")))
+        try:
+            chosen: Chosen = recorder.stand.table.choose(step, str(getattr(recorder, "seed", "")))
+        except OverLimit as error:
+            raise recorder.stop("error", "limit", str(error), step.id) from None
         if chosen.fault and (clock := recorder.stand.table.fast_forward):
             clock.note_fault(step)
             note(recorder, step, backoff=0)

@@ -25,17 +25,17 @@ class Meter:
 
 def metered(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[Outcome]:
     """Scripts, faults and replays send nothing, so they neither wait nor cost."""
-    meter: Meter | None = getattr(recorder.stand, "meter", None)
+    meter: Meter | None = recorder.stand.meter
     if not (meter and step.kind == "model" and isinstance(outcome, Forward)):
         return outcome
     pace, report = pace_of(urlsplit(outcome.request.url).netloc, ""), outcome.on_response
     _require_funds(meter, recorder, step)
     for seconds in pace.waits(meter.per_minute):
-        recorder.pause()  # type: ignore[attr-defined]
+        recorder.pause()
         try:
             yield Wait(recorder, seconds)
         finally:
-            recorder.resume()  # type: ignore[attr-defined]
+            recorder.resume()
         _require_funds(meter, recorder, step)
 
     def received(response: HttpResponse) -> None:
@@ -52,7 +52,7 @@ def metered(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[Outcome]:
 
 
 def charge(recorder: Recorder, call: Step) -> None:
-    meter: Meter | None = getattr(recorder.stand, "meter", None)
+    meter: Meter | None = recorder.stand.meter
     if meter and meter.account:
         meter.account.charge(call)
 

@@ -17,7 +17,7 @@ from towtank.stubs.plans import Plan, hold
 from towtank.stubs.script import Script
 from towtank.stubs.variants import redirected, with_settings
 from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
-from towtank.wire.http import HttpRequest, HttpResponse
+from towtank.wire.http import TOO_LONG, HttpRequest, HttpResponse
 
 if TYPE_CHECKING:
     from towtank.stubs.stand import Stand
@@ -142,6 +142,8 @@ class ModelCall:
             charge(self.recorder, self.step._replace(usage=reply.usage))
 
     def _received(self, response: HttpResponse) -> None:
+        if response.is_too_long:
+            self.recorder.stop("error", "limit", TOO_LONG, self.step.id)
         self.finish(self.codec.read_reply(response), "live", response.status)
 
     def failed(self, error: BaseException) -> None:

@@ -12,6 +12,7 @@ from towtank.core.values import count
 from towtank.core.variant import Variant
 from towtank.stubs import untied
 from towtank.stubs.control_tools import is_control_tool, only_steers
+from towtank.stubs.metering import Meter
 from towtank.stubs.requested_calls import RequestedCalls
 from towtank.stubs.script import Script
 from towtank.stubs.table import StubTable
@@ -32,6 +33,9 @@ class Stand:
         self.memory: dict[str, Any] = {}
         """What a provider's server would remember of this trial."""
         self.tape = Tape()
+        self.meter: Meter | None = None
+        self.clock: Any = None
+        """The engine keeps the trial's time limit here, for its watchdog."""
         self.variant: Variant | None = None
         self.is_remote = False
         """Whether the agent is in another process."""

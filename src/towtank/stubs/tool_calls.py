@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import CannotTest, describe_exception
 from towtank.core.recorder import Position, position
+from towtank.core.sizes import require_within_limits
 from towtank.core.stub import ALTERING_FAULTS, Stub
 from towtank.core.trace import Step
 from towtank.core.values import plain
@@ -89,7 +90,9 @@ def _result(inside: Position, step: Step, stub: Stub | None, facts: dict[str, An
 
 
 def _real(inside: Position) -> Plan[Any]:
-    return (yield RunReal(inside))
+    result = yield RunReal(inside)
+    require_within_limits(result, f'the result of "{inside.parent and inside.parent.name}"')
+    return result
 
 
 def _begin(at: Position, stand: "Stand", names: list[str], read_input: Callable[[Any], Any]) -> Step:

@@ -10,7 +10,7 @@ from towtank.checks.grounding.sources import implied
 from towtank.checks.grounding.support import Support, trace_figures
 from towtank.checks.layout import point_at_text
 from towtank.core.check import CheckContext
-from towtank.core.patterns import compile_regex
+from towtank.core.regexes import Regex, compile_regex
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, count, is_number, show
@@ -67,7 +67,7 @@ class Grounded(WholeReplyCheck):
         return False
 
 
-def _pattern(entry: Any) -> re.Pattern[str]:
+def _pattern(entry: Any) -> Regex | re.Pattern[str]:
     if isinstance(entry, dict) and list(entry) == ["$regex"] and isinstance(entry["$regex"], str):
         return compile_regex(entry["$regex"])
     if is_number(entry) or (isinstance(entry, str) and entry.strip()):

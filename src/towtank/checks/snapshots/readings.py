@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from towtank.core.errors import CannotTest
+from towtank.core.json_paths import compile_path
 from towtank.core.shape import BadKey
 from towtank.core.state_probe import PROBE
 from towtank.core.states import is_noted, with_whole_states
@@ -58,7 +59,7 @@ def require_paths(key: str, paths: Iterable[str]) -> None:
         if path.strip() in ("", "$"):
             raise BadKey(key, f'"{key}" names the whole value. Name a part of it, such as order.created_at.')
         try:
-            jsonpath.compile(path)
+            compile_path(path)
         except jsonpath.JSONPathError as error:
             cause = error.args[0] if error.args else "it cannot be read"
             raise BadKey(key, f'"{key}" takes a JSONPath such as items[*].id, but has "{path}": {cause}.') from None
@@ -68,7 +69,7 @@ def part_at(path: str, value: Any) -> Any:
     """UNSET if there is none, and a list for a path that can select several."""
     import jsonpath
 
-    query = jsonpath.compile(path)
+    query = compile_path(path)
     found = query.findall(value) if isinstance(value, dict | list) else []
     is_single = isinstance(query, jsonpath.JSONPath) and query.singular_query()
     return UNSET if not found else found[0] if is_single else found
@@ -76,11 +77,10 @@ def part_at(path: str, value: Any) -> Any:
 
 def masked(value: Any, paths: Iterable[str]) -> Any:
     """A copy with `IGNORED` at the paths."""
-    import jsonpath
 
     copy = plain(value)
     for path in paths if isinstance(copy, dict | list) else ():
-        for match in list(jsonpath.finditer(path, copy)):
+        for match in list(compile_path(path).finditer(copy)):
             holder: Any = match.parent and match.parent.obj
             if isinstance(holder, dict | list):
                 key: Any = match.parts[-1]

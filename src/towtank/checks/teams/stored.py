@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from towtank.checks.base import read_as_written, refuse_empty
 from towtank.core.check import Check, CheckContext
+from towtank.core.json_paths import compile_path
 from towtank.core.patterns import describe, differences, is_matcher, validate
 from towtank.core.shape import BadKey
 from towtank.core.state_probe import PROBE
@@ -122,7 +123,7 @@ def _require_path(path: str) -> None:
     import jsonpath
 
     try:
-        is_valid = path.lstrip().startswith("$") and jsonpath.compile(path) is not None
+        is_valid = path.lstrip().startswith("$") and compile_path(path) is not None
     except jsonpath.JSONPathError:
         is_valid = False
     if not is_valid:
@@ -130,12 +131,11 @@ def _require_path(path: str) -> None:
 
 
 def _find(path: str, state: Any) -> list[Any]:
-    import jsonpath
 
     if not isinstance(state, dict | list):
         # The library would parse a text as JSON.
         return [state] if path.strip() == "$" else []
-    return list(jsonpath.findall(path, state))
+    return list(compile_path(path).findall(state))
 
 
 def _replayed(trace: Trace) -> list[str]:

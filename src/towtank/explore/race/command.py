@@ -21,7 +21,7 @@ from towtank.explore.outcome import Explorer
 from towtank.explore.race import races
 from towtank.explore.race.parties import Party, party_of, stage_for, standing_alone, twins_of
 from towtank.explore.race.races import KINDS, Race
-from towtank.explore.race.search import Frozen, Search
+from towtank.explore.race.search import Search
 from towtank.explore.race.telling import tell
 
 ALL_PAIRS_UP_TO = 4
@@ -63,13 +63,7 @@ class Racing:
             self._outcome.errors.append("no case passes alone, so none can be raced. `towtank run` shows why.")
         for _, group in itertools.groupby(sorted(parties, key=_variant), _variant):
             for race in self._races(list(group)):
-                try:
-                    if not self._search(race):
-                        return
-                except Frozen as frozen:
-                    reason = "the agent blocked the event loop past the time limit, so the search ended"
-                    how = (race.title, f"schedule: [{', '.join(frozen.case.schedule or ())}]")
-                    self._outcome.add(Finding("deadlock", race.case.id, reason, how))
+                if not self._search(race):
                     return
         self._note_coverage()
 

@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from towtank.core.case import Case
 from towtank.core.schedule import TOGETHER
 from towtank.core.suite import Suite
 from towtank.explore.outcome import Explorer
@@ -15,16 +14,8 @@ from towtank.explore.race.symptoms import Baseline, Played, Symptom
 REPLAYS = 3
 MOST_SERIAL = 24
 MOST_SHRINKS = 24
-_GRACE = 15
 SEEDED_SHARE = 5
 """One order in so many is seeded."""
-
-
-class Frozen(Exception):
-    """The agent has stopped the event loop for good, so no further trial can run."""
-
-    def __init__(self, case: Case) -> None:
-        self.case = case
 
 
 @dataclass
@@ -125,10 +116,7 @@ class Search:
     def _play(self, schedule: Sequence[str]) -> Played:
         case = replace(self._race.case, schedule=tuple(schedule))
         (job,) = self._explorer.prepare([case], self._stage)
-        try:
-            (result,) = self._explorer.engine.submit(job).result(job.timeout + _GRACE)
-        except TimeoutError:
-            raise Frozen(case) from None
+        (result,) = self._explorer.engine.submit(job).result()
         if advance := self._explorer.on_trial:
             advance(result)
         played = Played(case, result, job.moves)

@@ -52,6 +52,15 @@ class Symptom:
     """It rests on the serial orders, and so on the agent doing the same in the same order."""
 
 
+def _refusal(played: Played) -> str:
+    """An agent that backs off from this passes the short time limit of an order, though it waits for no lock."""
+    steps = played.result.trace.of_kind("model") if played.result.trace else []
+    return next(
+        (str(step.error) for step in steps if step.error and step.fact("status") == 400 and step.served_by != "fault"),
+        "",
+    )
+
+
 class Baseline:
     """The serial orders of one race."""
 
@@ -82,6 +91,9 @@ class Baseline:
             return None
         result, kind = played.result, self.race.kind
         if hang := next((problem for problem in result.problems if problem.check in _HANGS), None):
+            if not is_serial and (refusal := _refusal(played)) and not any(map(_refusal, self._runs)):
+                reason = "the model refused a conversation that is sound in every serial order, and no answer came"
+                return Symptom("unserializable", f"{reason}\n{refusal}", "refusal", is_comparison=True)
             return Symptom(_HANGS[hang.check], hang.reason, hang.reason.partition("\n")[2])
         for verdict in result.checks:
             if verdict.check in _INVARIANTS and verdict.status == "fail" and self._applies(played):

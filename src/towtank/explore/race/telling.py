@@ -1,7 +1,7 @@
 """A schedule in words."""
 
 from towtank.core.schedule import TOGETHER
-from towtank.core.values import show
+from towtank.core.values import as_text, clip, show
 from towtank.explore.race.symptoms import Played
 
 MOST_LINES = 10
@@ -23,7 +23,7 @@ def tell(played: Played) -> tuple[str, ...]:
         if len(numbers) > 1:
             lines.append(f"{names} {'start' if starts else 'go on'} together, to {place}")
         elif starts:
-            lines.append(f"{names} says {show(turns[numbers[0] - 1].say, 40)} and runs to {place}")
+            lines.append(f"{names} says {show(clip(as_text(turns[numbers[0] - 1].say), 38))} and runs to {place}")
         else:
             lines.append(f"{names} goes on to {place}")
     if len(lines) > MOST_LINES:

@@ -45,6 +45,8 @@ def read(result: TrialResult, faults: Sequence[Fault], known: set[Bug]) -> Readi
     for violation in (verdict.data or {}).get("violations", ()):
         step = trace.steps[violation["step"] - 1] if violation["step"] else None
         place = f"\nat {step.fact('place')}" if step and step.fact("place") else ""
+        if violation["kind"] == "no_end":
+            place = "".join(f"\n{p.reason}" for p in result.problems if "blocked the event loop" in p.reason)
         bug = Bug(violation["kind"], _culprit(step, struck))
         if known.isdisjoint({bug, bug._replace(target="")}):
             bugs.setdefault(bug, violation["reason"] + place)

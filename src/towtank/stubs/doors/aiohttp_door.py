@@ -1,12 +1,14 @@
 """aiohttp's client, which Google's SDK uses. The hook is the innermost middleware, so it is below redirects."""
 
 import asyncio
+import contextvars
 import functools
 import http.client
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from towtank.core.limits import OverLimit
 from towtank.core.recorder import own_work, unwatched
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
@@ -48,7 +50,8 @@ async def _middleware(aiohttp: Any, limits: Any, request: Any, send: Callable[..
         with unwatched():
             async with await send(request) as real:
                 seen = _head(real)
-                seen.chunks.append(await real.read())
+                async for chunk in real.content.iter_any():
+                    seen.take(chunk)
         return _as_decoded(seen)
 
     timeout = min(filter(None, (limits.sock_read, limits.total)), default=None)
@@ -130,11 +133,15 @@ class _Nowhere:
 def _watch(aiohttp: Any, response: Any, forward: Forward) -> Any:
     """Copies chunks as the parser delivers them, and reports once, when the body ends or the connection is let go."""
     content, reports = response.content, [forward.on_response]
-    seen = _head(response)
+    seen, context = _head(response), contextvars.copy_context()
     seen.chunks += getattr(content, "_buffer", ())
 
     def feed_data(reader: Any, data: bytes, *rest: Any) -> Any:
-        seen.chunks.append(bytes(data))
+        try:
+            # The parser runs in the context of whichever trial opened the connection.
+            context.run(seen.take, bytes(data))
+        except OverLimit as error:
+            return reader.set_exception(error)
         return aiohttp.StreamReader.feed_data(reader, data, *rest)
 
     def report() -> None:

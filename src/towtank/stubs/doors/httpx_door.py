@@ -27,7 +27,7 @@ def _blocking(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
 
         def fetch(wanted: HttpRequest) -> HttpResponse:
             with unwatched(), closing(send(transport, _rebuilt(httpx, request, wanted))) as real:
-                return HttpResponse(real.status_code, dict(real.headers.items()), list(real.stream))
+                return HttpResponse(real.status_code, dict(real.headers.items())).take_all(real.stream)
 
         outcome = carry_out(intercept(_read(request, request.read()), _timeout(request)), fetch)
         if not isinstance(outcome, Forward):
@@ -51,7 +51,10 @@ def _async(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
         async def fetch(wanted: HttpRequest) -> HttpResponse:
             with unwatched():
                 async with aclosing(await send(transport, _rebuilt(httpx, request, wanted))) as real:
-                    return HttpResponse(real.status_code, dict(real.headers.items()), [c async for c in real.stream])
+                    seen = HttpResponse(real.status_code, dict(real.headers.items()))
+                    async for chunk in real.stream:
+                        seen.take(chunk)
+                    return seen
 
         outcome = await carry_out_async(intercept(_read(request, await request.aread()), _timeout(request)), fetch)
         if not isinstance(outcome, Forward):
@@ -129,7 +132,7 @@ class _Watched:
     def __iter__(self) -> Iterator[bytes]:
         try:
             for chunk in self._stream:
-                self._seen.chunks.append(chunk)
+                self._seen.take(chunk)
                 yield chunk
         except Exception:
             self._seen.dropped = True
@@ -140,7 +143,7 @@ class _Watched:
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for chunk in self._stream:
-                self._seen.chunks.append(chunk)
+                self._seen.take(chunk)
                 yield chunk
         except Exception:
             self._seen.dropped = True

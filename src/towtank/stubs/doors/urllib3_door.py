@@ -57,8 +57,7 @@ def _attempting(urllib3: Any, send: Callable[..., Any]) -> Callable[..., Any]:
 
         def fetch(wanted: HttpRequest) -> HttpResponse:
             real, seen = open_real(wanted)
-            seen.chunks.append(real.read())
-            return seen
+            return seen.take_all(iter(lambda: real.read(2**20), b""))
 
         limits = pool._get_timeout(options.get("timeout", pool.timeout))
         limits.start_connect()
@@ -106,7 +105,7 @@ def _watched(real: Any, seen: HttpResponse, forward: Forward) -> Iterator[bytes]
     try:
         yield b""
         while chunk := real.read1(65536):
-            seen.chunks.append(chunk)
+            seen.take(chunk)
             yield chunk
     except Exception:
         seen.dropped = True

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from towtank.core.limits import MAX_REPLY_BYTES
 from towtank.stubs.doors.bodies import ChunkReader, read_body, without_framing
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
@@ -42,7 +43,9 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
         def fetch(wanted: HttpRequest) -> HttpResponse:
             real, seen = open_real(wanted)
             with real:
-                seen.chunks.append(real.read())
+                # Only a read of the whole notices a body that is shorter than its stated length.
+                is_modest = real.length is not None and real.length <= MAX_REPLY_BYTES
+                seen.take(real.read(None if is_modest else MAX_REPLY_BYTES + 1))
             return seen
 
         timeout = request.timeout if isinstance(request.timeout, int | float) else None
@@ -71,7 +74,7 @@ def _served(urllib: Any, response: HttpResponse) -> Iterator[bytes]:
 def _watched(real: Any, seen: HttpResponse, forward: Forward) -> Iterator[bytes]:
     try:
         while chunk := real.read1(65536):
-            seen.chunks.append(chunk)
+            seen.take(chunk)
             yield chunk
     except Exception:
         seen.dropped = True

@@ -42,7 +42,10 @@ class Relay:
 
     async def fetch(self, request: HttpRequest) -> HttpResponse:
         async with await self._send(request) as real:
-            return HttpResponse(real.status, _decoded_headers(real), [await real.read()])
+            seen = HttpResponse(real.status, _decoded_headers(real))
+            async for chunk in real.content.iter_any():
+                seen.take(chunk)
+            return seen
 
     async def forward(self, incoming: web.Request, forward: Forward, before_end: BeforeEnd) -> web.StreamResponse:
         """The response is reported before its last bytes go out, since the agent may act on them at once."""
@@ -65,7 +68,7 @@ class Relay:
                 response = await _begin(incoming, seen)
                 event = b""
                 async for chunk in real.content.iter_any():
-                    seen.chunks.append(chunk)
+                    seen.take(chunk)
                     if real.content_type == "text/event-stream":
                         event += chunk
                         if _LAST_EVENT.search(event):

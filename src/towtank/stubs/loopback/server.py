@@ -12,6 +12,7 @@ from aiohttp import web
 
 from towtank.core.errors import CannotTest, TrialOver, unknown_name
 from towtank.core.gateway import GatewaySettings
+from towtank.core.limits import OverLimit
 from towtank.stubs import gateway
 from towtank.stubs.loopback import addresses, relay
 from towtank.stubs.loopback.tie import Tie
@@ -160,6 +161,8 @@ class Server:
 
         try:
             outcome = await carry_out_async(gateway.answer(tie.at, sent), lambda real: self._relay.fetch(allowed(real)))
+        except OverLimit as error:
+            raise recorder.stop("error", "limit", str(error)) from None
         except TrialOver:
             raise TrialOver(recorder.problems[-1].reason if recorder.problems else "this trial has ended") from None
         if isinstance(outcome, NetworkFailure):

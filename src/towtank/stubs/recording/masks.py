@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from towtank.core.recording import RecordingSettings
+from towtank.core.regexes import compile_regex
 from towtank.stubs.recording.entries import Entry, canonical
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -38,7 +39,7 @@ class Shape(NamedTuple):
 
 class Masks:
     def __init__(self, settings: RecordingSettings) -> None:
-        self._own = [re.compile(pattern) for pattern in settings.masks]
+        self._own = [compile_regex(pattern) for pattern in settings.masks]
         self._use_defaults = settings.default_masks
         # Each request repeats the conversation so far.
         self._masked = functools.cache(self._mask)

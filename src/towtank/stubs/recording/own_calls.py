@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
 from towtank.core.recording import RecordingSettings
+from towtank.core.regexes import compile_regex
 from towtank.stubs.recording.files import file_name, read_document, write_document
 from towtank.stubs.recording.masks import RANDOM_ID
 from towtank.stubs.recording.secrets import Secrets
@@ -26,7 +26,7 @@ class OwnCalls:
     def __init__(self, folder: Path, settings: RecordingSettings, known: set[str]) -> None:
         self.folder = folder / FOLDER
         self._settings, self._known = settings, known
-        self._masks = [re.compile(p) for p in (*settings.masks, *([RANDOM_ID] if settings.default_masks else []))]
+        self._masks = [compile_regex(p) for p in (*settings.masks, *([RANDOM_ID] if settings.default_masks else []))]
         self._calls: dict[str, dict[_Key, dict[str, Any]]] = {}
         self._used: dict[str, set[_Key]] = {}
         self._outcomes: dict[str, dict[int, bool]] = {}

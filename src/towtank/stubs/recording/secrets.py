@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
+from towtank.core.regexes import compile_regex
+
 REDACTED = "REDACTED"
 """Letters only, so that it stays the same in a URL, a header or JSON."""
 
@@ -40,7 +42,7 @@ def is_secret_header(name: str) -> bool:
 class Secrets:
     def __init__(self, known: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
         self.known = set(known)
-        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._patterns = [compile_regex(pattern) for pattern in patterns]
 
     def __bool__(self) -> bool:
         return bool(self.known or self._patterns)

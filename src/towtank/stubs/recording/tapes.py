@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from towtank.core.errors import Source, TrialOver, describe_exception
+from towtank.core.limits import OverLimit
 from towtank.core.recorder import Recorder
 from towtank.core.recording import RecordingSettings
 from towtank.core.trace import ServedBy, Step
@@ -48,7 +49,11 @@ class RecordingTape(Tape):
         self.recorded = recorded
         self._recorder = recorder
         self._source = Source(file)
-        self._player = Player(recorded or [], Masks(settings), recorder.steps)
+        try:
+            self._player = Player(recorded or [], Masks(settings), recorder.steps)
+        except OverLimit as error:
+            self._player = Player([], Masks(settings), recorder.steps)
+            recorder.stop("error", "limit", str(error))
         self._played: list[Entry] = []
         self._own_replies = Script(f"_{hashlib.sha256(recorder.seed.encode('utf-8', 'replace')).hexdigest()[:12]}")
 
