@@ -11,6 +11,7 @@ from towtank.cli import FAILED, INTERRUPTED, PASSED, storing
 from towtank.cli.interrupts import take_each
 from towtank.cli.outputs import Outputs
 from towtank.cli.selection import Selection, load_baseline, showing_notices
+from towtank.core.collector import sparing_collector
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
@@ -80,6 +81,7 @@ def run_suites(
 
     try:
         with showing_notices(reporter), _engine(options, ray) as engine, contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(sparing_collector())
             own = [(suite, cases) for (suite, _), cases in zip(chosen, shares, strict=True) if cases]
             jobs = [job for suite, cases in own for job in engine.prepare(suite, cases)]
             planned = [job.info for job in jobs]

@@ -18,7 +18,6 @@ from towtank.core.suite import Suite
 from towtank.core.values import show
 from towtank.core.variables import filled_text
 from towtank.stubs.environment import OfflineEnvironment
-from towtank.suite.behaviour import read_rules
 from towtank.suite.contracts import note_unread_results
 from towtank.suite.documents import read_document
 from towtank.suite.ids import each_phrasing, settle_ids
@@ -141,6 +140,8 @@ def _register_kinds(document: dict[str, Any], folder: Path, file: str) -> None:
 def _take_rules(document: dict[str, Any], folder: Path, file: str) -> tuple[Check, ...]:
     if "rules" not in document:
         return ()
+    from towtank.suite.behaviour import read_rules
+
     written, document["rules"] = document["rules"], []
     return read_rules(written, folder, Source(file, line_of_key(document, "rules", 1)))
 
