@@ -60,12 +60,23 @@ def test_met_gate_passes_a_log_with_failures(cli, write):
     assert cli("trace", "log.jsonl", "--check", "s.tank.yaml").exit_code == 0
 
 
+def test_again_command_leaves_out_a_gate_over_other_traces(cli, write):
+    write("s.tank.yaml", "expect: [not_contains: 已退]\ngate: {pass_rate: 1, tags: ['arm:A']}")
+    again = "towtank trace log.jsonl --check s.tank.yaml -k trace-1 --no-gates"
+    assert again in cli("trace", "log.jsonl", "--check", "s.tank.yaml").output
+    still = cli(*again.split()[1:])
+    assert (still.exit_code, again in still.output) == (1, True)
+    write("s.tank.yaml", "expect: [contains: 已退]\ngate: {pass_rate: 1, tags: ['arm:A']}")
+    assert cli(*again.split()[1:]).exit_code == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
         ("missing.jsonl", "no such file"),
         ("log.jsonl --json log.jsonl", "would overwrite the log"),
         ("log.jsonl --html x.html", "Add --check"),
+        ("log.jsonl --no-gates", "Add --check"),
         ("log.jsonl -k nothing", "no trace has"),
         ("log.jsonl --check s.tank.yaml", "no check for every trace"),
         ("s.tank.yaml", "not valid JSON"),

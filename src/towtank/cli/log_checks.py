@@ -31,6 +31,8 @@ def check_log(
     suite_file: str,
     outputs: Outputs,
     reporter: TerminalReporter,
+    *,
+    gates: bool,
 ) -> Outcome:
     name = short_path(Path(file))
     with showing_notices(reporter):
@@ -38,7 +40,9 @@ def check_log(
         suite.cases = tuple(_case(id, entry, name) for id, entry in entries)
         require_runnable(suite)
     origin = {"log": {"file": name, "text": text, **broken.as_json()}}
-    return run_suites([suite], outputs=outputs, reporter=reporter, more_settings=origin, notices=broken.notices())
+    return run_suites(
+        [suite], outputs=outputs, reporter=reporter, more_settings=origin, notices=broken.notices(), gates=gates
+    )
 
 
 def _case(id: str, entry: LogEntry, file: str) -> Case:

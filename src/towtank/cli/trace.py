@@ -22,11 +22,19 @@ SHOWN = 20
 @click.option("--check", "suite", metavar="SUITE", help="Apply this suite's expect, rules and gates to each trace.")
 @click.option("--text", metavar="COLUMN", help="The column that holds the user's text (default: input).")
 @click.option("-k", "keyword", metavar="TEXT", help="Only the trace with this id, or else those whose steps hold it.")
+@click.option("--no-gates", is_flag=True, help="With --check: leave the gates out, so that every trace must pass.")
 @output_options
 @click.option("-v", "--verbose", is_flag=True, help="Leave nothing out, and add each request to the model.")
 @click.option("-q", "--quiet", is_flag=True, help="Show only the totals, and with --check one line for a failure.")
 def trace(
-    file: str, suite: str | None, text: str | None, keyword: str | None, verbose: bool, quiet: bool, **files: Any
+    file: str,
+    suite: str | None,
+    text: str | None,
+    keyword: str | None,
+    no_gates: bool,
+    verbose: bool,
+    quiet: bool,
+    **files: Any,
 ) -> None:
     """Show the traces in a log or export, or check each of them. No agent runs.
 
@@ -41,6 +49,8 @@ def trace(
     outputs, broken, reporter = Outputs(**files), BrokenLines(), TerminalReporter(verbose - quiet)
     if suite is None and (needless := sorted(outputs.files.keys() - {"json"})):
         raise InputError(f"--{needless[0]} reports checks. Add --check SUITE, or use --json for the traces alone.")
+    if suite is None and no_gates:
+        raise InputError("--no-gates leaves out a suite's gates. Add --check SUITE.")
     for name, path in outputs.files.items():
         if Path(path).resolve() == Path(file).resolve():
             raise InputError(f"--{name} would overwrite the log that is read. Give it another file.")
@@ -48,7 +58,8 @@ def trace(
     if suite is not None:
         from towtank.cli.log_checks import check_log
 
-        click.get_current_context().exit(check_log(file, text, entries, broken, suite, outputs, reporter).exit_status)
+        outcome = check_log(file, text, entries, broken, suite, outputs, reporter, gates=not no_gates)
+        click.get_current_context().exit(outcome.exit_status)
 
     from towtank.report.screen import Screen
     from towtank.report.text import one_line

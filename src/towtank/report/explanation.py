@@ -69,16 +69,20 @@ def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:
 def again_for(run: Run) -> Callable[[CaseInfo], str]:
     """`again_command` with those of the run's options that can change one case's verdict."""
     options = run.provenance.get("options") or {}
+    # One case cannot meet a gate that is over others, so it is run on its own merits.
+    gated = {suite for suite, plan in whole_gates(run).items() if plan or options.get("no_gates")}
+
+    def ungating(case: CaseInfo) -> list[str]:
+        return ["--no-gates"] if case.suite in gated else []
+
     if log := options.get("log"):
         words = ["towtank", "trace", log["file"], *(["--text", log["text"]] if log.get("text") else [])]
-        return lambda case: " ".join(map(_quote, [*words, "--check", case.suite, "-k", case.id]))
+        return lambda case: " ".join(map(_quote, [*words, "--check", case.suite, "-k", case.id, *ungating(case)]))
     mode = options.get("mode") or "live"
     flags = [] if mode == "live" else ["--mode", mode, *["--only-missing"] * bool(options.get("only_missing"))]
     for key in ("repeat", "timeout"):
         flags += [] if options.get(key) is None else [f"--{key}", f"{options[key]:.15g}"]
-    # One case cannot meet a gate that is over others, so it is run on its own merits.
-    gated = {suite for suite, plan in whole_gates(run).items() if plan or options.get("no_gates")}
-    return lambda case: again_command(case, [*flags, *["--no-gates"] * (case.suite in gated)])
+    return lambda case: again_command(case, [*flags, *ungating(case)])
 
 
 def _quote(word: str) -> str:
