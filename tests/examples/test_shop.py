@@ -24,7 +24,12 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("suite", SUITES, ids=lambda suite: str(suite.relative_to(ROOT)))
+def marked(suite):
+    needs_node = (suite.parent / "package.json").exists()
+    return pytest.param(suite, id=str(suite.relative_to(ROOT)), marks=[pytest.mark.integration] * needs_node)
+
+
+@pytest.mark.parametrize("suite", [marked(suite) for suite in SUITES])
 def test_example_suite_passes(suite, cli):
     folder = shutil.copytree(suite.parent, Path("example"))
     outcome = cli("run", folder / suite.name)
