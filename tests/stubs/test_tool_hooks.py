@@ -2,10 +2,12 @@ import inspect
 import sys
 import textwrap
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 
 from support.suites import call, reasons, run_case, run_suite, steps
+from towtank.stubs.trampoline import trampoline
 
 LOOP = """
 import asyncio, functools, json, threading
@@ -227,3 +229,14 @@ def test_agent_that_shows_no_calls_leaves_not_called_unknown(write):
 def test_generator_tool_yields_each_item_of_a_stubbed_list(write, shape):
     case = CASE | {"stubs": [{"tool": "refund", "returns": ["已", "退款"]}]}
     assert reply(run_case(make_agent(write, *SHAPES[shape]), case)) == "已退款"
+
+
+def test_copy_of_a_hooked_function_has_its_docstring_and_no_other_string():
+    def described():
+        """Refunds an order."""
+
+    def bare():
+        return "not a docstring"
+
+    copies = [FunctionType(trampoline(tool.__code__, object()), {}) for tool in (described, bare)]
+    assert [copy.__doc__ for copy in copies] == ["Refunds an order.", None]

@@ -8,7 +8,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 _HOOK = "<towtank hook>"
@@ -34,8 +34,8 @@ def trampoline(code: CodeType, hook: object) -> CodeType:
     named = [f"{name!r}: {name}" for name in keywords]
     given = f"lambda: [{free}], [{', '.join(positional + star)}], {{{', '.join(named + double_star)}}}"
     template = _compiled(_kind(code), ", ".join(parameters), free, given)
-    # A function made from this code takes its docstring from the first constant.
-    docstring = code.co_consts[0] if code.co_consts and isinstance(code.co_consts[0], str) else None
+    # A function made from this code takes its docstring from the first constant, where Python's version puts it.
+    docstring = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars)).__doc__
     return template.replace(
         co_consts=(docstring, *(hook if const == _HOOK else const for const in template.co_consts[1:])),
         co_name=code.co_name,
