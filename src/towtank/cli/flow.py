@@ -38,6 +38,7 @@ class Outcome:
         return INTERRUPTED if self.interrupted else PASSED if part_passed(self.run) else FAILED
 
 
+@sparing_collector()
 def run_suites(
     suites: Sequence[Suite],
     *,
@@ -70,18 +71,24 @@ def run_suites(
     interrupted = False
     snapshots: list[str] = []
 
-    def take(trial: TrialResult) -> None:
+    def store(trial: TrialResult) -> None:
         assert writer
         try:
             writer.add(trial)
         except InputError as error:
             raise _with_remedy(error, RESUME) if inputs else error from None
+
+    def take(trial: TrialResult) -> None:
+        # A cluster's trials arrive unstored.
+        if trial.stored_at is None:
+            store(trial)
         reporter.trial(trial)
-        snapshots.extend(v.reason for v in trial.checks if v.check == "snapshot" and "written" in (v.data or ()))
+        for verdict in trial.checks:
+            if verdict.check == "snapshot" and "written" in (verdict.data or ()):
+                snapshots.append(verdict.reason)
 
     try:
         with showing_notices(reporter), _engine(options, ray) as engine, contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(sparing_collector())
             own = [(suite, cases) for (suite, _), cases in zip(chosen, shares, strict=True) if cases]
             jobs = [job for suite, cases in own for job in engine.prepare(suite, cases)]
             planned = [job.info for job in jobs]
@@ -89,7 +96,7 @@ def run_suites(
                 writer = storing.reopen(earlier, settings, inputs or {}, planned, root, reporter)
             else:
                 writer = storing.begin([suite for suite, _ in chosen], settings, inputs, planned, root)
-            engine.writer = cleanup.enter_context(writer)
+            engine.writer, engine.store = cleanup.enter_context(writer), store
             cleanup.callback(reporter.stop)
             for notice in (*(storing.shard_notices(shard, writer.run, chosen) if shard else ()), *engine.notices):
                 reporter.notice(notice)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from towtank.cli.outputs import Outputs, output_options
+from towtank.core.collector import collector_paused
 from towtank.core.errors import InputError
 from towtank.core.recording import Mode
 
@@ -70,11 +71,12 @@ def run(
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
 
-    from towtank.cli.flow import run_suites
-    from towtank.cli.selection import Selection, load_suites
-    from towtank.engine import Options
-    from towtank.report import TerminalReporter
-    from towtank.runs.shards import Shard
+    with collector_paused():
+        from towtank.cli.flow import run_suites
+        from towtank.cli.selection import Selection, load_suites
+        from towtank.engine import Options
+        from towtank.report import TerminalReporter
+        from towtank.runs.shards import Shard
 
     options = Options(repeat, concurrency, timeout, mode, only_missing, prune, update_snapshots, max_cost, baseline)
     options.require_consistent()

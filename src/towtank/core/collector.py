@@ -9,6 +9,22 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
 
 
 @contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many lasting containers and few cycles, such as loading a suite."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():
+                # This makes them old at no cost. As young objects they would be gone over twice on their way there.
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
+
+
+@contextmanager
 def sparing_collector() -> Iterator[None]:
     """What exists on entry is taken to last. Left alone, the collector takes a quarter of a large run's time."""
     young, *older = gc.get_threshold()

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import queue
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
@@ -21,6 +20,7 @@ from towtank.core.threads import anything_running
 from towtank.engine import loop, printed
 from towtank.engine.budget import BUDGET, Account, Budget
 from towtank.engine.guard import run_guarded
+from towtank.engine.handover import Handover
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
@@ -35,7 +35,6 @@ T = TypeVar("T")
 Done = Mapping[tuple[str, str], Sequence[TrialResult]]
 RunTrial = Callable[[int], Awaitable[TrialResult | None]]
 """Gives None for a trial that the cost cap kept from starting."""
-MAX_UNREAD_RESULTS = 256
 UNWINDING_TIME = 0.2
 
 
@@ -48,6 +47,8 @@ class Engine:
         self.environment = OfflineEnvironment()
         self.writer: RunWriter | None = None
         """Where environments leave their logs and facts."""
+        self.store: Callable[[TrialResult], None] | None = None
+        """Gets each result of `run` the moment that it is finished, on the event loop, before it is yielded."""
         self.budget = Budget(self.options.max_cost) if self.options.max_cost else None
         """Engines that make up one run are given the same, before they prepare anything."""
         self._rigs: dict[int, Rig] = {}
@@ -128,12 +129,11 @@ class Engine:
         rig.stage.notices.clear()
 
     def _run_suite(self, rig: Rig, jobs: Iterable[Job], done: Done) -> Iterator[TrialResult]:
-        results: queue.SimpleQueue[TrialResult | None] = queue.SimpleQueue()
+        results = Handover(self.store)
         running = self.start(self._run_all(rig, jobs, done, results))
-        running.add_done_callback(lambda _: results.put(None))
+        running.add_done_callback(lambda _: results.end())
         try:
-            while (result := results.get()) is not None:
-                yield result
+            yield from results
             running.result()
         except CancelledError:
             self.notices.append(
@@ -141,7 +141,7 @@ class Engine:
             )
         except KeyboardInterrupt:
             running.cancel()
-            yield from filter(None, _drained(results))
+            yield from results.unread()
             raise
         finally:
             running.cancel()
@@ -170,26 +170,24 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(
-        self, rig: Rig, jobs: Iterable[Job], done: Done, results: "queue.SimpleQueue[TrialResult | None]"
-    ) -> None:
+    async def _run_all(self, rig: Rig, jobs: Iterable[Job], done: Done, results: Handover) -> None:
         async def one(job: Job, number: int) -> TrialResult | None:
-            async with slots:
-                if self.stopped_because:
+            await slots.acquire()
+            try:
+                if results.failure or self.stopped_because:
                     return None
                 result = await run_guarded(job, number)
-            results.put(result)
-            # Traces leave memory only once they are stored, so the store sets the pace.
-            while results.qsize() > MAX_UNREAD_RESULTS:
-                await asyncio.sleep(0.001)
+            finally:
+                slots.release()
+            await results.put(result)
             return result
 
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
-                finished = done.get(job.info.key, ())
+                finished = done.get(job.info.key, ()) if done else ()
                 if job.info.stop_early:
                     await _until_settled(job, partial(one, job), finished)
-                elif not any(trial.number == number for trial in finished):
+                elif not (finished and any(trial.number == number for trial in finished)):
                     await one(job, number)
 
         # One worker sees a case that may stop early through to its end, and its rounds take several slots.
@@ -237,8 +235,3 @@ async def _until_settled(job: Job, run: RunTrial, finished: Sequence[TrialResult
         if len(case.trials) < numbers[-1]:
             break
     return case.trials
-
-
-def _drained(results: "queue.SimpleQueue[T]") -> Iterator[T]:
-    while not results.empty():
-        yield results.get()

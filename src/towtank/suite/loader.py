@@ -1,7 +1,6 @@
 """A suite file as a Suite."""
 
 import contextlib
-import gc
 import importlib
 import os
 from collections.abc import Collection, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 from towtank.core.case import Case
 from towtank.core.check import Check
+from towtank.core.collector import collector_paused
 from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.imports import import_module, short_path
 from towtank.core.located import LocatedDict, line_of_key, lines_of
@@ -41,7 +41,7 @@ def load_without_cases(path: str | Path, *, ignoring: Collection[str] = ()) -> S
 
 def _load(path: str | Path, ignored: Collection[str]) -> Suite:
     file, folder = short_path(path), Path(path).absolute().parent
-    with _collector_paused():
+    with collector_paused():
         document = read_document(Path(path), file)
     _require_mapping(document, file)
     folder = _take_folder(document, folder, file)
@@ -55,7 +55,7 @@ def _load(path: str | Path, ignored: Collection[str]) -> Suite:
 
 
 def _build(document: dict[str, Any], folder: Path, file: str, *, with_cases: bool) -> Suite:
-    with _collector_paused():
+    with collector_paused():
         # The key keeps its place, so that the other keys keep their lines.
         cases, source = document.get("cases"), Source(file, line_of_key(document, "cases", 1))
         if "cases" in document:
@@ -83,18 +83,6 @@ def _variables_of(folder: Path) -> Iterator[None]:
         yield
     finally:
         environment.restore()
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes many containers and no cycles, so looking for cycles would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _require_mapping(document: Any, file: str) -> None:
