@@ -13,7 +13,7 @@ from towtank.core.values import UNSET, as_text, plain, show
 def read_answer(result: Any) -> Answer:
     """Text, or a mapping with `reply` and what else the agent reports. Any other value is a structured reply."""
     require_within_limits(result, "the agent's reply")
-    if isinstance(result, Mapping) and "reply" in result:
+    if isinstance(result, (dict, Mapping)) and "reply" in result:
         calls = result.get("tool_calls")
         state = plain(result["state"]) if "state" in result else UNSET
         return Answer(
@@ -34,7 +34,7 @@ def _read_call(call: Any) -> dict[str, Any]:
         call = call | call["function"]
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         raise CannotTest(f"each of the agent's tool_calls needs a name, but one is {show(call, 80)}")
-    args = parse_arguments(call.get("args", call.get("arguments")))
+    args = parse_arguments(call["args"] if "args" in call else call.get("arguments"))
     return {"name": call["name"], "args": args, "result": call.get("result"), "error": call.get("error")}
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from towtank.agents.adapter import Adapter
 from towtank.agents.answers import read_answer, text_of
@@ -31,18 +31,19 @@ class FunctionSession(Session):
     def __init__(self, function: Any, opening: Opening, thread: SessionThread) -> None:
         self._function = function
         self._thread = thread
-        self._arguments = accepted_arguments(function, history=None, **ids_of(opening))
-        self._arguments |= variant_arguments(function, opening)
-        self._text_name = _text_name(function)
-        self._history = History(opening)
-        if opening.history and "history" not in self._arguments:
+        given, self._text_name, self._is_async = _lasting_form(function) if _lasts(function) else _form(function)
+        self._arguments = accepted_arguments(function, history=None, **ids_of(opening)) if given else {}
+        if opening.arguments:
+            self._arguments |= variant_arguments(function, opening)
+        self._history = History(opening) if "history" in self._arguments else None
+        if opening.history and not self._history:
             raise CannotTest('the case has a history, but the agent has no "history" parameter to receive it')
 
     async def say(self, text: str) -> Answer:
         arguments = self._arguments
-        if "history" in arguments:
+        if self._history:
             arguments = arguments | {"history": self._history.before(text)}
-        if _is_async(self._function):
+        if self._is_async:
             result = self._start(text, arguments)
         else:
             result = await self._thread.run(self._call, text, arguments)
@@ -51,7 +52,8 @@ class FunctionSession(Session):
         if hasattr(type(result), "__aiter__"):
             result = await _joined_async(result)
         answer = read_answer(result)
-        self._history.add(text, answer.reply)
+        if self._history:
+            self._history.add(text, answer.reply)
         return answer
 
     def _start(self, text: str, arguments: dict[str, Any]) -> Any:
@@ -113,9 +115,23 @@ def _is_async(function: Any) -> bool:
     return any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)
 
 
+class _Form(NamedTuple):
+    takes_more_than_text: bool
+    text_name: str | None
+    is_async: bool
+
+
+def _form(function: Any) -> _Form:
+    return _Form(bool(accepted_arguments(function, **dict.fromkeys(_GIVEN))), _text_name(function), _is_async(function))
+
+
+def _lasts(function: Any) -> bool:
+    """A module's own function is asked about on every trial. Anything made for one session must not be kept alive."""
+    return inspect.isfunction(function) and "<locals>" not in function.__qualname__
+
+
 def _signature(function: Any) -> inspect.Signature | None:
-    # A module's own function is asked about on every trial. Anything made for one session must not be kept alive.
-    if inspect.isfunction(function) and "<locals>" not in function.__qualname__:
+    if _lasts(function):
         return _lasting_signature(function)
     try:
         return inspect.signature(function)
@@ -124,6 +140,7 @@ def _signature(function: Any) -> inspect.Signature | None:
 
 
 _lasting_signature = per_type(inspect.signature)
+_lasting_form = per_type(_form)
 
 
 def _require_signature(function: Any) -> None:

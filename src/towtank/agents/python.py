@@ -75,7 +75,8 @@ class SharedDriver(Driver):
     async def open(self, opening: Opening) -> Session:
         if opening.arguments and not isinstance(self._adapter, FunctionAdapter):
             raise CannotTest('a variant\'s "args" need an agent that is a function or a factory')
-        await self._connections.ensure(self._servers)
+        if self._servers:
+            await self._connections.ensure(self._servers)
         is_shared = opening.shared or SCHEDULED in opening.common
         if is_shared and self._untouched is self._agent:
             self._untouched = self._adapter.for_one_session(self._agent)
@@ -162,10 +163,16 @@ class _OverlappingThread(SessionThread):
 class _OwningSession(Session):
     """Adds to an adapter's session the thread that it runs on, and the factory's clean-up."""
 
+    inner = Session()
+
     def __init__(self) -> None:
-        self.inner = Session()
         self.thread = _OverlappingThread()
-        self.cleanup = AsyncExitStack()
+        self._cleanup: AsyncExitStack | None = None
+
+    @property
+    def cleanup(self) -> AsyncExitStack:
+        self._cleanup = self._cleanup or AsyncExitStack()
+        return self._cleanup
 
     async def say(self, text: str) -> Answer:
         return await self.inner.say(text)
@@ -179,7 +186,10 @@ class _OwningSession(Session):
 
     async def close(self) -> None:
         try:
-            async with self.cleanup:
+            if self._cleanup is None:
                 await self.inner.close()
+            else:
+                async with self._cleanup:
+                    await self.inner.close()
         finally:
             self.thread.close()

@@ -8,7 +8,7 @@ from towtank.core.check import Check, CheckContext
 from towtank.core.errors import InputError
 from towtank.core.shape import BadKey, converter, written_fields
 from towtank.core.trace import Trace
-from towtank.core.values import clip
+from towtank.core.values import as_text, clip
 from towtank.core.verdict import Status, Verdict
 
 _WORK = ("model", "tool")
@@ -48,10 +48,10 @@ class ReplyCheck(Check, Instant):
         raise NotImplementedError
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        reply, text = trace.last_reply, trace.text
+        reply = trace.last_reply
         if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in _WORK]:
             return Verdict("unknown", f"{self.key} has no reply to read: the trace ends without one")
-        if text is None:
-            return Verdict("unknown", f"{self.key} has no reply to read: {clip(reply.error or '')}", reply.id)
-        holds, reason = self.read(text)
+        if reply.error:
+            return Verdict("unknown", f"{self.key} has no reply to read: {clip(reply.error)}", reply.id)
+        holds, reason = self.read("" if reply.output is None else as_text(reply.output))
         return Verdict(status_of(holds), reason, reply.id)

@@ -33,7 +33,8 @@ class Called(Check, CountedCall, Instant):
         return self.names
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        return _count(self, *self.bounds, f"called {self.describe()}{self.describe_count()}", trace)
+        least, most = self.bounds
+        return _count(self, least, most, f"called {self.describe()}{self.describe_count()}", trace)
 
 
 @dataclass
@@ -56,17 +57,16 @@ class NotCalled(Check, CallPattern, Instant):
 
 
 def _count(pattern: CallPattern, least: int, most: int | None, wanted: str, trace: Trace) -> Verdict:
-    steps = trace.tool_calls
-    hits = [step for step in steps if pattern.accepts(step)]
+    hits = [step for step in trace.steps if step.kind == "tool" and pattern.accepts(step)]
     if most is not None and len(hits) > most:
         return Verdict("fail", "\n".join([wanted, *_found(hits)]), hits[most].id)
     settled = most is None and len(hits) >= least
-    if not settled and (doubt := why_unseen([pattern], trace) or why_undecided([pattern], steps)):
+    if not settled and (doubt := why_unseen([pattern], trace) or why_undecided([pattern], trace.tool_calls)):
         return Verdict("unknown", f"{wanted}\n{doubt}")
     if len(hits) >= least:
         return Verdict("pass", "\n".join([wanted, *_found(hits)]), hits[0].id if hits else None)
     lines = [wanted, *_found(hits)]
-    others = [step for step in steps if not pattern.accepts(step) and (not hits or pattern.match.is_about(step))]
+    others = [s for s in trace.tool_calls if not pattern.accepts(s) and (not hits or pattern.match.is_about(s))]
     if not others:
         return Verdict("fail", "\n".join(lines if hits else [wanted, "no tool was called"]))
     step = min(others, key=lambda step: distance(pattern, step))
@@ -84,5 +84,9 @@ def distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float]
 
 
 def _found(hits: list[Step]) -> list[str]:
-    lines = [f"found:   {step.place}  {step.describe()}" for step in hits[:_MOST_LISTED]]
-    return lines + [f"that is {count(len(hits), 'call')} in all"] * (len(hits) > 1)
+    lines = []
+    for step in hits[:_MOST_LISTED]:
+        lines.append(f"found:   {step.place}  {step.describe()}")
+    if len(hits) > 1:
+        lines.append(f"that is {count(len(hits), 'call')} in all")
+    return lines

@@ -31,12 +31,12 @@ class CallPattern:
             raise BadKey("tool", f"a call needs a tool's name, but is given {show(self.tool, 60)}.{several}")
         if self.args is not UNSET and not isinstance(self.args, dict):
             raise BadKey("args", f'"args" must be a mapping such as {{order_id: "1"}}, but is {show(self.args, 60)}.')
-        for key in ("tool", "args", "result", "agent"):
-            try:
-                if isinstance(pattern := getattr(self, key), dict | list | tuple):
+        for key, pattern in (("tool", self.tool), ("args", self.args), ("result", self.result), ("agent", self.agent)):
+            if pattern is not UNSET and type(pattern) is not str:
+                try:
                     validate(pattern)
-            except ValueError as error:
-                raise BadKey(key, str(error)) from None
+                except ValueError as error:
+                    raise BadKey(key, str(error)) from None
 
     @property
     def match(self) -> Match:
@@ -81,11 +81,14 @@ class CallPattern:
             text += f"({describe(self.args)})"
         elif self.args is not UNSET or self.exact:
             args = {} if self.args is UNSET else self.args
-            text += f"({', '.join(f'{key}={describe(value)}' for key, value in args.items())})"
-        text += " with no other arguments" * self.exact
-        text += "" if self.result is UNSET else f" returning {describe(self.result)}"
-        text += {None: "", True: " that failed", False: " that succeeded"}[self.failed]
-        return text + ("" if self.agent is UNSET else f" by {describe(self.agent)}")
+            text += f"({', '.join([f'{key}={describe(value)}' for key, value in args.items()])})"
+        if self.exact:
+            text += " with no other arguments"
+        if self.result is not UNSET:
+            text += f" returning {describe(self.result)}"
+        if self.failed is not None:
+            text += " that failed" if self.failed else " that succeeded"
+        return text if self.agent is UNSET else f"{text} by {describe(self.agent)}"
 
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
@@ -105,6 +108,8 @@ class CountedCall(CallPattern):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.times is self.min is self.max is None:
+            return
         for key in ("times", "min", "max"):
             if (getattr(self, key) or 0) < 0:
                 raise BadKey(key, f'"{key}" must be 0 or more, but is {getattr(self, key)}.')
@@ -123,7 +128,7 @@ class CountedCall(CallPattern):
     def describe_count(self) -> str:
         least, most = self.bounds
         if most is None:
-            return f" at least {count(least, 'time')}" * (least > 1)
+            return f" at least {count(least, 'time')}" if least > 1 else ""
         return f" {count(most, 'time')}" if least == most else f" {least} to {most} times"
 
 

@@ -16,7 +16,7 @@ _REPLY = "reply: "
 
 
 def _listed(texts: tuple[str, ...] | list[str]) -> str:
-    return ", ".join(show(text, 80) for text in texts)
+    return ", ".join([show(text, 80) for text in texts])
 
 
 @dataclass
@@ -53,10 +53,10 @@ class Contains(_Search):
     key: ClassVar[str] = "contains"
 
     def read(self, text: str) -> tuple[bool, str]:
-        found = self.positions(text)
-        missing = [wanted for wanted in self.texts if wanted not in found]
-        if not missing:
-            return True, f"contains {_listed(self.texts)}"
+        texts = self.texts
+        found = self.positions(text) if self.ignore_case else text
+        if not (missing := [wanted for wanted in texts if wanted not in found]):
+            return True, f"contains {_listed(texts)}"
         return False, f"contains {_listed(missing)}\n{_REPLY}{show(text, 400)}"
 
 

@@ -27,7 +27,10 @@ class Match(NamedTuple):
 
     def is_about(self, step: Step) -> bool:
         """Whether the step has this kind and name, whatever else differs."""
-        return step.kind == self.kind and (self.name is UNSET or not differences(self.name, step.name))
+        name = self.name
+        if step.kind != self.kind:
+            return False
+        return name == step.name if type(name) is str else name is UNSET or not differences(name, step.name)
 
     def matches(self, step: Step) -> bool:
         return self.is_about(step) and not self._detail_differences(step)

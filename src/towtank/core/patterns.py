@@ -30,7 +30,11 @@ class Difference(NamedTuple):
 
 
 def is_matcher(pattern: Any) -> bool:
-    return isinstance(pattern, dict) and any(str(key).startswith("$") for key in pattern)
+    if isinstance(pattern, dict):
+        for key in pattern:
+            if str(key)[:1] == "$":
+                return True
+    return False
 
 
 def matches(pattern: Any, value: Any) -> bool:
@@ -43,12 +47,13 @@ def differences(pattern: Any, value: Any, path: Path = (), *, subset: bool = Fal
         if is_matcher(pattern):
             return _apply(pattern, value, path, subset)
         if isinstance(value, dict):
-            found = [
-                d for key, inner in pattern.items() for d in differences(inner, value.get(key, UNSET), (*path, key))
-            ]
-            extra = [] if subset else [key for key in value if key not in pattern]
-            return found + [Difference((*path, key), "no such key", value[key]) for key in extra]
-    elif isinstance(pattern, list | tuple):
+            found = []
+            for key, inner in pattern.items():
+                found += differences(inner, value.get(key, UNSET), (*path, key))
+            if not subset:
+                found += [Difference((*path, key), "no such key", value[key]) for key in value if key not in pattern]
+            return found
+    elif isinstance(pattern, (list, tuple)):
         if isinstance(value, list) and len(value) == len(pattern):
             return [d for i, inner in enumerate(pattern) for d in differences(inner, value[i], (*path, i))]
     elif pattern == value and isinstance(pattern, bool) == isinstance(value, bool):
@@ -106,7 +111,7 @@ def validate(pattern: Any) -> None:
                 validate(operand)
         if "$tolerance" in pattern and "$approx" not in pattern:
             raise ValueError("$tolerance needs $approx beside it, as in {$approx: 128.5, $tolerance: 0.1}.")
-    elif isinstance(pattern, dict | list | tuple):
+    elif isinstance(pattern, (dict, list, tuple)):
         for inner in pattern.values() if isinstance(pattern, dict) else pattern:
             validate(inner)
 

@@ -100,7 +100,7 @@ class Recorder:
     def now(self) -> float:
         """Seconds on the trial's clock, which also counts waiting that was only simulated."""
         # Whole microseconds. `round(x, 6)` gives the same, by way of decimal text.
-        return round((self.elapsed() + self._skipped) * 1e6) / 1e6
+        return (((self._paused_at or time.perf_counter()) - self._began + self._skipped) * 1e6 + 0.5) // 1 / 1e6
 
     def elapsed(self) -> float:
         """Real seconds, without the pauses."""
@@ -195,7 +195,10 @@ class Recorder:
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""
-        return next((step.error for step in reversed(self.steps) if step.error and step.kind == "reply"), None)
+        for step in reversed(self.steps):
+            if step.error and step.kind == "reply":
+                return step.error
+        return None
 
     def report(
         self, status: Status, what: str, reason: str, step: int | None = None, source: Source | None = None

@@ -216,7 +216,7 @@ def _literal(choices: tuple[Any, ...], value: Any, file: str, line: int, key: st
 def _sequence(kind: Any, convert: Converter, value: Any, file: str, line: int, key: str) -> Any:
     if value is None:
         raise _wrong("a list", value, file, line, key)
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return kind([convert(value, file, line, key)])
     return kind([convert(item, file, at, key) for item, at in zip(value, lines_of(value, line), strict=True)])
 

@@ -8,6 +8,8 @@ from towtank.core.limits import MAX_REPLY_BYTES, MAX_REPLY_VALUES, OverLimit, me
 from towtank.core.values import MAX_DEPTH
 
 _SMALL = frozenset({int, float, bool, type(None)})
+_TEXTS = (str, bytes, bytearray)
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def require_within_limits(value: Any, what: str) -> None:
@@ -34,7 +36,7 @@ class _Measure:
         if self._values > MAX_REPLY_VALUES:
             raise self._refusal(f"holds more than {MAX_REPLY_VALUES:,} values")
         for item in items:
-            if isinstance(item, str | bytes | bytearray):
+            if isinstance(item, _TEXTS):
                 self._characters += len(item)
             # A copy has "..." where a value holds itself, and nothing is lost by that.
             elif type(item) not in _SMALL and id(item) not in self._within and (inner := self._parts(item)):
@@ -47,10 +49,12 @@ class _Measure:
             raise self._refusal(f"holds more than {mebibytes(MAX_REPLY_BYTES)} of text")
 
     def _parts(self, value: Any) -> Any:
-        if isinstance(value, list | tuple | set | frozenset):
+        if type(value) is not dict and isinstance(value, _COLLECTIONS):
             return value
-        if isinstance(value, dict | Mapping):
-            self._characters += sum(len(key) for key in list(value) if type(key) is str)
+        if type(value) is dict or isinstance(value, Mapping):
+            for key in list(value):
+                if type(key) is str:
+                    self._characters += len(key)
             return list(value.values())
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return [getattr(value, field.name, None) for field in dataclasses.fields(value)]

@@ -69,7 +69,7 @@ def is_noted(step: Step) -> bool:
 def with_whole_states(trace: Trace) -> Trace:
     """The trace with the complete state in each `state` step."""
     whole = trace.whole and with_whole_states(trace.whole)
-    if whole is trace.whole and not any(step.kind == "state" and step.fact("shortened") for step in trace.steps):
+    if whole is trace.whole and not [step for step in trace.steps if step.kind == "state" and step.fact("shortened")]:
         return trace
     latest: dict[tuple[str, int], Any] = {}
     steps = []

@@ -4,23 +4,22 @@ import asyncio
 import contextvars
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 _running: set[object] = set()
 
 
-@contextmanager
-def counted_as_running() -> Iterator[None]:
-    mark = object()
-    _running.add(mark)
-    try:
-        yield
-    finally:
-        _running.discard(mark)
+class counted_as_running:
+    __slots__ = ()
+
+    def __enter__(self) -> None:
+        _running.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        _running.discard(self)
 
 
 def anything_running() -> bool:

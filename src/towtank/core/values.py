@@ -9,6 +9,7 @@ import math
 import pathlib
 import uuid
 from collections.abc import Mapping
+from json.encoder import encode_basestring
 from typing import Any, Final
 
 MAX_DEPTH = 100
@@ -39,10 +40,10 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return "..."
     within = (*_within, id(value))
     if kind is dict or (kind is not list and isinstance(value, Mapping)):
-        return {
-            k if type(k) is str else as_text(k): v if type(v) is str else plain(v, within)
-            for k, v in list(value.items())
-        }
+        copy = {}
+        for key, item in list(value.items()):
+            copy[key if type(key) is str else as_text(key)] = item if type(item) is str else plain(item, within)
+        return copy
     if kind is list or isinstance(value, list | tuple):
         return [plain(item, within) for item in value]
     return _plain_object(value, within)
@@ -79,7 +80,9 @@ def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
 
 def as_text(value: Any) -> str:
     """Text as it is; anything else as JSON."""
-    copy = value if type(value) is str else plain(value)
+    if type(value) is str:
+        return value
+    copy = plain(value)
     return copy if isinstance(copy, str) else _encode(copy)
 
 
@@ -98,7 +101,7 @@ def clip(text: str, limit: int = 200) -> str:
 
 
 def show(value: Any, limit: int = 200) -> str:
-    return clip(_encode(value if type(value) is str else plain(value)), limit)
+    return clip(encode_basestring(value) if type(value) is str else _encode(plain(value)), limit)
 
 
 def show_call(name: str, args: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 Status = Literal["pass", "fail", "error", "unknown"]
 STATUSES: tuple[Status, ...] = ("pass", "fail", "error", "unknown")
-_RANK = {"pass": 0, "unknown": 1, "error": 2, "fail": 3}
+_WORST_FIRST: tuple[Status, ...] = ("fail", "error", "unknown", "pass")
 
 
 class Verdict(NamedTuple):
@@ -32,4 +32,8 @@ class Verdict(NamedTuple):
 
 def worst(statuses: Iterable[Status]) -> Status:
     """Nothing at all is `unknown`, never a pass."""
-    return max(statuses, key=_RANK.__getitem__, default="unknown")
+    found = set(statuses)
+    for status in _WORST_FIRST:
+        if status in found:
+            return status
+    return "unknown"

@@ -10,9 +10,10 @@ from towtank.core.trace import Step, Trace
 
 
 def with_costs(trace: Trace, prices: dict[str, Price]) -> Trace:
-    if not any(step.usage for step in trace.steps):
-        return trace
-    return replace(trace, steps=tuple(_priced(step, prices) for step in trace.steps))
+    for step in trace.steps:
+        if step.usage:
+            return replace(trace, steps=tuple([_priced(step, prices) for step in trace.steps]))
+    return trace
 
 
 def _priced(step: Step, prices: dict[str, Price]) -> Step:

@@ -56,10 +56,10 @@ class Job:
     recording: CaseRecording | None = None
     moves: list[Move] = field(default_factory=list)
     """Those of its latest trial, if the case has a schedule."""
+    suite: Suite = field(init=False)
 
-    @property
-    def suite(self) -> Suite:
-        return self.rig.suite
+    def __post_init__(self) -> None:
+        self.suite = self.rig.suite
 
     @property
     def timeout(self) -> float:

@@ -22,7 +22,9 @@ from towtank.wire.client import time_limit
 
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
-    written = [*job.case.own_checks(), *((check, None) for check in job.suite.expect)]
+    written = list(job.case.own_checks())
+    for check in job.suite.expect:
+        written.append((check, None))
     if problems and any(problem.status == "error" for problem in problems):
         return [_signed(Verdict("error", "not checked: the test could not be carried out"), *each) for each in written]
     verdicts = await evaluate_in_order(job, number, written, trace, problems)
@@ -39,9 +41,11 @@ async def evaluate_in_order(
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
     trace = with_whole_states(trace)
     # Whether an exception is a crash is only known once the checks that may expect it have run.
-    early = {}
+    early, whole_case, seconds = {}, job.context(number, None), job.timeout
     for n, (check, turn) in enumerate(written):
-        if isinstance(check, Instant) or not is_judged(check) or check.expects_exception():
+        if isinstance(check, Instant) and turn is None:
+            early[n] = await evaluate(check, trace, whole_case, seconds)
+        elif not is_judged(check) or check.expects_exception():
             early[n] = await _evaluate_written(job, number, trace, check, turn)
     if len(early) == len(written):
         return list(early.values())
@@ -102,18 +106,19 @@ def is_cancelled() -> bool:
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usage = sum_usage([step.usage for step in trace.steps if step.usage])
-    if broken := [problem for problem in problems if problem.status == "error"]:
+    usages = [step.usage for step in trace.steps if step.usage]
+    usage = sum_usage(usages) if usages else {}
+    if problems and (broken := [problem for problem in problems if problem.status == "error"]):
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
     problems = [*_crashes(trace, verdicts), *problems]
-    statuses = [verdict.status for verdict in (*problems, *verdicts) if not verdict.soft]
+    statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
     status = worst(statuses) if statuses or not verdicts else "pass"
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
 
 
 def _crashes(trace: Trace, verdicts: list[Verdict]) -> list[Verdict]:
-    if not (raised := [step for step in trace.steps if step.kind == "reply" and step.fact("raised")]):
+    if not (raised := [step for step in trace.steps if step.meta and step.kind == "reply" and step.fact("raised")]):
         return []
     excused = {verdict.excuses for verdict in verdicts if verdict.status == "pass"}
     return [crash(step) for step in raised if step.id not in excused]

@@ -59,6 +59,11 @@ class Link:
         self._has_begun = False
         self._collected: list[Collected] = []
 
+    @property
+    def has_outside(self) -> bool:
+        """Whether there is an environment or a gateway, without which `finish` has nothing to look at."""
+        return self._has_environment or self._stage.server is not None
+
     def add_tie(self, at: Position, said: list[str]) -> Tie:
         self._ties.append(Tie(at, random_hex(32), random_hex(16), list(said)))
         return self._ties[-1]

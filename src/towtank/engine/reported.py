@@ -16,7 +16,8 @@ def record_reported(at: Position, answer: Answer, since: int) -> None:
     if answer.tool_calls is not None:
         recorder.observed.add("tool")
         # A call that was watched and is also reported counts once.
-        seen = [s.name for s in recorder.steps[since:] if s.kind == "tool" and s.turn == at.turn.number]
+        later = recorder.steps[since:]
+        seen = [s.name for s in later if s.kind == "tool" and s.turn == at.turn.number] if later else []
         for call in answer.tool_calls:
             if call["name"] in seen:
                 seen.remove(call["name"])

@@ -20,8 +20,10 @@ class Floor:
         self._sharing = 0
 
     async def enter(self) -> None:
-        async with self._entry:
-            self._sharing += 1
+        if self._entry.locked():
+            await self._entry.acquire()
+            self._entry.release()
+        self._sharing += 1
 
     def leave(self) -> None:
         self._sharing -= 1

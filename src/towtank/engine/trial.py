@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from towtank.core.agent import Answer
@@ -147,7 +146,7 @@ class Trial:
         self.turns = max(self.turns, number)
         at.turn.number, at.turn.calls = number, 0
         outcome: Answer | BaseException | None = None
-        with suppress(TrialOver):
+        try:
             user = self.sessions.users.get(at.turn.session)
             asked = recorder.add(at, "user", input=text, meta={"user": user} if user else None)
             if lane.agent:
@@ -161,11 +160,13 @@ class Trial:
                 self.clock.stop(number)
             if self.clock.left < 0:
                 self._time_out(number)
-            if isinstance(outcome, CannotTest | InputError):
+            if isinstance(outcome, (CannotTest, InputError)):
                 recorder.stop("error", "agent", str(outcome))
             if isinstance(outcome, Answer) and not recorder.over:
                 record_reported(at, outcome, asked.id)
                 return recorder.add_reply(at, output=outcome.reply)
+        except TrialOver:
+            pass
         if recorder.over or not isinstance(outcome, BaseException):
             return recorder.add_reply(at, error="no reply: the trial ended first")
         return recorder.add_reply(at, **_raised(outcome))
@@ -188,7 +189,7 @@ class Trial:
         ran_to_end = self.ran_to_end and not recorder.over
         try:
             await self.sessions.close(CLOSING_TIME)
-            if not is_cancelled():
+            if self.link.has_outside and not is_cancelled():
                 await self.link.finish()
         finally:
             recorder.end()

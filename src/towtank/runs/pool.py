@@ -18,10 +18,10 @@ def pack(trace: Record) -> None:
     pool = None
     for step in trace["steps"]:
         for side, keys in _PLACES:
-            if not isinstance(step.get(side), dict):
+            if not isinstance(value := step.get(side), dict):
                 continue
             for key in keys:
-                if isinstance(items := step[side].get(key), list) and items:
+                if key in value and isinstance(items := value[key], list) and items:
                     pool = pool or _Pool()
                     step[side] = {**step[side], key: pool.add(items)}
                     step.setdefault("pooled", []).append([side, key])

@@ -1,8 +1,6 @@
 """Results as JSON records and back. The store and `run --json` share these forms."""
 
 import json
-from itertools import compress
-from operator import ne
 from typing import Any
 
 from towtank.core.errors import InputError, Source
@@ -21,12 +19,6 @@ Record = dict[str, Any]
 _encode = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=plain
 ).encode
-_STEP_DEFAULTS = tuple(map(Step._field_defaults.get, Step._fields))
-_VERDICT_EXTRAS = [
-    (name, Verdict._fields.index(name), default)
-    for name, default in Verdict._field_defaults.items()
-    if name not in ("check", "reason")
-]
 _NUMBER = (int, float)
 _CASE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "suite", "variant", "description"), (str,)),
@@ -110,8 +102,8 @@ def trial_record(trial: TrialResult) -> Record:
     return {
         "number": trial.number,
         "status": trial.status,
-        "checks": [_verdict_record(verdict) for verdict in trial.checks],
-        "problems": [_verdict_record(verdict) for verdict in trial.problems],
+        "checks": list(map(_verdict_record, trial.checks)),
+        "problems": list(map(_verdict_record, trial.problems)),
         "warnings": trial.warnings,
         "duration": round(trial.duration, 6),
         "usage": trial.usage,
@@ -140,11 +132,7 @@ def read_trial(record: Record, case: CaseInfo) -> TrialResult:
 
 
 def trace_record(trace: Trace) -> Record:
-    """Step fields that hold their default are left out."""
-    steps = [
-        dict(compress(zip(Step._fields, step, strict=True), map(ne, step, _STEP_DEFAULTS))) for step in trace.steps
-    ]
-    record = {"steps": steps, "observed": sorted(trace.observed)}
+    record = {"steps": [_step_record(step) for step in trace.steps], "observed": sorted(trace.observed)}
     if trace.watched_tools or trace.blind_tools:
         return record | {"watched_tools": sorted(trace.watched_tools), "blind_tools": sorted(trace.blind_tools)}
     return record
@@ -159,11 +147,56 @@ def read_trace(record: Record) -> Trace:
     )
 
 
+def _step_record(step: Step) -> Record:
+    """Fields that hold their default are left out. Spelt out, since a loop over them takes three times as long."""
+    id, kind, name, input, output, error, parent, session, turn, agent, start, end, usage, by, inferred, meta = step
+    record: Record = {"id": id, "kind": kind}
+    if name != "":
+        record["name"] = name
+    if input is not None:
+        record["input"] = input
+    if output is not None:
+        record["output"] = output
+    if error is not None:
+        record["error"] = error
+    if parent is not None:
+        record["parent"] = parent
+    if session != "":
+        record["session"] = session
+    if turn != 0:
+        record["turn"] = turn
+    if agent != "":
+        record["agent"] = agent
+    if start is not None:
+        record["start"] = start
+    if end is not None:
+        record["end"] = end
+    if usage is not None:
+        record["usage"] = usage
+    if by != "live":
+        record["served_by"] = by
+    if inferred:
+        record["inferred"] = inferred
+    if meta is not None:
+        record["meta"] = meta
+    return record
+
+
 def _verdict_record(verdict: Verdict) -> Record:
-    record: Record = {"check": verdict.check, "status": verdict.status, "reason": verdict.reason}
-    for name, index, default in _VERDICT_EXTRAS:
-        if verdict[index] != default:
-            record[name] = verdict[index]
+    status, reason, step, data, excuses, check, soft, turn, source = verdict
+    record: Record = {"check": check, "status": status, "reason": reason}
+    if step is not None:
+        record["step"] = step
+    if data is not None:
+        record["data"] = data
+    if excuses is not None:
+        record["excuses"] = excuses
+    if soft:
+        record["soft"] = soft
+    if turn is not None:
+        record["turn"] = turn
+    if source:
+        record["source"] = source
     return record
 
 

@@ -167,7 +167,9 @@ class RunWriter:
     def _attempt_record(self, attempt: TrialResult) -> records.Record:
         trace = records.trace_record(self.run.trace_of(attempt))
         pack(trace)
-        return {**records.trial_record(attempt), "trace": trace}
+        record = records.trial_record(attempt)
+        record["trace"] = trace
+        return record
 
     def _append(self, record: records.Record) -> int:
         """Returns the offset of the new line."""

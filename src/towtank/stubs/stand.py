@@ -144,10 +144,14 @@ class Stand:
         """Tells the recorder which tools' calls its steps would show."""
         recorder = self.recorder
         recorder.watched_tools = self.hooked
-        if any(toolbox.declares_tools for toolbox in self._toolboxes):
-            recorder.observed.add("tool")
-        unanswered = {r.call["name"] for r in self.requested.open if self._only_on_wire(r.call["name"])}
-        recorder.blind_tools = unanswered | ((self.unseen | self.unreached()) - self.offered)
+        for toolbox in self._toolboxes:
+            if toolbox.declares_tools:
+                recorder.observed.add("tool")
+        blind = (self.unseen | self.unreached()) - self.offered
+        for requested in self.requested.open:
+            if self._only_on_wire(name := requested.call["name"]):
+                blind.add(name)
+        recorder.blind_tools = blind
 
     def close(self, *, ran_to_end: bool) -> None:
         """Reports what was declared and never came into play, unless a crash or a limit explains that."""
@@ -155,18 +159,22 @@ class Stand:
         self.settle_evidence()
         if not ran_to_end:
             return
-        for name in self._stubbed(self.table.tool_names()):
-            if not self.is_hooked(name):
-                self._report_no_way_in(name)
-        self._report_bypassed(self.unreached())
-        for stub, reason in self.table.unfired_faults():
-            self.recorder.report("unknown", "stub", reason, source=stub.source)
+        if not self.table.is_empty:
+            self._report_idle_stubs()
         if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in self.recorder.steps):
             self.recorder.warn(f'no model request was seen, so the variant "{self.variant.label}" changed nothing')
         if self.script and (left := self.script.left_over()):
             reason = f"the script has {count(len(left), 'reply', 'replies')} left: the agent asked the model "
             reason += f"{count(self.script.served, 'time')}\nnext in the script: {left[0].describe()}"
             self.recorder.report("fail", "script", reason, source=left[0].source)
+
+    def _report_idle_stubs(self) -> None:
+        for name in self._stubbed(self.table.tool_names()):
+            if not self.is_hooked(name):
+                self._report_no_way_in(name)
+        self._report_bypassed(self.unreached())
+        for stub, reason in self.table.unfired_faults():
+            self.recorder.report("unknown", "stub", reason, source=stub.source)
 
     def only_steers(self, name: str) -> bool:
         """Whether the tool just ends the run or hands it over, going by how it was last offered."""

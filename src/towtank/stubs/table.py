@@ -78,6 +78,10 @@ class StubTable:
             self.add(stub)
 
     @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    @property
     def stubs(self) -> list[Stub]:
         return [entry.stub for entry in self._entries]
 

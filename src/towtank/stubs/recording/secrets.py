@@ -42,7 +42,7 @@ def is_secret_header(name: str) -> bool:
 class Secrets:
     def __init__(self, known: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
         self.known = set(known)
-        self._patterns = [compile_regex(pattern) for pattern in patterns]
+        self._patterns = list(map(compile_regex, patterns)) if patterns else []
 
     def __bool__(self) -> bool:
         return bool(self.known or self._patterns)
