@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from support import ROOT
 from support.results import HOSTILE, SUITE, info, run_of, trial
 from towtank.core.verdict import Verdict
 from towtank.report import TerminalReporter, again_command, explain, summary_lines
@@ -22,6 +23,14 @@ def shown(*trials, verbosity=0, stream=None):
     reporter.finish(run)
     stream.seek(0)
     return stream.read()
+
+
+def test_broken_test_says_once_that_its_checks_were_not_made(cli, write):
+    write("shop.py", (ROOT / "examples/shop/shop.py").read_bytes())
+    write("s.tank.yaml", "agent: shop:agent\ncases:\n- input: a\n  expect:\n  - contains: a\n  - contains: b")
+    outcome = cli("run", "s.tank.yaml", "--mode", "replay")
+    assert outcome.output.count("not checked") == 1, outcome.output
+    assert [check["status"] for check in outcome.json["cases"][0]["trials"][0]["checks"]] == ["error", "error"]
 
 
 def test_failure_gives_place_reasons_output_and_command():

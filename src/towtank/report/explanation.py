@@ -13,16 +13,22 @@ from towtank.runs.shards import whole_gates
 
 PRINTED_LINES = 20
 LINE_LENGTH = 1000
+_NOT_CHECKED = "not checked: the test could not"
 
 
 def explain(trial: TrialResult, again: str = "") -> str:
     """`again` is the command that runs the case again."""
     place = _place(trial)
     lines = []
-    for verdict in trial.objections:
-        lines += _verdict_lines(verdict, place, "" if verdict.status == trial.status else verdict.status)
-    for verdict in trial.soft_failures:
-        lines += _verdict_lines(verdict, place, "soft")
+    labelled = [(verdict, "" if verdict.status == trial.status else verdict.status) for verdict in trial.objections]
+    said: set[str] = set()
+    for verdict, label in [*labelled, *((verdict, "soft") for verdict in trial.soft_failures)]:
+        if not verdict.reason.startswith(_NOT_CHECKED):
+            lines += _verdict_lines(verdict, place, label)
+        elif verdict.reason not in said:
+            # It holds for all the checks that it stopped, so it names the line of none.
+            said.add(verdict.reason)
+            lines += _verdict_lines(verdict._replace(source="", turn=None), place, label)
     for earlier in trial.earlier_attempts:
         for verdict in earlier.objections:
             if verdict.status == "fail":
