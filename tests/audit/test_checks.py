@@ -72,6 +72,21 @@ def test_made_up_arguments_fit_the_schema(schema):
 
 
 @pytest.mark.parametrize(
+    ("name", "schema", "made"),
+    [
+        ("day", {"description": "出发日期，格式YYYY-MM-DD"}, "2025-01-15"),
+        ("day", {"description": "as yyyyMMdd", "pattern": "^[0-9]{8}$"}, "20250115"),
+        ("at", {"description": "YYYY/MM/DD HH:mm:ss"}, "2025/01/15 10:30:00"),
+        ("month", {"description": "YYYY-MM"}, "2025-01"),
+        ("start_date", {}, "2025-01-15"),
+        ("update", {}, "123456"),
+    ],
+)
+def test_made_up_date_follows_the_description_or_the_name(name, schema, made):
+    assert example({"properties": {name: {"type": "string", **schema}}, "required": [name]}) == {name: made}
+
+
+@pytest.mark.parametrize(
     ("args", "cut"),
     [
         ({"id": "123456", "n": 5}, '{"n": 5, "id": "1234'),

@@ -52,6 +52,22 @@ def test_factory_input_and_file_name_are_kept(cli, shop, write):
     assert cli("run", "t").exit_code == 0
 
 
+@pytest.mark.parametrize(
+    ("prompt", "flags", "said", "reply"),
+    [
+        ("你是网店的客服，只回答订单问题。", (), "你好", "您好，请问有什么可以帮您？"),
+        ("You serve the customers of 淘宝.", (), "Hello", "Hello, how can I help?"),
+        ("You serve customers.", ("--input", "在吗"), "在吗", "您好，请问有什么可以帮您？"),
+    ],
+)
+def test_cases_are_in_the_language_of_the_prompt_or_the_input(cli, shop, write, prompt, flags, said, reply):
+    write("local.py", shop.read_text(encoding="utf-8") + f"\nSYSTEM_PROMPT = {prompt!r}")
+    assert cli("init", "local:agent", *flags).exit_code == 0
+    assert load_suite("local.tank.yaml").cases[0].input == said
+    assert f'contains: "{reply}"' in Path("local.tank.yaml").read_text(encoding="utf-8")
+    assert cli("run").exit_code == 0
+
+
 def test_second_init_changes_nothing(cli, write):
     write("echo.py", "agent = lambda text: text")
     ignored = write(".gitignore", b"dist\r\nbuild")

@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ _FORMATS = {
 # Tried in turn against a `pattern`. For any other, a suite's script supplies the arguments.
 _FOR_PATTERNS = (TEXT, "abcdef", "ABCDEF", "A12345", "U12345", "ABC", "AB", "AB-1234", "13800138000", "2025-01-15")
 _DEEPEST = 6
+_DATE_LAYOUT = re.compile(r"(?i)yyyy([-/.年]?)mm(?:([-/.月]?)dd(日?)(?:([ T])hh:mm(:ss)?)?)?")
+_DATE_NAME = re.compile(r"(?:^|_)date$|[a-z]Date$|日期$")
 
 
 class Field(NamedTuple):
@@ -47,7 +50,7 @@ def example(schema: Schema, root: Schema | None = None, depth: int = 0, text: st
     kind = type_of(schema)
     if kind == "object":
         return {
-            name: example(inner, root, depth + 1, text)
+            name: example(inner, root, depth + 1, _FORMATS["date"] if _DATE_NAME.search(name) else text)
             for name, inner in (schema.get("properties") or {}).items()
             if depth < _DEEPEST and (name in schema.get("required", ()) or (depth < 2 and _is_rich(inner, root)))
         }
@@ -139,11 +142,24 @@ def _number(schema: Schema, kind: str) -> float:
 def _text(schema: Schema, text: str) -> str:
     if known := _FORMATS.get(schema.get("format", "")):
         return known
+    date = _described_date(str(schema.get("description", "")))
+    text = date or text
     if pattern := schema.get("pattern"):
         import regex
 
+        options = (date, *_FOR_PATTERNS) if date else _FOR_PATTERNS
         try:
-            return next((option for option in _FOR_PATTERNS if regex.search(pattern, option, timeout=1)), text)
+            return next((option for option in options if regex.search(pattern, option, timeout=1)), text)
         except (regex.error, TimeoutError):
             return text
     return text.ljust(schema.get("minLength", 0), "7")[: schema.get("maxLength")]
+
+
+def _described_date(description: str) -> str:
+    """A date in the layout that the description spells out, such as YYYY-MM-DD, or else nothing."""
+    if not (layout := _DATE_LAYOUT.search(description)):
+        return ""
+    after_year, after_month, after_day, before_time, seconds = layout.groups()
+    day = "" if after_month is None else f"{after_month}15{after_day}"
+    time = f"{before_time}10:30{':00' if seconds else ''}" if before_time else ""
+    return f"2025{after_year}01{day}{time}"

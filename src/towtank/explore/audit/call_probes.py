@@ -56,8 +56,13 @@ def _sound(tool: Tool) -> Play:
 
 def _parallel(tool: Tool) -> Play:
     texts = (f for f in fields(tool.schema, tool.args) if _is_text(f) and "enum" not in f.schema)
-    other = next((with_value(tool.args, f.path, f.value[:-1] + "0") for f in texts), tool.args)
+    other = next((with_value(tool.args, f.path, _other_than(f.value)) for f in texts), tool.args)
     return Play(calling(tool.call(), tool.call(other)), [checks.whole_answer()])
+
+
+def _other_than(text: str) -> str:
+    """Only its end differs, so that an id or a date keeps its form."""
+    return text[:-1] + ("2" if text.endswith(("0", "-01")) else "0")
 
 
 def _invalid_json(tool: Tool) -> Play | None:

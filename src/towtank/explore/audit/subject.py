@@ -45,6 +45,8 @@ class Subject:
     """Those that probes may call: each is stubbed, and a sound call of it went well."""
     unusable: dict[str, str] = field(default_factory=dict)
     """Why each other offered tool is never called."""
+    own_words: list[str] = field(default_factory=list)
+    """Its system prompts, and the descriptions of each request's tools as one text."""
 
     def case(self, id: str, replies: list[ScriptedReply], checks: list[Check], stubs: tuple[Stub, ...] = ()) -> Case:
         """After `replies` the model behaves, so that an agent may stop early or ask again as it sees fit."""

@@ -76,6 +76,8 @@ def _first_offer(explorer: Explorer, subject: Subject, written: Suite) -> dict[s
             break
         request = requests[len(replies)]
         subject.answer = answer_to(request)
+        subject.own_words += [m["content"] for m in request["messages"] if m["role"] == "system"]
+        subject.own_words.append(" ".join(tool.get("description") or "" for tool in request["tools"]))
         _stub(subject, _trace(trial).watched_tools, written)
         work = [t for t in request["tools"] if not is_control_tool(t["name"]) and t["name"] != forced_tool(request)]
         if work:

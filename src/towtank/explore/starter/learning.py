@@ -23,7 +23,8 @@ from towtank.explore.audit.subject import Subject, Tool
 from towtank.explore.audit.survey import INPUT, MOST_TOOLS, survey
 from towtank.explore.outcome import Explorer, Outcome
 from towtank.explore.starter.effects import guess_facts
-from towtank.stubs.giving_up import ENGLISH
+from towtank.explore.starter.phrases import phrases_for
+from towtank.stubs.giving_up import CHINESE, ENGLISH
 from towtank.stubs.toolbox import is_control_tool
 
 Written = dict[str, Any]
@@ -113,21 +114,22 @@ def _offer(explorer: Explorer, subject: Subject, lead: Lead) -> list[Tool]:
 
 def _cases(subject: Subject, tool: Tool | None, lead: Lead, draft: Draft, keep_input: bool) -> Iterator[Written]:
     """From the one that checks most to the one that the survey has already seen pass."""
-    name, text, reply = "answers", "Hello", "Hello, how can I help?"
+    phrases = phrases_for([subject.input] if keep_input else subject.own_words)
+    name, text, reply = "answers", phrases.greeting, phrases.welcome
     script: list[Any] = written(lead)
     called: list[Written] = []
     strict: list[Written] = [{"not_called": each} for each in draft.tools if draft.tools[each].effect == "write"]
     if tool:
-        details = ", ".join(f"{key} {as_text(value)}" for key, value in tool.args.items())
-        name, reply = f"calls-{tool.name}", f"I have run {tool.name}."
-        text = f"Please run {tool.name}" + (f" with {details}" if details else "")
+        details = phrases.separator.join(f"{key} {as_text(value)}" for key, value in tool.args.items())
+        name, reply = f"calls-{tool.name}", phrases.done.format(tool=tool.name)
+        text = (phrases.request_with if details else phrases.request).format(tool=tool.name, details=details)
         script.append({"call": {"tool": tool.name, "args": tool.args}})
         called = [{"called": tool.name}]
         strict = [
             {"called": {"tool": tool.name, "args": tool.args, "times": 1}},
             {"sent": {"request": "last", "contains": _result_text(tool.name)}},
         ]
-    answer = json.loads(json.dumps(written(subject.answer)).replace(ENGLISH, json.dumps(reply)[1:-1]))
+    answer = _saying(reply, subject.answer)
     if isinstance(answer, dict) and len(answer.get("call", ())) == 1:
         answer["call"] = answer["call"][0]
     for expect in ([*strict, {"contains": reply}], [*strict, ANY_REPLY], [*called, ANY_REPLY]):
@@ -135,6 +137,14 @@ def _cases(subject: Subject, tool: Tool | None, lead: Lead, draft: Draft, keep_i
             yield {"id": name, "input": said, "script": [*script, answer], "expect": expect}
     ending = {"forever": written(subject.answer)}
     yield {"id": name, "input": subject.input, "script": [*script, ending], "expect": called or [ANY_REPLY]}
+
+
+def _saying(reply: str, answer: ScriptedReply) -> Any:
+    """The answer as it is written, with `reply` in place of the stand-in's apology."""
+    text = json.dumps(written(answer), ensure_ascii=False)
+    for apology in (ENGLISH, CHINESE):
+        text = text.replace(apology, json.dumps(reply, ensure_ascii=False)[1:-1])
+    return json.loads(text)
 
 
 def _keep_first_passing(explorer: Explorer, draft: Draft, candidates: Iterator[Written]) -> bool:
