@@ -67,7 +67,14 @@ def test_real_writes_lets_it_run_in_the_trials(sweep, paid):
 def test_unmarked_tools_get_a_warning_and_are_named_as_real(sweep):
     outcome = sweep("sound", "--fault", "error", tools={})
     assert "warning: no tool is marked as a write" in outcome.output
+    assert "runs for real" in outcome.json["warnings"][0]
     assert "ran for real in each trial: refund" in outcome.output
+
+
+def test_stub_for_every_tool_leaves_real_runs_out_of_the_warning(sweep, paid):
+    outcome = sweep("sound", "--fault", "error", tools={}, stubs=[{"tool": "*", "returns": {"state": "refunded"}}])
+    (warning,) = outcome.json["warnings"]
+    assert ("double effect" in warning, "for real" in warning, paid()) == (True, False, [])
 
 
 def test_stub_for_one_call_also_answers_the_retry(sweep, paid):

@@ -7,15 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from towtank.cli.exploring import (
-    Exploration,
-    FindingOutputs,
-    finding_options,
-    load_one_suite,
-    require_factory,
-    require_positive,
-    trials_at_once,
-)
+from towtank.cli.exploring import Exploration, FindingOutputs, finding_options, trials_at_once
+from towtank.cli.flag_checks import require_factory, require_positive
+from towtank.cli.selection import load_one_suite
 from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.imports import short_path
 from towtank.core.options import Options

@@ -11,7 +11,6 @@ def sweep(path, outputs):
 
 import contextlib
 import functools
-import math
 import os
 import shlex
 import sys
@@ -39,7 +38,6 @@ from towtank.report.screen import Screen
 from towtank.report.text import one_line
 from towtank.runs import Run, load_run
 from towtank.runs.findings import write_record
-from towtank.suite import find_suites, load_suite
 
 
 @dataclass(frozen=True)
@@ -65,21 +63,6 @@ def finding_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(outputs=outputs, **given)
 
     return with_outputs
-
-
-def require_positive(**flags: float | None) -> None:
-    for name, value in flags.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be a number above 0, but is {value}, so nothing ran.")
-
-
-def load_one_suite(path: str) -> Suite:
-    """With its notices shown. A folder is taken if it holds one suite."""
-    first, *others = find_suites([path])
-    if others:
-        raise InputError(f"there are {len(others) + 1} suites here. Name one, such as {first}.", Source(path))
-    with showing_notices(TerminalReporter()):
-        return load_suite(first)
 
 
 class Exploration:
@@ -180,8 +163,3 @@ def trials_at_once(suite: Suite, asked: int | None, *, is_live: bool = False) ->
 
     is_local = any(isinstance(agent, Python | Factory) for agent in (suite.agent, *suite.agents.values()))
     return asked or suite.concurrency or (1 if is_local and not is_live else None)
-
-
-def require_factory(method: str | None, factory: bool) -> None:
-    if method is not None and not factory:
-        raise InputError(f"--method goes with --factory. For an object that exists, write module:object.{method}.")

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import click
 
-from towtank.cli.exploring import load_one_suite, require_factory
-from towtank.cli.selection import showing_notices
+from towtank.cli.flag_checks import require_factory
+from towtank.cli.selection import load_one_suite, showing_notices
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
 from towtank.core.values import count

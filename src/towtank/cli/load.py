@@ -44,9 +44,9 @@ def load(
 
     Exit status: 0 every variant met the goal, 1 one did not, 2 bad usage or input, 130 interrupted.
     """
-    from towtank.cli.exploring import load_one_suite, require_positive
+    from towtank.cli.flag_checks import require_positive
     from towtank.cli.flow import Outputs
-    from towtank.cli.selection import Selection, showing_notices
+    from towtank.cli.selection import Selection, load_one_suite, showing_notices
     from towtank.engine import Options
     from towtank.explore.load import Goal, LoadPlan, LoadResult, hold_load, read_fault
     from towtank.report import TerminalReporter

@@ -4,8 +4,9 @@ from typing import Literal
 
 import click
 
-from towtank.cli.exploring import Exploration, FindingOutputs, finding_options, load_one_suite, require_positive
-from towtank.cli.selection import Selection
+from towtank.cli.exploring import Exploration, FindingOutputs, finding_options
+from towtank.cli.flag_checks import require_positive
+from towtank.cli.selection import Selection, load_one_suite
 from towtank.core.options import Options
 
 

@@ -3,12 +3,12 @@
 import contextlib
 import shlex
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from towtank.core.case import Case
-from towtank.core.errors import InputError, Notice, unknown_name
+from towtank.core.errors import InputError, Notice, Source, unknown_name
 from towtank.core.suite import Suite
 from towtank.core.values import count
 from towtank.report import TerminalReporter
@@ -46,6 +46,15 @@ class Selection:
 def load_suites(paths: Sequence[str], reporter: TerminalReporter) -> list[Suite]:
     with showing_notices(reporter):
         return [load_suite(path) for path in find_suites(paths)]
+
+
+def load_one_suite(path: str, load: Callable[[Path], Suite] = load_suite) -> Suite:
+    """With its notices shown. A folder is taken if it holds one suite."""
+    first, *others = find_suites([path])
+    if others:
+        raise InputError(f"there are {len(others) + 1} suites here. Name one, such as {first}.", Source(path))
+    with showing_notices(TerminalReporter()):
+        return load(first)
 
 
 def load_baseline(given: str | None, suites: Iterable[str], before: str | None = None) -> Run | None:

@@ -159,7 +159,7 @@ def _shadow(paths: tuple[str, ...], flags: Flags, screen: "Screen") -> int:
 
 
 def _check(paths: tuple[str, ...], flags: Flags) -> None:
-    from towtank.cli.exploring import require_positive
+    from towtank.cli.flag_checks import require_positive
     from towtank.production.shadow.bodies import require_valid_text
 
     flags.refuse(("arms",), "needs --arm FIELD, the field of the log that holds those names.")
@@ -177,17 +177,10 @@ def _check(paths: tuple[str, ...], flags: Flags) -> None:
 
 
 def _load(path: str) -> "Suite":
-    """A folder is taken if it holds one suite."""
-    from towtank.cli.selection import showing_notices
-    from towtank.report import TerminalReporter
-    from towtank.suite.discovery import find_suites
+    from towtank.cli.selection import load_one_suite
     from towtank.suite.loader import load_without_cases
 
-    first, *others = find_suites([path])
-    if others:
-        raise InputError(f"there are {len(others) + 1} suites here. Name one, such as {first}.", Source(path))
-    with showing_notices(TerminalReporter()):
-        return load_without_cases(first)
+    return load_one_suite(path, load_without_cases)
 
 
 def _baseline(name: str | None, candidate: "Suite") -> "Suite | str | None":

@@ -1,27 +1,21 @@
 """`towtank sweep`."""
 
+from collections.abc import Sequence
+
 import click
 
-from towtank.cli.exploring import (
-    Exploration,
-    FindingOutputs,
-    finding_options,
-    load_one_suite,
-    require_positive,
-    trials_at_once,
-)
-from towtank.cli.selection import Selection
+from towtank.cli.exploring import Exploration, FindingOutputs, finding_options, trials_at_once
+from towtank.cli.flag_checks import require_positive
+from towtank.cli.selection import Selection, load_one_suite
+from towtank.core.case import Case
 from towtank.core.options import Options
 from towtank.core.recording import Mode
+from towtank.core.stub import ANY_TOOL
+from towtank.core.suite import Suite
 from towtank.core.values import count
 from towtank.explore.sweep.report import lines_of
 from towtank.explore.sweep.search import Sweep
 from towtank.explore.sweep.settings import DEFAULT_MAX_PAIRS, Settings
-
-_NO_WRITES = (
-    "no tool is marked as a write, so a double effect can go unnoticed, and each tool without a stub runs "
-    "for real in every trial. Mark them with tools: {NAME: {effect: write}}."
-)
 
 
 @click.command()
@@ -83,10 +77,9 @@ def sweep(
     exploration = Exploration("sweep", suite, outputs)
     outcome, write = exploration.outcome, exploration.screen.write
     write(f"sweep {suite.name}: {count(len(cases), 'case')}", "bold")
-    outcome.extra["warnings"] = []
-    if not any(facts.effect == "write" for facts in suite.tools.values()):
-        write(f"warning: {_NO_WRITES}", "yellow", len("warning:"))
-        outcome.extra["warnings"].append(_NO_WRITES)
+    outcome.extra["warnings"] = warnings = _warnings(suite, cases)
+    for warning in warnings:
+        write(f"warning: {warning}", "yellow", len("warning:"))
 
     is_live = mode == "live" and not all(case.is_scripted or case.logged_traces for case in cases)
     at_once = trials_at_once(suite, concurrency, is_live=is_live)
@@ -101,3 +94,12 @@ def sweep(
         write()
         write("\n".join(lines_of(finding, search.found[finding.id], command)), "bold red", len("FOUND"))
     exploration.finish("fault", show_findings=False, emit_from=search.suite)
+
+
+def _warnings(suite: Suite, cases: Sequence[Case]) -> list[str]:
+    if any(facts.effect == "write" for facts in suite.tools.values()):
+        return []
+    stubs_all = all(any(s.tool == ANY_TOOL and s.answers for s in (*case.stubs, *suite.stubs)) for case in cases)
+    real = "" if stubs_all else ", and each tool without a stub runs for real in every trial"
+    remedy = "Mark them with tools: {NAME: {effect: write}}."
+    return [f"no tool is marked as a write, so a double effect can go unnoticed{real}. {remedy}"]
