@@ -84,3 +84,13 @@ def test_bad_input_exits_2_and_leaves_the_runs(cli, args, message):
     result = cli("compare", *args)
     assert result.exit_code == 2 and message in result.output
     assert Path("a.json").read_bytes() == before
+
+
+def test_output_is_never_written_over_a_suite(cli, write):
+    write("echo.py", "agent = lambda text: text")
+    text = "agent: echo:agent\ncases: [{input: a, expect: [contains: a]}]"
+    suite = write("echo.tank.yaml", text)
+    cli("run", "echo.tank.yaml")
+    outcome = cli("compare", "latest", "latest", "--json", "echo.tank.yaml")
+    assert (outcome.exit_code, suite.read_text()) == (2, text)
+    assert "this is a suite's name" in outcome.output

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from towtank.cli import FAILED, PASSED
+from towtank.cli.outputs import Outputs
 from towtank.core.errors import InputError, Source
 from towtank.report.comparison import show_comparison
 from towtank.report.screen import Screen
 from towtank.runs import load_run
 from towtank.runs.comparison import compare_runs
-from towtank.runs.files import require_writable
 from towtank.runs.findings import write_record
 from towtank.runs.variant_run import variant_run
 
@@ -43,9 +43,8 @@ def compare(
     """
     if b is None and not variants:
         raise click.UsageError("Give two runs, the baseline first, or one run with --variants X Y.")
-    if language and html_file is None:
-        raise InputError("--lang is the language of the HTML report. Add --html FILE, or leave it out.")
     _require_own_files([a, b or a], [file for file in (json_file, html_file, markdown_file) if file is not None])
+    Outputs(json_file, markdown=markdown_file, html=html_file, language=language).checked()
     baseline = load_run(a)
     run = baseline if b is None else load_run(b)
     if variants:
@@ -75,4 +74,3 @@ def _require_own_files(runs: list[str], outputs: list[str]) -> None:
         if (path := Path(file).resolve()) in taken:
             raise InputError("this file is already one of the runs or outputs. Write to another file.", Source(file))
         taken.add(path)
-        require_writable(file)
