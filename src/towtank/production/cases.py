@@ -46,11 +46,6 @@ class Exchange(NamedTuple):
     """Why the answer is not to be trusted."""
 
 
-def case_from_entry(entry: LogEntry, redact: Redact = lambda value: value) -> Case:
-    """`redact` is given all that is taken from the log, as one JSON value. The entry must have a text."""
-    return case_from(*redacted(exchanges_of(entry), history_of(entry), redact))
-
-
 def exchanges_of(entry: LogEntry, *, opens: bool = True) -> list[Exchange]:
     """`opens` is false where the entry carries on a session, so that a complaint in it is about an earlier one."""
     trace = entry.trace
