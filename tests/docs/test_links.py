@@ -30,6 +30,8 @@ def test_missing_file_and_missing_heading_are_found(write):
     assert broken_links(page) == ["gone.md", "other.md#gone"]
 
 
-def test_readme_links_every_page_of_the_docs():
-    pages = {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
-    assert pages - {urlsplit(link).path for link in links(ROOT / "README.md")} == set()
+@pytest.mark.parametrize(("readme", "translation"), [("README.md", "README.zh.md"), ("README.zh.md", "README.md")])
+def test_readme_links_every_page_and_example_and_its_translation(readme, translation):
+    found = [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md"), ROOT / translation]
+    pages = {page.relative_to(ROOT).as_posix() for page in found}
+    assert pages - {urlsplit(link).path for link in links(ROOT / readme)} == set()

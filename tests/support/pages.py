@@ -8,7 +8,9 @@ from markdown_it import MarkdownIt
 
 from support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")])
+PAGES = sorted(
+    page for name in ("*.md", "docs/**/*.md", "examples/*/*.md", "real_model/*.md") for page in ROOT.glob(name)
+)
 
 
 @dataclass
