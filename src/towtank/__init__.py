@@ -16,17 +16,14 @@ if TYPE_CHECKING:
         contains,
         contracts,
         equals,
-        fits_context,
         grounded,
         handoffs,
-        in_session,
         invariants,
         json_schema,
         judge,
         manual,
         matches,
         no_false_success,
-        no_second_effect,
         no_session_leak,
         not_,
         not_called,
@@ -39,13 +36,10 @@ if TYPE_CHECKING:
         routed,
         rule,
         sent,
-        serial_outcome,
         similar,
         snapshot,
         state,
-        stops_within,
         tool_lint,
-        whole_answer,
         writes_only,
     )
     from towtank.core.check import Check
@@ -54,6 +48,7 @@ if TYPE_CHECKING:
     from towtank.core.verdict import Verdict
     from towtank.stubs.scripted_model import ScriptedModel
 
+# The checks that `audit` and `race` write into their suites have no name here. `expect` takes them as mappings.
 __all__ = [
     "Check",
     "ScriptedModel",
@@ -68,17 +63,14 @@ __all__ = [
     "contains",
     "contracts",
     "equals",
-    "fits_context",
     "grounded",
     "handoffs",
-    "in_session",
     "invariants",
     "json_schema",
     "judge",
     "manual",
     "matches",
     "no_false_success",
-    "no_second_effect",
     "no_session_leak",
     "not_",
     "not_called",
@@ -92,13 +84,10 @@ __all__ = [
     "routed",
     "rule",
     "sent",
-    "serial_outcome",
     "similar",
     "snapshot",
     "state",
-    "stops_within",
     "tool_lint",
-    "whole_answer",
     "writes_only",
 ]
 

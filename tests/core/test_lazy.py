@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-import towtank
 from towtank import agents, checks, report, traces
 from towtank.core.agent import AgentSpec
 from towtank.core.check import Check
@@ -18,7 +17,7 @@ def test_every_export_is_found_and_no_other_name(package):
 
 
 def test_each_check_and_agent_form_is_offered_under_its_own_key():
-    assert all(Check.kinds[name.rstrip("_")] is getattr(towtank, name) for name in checks.__all__)
+    assert all(Check.kinds[name.rstrip("_")] is getattr(checks, name) for name in checks.__all__)
     assert all(AgentSpec.kinds[name.lower()] is getattr(agents, name) for name in agents.__all__)
 
 
