@@ -49,7 +49,7 @@ def write_traces(
 ) -> None:
     """`closing` gives the keys that are known only once all traces have been read."""
     with atomic_write(path) as stream:
-        stream.write(b'{"format":"towtank-traces","version":1,"traces":[')
+        stream.write(b'{"format":"towtank.traces","version":1,"traces":[')
         for position, (head, trace) in enumerate(traces):
             record = records.trace_record(trace)
             record["steps"] = [_ALWAYS | step for step in record["steps"]]

@@ -28,7 +28,8 @@ _HEADER = """\
 # A case tagged `draft` expects what the agent did then, right or wrong. Review it, then remove the tag.
 # The suite's own stubs keep a tool from running for real where the log has no result. "*" stands for any tool.
 """
-_FORMAT = {"format": "towtank.mined", "version": 1}
+_VERSION = 1
+_FORMAT = {"format": "towtank.mined", "version": _VERSION}
 
 
 class SuiteFile:
@@ -142,6 +143,9 @@ class SuiteFile:
             return set()
         name = short_path(self.record)
         record = read_json(read_text(self.record, name), name)
+        if isinstance(record, dict) and type(version := record.get("version")) is int and version > _VERSION:
+            found = f"this record has format version {version}, and this towtank reads {_VERSION}"
+            raise InputError(f"{found}. Upgrade towtank.", Source(name))
         keys = record.get("keys") if isinstance(record, dict) and _FORMAT.items() <= record.items() else None
         if not isinstance(keys, list) or not all(re.fullmatch("[0-9a-f]{16}", str(key)) for key in keys):
             remedy = "Restore it, or remove it and accept that deleted cases come back."
