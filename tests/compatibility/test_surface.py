@@ -1,0 +1,153 @@
+"""Everything in `surface.txt` is kept for good. Add its new lines by hand, so that each is a decision."""
+
+import importlib
+import inspect
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import click
+import pytest
+
+import towtank
+from towtank.checks.judged import asking
+from towtank.cli import COMMANDS
+from towtank.core.gateway import GatewaySettings
+from towtank.core.patterns import _MATCHERS
+from towtank.core.shape import build
+from towtank.core.stub import FAULTS
+from towtank.production import redaction_salt
+from towtank.pytest_plugin import flags
+from towtank.pytest_plugin.agent import Agent, Turn
+from towtank.pytest_plugin.fixture import Tank
+from towtank.stubs.loopback import addresses
+from towtank.suite.tables.columns import _NAMES
+
+LIST = Path(__file__).with_name("surface.txt")
+INTERNAL = {"source", "watched_tools", "blind_tools", "whole", "excuses", "negated", "place"}
+"""Fields and methods that towtank alone uses."""
+# Another process, since other tests define checks and agent forms of their own.
+PRINT_SCHEMA = "import json, towtank.suite.schema as s; print(json.dumps(s.suite_schema()))"
+
+
+def parameters(name, function):
+    """A line for each, so that a new one is an addition. The position is given where a caller can rely on it."""
+    yield name
+    taken = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for position, one in enumerate(taken, 1):
+        stars = {one.VAR_POSITIONAL: "*", one.VAR_KEYWORD: "**"}.get(one.kind, "")
+        place = f"{position}: " if one.kind <= one.POSITIONAL_OR_KEYWORD else ""
+        is_plain = isinstance(one.default, str | int | float | tuple | None)
+        default = "" if one.default is one.empty else f"={one.default!r}" if is_plain else "=..."
+        if one.name not in INTERNAL and (name == "Check" or one.name not in ("soft", "probabilistic")):
+            yield f"{name}({place}{stars}{one.name}{default})"
+
+
+def members(cls):
+    for name in dir(cls):
+        if not (name.startswith("_") or name in INTERNAL or hasattr(tuple, name)):
+            is_method = inspect.isroutine(member := getattr(cls, name))
+            yield from parameters(f"{cls.__name__}.{name}", member) if is_method else [f"{cls.__name__}.{name}"]
+
+
+def python_names():
+    for name in towtank.__all__:
+        yield from parameters(name, getattr(towtank, name))
+    for cls in (towtank.Trace, towtank.Step, towtank.Verdict):
+        yield from members(cls)
+    for method in ("evaluate", "prepare"):
+        yield from parameters(f"Check.{method}", getattr(towtank.Check, method))
+
+
+def commands():
+    for name, (home, _) in COMMANDS.items():
+        module, _, attribute = home.partition(":")
+        yield name
+        arguments = 0
+        for one in getattr(importlib.import_module(module), attribute).params:
+            if isinstance(one, click.Argument):
+                arguments += 1
+                yield f"{name} argument {arguments}" + "..." * (one.nargs < 0)
+                continue
+            values = getattr(one.type, "choices", ["" if one.is_flag else " ".join(["VALUE"] * one.nargs)])
+            yield from (f"{name} {flag} {value}".strip() for flag in one.opts for value in values)
+            if one.envvar:
+                yield f"{name} reads {one.envvar}"
+
+
+def pytest_flags():
+    found = []
+    group = SimpleNamespace(addoption=lambda flag, **_: found.append(flag))
+    flags.add_to(SimpleNamespace(getgroup=lambda *_: group))
+    return found
+
+
+def suite_keys():
+    """Each mapping's keys are listed once, under the shortest path to it. `-> PATH` points there."""
+    schema = json.loads(subprocess.run([sys.executable, "-c", PRINT_SCHEMA], capture_output=True, check=True).stdout)
+    homes, waiting = {}, [("", schema)]
+
+    def visit(path, node):
+        if name := node.get("$ref", "").rpartition("/")[2]:
+            if name not in homes:
+                homes[name] = path
+                yield from visit(path, schema["definitions"][name])
+            elif homes[name] != path:
+                yield f"{path} -> {homes[name]}"
+        yield from (f"{path} = {value}" for value in node.get("enum", ()))
+        for key, inner in node.get("properties", {}).items():
+            yield (longer := f"{path}.{key}".lstrip("."))
+            waiting.append((longer, inner))
+        if isinstance(inner := node.get("additionalProperties"), dict):
+            waiting.append((f"{path}.NAME", inner))
+        forms = [node[key] for key in ("then", "else", "items") if key in node]
+        for inner in (*forms, *node.get("anyOf", ()), *node.get("allOf", ())):
+            yield from visit(path, inner)
+
+    for path, node in waiting:
+        yield from visit(path, node)
+
+
+def variables():
+    class Asked(dict):
+        def get(self, name):
+            read.append(f"reads {name}")
+            return super().get(name)
+
+    read = [f"reads {redaction_salt.VARIABLE}"]
+    with mock.patch.object(asking, "variables", lambda: Asked(TOWTANK_JUDGE_MODEL="m")):
+        asking.judge_of(SimpleNamespace(suite=SimpleNamespace(judge=None)))
+    settings = build(
+        GatewaySettings, {"http": {"NAME": "http://a.invalid"}, "mcp": {"NAME": {"command": "a"}}, "otlp": True}
+    )
+    given = addresses.variables_for(settings, "URL", every_api=True, offline=False)
+    return read + [f"sets {name}={value}" for name, value in given.items()]
+
+
+SECTIONS = {
+    "python": python_names,
+    "fixture": lambda: [line for cls in (Tank, Agent, Turn) for line in members(cls)],
+    "commands": commands,
+    "pytest": pytest_flags,
+    "suite": suite_keys,
+    "columns": lambda: _NAMES,
+    "matchers": lambda: _MATCHERS,
+    "faults": lambda: [f"{kind} {fault}" for kind, faults in FAULTS.items() for fault in faults],
+    "variables": variables,
+}
+
+
+def listed(section):
+    block = LIST.read_text(encoding="utf-8").partition(f"[{section}]\n")[2]
+    return block.partition("\n\n")[0].splitlines()
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_the_public_surface_is_the_listed_one(section):
+    now, promised = set(SECTIONS[section]()), set(listed(section))
+    gone, new = ("\n".join(sorted(lines)) for lines in (promised - now, now - promised))
+    assert not gone, f"Users rely on these, so they cannot be removed or renamed:\n{gone}"
+    assert not new, f"If these are to be kept for good, add them under [{section}] in {LIST.name}:\n{new}"
