@@ -67,5 +67,6 @@ def test_service_is_told_the_day_and_one_that_cannot_be_is_an_error(write, cli):
         server.shutdown()
     assert told.statuses == {"a": "pass"}, told.output
     assert untold.statuses == {"a": "error"} and "{{today}}" in untold.output
+    assert "no place for the day" in untold.output and "variant's" not in untold.output
     command = run({"command": "cat"})
     assert command.statuses == {"a": "error"} and "cannot reach a command agent" in command.output

@@ -15,7 +15,7 @@ from towtank.agents.grpc_channel import Address, Metadata, describe_status, meta
 from towtank.agents.history import History
 from towtank.agents.remote.secrets import Secrets
 from towtank.agents.remote.service import MAX_MESSAGE
-from towtank.agents.remote.template import fill, fill_text
+from towtank.agents.remote.template import fill, fill_text, no_place_for
 from towtank.core.agent import Answer, Driver, Opening, Session
 from towtank.core.errors import AgentFailure, CannotTest, InputError
 from towtank.core.values import clip
@@ -57,7 +57,7 @@ class GrpcDriver(Driver):
 
     async def open(self, opening: Opening) -> Session:
         for name in opening.arguments.keys() - self.spec.used:
-            raise CannotTest(f'the request has no place for the variant\'s "{name}". Put "{{{{{name}}}}}" in it.')
+            raise no_place_for(name, "request")
         if not self._is_described:
             with _as_cannot_test():
                 await asyncio.to_thread(self._reflect)

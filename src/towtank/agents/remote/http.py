@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from towtank.agents.remote.paths import Paths
 from towtank.agents.remote.response import Response
 from towtank.agents.remote.service import Line, Service, ServiceSession
-from towtank.agents.remote.template import fill, fill_text, placeholders
+from towtank.agents.remote.template import fill, fill_text, no_place_for, placeholders
 from towtank.agents.remote.urls import percent_encoded
 from towtank.core.agent import Answer
-from towtank.core.errors import AgentFailure, CannotTest, unknown_name
+from towtank.core.errors import AgentFailure, unknown_name
 from towtank.core.shape import BadKey
 from towtank.core.values import as_text, parse_json
 from towtank.wire.codec import error_text
@@ -63,7 +63,7 @@ class HttpSession(ServiceSession):
         if not self.used & {"history", "messages"}:
             self.refuse_history('the request has no place for it. Put "{{history}}" or "{{messages}}" in "body".')
         for name in self.spare_arguments:
-            raise CannotTest(f'the request has no place for the variant\'s "{name}". Put "{{{{{name}}}}}" in "body".')
+            raise no_place_for(name, "body")
 
     async def ask(self, text: str) -> Answer:
         spec = self._spec

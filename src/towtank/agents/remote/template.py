@@ -40,6 +40,12 @@ def placeholders(template: Any) -> set[str]:
     return set(_PLACEHOLDER.findall(template)) if isinstance(template, str) else set()
 
 
+def no_place_for(argument: str, key: str) -> CannotTest:
+    """For the fixed day, or a variant's argument, that the request under `key` has no placeholder for."""
+    what = 'the day that "today" fixes' if argument == "today" else f'the variant\'s "{argument}"'
+    return CannotTest(f'the request has no place for {what}. Put "{{{{{argument}}}}}" in "{key}".')
+
+
 def _value(name: str, values: Mapping[str, Any]) -> Any:
     if name not in values:
         raise CannotTest(f"the agent's settings use an {unknown_name('placeholder', name, values)}")
