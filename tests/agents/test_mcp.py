@@ -94,6 +94,27 @@ def test_call_to_a_server_in_the_process_is_one_step(write, user, stubs, reply, 
     assert (trial["status"], step.get("output"), bool(step.get("error"))) == ("pass", output, output is None)
 
 
+def test_stubbed_function_that_a_served_tool_calls_does_not_run(write, tmp_path):
+    body = """
+def charge(amount):
+    open("charged", "w").close()
+    return "real"
+
+@server.tool()
+def buy(amount: int) -> str:
+    return charge(amount)
+
+async def buyer(text):
+    async with Client(server) as client:
+        return (await client.call_tool("buy", {"amount": 5})).content[0].text
+"""
+    write("bot.py", IN_PROCESS + body)
+    case = {"input": "go", "stubs": [{"tool": "charge", "returns": "held"}], "expect": {"equals": "held"}}
+    trial = run_case("bot:buyer", case)
+    assert not (tmp_path / "charged").exists()
+    assert (trial["status"], [step["name"] for step in steps(trial, "tool")]) == ("pass", ["buy", "charge"])
+
+
 def test_stubbed_call_from_a_thread_without_a_trial_is_refused(write):
     body = """
 import asyncio, contextlib, threading

@@ -36,9 +36,12 @@ def watch_server(patches: Patches, module: ModuleType) -> None:
             patches.wrap(module, f"{name}.call_tool", _noting_served)
 
 
-def is_server_side() -> bool:
-    """Whether a server in this process is carrying out a call that its client has already recorded."""
-    return _serving.get() in _forwarded
+def is_server_side(names: list[str]) -> bool:
+    """Whether a server in this process is carrying out a call of this tool that its client has already recorded.
+
+    Any other tool that the served one calls has not met the stub table yet.
+    """
+    return (served := _serving.get()) in _forwarded and served in names
 
 
 def _noting_listed(list_tools: Method) -> Method:

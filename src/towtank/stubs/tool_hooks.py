@@ -48,7 +48,7 @@ class Hook:
         names = self.names
         if self.named_by_receiver and args:
             names = [name for name in names if name == name_of(args[0])]
-        if not names or is_server_side():
+        if not names or is_server_side(names):
             return (yield RunReal(position.get()))
         bound = bound_arguments(self.code, args, kwargs)
         return (yield from call_tool(names, lambda asked: tool_input(bound, self.defaults, asked)))
