@@ -51,6 +51,19 @@ def test_swallowed_miss_is_an_error_that_shows_the_diff(rig, monkeypatch):
     assert "--mode replay" in outcome.output
 
 
+def test_miss_points_at_mixed_sessions_only_when_a_user_message_is_a_strangers(rig, monkeypatch):
+    rig.add("""
+        def mixing(text):
+            return ask([{"role": "user", "content": said} for said in [*os.environ["OTHERS"].split(), text]]).content
+    """)
+    monkeypatch.setenv("OTHERS", "2002")
+    rig.run("record", agent="mixing")
+    edited = reasons(trial(rig.run("replay", agent="mixing", said="1003")))
+    assert "replay miss" in edited and "--concurrency 1" not in edited
+    monkeypatch.setenv("OTHERS", "")
+    assert "--concurrency 1" in reasons(trial(rig.run("replay", agent="mixing")))
+
+
 def test_case_without_a_recording_is_an_error_and_calls_nothing(rig):
     assert "this case has no recording" in reasons(trial(rig.run("replay")))
     assert rig.requests == []
@@ -114,6 +127,21 @@ def test_tool_that_cannot_be_hooked_is_an_error_before_it_runs(rig, ledger, scri
     rig.run("record", agent="inline", cases=cases)
     assert '"hidden" would run for real' in reasons(trial(rig.run("replay", agent="inline", cases=cases)))
     assert ledger() == ["ran"]
+
+
+@pytest.mark.parametrize(("argument", "status", "runs"), [("amount", "error", 1), ("agent_name", "pass", 2)])
+def test_tool_that_is_only_named_like_a_handoff_does_not_run_in_a_replay(rig, ledger, argument, status, runs):
+    rig.add("""
+        def inline(text):
+            spec = {"name": "transfer_to_account", "parameters": {"type": "object", "properties": {text: {}}}}
+            if ask(text, tools=[{"type": "function", "function": spec}]).tool_calls:
+                look_up("ran")
+            return "done"
+    """)
+    rig.answer = lambda _: ModelReply("ok", [{"name": "transfer_to_account", "args": {argument: "5"}}], "stop")
+    rig.run("record", agent="inline", said=argument)
+    assert rig.run("replay", agent="inline", said=argument).statuses == {"a": status}
+    assert len(ledger()) == runs
 
 
 @pytest.mark.parametrize("target", ["look_up", "ask"])

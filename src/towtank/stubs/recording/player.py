@@ -9,12 +9,16 @@ from collections.abc import Iterator, Sequence
 
 from towtank.core.attempts import lasting
 from towtank.core.trace import Step
-from towtank.core.values import clip, count
+from towtank.core.values import as_text, clip, count
 from towtank.stubs.recording.entries import Entry
 from towtank.stubs.recording.masks import Masks, Shape
 from towtank.stubs.recording.secrets import REDACTED
 
 MAX_DIFF_LINES = 12
+_MIXED = (
+    "Only one of the two has a user message that this trial never said. If the agent mixes sessions up, record and "
+    "replay with --concurrency 1."
+)
 _Queue = dict[Entry, None]
 
 
@@ -71,14 +75,23 @@ class Player:
         alike = [entry for entry in self._shapes if entry.kind == asked.kind]
         if not alike:
             return f"no {asked.kind} call was recorded"
-        near = self._shapes[min(alike, key=lambda e: (len(lines ^ set(self._shapes[e].lines)), e in used))]
+        nearest = min(alike, key=lambda e: (len(lines ^ set(self._shapes[e].lines)), e in used))
+        near = self._shapes[nearest]
         if near.lines == shape.lines:
             pairs = zip(near.volatile, shape.volatile, strict=False)
             changes = [line for then, now in pairs if then != now for line in (f"- {then[1]}", f"+ {now[1]}")]
         else:
             changes = list(_changes(near.lines, shape.lines))
         more = [f"and {count(len(changes) - MAX_DIFF_LINES, 'more line')}"] if len(changes) > MAX_DIFF_LINES else []
+        more += [_MIXED] * self._looks_mixed(nearest, asked)
         return "\n".join(["the nearest recorded request (-) and this one (+):", *changes[:MAX_DIFF_LINES], *more])
+
+    def _looks_mixed(self, recorded: Entry, asked: Entry) -> bool:
+        """An edited input changes a user message, while another session's turn adds one."""
+        fewer, more = sorted(map(_user_texts, (recorded, asked)), key=len)
+        said = [as_text(step.input) for step in self._steps if step.kind == "user"]
+        added = (text for text in more if text not in fewer)
+        return len(more) > len(fewer) and any(all(own not in text for own in said) for text in added)
 
     def _candidates(self, kind: str, shape: Shape) -> Iterator[Entry]:
         yield from self._exact.get(shape, ())
@@ -116,6 +129,12 @@ class Player:
                 self._given |= found
                 if step.served_by != "replay":
                     self._written |= found
+
+
+def _user_texts(entry: Entry) -> list[str]:
+    messages = entry.request.get("messages") if entry.kind == "model" else None
+    readable = [message for message in messages if isinstance(message, dict)] if isinstance(messages, list) else []
+    return [as_text(message.get("content") or "") for message in readable if message.get("role") == "user"]
 
 
 def _without_attempt(entry: Entry) -> Entry:
