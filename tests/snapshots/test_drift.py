@@ -41,3 +41,10 @@ def test_update_does_not_drift_from_the_file_that_it_replaces():
 def test_rule_cannot_pass_with_nothing_to_drift_from(expect, said):
     trial = run("agent", expect)
     assert (trial["status"], said in reasons(trial)) == ("error", True)
+
+
+def test_rule_is_unknown_where_no_state_can_be_seen(write):
+    write("mute.py", "def agent(text): return 'ok'")
+    trial = run_case("mute:agent", {"input": "hi", "expect": [NO_DRIFT, SNAPSHOT]})
+    rule = trial["checks"][0]
+    assert (trial["status"], rule["status"], rule["data"]["rule"]) == ("unknown", "unknown", "stable")

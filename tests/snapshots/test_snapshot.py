@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -6,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from support.suites import reasons, run_case, run_suite
+from towtank.checks.snapshots.stored import Snapshot
+from towtank.core.trace import Step, Trace
 
 UPDATE = "--update-snapshots"
 AGENT = """
@@ -152,6 +155,26 @@ def test_credentials_stay_out_of_the_file(monkeypatch):
     state = {"url": "/a?t=made-up-0123456789", "password": "hunter2"}
     assert [check(state, "value", *flags)["status"] for flags in ([UPDATE], [])] == ["pass", "pass"]
     assert "made-up" not in str(files()) and "hunter2" not in str(files())
+
+
+def test_suite_secrets_stay_out_of_the_file_and_changes_beside_them_still_fail():
+    def status(first, *flags):
+        state = {"paid": "by card-11", "cards": {"card-11": first, "card-22": 2}, "Authorization": "Basic hunter2"}
+        return check(state, "value", *flags, recording={"secrets": [r"card-\d+"]})["status"]
+
+    assert [status(1, UPDATE), status(1), status(5)] == ["pass", "pass", "fail"]
+    assert "card-" not in str(files()) and "hunter2" not in str(files())
+
+
+def test_ignored_credential_is_stored_as_ignored():
+    check({"password": None}, {"by": "shape", "ignore": "password"}, UPDATE)
+    assert "<ignored>" in str(files())
+
+
+def test_call_whose_result_the_log_lacks_is_unknown():
+    trace = Trace([Step(1, "tool", "lookup", meta={"unanswered": True})], observed=frozenset({"tool"}))
+    verdict = asyncio.run(Snapshot(tool="lookup").evaluate(trace, None))
+    assert (verdict.status, "holds no result" in verdict.reason) == ("unknown", True)
 
 
 @pytest.mark.parametrize("snapshot", [{"schema": "keeper:Cart"}, {"result_of": "lookup"}])

@@ -7,6 +7,7 @@ from typing import ClassVar
 from towtank.checks.base import read_as_written
 from towtank.checks.behaviour.condition import FUNCTIONS, LITERALS, require_sound
 from towtank.checks.behaviour.monitor import Monitor
+from towtank.checks.behaviour.scope import Undecided
 from towtank.checks.behaviour.step_pattern import DRIFT, NAMES, NamedValue, StepPattern
 from towtank.checks.behaviour.window import Window
 from towtank.core.check import Check, CheckContext
@@ -85,10 +86,12 @@ class Rule(Check):
 
                 trace = replace(with_drift(trace, context), observed=trace.observed | {DRIFT})
             return Monitor(self, trace).verdict()
-        except CannotTest as error:
+        except (CannotTest, Undecided) as error:
             # With its name in the data, the rule keeps its row in the run's table.
             data = {"rule": self.name, "triggered": 0, "kept": 0, "broken": 0, "undecided": 0}
-            return Verdict("error", f"rule {self.name}: {error}", data=data)
+            return Verdict(
+                "unknown" if isinstance(error, Undecided) else "error", f"rule {self.name}: {error}", data=data
+            )
 
 
 def _require_sound(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from towtank.checks.behaviour.scope import Undecided
 from towtank.checks.snapshots.compare import Change
 from towtank.checks.snapshots.departures import Departure
 from towtank.checks.snapshots.stored import Snapshot
@@ -17,7 +18,8 @@ def with_drift(trace: Trace, context: CheckContext) -> Trace:
     """Adds a `state` step named `drift` right after each step that departs from a `snapshot` check of the case.
 
     Its output is a list of `{after, path, change}`. It has the id of the step that drifted, so that a verdict still
-    points into the stored trace. Raises `CannotTest` when drift could not have been seen.
+    points into the stored trace. Raises `Undecided` when the trace cannot show drift, and `CannotTest` when there is
+    nothing to drift from.
     """
     whole = trace.whole or trace
     written = [*context.case.own_checks(), *((check, None) for check in context.suite.expect)]
@@ -37,7 +39,7 @@ def with_drift(trace: Trace, context: CheckContext) -> Trace:
 
 def _departures(check: Snapshot, trace: Trace, context: CheckContext) -> list[Departure]:
     if blind := check.blindness(trace):
-        raise CannotTest(f"drift cannot be told: {blind}")
+        raise Undecided(f"drift cannot be told: {blind}")
     readings = check.readings(trace)
     if absent := check.absence(trace, readings):
         gone = next((reading for reading in readings if reading.value is UNSET), None)
@@ -45,7 +47,7 @@ def _departures(check: Snapshot, trace: Trace, context: CheckContext) -> list[De
         return [Departure(gone.after if gone else "", turn, gone.step if gone else None, [Change((), absent)])]
     found = check.misfits(readings, context)
     if check.stored_by and (entries := check.stored(trace, context)) is not None:
-        found += check.departures(entries, readings)
+        found += check.departures(entries, readings, context)
     elif check.stored_by and not check.is_updating(context):
         file = short_path(check.file(trace, context))
         raise CannotTest(f"drift cannot be told: there is no {file}. Write it with --update-snapshots.")

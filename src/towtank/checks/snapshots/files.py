@@ -5,12 +5,15 @@ import json
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from towtank.checks.snapshots.readings import IGNORED
 from towtank.core.check import CheckContext
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
+from towtank.core.regexes import compile_regex
 from towtank.runs.files import atomic_write
 
 FORMAT = "towtank.snapshot"
@@ -18,7 +21,11 @@ VERSION = 1
 Entry = dict[str, Any]
 """`turn`, `after` (the node or tool) and `value`."""
 _REMEDY = "Restore the file, or write it again with --update-snapshots."
-_SECRET_KEY = re.compile(r"(.*[_-])?(api[_-]?key|secret([_-]?key)?|password|(access|refresh|auth)[_-]?token)", re.I)
+_SECRET_KEY = re.compile(
+    r".*((api|private)[_-]?key|secret([_-]?key)?|passw(or)?d|(access|refresh|auth|session)[_-]?token)"
+    r"|id_token|authorization|(set-)?cookie",
+    re.I,
+)
 _SECRET_VARIABLE = re.compile(r"(.*_)?(KEY|APIKEY|TOKEN|SECRET|PASSWORD)", re.I)
 
 
@@ -82,18 +89,28 @@ def write_snapshot(path: Path, case_id: str, by: str, entries: list[Entry]) -> b
     return True
 
 
-def without_secrets(value: Any) -> Any:
-    """A snapshot is committed, so it must hold no credential."""
+def without_secrets(value: Any, patterns: Iterable[str]) -> Any:
+    """A snapshot is committed, so it must hold no credential. `patterns` are the suite's `recording.secrets`."""
     known = [text for name, text in os.environ.items() if _SECRET_VARIABLE.fullmatch(name) and len(text) >= 16]
+    regexes = [compile_regex(pattern) for pattern in patterns]
 
     def clean(item: Any, key: str = "") -> Any:
         if isinstance(item, dict):
-            return {name: clean(inner, name) for name, inner in item.items()}
+            cleaned: dict[str, Any] = {}
+            for name, inner in item.items():
+                shown = clean(name)
+                # Keys that are hidden alike stay apart, or a change under all but one of them would pass.
+                if shown != name and (shown in cleaned or shown in item):
+                    shown = f"{shown}~{len(cleaned)}"
+                cleaned[shown] = clean(inner, name)
+            return cleaned
         if isinstance(item, list):
             return [clean(inner, key) for inner in item]
-        if isinstance(item, str):
+        if isinstance(item, str) and item != IGNORED:
             for secret in known:
                 item = item.replace(secret, "REDACTED")
+            for regex in regexes:
+                item = regex.sub("REDACTED", item)
             return "REDACTED" if item and _SECRET_KEY.fullmatch(key) else item
         return item
 

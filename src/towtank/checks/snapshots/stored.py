@@ -109,7 +109,7 @@ class Snapshot(Check):
         if entries is None:
             return Verdict("unknown", f"snapshot: there is no {short_path(file)}\nWrite it with {flag}, and commit it.")
         wanted = f"snapshot: {subject} has the {self.stored_by} in {short_path(file)}"
-        if not (departures := self.departures(entries, readings)):
+        if not (departures := self.departures(entries, readings, context)):
             return Verdict("pass", f"{wanted} ({count(len(readings), 'step')})")
         if updating:
             remedy = 'This run has just written that file. Put what varies under "ignore", or give each check a "name".'
@@ -119,6 +119,8 @@ class Snapshot(Check):
     def blindness(self, trace: Trace) -> str:
         """Why the trace cannot show what this check reads, if it cannot."""
         if self.tool:
+            if any(step.name == self.tool and step.fact("unanswered") for step in trace.tool_calls):
+                return f"the trace holds no result for a call of {self.tool}"
             return "" if trace.sees_tool(self.tool) else f"the calls of {self.tool} could not be seen"
         if set(self.after) - {PROBE} and not any(map(is_noted, (trace.whole or trace).steps)):
             return f"the state after each node could not be seen\n{NO_STATE}"
@@ -156,8 +158,8 @@ class Snapshot(Check):
             found.append(Departure(after, step.turn, step, changes))
         return where_first_seen(found)
 
-    def departures(self, entries: list[files.Entry], readings: list[Reading]) -> list[Departure]:
-        return from_snapshot(entries, self._comparable(readings), self.stored_by == "shape")
+    def departures(self, entries: list[files.Entry], readings: list[Reading], context: CheckContext) -> list[Departure]:
+        return from_snapshot(entries, self._comparable(readings, context), self.stored_by == "shape")
 
     def file(self, trace: Trace, context: CheckContext) -> Path:
         when = f"turn-{context.turn}" if context.turn else ""
@@ -181,13 +183,15 @@ class Snapshot(Check):
             return None
         return files.read_snapshot(file, self.stored_by or "")
 
-    def _comparable(self, readings: list[Reading]) -> list[Reading]:
-        return [each._replace(value=masked(files.without_secrets(each.value), self.ignore)) for each in readings]
+    def _comparable(self, readings: list[Reading], context: CheckContext) -> list[Reading]:
+        # Masked first, since a path may lead through a key that is hidden.
+        secrets = context.suite.recording.secrets
+        return [r._replace(value=files.without_secrets(masked(r.value, self.ignore), secrets)) for r in readings]
 
     def _write(self, file: Path, readings: list[Reading], context: CheckContext) -> Verdict:
         entries: list[files.Entry] = []
         # Turns that run at once end in any order.
-        for after, step, value in sorted(self._comparable(readings), key=lambda reading: reading.step.turn):
+        for after, step, value in sorted(self._comparable(readings, context), key=lambda reading: reading.step.turn):
             entry = {"turn": step.turn, "after": after, "value": shape_of(value) if self.by == "shape" else value}
             if self.by != "shape" or entry not in entries:
                 entries.append(entry)
