@@ -25,6 +25,15 @@ def messages_of(step: Step, trace: Trace) -> list[Any] | None:
     return None
 
 
+def offered_in(step: Step) -> list[dict[str, Any]] | None:
+    """None where the trace does not hold the request's tools, as a log of messages does not."""
+    if step.fact("messages_sent") is not None or not isinstance(step.input, dict):
+        return None
+    tools = [tool for tool in step.input.get("tools") or () if isinstance(tool, dict)]
+    # Spans often leave the tools out, so only an intercepted request shows that there were none.
+    return tools if tools or step.fact("api") else None
+
+
 def text_of(message: dict[str, Any]) -> str:
     """All that the model reads in a message, the arguments of its tool calls included."""
     arguments = [as_text(call.get("args")) for call in message.get("tool_calls") or ()]

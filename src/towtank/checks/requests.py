@@ -5,7 +5,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 from towtank.checks.base import read_as_written, refuse_empty
-from towtank.checks.conversation import PLACEHOLDER, broken_pairs, messages_of, text_of, tool_errors_fed_back
+from towtank.checks.conversation import (
+    PLACEHOLDER,
+    broken_pairs,
+    messages_of,
+    offered_in,
+    text_of,
+    tool_errors_fed_back,
+)
 from towtank.checks.layout import point_at_text
 from towtank.core.check import Check, CheckContext
 from towtank.core.patterns import differences, validate
@@ -97,6 +104,8 @@ class Sent(Check):
             return Verdict("fail", "\n".join([f"{place}:", *faults[:5]]), step.id)
         if in_doubt:
             return Verdict("unknown", "a log of messages does not show the tools or parameters that were sent")
+        if self.not_tools and offered_in(step) is None:
+            return Verdict("unknown", f"the trace does not show which tools were offered in {place}", step.id)
         return Verdict("pass", step=step.id)
 
     def _text_faults(self, messages: list[Any]) -> Iterator[str]:

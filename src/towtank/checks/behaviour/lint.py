@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from towtank.checks.base import read_as_written
-from towtank.checks.behaviour.offers import argument_contract, as_json_schema, offered_in
+from towtank.checks.behaviour.offers import argument_contract, as_json_schema
+from towtank.checks.conversation import offered_in
 from towtank.checks.judged import rate
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import nearest

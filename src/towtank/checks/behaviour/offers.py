@@ -1,4 +1,4 @@
-"""The tools that an agent offered to its model, with their schemas as plain JSON Schema."""
+"""The schemas of the tools that an agent offered to its model, as plain JSON Schema."""
 
 import json
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from towtank.checks.contract import Contract, schema_contract
 from towtank.core.check import CheckContext
 from towtank.core.errors import InputError
-from towtank.core.trace import Step
 
 _OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
@@ -14,15 +13,6 @@ _SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "a
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _RESPELT = {f"{key[:3]}_{key[3:].lower()}": key for key in (*_COUNTS, "anyOf")}
 _RESPELT |= {"additional_properties": "additionalProperties", "defs": "$defs", "ref": "$ref"}
-
-
-def offered_in(step: Step) -> list[dict[str, Any]] | None:
-    """None where the trace does not hold the request's tools, as a log of messages does not."""
-    if step.fact("messages_sent") is not None or not isinstance(step.input, dict):
-        return None
-    tools = [tool for tool in step.input.get("tools") or () if isinstance(tool, dict)]
-    # Spans often leave the tools out, so only an intercepted request shows that there were none.
-    return tools if tools or step.fact("api") else None
 
 
 def as_json_schema(schema: Any) -> Any:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from towtank.checks.base import read_as_written
-from towtank.checks.behaviour.offers import argument_contract, offered_in
+from towtank.checks.behaviour.offers import argument_contract
 from towtank.checks.contract import Contract, load_contract
+from towtank.checks.conversation import offered_in
 from towtank.checks.layout import point_at_call
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import InputError, unknown_name
