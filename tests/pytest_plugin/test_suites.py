@@ -195,7 +195,8 @@ def test_unrelated_run_imports_only_the_entry_point_and_stores_nothing(project):
         """,
     )
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "towtank.pytest_plugin"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    # pytest's debugging plugin imports pdb, which in newer Pythons imports asyncio.
+    done = subprocess.run([*command, "-p", "no:debugging"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "= towtank =" not in done.stdout
     assert not (project.path / ".towtank").exists()
