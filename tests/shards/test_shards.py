@@ -52,10 +52,10 @@ def test_failure_that_no_gate_could_allow_fails_its_shard(write, shards):
     assert [part.exit_code for part in shards(6)] == [0, 0, 0, 0, 1, 1]
 
 
-def test_empty_shard_passes_says_so_and_is_needed_by_merge(write, cli, shards):
+def test_empty_shard_is_bad_usage_says_so_and_is_needed_by_merge(write, cli, shards):
     write_mixed(write, cases=1)
     empty = shards(3, "--junit", "j.xml", "--html", "h.html", "--markdown", "m.md")[2]
-    assert (empty.exit_code, "shard 3/3 is empty" in empty.output) == (0, True)
+    assert (empty.exit_code, "shard 3/3 is empty" in empty.output) == (2, True)
     assert "shard 3/3 is missing" in cli("merge", "1.json", "2.json").output
     merged = cli("merge", "1.json", "2.json", "3.json")
     assert (merged.exit_code, "1 of them empty" in merged.output) == (0, True)

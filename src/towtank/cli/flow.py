@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from towtank.cli import FAILED, INTERRUPTED, PASSED, storing
+from towtank.cli import BAD_INPUT, FAILED, INTERRUPTED, PASSED, storing
 from towtank.cli.interrupts import take_each
 from towtank.cli.outputs import Outputs
 from towtank.cli.selection import Selection, load_baseline, showing_notices
@@ -35,7 +35,11 @@ class Outcome:
 
     @property
     def exit_status(self) -> int:
-        return INTERRUPTED if self.interrupted else PASSED if part_passed(self.run) else FAILED
+        if self.interrupted:
+            return INTERRUPTED
+        if not self.run.cases:  # An empty shard.
+            return BAD_INPUT
+        return PASSED if part_passed(self.run) else FAILED
 
 
 @sparing_collector()

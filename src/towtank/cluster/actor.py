@@ -25,7 +25,7 @@ def start_actor() -> Any:
                 except metadata.PackageNotFoundError:
                     found = "no towtank"
                 if found != f"towtank {wanted}":
-                    remedy = f"Install the same there: {sys.executable} -m pip install 'towtank[ray]=={wanted}'"
+                    remedy = f"Install towtank {wanted} with its `ray` extra there, into {sys.executable}."
                     return (
                         b"",
                         f"the Ray node {socket.gethostname()} has {found}, but this is towtank {wanted}. {remedy}",
