@@ -1,11 +1,11 @@
 """A case: plain data, field for field as a suite writes it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from towtank.core.check import Check
+from towtank.core.check import Check, walk
 from towtank.core.errors import Source, unknown_name
 from towtank.core.schedule import require_playable
 from towtank.core.script import ScriptedReply
@@ -129,9 +129,10 @@ class Case(Limits):
             self.today = as_today(self.today)
         if self.phrasings:
             self._require_sound_phrasings()
-        given = [key for key in ("input", "turns", "trace", "traces") if getattr(self, key) not in (None, ())]
-        if len(given) > 1:
-            raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')
+        if self.turns or self.trace is not None or self.traces is not None:
+            given = [key for key in ("input", "turns", "trace", "traces") if getattr(self, key) not in (None, ())]
+            if len(given) > 1:
+                raise BadKey(given[1], f'a case cannot have both "{given[0]}" and "{given[1]}". Keep one.')
         if self.logged_traces:
             for key in (
                 "script",
@@ -149,22 +150,26 @@ class Case(Limits):
                     raise BadKey(key, f'"{key}" has no effect on a case with a trace, since no agent runs. Remove it.')
         if self.script is not None and any(turn.script is not None for turn in self.turns):
             raise BadKey("script", 'write "script" on the case or on its turns, not on both.')
-        if not all(turn.is_plain for turn in self.turns):
+        if self.turns and not all(turn.is_plain for turn in self.turns):
             self.graph = TurnGraph(self.turns)
             if self.script and self.graph.is_concurrent:
                 remedy = 'Give each turn its own "script".'
                 raise BadKey("script", f"turns that run at once would take the case's replies in any order. {remedy}")
         if self.schedule is not None:
             require_playable(self.schedule, self.turns, is_concurrent=bool(self.graph and self.graph.is_concurrent))
-        sessions = {turn.session or turn.user for turn in self.turns} - {""}
-        if stray := next((stub.session for stub in self.stubs if stub.session and stub.session not in sessions), None):
-            problem = unknown_name("session", stray, sessions) if sessions else f'no turn has "session: {stray}".'
-            raise BadKey("stubs", f"a stub would never apply: {problem}")
+        if self.stubs:
+            self._require_known_sessions()
         for message in self.history:
             if not isinstance(message.get("role"), str):
                 raise BadKey(
                     "history", f"each message in history needs a role and content, but one is {show(message)}."
                 )
+
+    def _require_known_sessions(self) -> None:
+        sessions = {turn.session or turn.user for turn in self.turns} - {""}
+        if stray := next((stub.session for stub in self.stubs if stub.session and stub.session not in sessions), None):
+            problem = unknown_name("session", stray, sessions) if sessions else f'no turn has "session: {stray}".'
+            raise BadKey("stubs", f"a stub would never apply: {problem}")
 
     def _require_sound_phrasings(self) -> None:
         if self.turns or self.logged_traces:
@@ -187,12 +192,19 @@ class Case(Limits):
 
     @property
     def is_scripted(self) -> bool:
-        return self.script is not None or any(turn.script is not None for turn in self.turns)
+        return self.script is not None or (bool(self.turns) and any(turn.script is not None for turn in self.turns))
 
-    def own_checks(self) -> Iterator[tuple[Check, int | None]]:
+    def own_checks(self) -> list[tuple[Check, int | None]]:
         """Each check with the number of its turn, or None if it reads the whole case."""
-        for number, turn in enumerate(self.turns, 1):
-            for check in turn.expect:
-                yield check, number
-        for check in self.expect:
-            yield check, None
+        of_turns = [(check, n) for n, turn in enumerate(self.turns, 1) for check in turn.expect] if self.turns else ()
+        return [*of_turns, *[(check, None) for check in self.expect]]
+
+
+def every_check(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
+    """A suite's own checks and those of its cases, with all that they combine."""
+    written = list(common)
+    for case in cases:
+        for turn in case.turns:
+            written += turn.expect
+        written += case.expect
+    return walk(written)

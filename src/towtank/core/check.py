@@ -72,11 +72,13 @@ class Check(Choice):
         return any(check.expects_exception() for check in self.inner())
 
 
-def walk(checks: Iterable[Check]) -> Iterable[Check]:
+def walk(checks: Iterable[Check]) -> list[Check]:
+    found = []
     for check in checks:
-        yield check
+        found.append(check)
         if inner := check.inner():
-            yield from walk(inner)
+            found += walk(inner)
+    return found
 
 
 def is_judged(check: Check) -> bool:

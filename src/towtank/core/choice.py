@@ -44,6 +44,9 @@ class Choice:
             hint = f' Write "{key}: " with a plain colon and a space, then its value.' if key in cls.kinds else ""
             message = f"expected a mapping such as {cls.example}, but found {show(value, 60)}.{hint}"
             raise InputError(message, Source(file, line))
+        if len(value) == 1 and (key := next(iter(value))) not in _shared_keys(cls) and key in cls.kinds:
+            alone: Self = build_fields(cls.kinds[key], value[key], file, lines_of(value, line)[0], key)
+            return alone
         shared = _shared_keys(cls)
         beside: dict[str, Any] = {}
         chosen: tuple[str, int] | None = None

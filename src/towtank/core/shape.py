@@ -75,7 +75,7 @@ def is_required(field: dataclasses.Field[Any]) -> bool:
 def converter(hint: Any) -> Converter:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any:
-        return lambda value, *_: _anything(value)
+        return lambda value, _file, _line, _key: value if type(value) is str else _anything(value)
     if hint in _SCALARS:
         return _SCALARS[hint]
     if origin is Literal:
@@ -100,11 +100,12 @@ def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **giv
             warnings.warn(f"{file}:{line}: {show(value, 40)} is read as text. {remedy}", Notice, stacklevel=2)
         given[name] = convert(value, file, line, key)
     elif isinstance(value, dict):
-        for (inner, item), item_line in zip(value.items(), lines_of(value, line), strict=True):
+        lines = lines_of(value, line)
+        for n, inner in enumerate(value):
             if inner not in converters:
-                raise InputError(unknown_name("key", inner, converters), Source(file, item_line))
+                raise InputError(unknown_name("key", inner, converters), Source(file, lines[n]))
             name, convert = converters[inner]
-            given[name] = convert(item, file, item_line, inner)
+            given[name] = convert(value[inner], file, lines[n], inner)
     else:
         examples = [name for name, (field, _) in written_fields(cls).items() if not field.kw_only][:4] or converters
         remedy = ' Write "key: value", with a plain colon and a space.' if isinstance(value, str) else ""
@@ -231,8 +232,11 @@ def _union(members: tuple[Any, ...]) -> Converter:
     """Picks the member that is written like the value; failing that, the first member reads it or refuses it."""
     choices = [(_written_as(member), converter(member)) for member in members if member is not types.NoneType]
     optional = types.NoneType in members
+    takes_text = next((member for kinds, member in choices if issubclass(str, kinds)), None) is _text
 
     def convert(value: Any, file: str, line: int, key: str) -> Any:
+        if takes_text and type(value) is str:
+            return value
         if value is None and optional:
             return None
         for kinds, member in choices:

@@ -9,8 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from towtank.core.case import Case
-from towtank.core.check import walk
+from towtank.core.case import Case, every_check
 from towtank.core.errors import InputError
 from towtank.core.imports import short_path
 from towtank.core.options import Options
@@ -89,7 +88,7 @@ class Engine:
             if reason := rig.driver.serial_because:
                 self.notices.append(f"{suite.name}: trials run one at a time, because {reason}")
         # After the agent's import, since that may load a `.env` file.
-        for check in walk([*suite.expect, *(check for case in cases for check, _ in case.own_checks())]):
+        for check in every_check(suite.expect, cases):
             check.require_settings(suite)
         for case in cases:
             if case.simulated_user:

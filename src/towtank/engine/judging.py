@@ -22,7 +22,7 @@ from towtank.wire.client import time_limit
 
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
-    written = list(job.case.own_checks())
+    written = job.case.own_checks()
     for check in job.suite.expect:
         written.append((check, None))
     if problems and any(problem.status == "error" for problem in problems):

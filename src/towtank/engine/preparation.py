@@ -42,7 +42,7 @@ def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
         faults.require_raisable(stub)
     stubbed = {stub.tool for stub in stubs if stub.tool}
     rig.stage.plan(cases)
-    checks = [*suite.expect, *(check for case in cases for check, _ in case.own_checks())]
+    checks = [*suite.expect, *[check for case in cases for check, _ in case.own_checks()]]
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)
     untied.guard_tools(stubbed)

@@ -50,8 +50,8 @@ def make_stand(job: Job, number: int, recorder: Recorder) -> Stand:
     secrets = Secrets(rig.secrets, settings.secrets)
     tape = job.recording.tape(number, recorder, settings, secrets) if job.recording else Tape(secrets)
     kind = ReplayStand if tape.is_offline else Stand
-    stand = kind(recorder, rig.toolbox, (*job.case.stubs, *job.suite.stubs), rig.named_tools)
-    stand.tape, stand.is_remote = tape, not rig.driver.in_process
+    stand = kind(recorder, rig.toolbox, (*job.case.stubs, *job.suite.stubs), rig.named_tools, tape)
+    stand.is_remote = not rig.driver.in_process
     if isinstance(stand, ReplayStand):
         stand.guard()
     if job.case.stand_in:

@@ -1,9 +1,9 @@
 """Further attempts at a trial in which only probabilistic checks failed. Every attempt is kept."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 
-from towtank.core.case import Case
-from towtank.core.check import Check, walk
+from towtank.core.case import Case, every_check
+from towtank.core.check import Check
 from towtank.core.errors import InputError
 from towtank.core.recording import Mode
 from towtank.core.result import TrialResult
@@ -20,10 +20,11 @@ def review_retries(suite: Suite, cases: Sequence[Case], mode: Mode) -> Iterator[
     for limits in written:
         if (limits.retries or 0) < 0:
             raise InputError(f'"retries" must be 0 or more, but is {limits.retries}.', limits.source)
-    for check in walk([*suite.expect, *(check for case in cases for check, _ in case.own_checks())]):
-        if marked := next((inner for inner in check.inner() if inner.probabilistic), None):
-            message = f'"probabilistic" has no effect inside "{check.key}". Put it beside "{check.key}".'
-            raise InputError(message, marked.source)
+    for check in every_check(suite.expect, cases):
+        for inner in check.inner():
+            if inner.probabilistic:
+                message = f'"probabilistic" has no effect inside "{check.key}". Put it beside "{check.key}".'
+                raise InputError(message, inner.source)
     for case in cases:
         if case.retries and not _has_marked_check(suite, case):
             yield f'"retries" has no effect on {case.id}, since none of its checks has "probabilistic: true"'
@@ -33,11 +34,15 @@ def review_retries(suite: Suite, cases: Sequence[Case], mode: Mode) -> Iterator[
         yield "nothing is retried while recording, since a replay would show the last attempt as the only one"
 
 
-async def run_attempts(job: Job, number: int) -> TrialResult:
+def run_attempts(job: Job, number: int) -> Awaitable[TrialResult]:
     """The last attempt, holding the earlier ones. All share the trial's seed, so none escapes a seeded fault."""
     retries = job.suite.retries if job.case.retries is None else job.case.retries
     if not retries or job.traces or job.rig.options.mode != "live":
-        return await run_trial(job, number)
+        return run_trial(job, number)
+    return _run_with_retries(job, number, retries)
+
+
+async def _run_with_retries(job: Job, number: int, retries: int) -> TrialResult:
     earlier: list[TrialResult] = []
     while True:
         result = await run_trial(job, number)

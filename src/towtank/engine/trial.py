@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towtank.core.agent import Answer
 from towtank.core.check import Check
@@ -18,17 +18,17 @@ from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate_all, evaluate_in_order, is_cancelled
 from towtank.engine.link import Link
-from towtank.engine.memory import Memory
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
 from towtank.engine.reported import record_reported
-from towtank.engine.scheduler import Scheduler
 from towtank.engine.sessions import Lane, Sessions
-from towtank.engine.simulated_user import play_user
 from towtank.engine.solitude import Solitude
 from towtank.engine.today import fix_today
 from towtank.engine.turns import play_turns
 from towtank.stubs.metering import Meter
 from towtank.stubs.recording.secrets import Secrets
+
+if TYPE_CHECKING:
+    from towtank.engine.scheduler import Scheduler
 
 CLOSING_TIME = 5.0
 
@@ -76,6 +76,8 @@ async def play(trial: "Trial") -> "Trial":
     job = trial.job
     try:
         if await play_turns(trial) and job.case.simulated_user:
+            from towtank.engine.simulated_user import play_user
+
             await play_user(trial)
         if trial.memory and not trial.recorder.over:
             if trial.scheduler:
@@ -103,11 +105,17 @@ class Trial:
         self.at = Position(self.recorder, TurnState())
         self.link = Link(job, self.at)
         self.sessions = Sessions(job, self.link)
-        self.memory = Memory(job, job.rig.probe, self.recorder, self.sessions) if job.rig.probe else None
+        self.memory = None
+        if job.rig.probe:
+            from towtank.engine.memory import Memory
+
+            self.memory = Memory(job, job.rig.probe, self.recorder, self.sessions)
         self.clock = self.stand.clock = TrialClock(self.recorder, job.timeout)
         self.stand.meter = Meter(job.suite.requests_per_minute, job.rig.shared.get(BUDGET))
         self.scheduler: Scheduler | None = None
         if case.schedule is not None:
+            from towtank.engine.scheduler import Scheduler
+
             self.scheduler = Scheduler(case, self.recorder, in_process=job.rig.driver.in_process)
             self.recorder.stand.pace, job.moves = self.scheduler.pace, self.scheduler.moves
         if case.script is not None:

@@ -19,7 +19,11 @@ async def play_turns(trial: "Trial") -> bool:
     case = trial.job.case
     if case.graph:
         return await _GraphPlay(trial, case.graph).run()
-    for turn in (turns := case.all_turns):
+    if case.input is not None:
+        reply = await trial.say(as_text(case.input))
+        trial.ran_to_end = trial.turns == 1
+        return not (trial.recorder.over or reply.error)
+    for turn in (turns := case.turns):
         if not _went_well(trial, turn, await trial.say(as_text(turn.say))):
             trial.ran_to_end = trial.turns == len(turns)
             return False

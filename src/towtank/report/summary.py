@@ -13,7 +13,11 @@ from towtank.runs.percent import percent
 def summary_lines(run: Run, *, verbose: bool = False) -> list[str]:
     """Tables, gates and statistics, where there are any, and last the totals."""
     summary = summarize(run)
-    lines = [*variant_lines(run, summary.get("variants", {})), *routing_lines(summary), *rule_lines(run)]
+    lines = [
+        *variant_lines(run, summary.get("variants", {})),
+        *routing_lines(summary),
+        *(rule_lines(run) if "rules" in summary else ()),
+    ]
     lines += table_lines(summary) if verbose else []
     lines += gate_lines(run)
     lines += statistics_lines(summary, verbose=verbose)

@@ -71,6 +71,8 @@ def _percentile(ordered: Sequence[float], percent: int) -> float:
 
 
 def _kind(verdict: Verdict) -> _Kind:
+    if not (verdict.data or verdict.soft):
+        return "deterministic", verdict.check, "", verdict.status
     data = verdict.data or {}
     group = "soft" if verdict.soft else "judged" if data.get("judged") else "deterministic"
     rule = data.get("rule", "") if verdict.check == "rule" else ""

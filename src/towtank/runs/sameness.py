@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from towtank.core.check import walk
+from towtank.core.case import every_check
 from towtank.core.imports import short_path
 from towtank.core.result import CaseInfo
 from towtank.core.suite import Suite
@@ -63,8 +63,8 @@ def _shown(value: Any) -> str:
 
 
 def _files_of(suite: Suite) -> set[str]:
-    checks = list(walk([*suite.expect, *(check for case in suite.cases for check, _ in case.own_checks())]))
-    sources = (suite.source, *(case.source for case in suite.cases), *(check.source for check in checks))
+    checks = every_check(suite.expect, suite.cases)
+    sources = [suite.source, *[case.source for case in suite.cases], *[check.source for check in checks]]
     named = [trace for case in suite.cases for trace in case.logged_traces]
     named += [getattr(check, "schema", None) for check in checks if check.key == "json_schema"]
     paths = {os.path.expanduser(name) for name in named if isinstance(name, str)}

@@ -21,7 +21,14 @@ from towtank.stubs.toolbox import Toolbox
 
 
 class Stand:
-    def __init__(self, recorder: Recorder, toolbox: Toolbox, stubs: Iterable[Stub], named: Iterable[str]) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        toolbox: Toolbox,
+        stubs: Iterable[Stub],
+        named: Iterable[str],
+        tape: Tape | None = None,
+    ) -> None:
         """`named` are the tools that the suite mentions."""
         self.recorder = recorder
         self.table = StubTable(stubs)
@@ -32,7 +39,7 @@ class Stand:
         """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
         self.memory: dict[str, Any] = {}
         """What a provider's server would remember of this trial."""
-        self.tape = Tape()
+        self.tape = tape or Tape()
         self.meter: Meter | None = None
         self.clock: Any = None
         """The engine keeps the trial's time limit here, for its watchdog."""

@@ -1,13 +1,14 @@
 """What a case must have, given its suite, to be worth running."""
 
 from towtank.checks.teams.stored import State
-from towtank.core.case import Case
-from towtank.core.check import walk
+from towtank.core.case import Case, every_check
+from towtank.core.check import Check, walk
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.suite import Suite
 
 
 def require_runnable(suite: Suite) -> None:
+    common = walk(suite.expect)
     for case in suite.cases:
         has_turns = case.input is not None or bool(case.turns) or case.simulated_user is not None
         if not has_turns and not case.logged_traces:
@@ -17,7 +18,7 @@ def require_runnable(suite: Suite) -> None:
             raise InputError(message, case.source)
         if has_turns:
             _require_agents(suite, case)
-            _require_state(suite, case)
+            _require_state(suite, case, common)
 
 
 def _require_agents(suite: Suite, case: Case) -> None:
@@ -32,9 +33,9 @@ def _require_agents(suite: Suite, case: Case) -> None:
         raise InputError(message, case.source)
 
 
-def _require_state(suite: Suite, case: Case) -> None:
+def _require_state(suite: Suite, case: Case, common: list[Check]) -> None:
     sessions = [name for name in case.graph.users if name] if case.graph else []
-    for check in walk((*(check for check, _ in case.own_checks()), *suite.expect)):
+    for check in every_check((), (case,)) + common:
         if not isinstance(check, State):
             continue
         if check.within and suite.state is None:

@@ -98,15 +98,16 @@ class _Builder:
         mapping = LocatedDict()
         mapping.lines = lines = []
         merges: tuple[tuple[Any, Source], ...] = ()
-        while type(event := self.next()) is not MappingEndEvent:
-            is_simple = type(event) is ScalarEvent and not event.tag and not event.anchor
+        read = self.next
+        while (kind := type(event := read())) is not MappingEndEvent:
+            is_simple = kind is ScalarEvent and not event.tag and not event.anchor
             key = sys.intern(event.value) if is_simple else self.unusual_key(event, depth)
             if key == "<<" and is_simple and not event.style:
                 merges += ((self.value(self.next(), depth), self.at(event)),)
                 continue
             if key in mapping:
                 raise duplicate_key(mapping, key, self.at(event))
-            mapping[key] = self.value(self.next(), depth)
+            mapping[key] = self.value(read(), depth)
             lines.append(event.start_mark.line + 1)
         for merged, source in merges:
             _merge(mapping, merged, source)
