@@ -50,7 +50,9 @@ def read_records(file: Path, name: str, text: str | None = None) -> Iterator[Rec
             source = gzip.GzipFile(fileobj=counted, mode="rb") if packed else raw
             stream = bounded(source, name, MAX_FILE_BYTES, is_packed=packed)
             yield from _records(stream, name, None if packed or not file.is_file() else file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except EOFError:
+        raise InputError("the gzip data is cut short. Export it again.", Source(name)) from None
+    except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"the gzip data is broken ({error}). Export it again.", Source(name)) from None
     except OSError as error:
         raise unreadable(error, name) from None
