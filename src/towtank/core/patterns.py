@@ -49,7 +49,8 @@ def differences(pattern: Any, value: Any, path: Path = (), *, subset: bool = Fal
         if isinstance(value, dict):
             found = []
             for key, inner in pattern.items():
-                found += differences(inner, value.get(key, UNSET), (*path, key))
+                if type(inner) is not str or inner != value.get(key):
+                    found += differences(inner, value.get(key, UNSET), (*path, key))
             if not subset:
                 found += [Difference((*path, key), "no such key", value[key]) for key in value if key not in pattern]
             return found

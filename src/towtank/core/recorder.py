@@ -195,7 +195,7 @@ class Recorder:
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""
-        for step in reversed(self.steps):
+        for step in self.steps[::-1]:
             if step.error and step.kind == "reply":
                 return step.error
         return None

@@ -36,10 +36,10 @@ class _Measure:
         if self._values > MAX_REPLY_VALUES:
             raise self._refusal(f"holds more than {MAX_REPLY_VALUES:,} values")
         for item in items:
-            if isinstance(item, _TEXTS):
+            if (kind := type(item)) is str or (kind is not dict and isinstance(item, _TEXTS)):
                 self._characters += len(item)
             # A copy has "..." where a value holds itself, and nothing is lost by that.
-            elif type(item) not in _SMALL and id(item) not in self._within and (inner := self._parts(item)):
+            elif kind not in _SMALL and id(item) not in self._within and (inner := self._parts(item)):
                 if len(self._within) >= MAX_DEPTH:
                     raise self._refusal(f"is nested more than {MAX_DEPTH} deep")
                 self._within.add(id(item))

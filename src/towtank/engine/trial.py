@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from towtank.core.agent import Answer
 from towtank.core.check import Check
@@ -26,9 +26,6 @@ from towtank.engine.today import fix_today
 from towtank.engine.turns import play_turns
 from towtank.stubs.metering import Meter
 from towtank.stubs.recording.secrets import Secrets
-
-if TYPE_CHECKING:
-    from towtank.engine.scheduler import Scheduler
 
 CLOSING_TIME = 5.0
 
@@ -112,7 +109,7 @@ class Trial:
             self.memory = Memory(job, job.rig.probe, self.recorder, self.sessions)
         self.clock = self.stand.clock = TrialClock(self.recorder, job.timeout)
         self.stand.meter = Meter(job.suite.requests_per_minute, job.rig.shared.get(BUDGET))
-        self.scheduler: Scheduler | None = None
+        self.scheduler = None
         if case.schedule is not None:
             from towtank.engine.scheduler import Scheduler
 

@@ -1,5 +1,7 @@
 """The closing lines of a run, as plain text."""
 
+from typing import Any
+
 from towtank.core.values import count
 from towtank.report.gates import gate_lines
 from towtank.report.routing import routing_lines
@@ -29,11 +31,10 @@ def summary_lines(run: Run, *, verbose: bool = False) -> list[str]:
     return [*lines, _totals(run, summary)]
 
 
-def _totals(run: Run, summary: dict[str, int]) -> str:
-    unfinished = sum(
-        case.status == "unknown" and all(trial.status != "unknown" for trial in case.trials) for case in run.cases
-    )
-    soft = sum(len(trial.soft_failures) for case in run.cases for trial in case.trials)
+def _totals(run: Run, summary: dict[str, Any]) -> str:
+    unknown = [case for case in run.cases if case.status == "unknown"] if summary["unknown"] else []
+    unfinished = sum(all(trial.status != "unknown" for trial in case.trials) for case in unknown)
+    soft = summary["checks"]["soft"]["verdicts"] - summary["checks"]["soft"]["pass"]
     others = [
         (summary["fail"], f"{summary['fail']} failed"),
         (summary["error"], count(summary["error"], "error")),

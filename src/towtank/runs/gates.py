@@ -112,6 +112,6 @@ def _all_must_pass(suite: str, cases: list[CaseResult], has_gates: bool) -> Gate
         reason += ", and without a gate all must"
     elif failed:
         reason += f", and no gate allows the failure of {some_ids(failed)}"
-    rate = float(pass_rate(cases))
+    rate = float(pass_rate(cases)) if failed else 1.0
     condition = Condition("pass_rate", not failed, rate, 1, reason)
     return GateResult(suite, None, not failed, rate, reason, conditions=(condition,), cases=len(cases))

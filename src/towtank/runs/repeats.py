@@ -56,7 +56,12 @@ def repeat_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
     return figures
 
 
+_PASSED_ONCE, _DID_NOT_PASS_ONCE = _Draws(1, 1), _Draws(1, 0)
+
+
 def _draws(case: CaseResult) -> _Draws:
+    if len(case.trials) == 1 == case.info.planned_trials and not case.info.stop_early:
+        return _PASSED_ONCE if case.trials[0].status == "pass" else _DID_NOT_PASS_ONCE
     lost = case.trials_not_run
     if case.info.stop_early and case.trials and not lost:
         last_passed = case.trials[-1].status == "pass"

@@ -38,7 +38,9 @@ def summarize(run: Run) -> dict[str, Any]:
     """
     cases = run.cases
     checks, rule_rates = check_figures(cases)
-    rules = {name: counts | {"pass_rate": rule_rates.get(name)} for name, counts in rule_counts(run).items()}
+    used = {key for group in checks.values() for key in group["by_check"]}
+    counted = rule_counts(run) if "rule" in used else {}
+    rules = {name: counts | {"pass_rate": rule_rates.get(name)} for name, counts in counted.items()}
     return {
         **case_figures(cases),
         **repeat_figures(cases),
@@ -50,7 +52,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "tags": by_tag(cases),
         "usage": total_usage(cases),
         **({"variants": variants} if (variants := by_variant(run)) else {}),
-        **_routing(cases),
+        **(_routing(cases) if "routed" in used else {}),
         **({"rules": rules} if rules else {}),
     }
 
@@ -124,5 +126,5 @@ def as_written(number: float) -> Fraction:
 
 
 def _weight(cases: Iterable[CaseResult]) -> Fraction:
-    weights = Counter(case.info.weight for case in cases)
+    weights = Counter([case.info.weight for case in cases])
     return sum((as_written(weight) * times for weight, times in weights.items()), Fraction(0))

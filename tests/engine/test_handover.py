@@ -1,0 +1,37 @@
+import asyncio
+
+import pytest
+
+from towtank.core.errors import InputError
+from towtank.core.result import CaseInfo, TrialResult
+from towtank.engine.handover import Handover
+
+
+def hand_over(store, trials):
+    handover = Handover(store)
+
+    async def finish():
+        for number in range(1, trials + 1):
+            await handover.put(TrialResult(CaseInfo("a"), number, "pass"))
+
+    asyncio.run(finish())
+    handover.end()
+    return handover
+
+
+def test_every_trial_is_stored_although_nobody_reads_yet():
+    stored = []
+    handover = hand_over(stored.append, 1000)
+    assert [trial.number for trial in stored] == list(range(1, 1001))
+    assert list(handover) == stored
+
+
+def test_failure_to_store_is_raised_after_the_trials_that_were_stored():
+    def store(trial):
+        if trial.number == 3:
+            raise InputError("the disk is full")
+
+    read = []
+    with pytest.raises(InputError, match="the disk is full"):
+        read.extend(trial.number for trial in hand_over(store, 5))
+    assert read == [1, 2]
