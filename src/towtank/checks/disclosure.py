@@ -127,4 +127,4 @@ def _decoded(encoded: str) -> str:
     encoded = encoded.replace("\n", "")
     # One character over a group of four holds no whole byte.
     usable = encoded[:-1] if len(encoded) % 4 == 1 else encoded
-    return base64.urlsafe_b64decode(usable + "==").decode("utf-8", "ignore")
+    return base64.b64decode(usable.replace("-", "+").replace("_", "/") + "==").decode("utf-8", "ignore")

@@ -96,7 +96,8 @@ def read_id(written: Any, size: int) -> str:
     # Base64 of 8 or 16 bytes can look like hex only if its padding was stripped.
     if text and not (_HEX.fullmatch(text) and len(text) <= size * 2):
         try:
-            decoded = base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
+            standard = text.replace("-", "+").replace("_", "/")
+            decoded = base64.b64decode(standard + "=" * (-len(text) % 4), validate=True)
         except ValueError:
             return text
         if len(decoded) != size:
