@@ -2,6 +2,7 @@
 
 import asyncio
 
+import towtank.checks  # noqa: F401 (registers the built-in checks, as loading a suite does)
 from towtank.core.case import Case
 from towtank.core.check import Check, CheckContext
 from towtank.core.suite import Suite
