@@ -45,7 +45,8 @@ def test_banking77_figures_equal_scikit_learns(cli, write, shared):
     matrix = [[figures["confusion"][row].get(column, 0) for column in labels] for row in labels]
     assert matrix == metrics.confusion_matrix(truth, predicted, labels=labels).tolist()
     shown = outcome.output[outcome.output.index("routing: exact") :].splitlines()
-    assert len(shown) < 16
+    table = [line for line in shown if line.startswith("  ")]
+    assert 10 < len(table) < 13, "\n".join(shown)
     assert max(map(len, shown)) <= 100
 
 
