@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A finished trial's steps are freed by the collector, so this also bounds how many linger: about 150 trials' worth.
+# This also bounds how much of the garbage that agents leave in cycles can linger.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
 
 

@@ -1,6 +1,7 @@
 """How much of a trial's time limit the agent has used."""
 
 import asyncio
+import weakref
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -17,7 +18,9 @@ class TrialClock:
     """Seconds for which the watchdog has seen the loop blocked, in the whole process."""
 
     def __init__(self, recorder: Recorder, limit: float) -> None:
-        self.recorder, self.limit = recorder, limit
+        self.recorder: Recorder = weakref.proxy(recorder)
+        """Weak, since the recorder holds the clock through its stand. Whoever asks has the trial or its position."""
+        self.limit = limit
         self.own_blocks = 0.0
         self.break_locks: Callable[[], None] | None = None
         """Set for a trial that has the agent to itself, so that no other can be relying on them."""

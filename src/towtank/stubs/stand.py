@@ -1,6 +1,7 @@
 """Everything that stands around the agent in one trial: its script, its stubs and its watched tools."""
 
 import hashlib
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -30,7 +31,7 @@ class Stand:
         tape: Tape | None = None,
     ) -> None:
         """`named` are the tools that the suite mentions."""
-        self.recorder = recorder
+        self._recorder = weakref.ref(recorder)
         self.table = StubTable(stubs)
         self.script: Script | None = None
         self.requested = RequestedCalls()
@@ -56,6 +57,14 @@ class Stand:
         recorder.stand = self
         untied.enter(self)
         self._guard_caught()
+
+    @property
+    def recorder(self) -> Recorder:
+        """Held weakly, so that a finished trial is freed at once. A stand that outlives it gets one that has ended."""
+        if (recorder := self._recorder()) is None:
+            recorder = Recorder(0)
+            recorder.stand, recorder.over = self, True
+        return recorder
 
     @property
     def is_offline(self) -> bool:
