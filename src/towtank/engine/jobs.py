@@ -10,13 +10,13 @@ from towtank.core.check import CheckContext
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.schedule import Move
+from towtank.core.secrets import environment_secrets
 from towtank.core.suite import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT, Suite
 from towtank.core.trace import Trace
 from towtank.engine.probes import Probe
 from towtank.engine.solitude import Floor
 from towtank.engine.stage import Stage
 from towtank.stubs.recording.case_recording import CaseRecording
-from towtank.stubs.recording.secrets import environment_secrets
 from towtank.stubs.toolbox import Toolbox
 
 

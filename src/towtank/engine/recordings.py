@@ -9,6 +9,7 @@ from towtank.core.errors import InputError
 from towtank.core.limits import OverLimit
 from towtank.core.recorder import Recorder
 from towtank.core.result import TrialResult
+from towtank.core.secrets import Secrets
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job, Rig
@@ -18,7 +19,6 @@ from towtank.stubs.recording.case_recording import CaseRecording, remove_orphans
 from towtank.stubs.recording.files import folder_for
 from towtank.stubs.recording.own_calls import FOLDER, OwnCalls
 from towtank.stubs.recording.replay_stand import ReplayStand
-from towtank.stubs.recording.secrets import Secrets
 from towtank.stubs.recording.tapes import RecordingTape
 from towtank.stubs.stand import Stand
 from towtank.stubs.stand_in import StandIn

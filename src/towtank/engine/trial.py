@@ -10,6 +10,7 @@ from towtank.core.errors import AgentFailure, CannotTest, InputError, TrialOver,
 from towtank.core.imports import failure_place
 from towtank.core.recorder import Position, Recorder, TurnState
 from towtank.core.result import TrialResult
+from towtank.core.secrets import Secrets
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.budget import BUDGET
@@ -25,7 +26,6 @@ from towtank.engine.solitude import Solitude
 from towtank.engine.today import fix_today
 from towtank.engine.turns import play_turns
 from towtank.stubs.metering import Meter
-from towtank.stubs.recording.secrets import Secrets
 
 CLOSING_TIME = 5.0
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from towtank.core.errors import InputError
 from towtank.core.limits import OverLimit
 from towtank.core.regexes import Regex
-from towtank.stubs.recording.secrets import _IN_TEXT, _SECRET_FIELD, REDACTED
+from towtank.core.secrets import IN_TEXT, REDACTED, SECRET_FIELD
 
 PHONE_TAIL = 7
 """The digits that every way of writing a number shares."""
@@ -18,7 +18,7 @@ _NARROW |= dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), ord("
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt])|%(?:20|3[ADad])")
 _EMAIL = re.compile(r"(?<![\w.+'-])[.+'-]*+(\w[\w.+'-]*+(?:@|%40)(?:[a-z0-9-]{1,63}\.){1,8}[a-z]{2,24})", re.A | re.I)
 _KEYS = (
-    *_IN_TEXT,
+    *IN_TEXT,
     re.compile(r"()(?<!\w)((?:gh[pousr]_|github_pat_|[sr]k_live_|xox[abps]-)[\w-]{16,}|(?:AKIA|LTAI)\w{12,})", re.A),
     re.compile(r"(PRIVATE KEY-----\s*)([A-Za-z0-9+/=\s\\]{16,})"),
     re.compile(
@@ -74,7 +74,7 @@ class Finder:
     def find(self, written: str, name: str) -> list[Found]:
         """In order and without overlap. `name` is the key under which the text lies."""
         text = plain(written)
-        if name and text and _SECRET_FIELD.fullmatch(name) and REDACTED not in text:
+        if name and text and SECRET_FIELD.fullmatch(name) and REDACTED not in text:
             scheme = re.match("(?:(?:Bearer|Basic) (?=.))?", text, re.I)
             start = scheme.end() if scheme else 0
             self._learn_key(text[start:])

@@ -7,8 +7,8 @@ import re
 import string
 from collections.abc import Iterator
 
+from towtank.core.secrets import REDACTED
 from towtank.production.redaction_finding import PHONE_TAIL, digits_of, id_check, luhn_check
-from towtank.stubs.recording.secrets import REDACTED
 
 _ID_CHECKS = "0123456789X"
 _HAN = "赵钱孙李周吴郑王冯陈卫蒋沈韩杨朱秦许何吕张孔曹严华金魏陶姜山川云林江海明安宁平"

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from towtank.core.secrets import Secrets
 from towtank.core.trace import ServedBy, Step
 from towtank.stubs.outcomes import Forward, Outcome
 from towtank.stubs.plans import Plan
-from towtank.stubs.recording.secrets import Secrets
 from towtank.wire.codec import ModelRequest
 from towtank.wire.http import HttpRequest, HttpResponse
 

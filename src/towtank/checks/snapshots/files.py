@@ -13,7 +13,7 @@ from towtank.checks.snapshots.readings import IGNORED
 from towtank.core.check import CheckContext
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
-from towtank.core.regexes import compile_regex
+from towtank.core.secrets import REDACTED, Secrets, environment_secrets
 from towtank.runs.files import atomic_write
 
 FORMAT = "towtank.snapshot"
@@ -26,7 +26,6 @@ _SECRET_KEY = re.compile(
     r"|id_token|authorization|(set-)?cookie",
     re.I,
 )
-_SECRET_VARIABLE = re.compile(r"(.*_)?(KEY|APIKEY|TOKEN|SECRET|PASSWORD)", re.I)
 
 
 def is_python_test(context: CheckContext) -> bool:
@@ -91,8 +90,7 @@ def write_snapshot(path: Path, case_id: str, by: str, entries: list[Entry]) -> b
 
 def without_secrets(value: Any, patterns: Iterable[str]) -> Any:
     """A snapshot is committed, so it must hold no credential. `patterns` are the suite's `recording.secrets`."""
-    known = [text for name, text in os.environ.items() if _SECRET_VARIABLE.fullmatch(name) and len(text) >= 16]
-    regexes = [compile_regex(pattern) for pattern in patterns]
+    secrets = Secrets(environment_secrets(), patterns)
 
     def clean(item: Any, key: str = "") -> Any:
         if isinstance(item, dict):
@@ -107,11 +105,7 @@ def without_secrets(value: Any, patterns: Iterable[str]) -> Any:
         if isinstance(item, list):
             return [clean(inner, key) for inner in item]
         if isinstance(item, str) and item != IGNORED:
-            for secret in known:
-                item = item.replace(secret, "REDACTED")
-            for regex in regexes:
-                item = regex.sub("REDACTED", item)
-            return "REDACTED" if item and _SECRET_KEY.fullmatch(key) else item
+            return REDACTED if item and _SECRET_KEY.fullmatch(key) else secrets.redact(item)
         return item
 
     return clean(value)

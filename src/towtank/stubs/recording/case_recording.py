@@ -6,10 +6,10 @@ from towtank.core.imports import short_path
 from towtank.core.recorder import Recorder
 from towtank.core.recording import RecordingSettings
 from towtank.core.result import TrialResult
+from towtank.core.secrets import Secrets
 from towtank.core.values import count
 from towtank.stubs.recording.entries import Entry
 from towtank.stubs.recording.files import file_name, read_recording, recorded_case, write_recording
-from towtank.stubs.recording.secrets import Secrets
 from towtank.stubs.recording.tapes import RecordingTape
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from towtank.core.secrets import REDACTED, is_secret_header
 from towtank.core.values import parse_json
 from towtank.stubs.outcomes import NetworkFailure
 from towtank.stubs.recording.python_values import decode_bytes, encode_bytes
-from towtank.stubs.recording.secrets import REDACTED, is_secret_header
 from towtank.wire import sse
 from towtank.wire.codec import Codec, ModelRequest
 from towtank.wire.http import HttpRequest, HttpResponse, decompressed, encode_json

@@ -10,9 +10,9 @@ from typing import Any
 
 from towtank.core.errors import InputError, Source, describe_exception
 from towtank.core.imports import short_path
+from towtank.core.secrets import Secrets
 from towtank.runs.files import atomic_write
 from towtank.stubs.recording.entries import Entry, read_entries, written_form
-from towtank.stubs.recording.secrets import Secrets
 
 FORMAT = "towtank.recording"
 VERSION = 1

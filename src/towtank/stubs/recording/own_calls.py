@@ -10,9 +10,9 @@ from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
 from towtank.core.recording import RecordingSettings
 from towtank.core.regexes import compile_regex
+from towtank.core.secrets import Secrets
 from towtank.stubs.recording.files import file_name, read_document, write_document
 from towtank.stubs.recording.masks import RANDOM_ID
-from towtank.stubs.recording.secrets import Secrets
 
 FOLDER = "own-calls"
 CACHE = Path(".towtank", "cache")

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from towtank.core.attempts import lasting
+from towtank.core.secrets import REDACTED
 from towtank.core.trace import Step
 from towtank.core.values import as_text, clip, count
 from towtank.stubs.recording.entries import Entry
 from towtank.stubs.recording.masks import Masks, Shape
-from towtank.stubs.recording.secrets import REDACTED
 
 MAX_DIFF_LINES = 12
 _MIXED = (

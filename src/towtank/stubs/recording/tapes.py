@@ -10,6 +10,7 @@ from towtank.core.errors import Source, TrialOver, describe_exception
 from towtank.core.limits import OverLimit
 from towtank.core.recorder import Recorder
 from towtank.core.recording import RecordingSettings
+from towtank.core.secrets import Secrets
 from towtank.core.trace import ServedBy, Step
 from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Plan
@@ -17,7 +18,6 @@ from towtank.stubs.recording import exchanges, python_values
 from towtank.stubs.recording.entries import Entry, in_stable_order
 from towtank.stubs.recording.masks import Masks
 from towtank.stubs.recording.player import Player
-from towtank.stubs.recording.secrets import Secrets
 from towtank.stubs.script import Script
 from towtank.stubs.tape import Tape
 from towtank.wire.codec import Codec, ModelRequest

@@ -15,11 +15,11 @@ REDACTED = "REDACTED"
 
 _FIELD = r"(?:[\w-]{0,30}(?:api[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|(?:access|refresh|auth|session)[_-]?token)"
 _FIELD += r"|id_token|private[_-]?key|authorization|cookie)"
-_SECRET_FIELD = re.compile(_FIELD, re.I)
+SECRET_FIELD = re.compile(_FIELD, re.I)
 _SECRET_HEADER = re.compile(r"authorization|cookie|(?<!idempotency-)key$|token$|secret|signature|password|auth$")
 _SECRET_VARIABLE = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD)$")
 # In each, the first group is kept and the second is the secret.
-_IN_TEXT = (
+IN_TEXT = (
     re.compile(
         rf"((?:^|[?&]){_FIELD}=|[?&](?:key|token|sig|[\w-]{{0,20}}(?:signature|credential))=)([^&\s\"'#\\]+)", re.I
     ),
@@ -68,18 +68,18 @@ class Secrets:
             for item in value:
                 self.learn_fields(item)
         elif isinstance(value, str):
-            if name == "token" or _SECRET_FIELD.fullmatch(name):
+            if name == "token" or SECRET_FIELD.fullmatch(name):
                 self._learn(value)
-            self._learn(*(found[2] for pattern in _IN_TEXT for found in pattern.finditer(value)))
+            self._learn(*(found[2] for pattern in IN_TEXT for found in pattern.finditer(value)))
 
     def redact(self, value: Any) -> Any:
         """A copy of a JSON value without known secrets, or anything that is written as a credential is."""
         remove = self._remover()
 
         def clean(text: str, name: str) -> str:
-            if text and _SECRET_FIELD.fullmatch(name):
+            if text and SECRET_FIELD.fullmatch(name):
                 return REDACTED
-            for pattern in _IN_TEXT:
+            for pattern in IN_TEXT:
                 text = pattern.sub(rf"\g<1>{REDACTED}", text)
             return remove(text, name)
 
