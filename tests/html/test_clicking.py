@@ -61,7 +61,7 @@ def test_map_leads_to_the_failing_step_and_the_request_before_it(visit, report):
     )
     page.get_by_text("3 tools offered").click()
     expect(page.locator(".inspector")).to_contain_text("Refunds an order.")
-    expect(page.locator(".again code")).to_have_text("towtank run shop.tank.json -k delivery-01")
+    expect(page.locator(".again code")).to_have_text("towtank run shop.tank.json -k delivery-01 --no-gates")
     page.reload()
     expect(page.locator(".position")).to_have_text("6 / 10")
     page.go_back()
