@@ -1,13 +1,12 @@
 """`towtank run`."""
 
-import math
 from typing import Any
 
 import click
 
+from towtank.cli.flag_checks import require_positive
 from towtank.cli.outputs import Outputs, output_options
 from towtank.core.collector import collector_paused
-from towtank.core.errors import InputError
 from towtank.core.recording import Mode
 
 
@@ -66,10 +65,7 @@ def run(
 
     Exit status: 0 passed, 1 failed, 2 bad usage or input, 130 interrupted.
     """
-    numbers = {"--repeat": repeat, "--concurrency": concurrency, "--timeout": timeout, "--max-cost": max_cost}
-    for flag, value in numbers.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
+    require_positive(repeat=repeat, concurrency=concurrency, timeout=timeout, max_cost=max_cost)
 
     with collector_paused():
         from towtank.cli.flow import run_suites

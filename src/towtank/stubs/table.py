@@ -23,10 +23,6 @@ class Chosen(NamedTuple):
     """The stub that gives the result or forwards the call. It may be the fault's own."""
 
     @property
-    def fault_name(self) -> str | None:
-        return self.fault.fault if self.fault else None
-
-    @property
     def needs_result(self) -> bool:
         return self.fault is None or self.fault.needs_result
 
