@@ -3,12 +3,12 @@ import os
 import signal
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from support import ROOT
 from support.cli import run_cli
+from towtank.core import imports
 
 pytest_plugins = ["support.offline"]
 
@@ -32,15 +32,21 @@ def shared():
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
-    """Runs each test in its `tmp_path`, and forgets the modules written there, so that tests can reuse a name."""
+    """Runs each test in its `tmp_path`, and forgets the agents that it imported.
+
+    So tests can reuse a module's name, and no agent keeps a client with another test's address and key.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     known = set(sys.modules)
     yield
+    homes = tuple(str(home) for home in (tmp_path, SHARED, SHARED.resolve()))
     for name in sys.modules.keys() - known:
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        if file and Path(file).is_relative_to(tmp_path):
+        if isinstance(file, str) and file.startswith(homes):
             del sys.modules[name]
+    for key in [key for key in imports._set_aside if key[0].startswith(homes)]:
+        del imports._set_aside[key]
 
 
 @pytest.fixture

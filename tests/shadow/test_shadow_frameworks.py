@@ -1,7 +1,5 @@
 """Each framework's agent, with a model that asks for a read tool and then an unlisted one."""
 
-import sys
-
 import pytest
 
 from support.model_server import model_server
@@ -19,14 +17,6 @@ FRAMEWORKS = (
     "pydantic_ai",
     "smolagents",
 )
-
-
-@pytest.fixture(autouse=True)
-def own_import(framework, monkeypatch):
-    """An agent takes its address and key as it is imported, so no other test may share this one's module."""
-    monkeypatch.delitem(sys.modules, f"shop_{framework}", raising=False)
-    yield
-    sys.modules.pop(f"shop_{framework}", None)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
