@@ -43,7 +43,9 @@ def _listed_cost(model: str, sent: int, received: int, cached: int) -> float | N
 
     try:
         usage = Usage(input_tokens=sent, output_tokens=received, cache_read_tokens=cached)
-        return float(calc_price(usage, model).total_price)
+        # The library lists OpenAI's embedding models, but cannot tell their provider from the name.
+        provider = "openai" if model.startswith("text-embedding-") else None
+        return float(calc_price(usage, model, provider_id=provider).total_price)
     except (LookupError, ValueError):
         return None
 
