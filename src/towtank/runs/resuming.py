@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from towtank.core.cost_cap import STOPPED
 from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.runs.files import CANNOT_WRITE
@@ -47,7 +48,7 @@ def trials_to_redo(run: Run) -> list[TrialResult]:
     found = []
     for case in run.cases:
         errors = [(t, v) for t in case.trials if t.status != "pass" for v in t.objections if v.status == "error"]
-        capped = {trial.number for trial, verdict in errors if verdict.check == "max_cost"}
+        capped = {t.number for t, v in errors if t.status == "error" and (v.check == "max_cost" or STOPPED in v.reason)}
         # A case's recording is written once, from all of its trials, and the calls of earlier ones were not kept.
         is_lost = (records and (capped or case.trials_not_run)) or any(CANNOT_WRITE in v.reason for _, v in errors)
         found += [trial for trial in case.trials if is_lost or trial.number in capped]

@@ -1,0 +1,22 @@
+"""The run's cost cap, as whatever sends a model request sees it."""
+
+from typing import Any, Protocol
+
+from towtank.core.errors import CannotTest
+
+BUDGET = "towtank.budget"
+"""The key of a suite's `Account` in `CheckContext.shared`."""
+STOPPED = "stopped before this model call"
+"""By these words in a stored reason, `--resume` knows a check that the cap stopped."""
+
+
+class Account(Protocol):
+    def refusal(self, model: str) -> str:
+        """Why no request may be sent to this model, if so."""
+
+    def charge(self, model: str, usage: dict[str, Any] | None, advice: str = "") -> None:
+        """`advice` says how to get token counts, should they be missing."""
+
+
+class CapReached(CannotTest):
+    """One of towtank's own model calls was not sent."""
