@@ -67,7 +67,8 @@ def test_request_is_the_one_that_the_anthropic_sdk_sends(serve, monkeypatch):
     message = Message(id="m", type="message", role="assistant", model="j", content=[text], usage=usage)
     server = serve(json_response(message.model_dump()))
     check = judged(server, api="anthropic", base_url=server.root)
-    assert (check["status"], check["data"]["usage"]) == ("fail", {"input_tokens": 7, "output_tokens": 3})
+    assert check["status"] == "fail"
+    assert check["data"]["usage"] == {"input_tokens": 7, "output_tokens": 3, "cached_tokens": 2}
     with Anthropic(base_url=server.root) as sdk:
         sdk.messages.create(**server.bodies[0])
     same_request(server, "authorization")

@@ -1,14 +1,18 @@
-"""The cap on what the agents' live model calls may cost."""
+"""The cap on what live model calls may cost: the agents', and towtank's own."""
 
 import threading
 from dataclasses import dataclass
+from typing import Any
 
+from towtank.core.cost_cap import BUDGET, STOPPED
 from towtank.core.price import Price
 from towtank.core.trace import Step, Trace
 from towtank.engine.costs import with_costs
 
-BUDGET = "towtank.budget"
-"""Its key in `Rig.shared`."""
+__all__ = ["BUDGET", "Account", "Budget"]
+
+_SAMPLE = {"input_tokens": 1, "output_tokens": 1}
+"""Its cost shows whether a model has a price, and whether it is free."""
 
 
 class Budget:
@@ -36,19 +40,18 @@ class Account:
     budget: Budget
     prices: dict[str, Price]
 
-    def refusal(self, call: Step) -> str:
-        """Why this call must not be sent, if so."""
-        if self._cost(call._replace(usage={"input_tokens": 1, "output_tokens": 1})) is None:
-            self.budget.lose_count(f'the model "{call.name}" has no known price. Add it to the suite\'s "prices"')
-        return self.budget.closed_because
+    def refusal(self, model: str) -> str:
+        if self._cost(model, _SAMPLE) is None:
+            self.budget.lose_count(f'the model "{model}" has no known price. Add it to the suite\'s "prices"')
+        return f"{STOPPED}: {self.budget.closed_because}" if self.budget.closed_because else ""
 
-    def charge(self, call: Step) -> None:
-        if (cost := self._cost(call)) is not None:
+    def charge(self, model: str, usage: dict[str, Any] | None, advice: str = "") -> None:
+        if (cost := self._cost(model, usage)) is not None:
             self.budget.spend(cost)
-        else:
-            advice = 'A stream may need stream_options={"include_usage": true}'
-            self.budget.lose_count(f'the model "{call.name}" did not say how many tokens it used. {advice}')
+        elif self._cost(model, _SAMPLE) != 0:
+            problem = f'the model "{model}" did not say how many tokens it used'
+            self.budget.lose_count(f"{problem}. {advice}" if advice else problem)
 
-    def _cost(self, call: Step) -> float | None:
-        (priced,) = with_costs(Trace((call,), frozenset()), self.prices).steps
+    def _cost(self, model: str, usage: dict[str, Any] | None) -> float | None:
+        (priced,) = with_costs(Trace((Step(1, "model", model, usage=usage),), frozenset()), self.prices).steps
         return (priced.usage or {}).get("cost")

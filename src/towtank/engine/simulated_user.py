@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towtank.core.case import Turn
+from towtank.core.cost_cap import CapReached
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.recorder import Recorder
 from towtank.core.simulated_user import SimulatedUser
@@ -74,12 +75,12 @@ async def play_user(trial: "Trial") -> None:
 
 
 async def _next_move(trial: "Trial", user: SimulatedUser) -> Completion | None:
-    """None if the user's model broke, which ends the trial as an error."""
+    """None if the user's model broke or the cost cap stopped it, which ends the trial as an error."""
     job, conversation = trial.job, _conversation(trial)
     statuses = _STATUSES if trial.turns else _STATUSES[:1]
     task = "Give your answer." if trial.turns else 'You have yet to ask for your goal, so the status is "continue".'
     fields = {"status": {"type": "string", "enum": list(statuses)}, "message": {"type": "string"}}
-    began = time.perf_counter()
+    began, what = time.perf_counter(), WHAT
     try:
         # A cache would give every repeat the same user.
         endpoint = replace(user.endpoint(job.suite.judge), cache="none")
@@ -94,6 +95,8 @@ async def _next_move(trial: "Trial", user: SimulatedUser) -> Completion | None:
             )
     except Unreadable as error:
         reason = f"the simulated user's answer cannot be read: {error}\nanswer: {show(error.raw, 600)}"
+    except CapReached as error:
+        what, reason = "max_cost", f"the simulated user was {error}"
     except (CannotTest, InputError) as error:
         reason = str(error)
     except TimeoutError:
@@ -101,7 +104,7 @@ async def _next_move(trial: "Trial", user: SimulatedUser) -> Completion | None:
     finally:
         # The user's thinking is not the agent's time.
         trial.recorder.skip(began - time.perf_counter())
-    trial.recorder.stop("error", WHAT, reason, source=user.source)
+    trial.recorder.stop("error", what, reason, source=user.source)
     return None
 
 

@@ -1,9 +1,9 @@
 """What a request must pass on its way to a real model: the provider's rate limit, and the run's cost cap."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
 from urllib.parse import urlsplit
 
+from towtank.core.cost_cap import Account
 from towtank.core.recorder import Recorder
 from towtank.core.trace import Step
 from towtank.stubs.outcomes import Forward, Outcome
@@ -11,10 +11,7 @@ from towtank.stubs.plans import Plan, Wait
 from towtank.wire.client.pacing import pace_of
 from towtank.wire.http import HttpResponse
 
-
-class Account(Protocol):
-    def refusal(self, call: Step) -> str: ...
-    def charge(self, call: Step) -> None: ...
+_FOR_TOKEN_COUNTS = 'A stream may need stream_options={"include_usage": true}'
 
 
 @dataclass(slots=True)
@@ -54,9 +51,9 @@ def metered(recorder: Recorder, step: Step, outcome: Outcome) -> Plan[Outcome]:
 def charge(recorder: Recorder, call: Step) -> None:
     meter: Meter | None = recorder.stand.meter
     if meter and meter.account:
-        meter.account.charge(call)
+        meter.account.charge(call.name, call.usage, _FOR_TOKEN_COUNTS)
 
 
 def _require_funds(meter: Meter, recorder: Recorder, step: Step) -> None:
-    if meter.account and (refusal := meter.account.refusal(step)):
-        raise recorder.stop("error", "max_cost", f"stopped before this model call: {refusal}", step.id)
+    if meter.account and (refusal := meter.account.refusal(step.name)):
+        raise recorder.stop("error", "max_cost", refusal, step.id)

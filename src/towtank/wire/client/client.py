@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from towtank.core.check import CheckContext
+from towtank.core.cost_cap import BUDGET, Account, CapReached
 from towtank.core.endpoint import Endpoint
 from towtank.core.errors import CannotTest
 from towtank.core.variables import expand
@@ -27,6 +28,7 @@ class ModelClient:
         self._endpoint, self._context, self._purpose = endpoint, context, purpose
         self._variables = variables()
         self._store: Store | None = context.shared.get(STORE)
+        self._account: Account | None = context.shared.get(BUDGET)
         self.model: str = expand(endpoint.model, self._variables, endpoint.source)
 
     async def chat(
@@ -130,7 +132,16 @@ class ModelClient:
     async def _send(self, path: str, body: dict[str, Any]) -> Any:
         from towtank.wire.client.transport import post_json
 
-        return await post_json(self._endpoint, self._address, path, body, self._purpose)
+        response = await post_json(self._endpoint, self._address, path, body, self._purpose, self._require_funds)
+        usage = dialects.usage_of(response)
+        # Before it is read, since an unreadable answer is paid for too. An error sent with status 200 is not.
+        if self._account and (usage or not (isinstance(response, dict) and response.get("error"))):
+            self._account.charge(self.model, usage)
+        return response
+
+    def _require_funds(self) -> None:
+        if self._account and (refusal := self._account.refusal(self.model)):
+            raise CapReached(refusal)
 
     def _with_params(self, body: dict[str, Any]) -> dict[str, Any]:
         params = expand(self._endpoint.params, self._variables, self._endpoint.source)

@@ -6,6 +6,7 @@ from typing import Any
 
 from towtank.core.values import as_text
 from towtank.wire.client.answers import Unreadable
+from towtank.wire.parts import read_usage
 
 PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 MAX_TOKENS = 4096
@@ -72,14 +73,18 @@ def read_chat(api: str, response: Any) -> dict[str, Any]:
 
 def usage_of(response: Any) -> dict[str, int]:
     given = response.get("usage") if isinstance(response, dict) else None
-    counts = {key: value for key, value in given.items() if type(value) is int} if isinstance(given, dict) else {}
-    reading = ("prompt_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    if not counts:
+    if not isinstance(given, dict):
         return {}
-    return {
-        "input_tokens": counts.get("prompt_tokens") or sum(counts.get(key, 0) for key in reading),
-        "output_tokens": counts.get("completion_tokens") or counts.get("output_tokens", 0),
-    }
+    details = given.get("prompt_tokens_details")
+    flat = given | {"cached_tokens": details.get("cached_tokens")} if isinstance(details, dict) else given
+    counts = {key: value for key, value in flat.items() if type(value) is int}
+    reading = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    sent = counts.get("prompt_tokens") or sum(counts.get(key, 0) for key in reading)
+    received = counts.get("completion_tokens") or counts.get("output_tokens", 0)
+    # Some embedding servers give only the total.
+    sent = sent or max(counts.get("total_tokens", 0) - received, 0)
+    cached = max(counts.get(key, 0) for key in ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"))
+    return read_usage(sent, received, cached) if sent or received else {}
 
 
 def _joined(blocks: list[dict[str, Any]]) -> str:

@@ -5,6 +5,7 @@ import math
 import random
 import time
 import urllib.request
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -34,13 +35,23 @@ class Refused(CannotTest):
         self.status, self.said = status, said
 
 
-async def post_json(endpoint: Endpoint, address: Address, path: str, body: dict[str, Any], purpose: str) -> Any:
+async def post_json(
+    endpoint: Endpoint,
+    address: Address,
+    path: str,
+    body: dict[str, Any],
+    purpose: str,
+    require_funds: Callable[[], None],
+) -> Any:
     request = HttpRequest("POST", address.url(path), address.headers, encode_json(body))
     who, seconds = f"the {purpose} at {address.shown(path)}", endpoint.timeout or ATTEMPT_SECONDS
     pace, attempt = pacing.pace_of(address.base_url, endpoint.model), 0
     while True:
         attempt += 1
+        require_funds()
         await pace.take_turn(endpoint.requests_per_minute)
+        # Other calls may have reached the cost cap during the wait.
+        require_funds()
         pacing.allow(endpoint.timeout or 0)
         tries, asked = f" ({count(attempt, 'attempt')})" if attempt > 1 else "", None
         try:
