@@ -18,7 +18,8 @@ from towtank.stubs.tool_finder import listed_by
 
 Method = Callable[..., Any]
 _forwarded: list[str] = []
-_serving: ContextVar[str | None] = ContextVar("towtank_serving", default=None)
+_serving: ContextVar[tuple[str, set[object]] | None] = ContextVar("towtank_serving", default=None)
+"""The tool that a server is running, and the hooks that this call has come through."""
 
 
 class McpToolError(RuntimeError):
@@ -36,12 +37,16 @@ def watch_server(patches: Patches, module: ModuleType) -> None:
             patches.wrap(module, f"{name}.call_tool", _noting_served)
 
 
-def is_server_side(names: list[str]) -> bool:
+def enters_server_side(layer: object, names: list[str]) -> bool:
     """Whether a server in this process is carrying out a call of this tool that its client has already recorded.
 
-    Any other tool that the served one calls has not met the stub table yet.
+    A call that the served tool makes, of another or of itself, has not met the stub table yet.
     """
-    return (served := _serving.get()) in _forwarded and served in names
+    served, entered = _serving.get() or ("", set())
+    if served not in _forwarded or served not in names or layer in entered:
+        return False
+    entered.add(layer)
+    return True
 
 
 def _noting_listed(list_tools: Method) -> Method:
@@ -58,7 +63,7 @@ def _noting_listed(list_tools: Method) -> Method:
 def _noting_served(serve: Method) -> Method:
     @functools.wraps(serve)
     async def wrapper(server: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        token = _serving.set(name)
+        token = _serving.set((name, set()))
         try:
             return await serve(server, name, *args, **kwargs)
         finally:
@@ -88,8 +93,9 @@ class McpCall:
         self._raised: Exception | None = None
 
     async def make(self, arguments: Any) -> Any:
+        plan = call_tool(self._session, [self._name], lambda _: plain(arguments or {}))
         try:
-            value = await carry_out_async(call_tool([self._name], lambda _: plain(arguments or {})), self._real)
+            value = await carry_out_async(plan, self._real)
         except Exception as error:
             if error is self._raised or isinstance(error, TimeoutError | CannotTest) or _is_protocol_error(error):
                 raise

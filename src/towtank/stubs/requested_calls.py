@@ -24,7 +24,9 @@ class RequestedCalls:
         self.open += [Requested(at, model_step, call) for call in calls]
 
     def of(self, at: Position, names: list[str]) -> list[Requested]:
-        return [r for r in self.open if r.at.turn is at.turn and r.call["name"] in names]
+        """A call from inside a tool is not one that a model outside it asked for."""
+        named = (r for r in self.open if r.at.turn is at.turn and r.call["name"] in names)
+        return [r for r in named if at.parent is None or r.at.parent is at.parent]
 
     def remove(self, requested: Requested) -> None:
         self.open = [other for other in self.open if other is not requested]

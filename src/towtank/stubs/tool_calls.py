@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import CannotTest, describe_exception
@@ -17,16 +18,28 @@ if TYPE_CHECKING:
     from towtank.stubs.stand import Stand
 
 
-def call_tool(names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
-    """`names` are those that the called code goes by. `read_input` gets the arguments that the model sent, or None."""
+@dataclass(frozen=True, slots=True)
+class _InTool(Position):
+    layers: tuple[object, ...] = ()
+    """Those that the running call has come through, as from a tool's async method to its blocking one."""
+
+
+def further_in(at: Position, layer: object) -> Position:
+    return _InTool(at.recorder, at.turn, at.parent, at.actor, (*getattr(at, "layers", ()), layer))
+
+
+def call_tool(layer: object, names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
+    """`layer` stands for the called code, and `names` are those that it goes by.
+
+    `read_input` gets the arguments that the model sent, or None.
+    """
     at = position.get()
     if at is None:
         for name in names:
             untied.admit_tool_call(name)
         return (yield RunReal(None))
-    if at.parent and at.parent.name in names:
-        # The same call, one layer further in.
-        return (yield RunReal(at))
+    if _is_same_call(at, layer, names):
+        return (yield RunReal(further_in(at, layer)))
     recorder = at.recorder
     stand: Stand = recorder.stand
     with recorder.lock:
@@ -36,7 +49,7 @@ def call_tool(names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
     facts: dict[str, Any] = {}
     try:
         yield from hold(recorder, step, "before")
-        result = yield from _answer(Position(recorder, at.turn, step), step, facts)
+        result = yield from _answer(_InTool(recorder, at.turn, step, layers=(layer,)), step, facts)
     except BaseException as error:
         recorder.finish(step, error=describe_exception(error), **facts)
         if isinstance(error, Exception):
@@ -45,6 +58,14 @@ def call_tool(names: list[str], read_input: Callable[[Any], Any]) -> Plan[Any]:
     recorder.finish(step, output=plain(result), **facts)
     yield from hold(recorder, step, "after")
     return result
+
+
+def _is_same_call(at: Position, layer: object, names: list[str]) -> bool:
+    """Not when the tool has called itself, or a model inside it has asked for a tool of its name."""
+    if not (isinstance(at, _InTool) and at.parent and at.parent.name in names):
+        return False
+    with at.recorder.lock:
+        return layer not in at.layers and not at.recorder.stand.requested.of(at, names)
 
 
 def _answer(inside: Position, step: Step, facts: dict[str, Any]) -> Plan[Any]:

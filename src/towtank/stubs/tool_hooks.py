@@ -9,10 +9,10 @@ from typing import Any
 
 from towtank.core.recorder import position
 from towtank.stubs.generator_tools import relay, relay_async
-from towtank.stubs.mcp_client import is_server_side
+from towtank.stubs.mcp_client import enters_server_side
 from towtank.stubs.plans import Plan, RunReal, carry_out, carry_out_async
 from towtank.stubs.tool_arguments import bound_arguments, tool_input
-from towtank.stubs.tool_calls import call_tool
+from towtank.stubs.tool_calls import call_tool, further_in
 from towtank.stubs.tool_finder import Found, name_of
 from towtank.stubs.trampoline import original_function, trampoline
 
@@ -48,10 +48,13 @@ class Hook:
         names = self.names
         if self.named_by_receiver and args:
             names = [name for name in names if name == name_of(args[0])]
-        if not names or is_server_side(names):
+        if not names:
             return (yield RunReal(position.get()))
+        if enters_server_side(self, names):
+            at = position.get()
+            return (yield RunReal(at and further_in(at, self)))
         bound = bound_arguments(self.code, args, kwargs)
-        return (yield from call_tool(names, lambda asked: tool_input(bound, self.defaults, asked)))
+        return (yield from call_tool(self, names, lambda asked: tool_input(bound, self.defaults, asked)))
 
 
 def install(name: str, found: Found) -> None:
