@@ -1,6 +1,7 @@
 """What happens to one request to a model."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import CannotTest, describe_exception
@@ -16,8 +17,9 @@ from towtank.stubs.outcomes import Forward, NetworkFailure, Outcome
 from towtank.stubs.plans import Plan, hold
 from towtank.stubs.script import Script
 from towtank.stubs.variants import redirected, with_settings
-from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest
+from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest, json_body
 from towtank.wire.http import TOO_LONG, HttpRequest, HttpResponse
+from towtank.wire.parts import read_tools
 
 if TYPE_CHECKING:
     from towtank.stubs.stand import Stand
@@ -30,12 +32,25 @@ def call_model(at: Position, codec: Codec, sent: HttpRequest, timeout: float | N
             sent = with_settings(stand.variant, codec, sent)
         request = codec.read_request(sent, stand.memory)
     except BadRequest as refusal:
-        if not stand.is_offline:
-            at.recorder.warn(f"a model request was sent on unread: {refusal}")
-            return Forward(sent)
-        at.recorder.add(at, "model", error=str(refusal), served_by="script", meta={"status": refusal.status})
-        return codec.write_error(refusal.status, str(refusal), refusal.code)
-    return (yield from answer_model(ModelCall(at, codec, request), sent, timeout))
+        if stand.script is not None:
+            at.recorder.add(at, "model", error=str(refusal), served_by="script", meta={"status": refusal.status})
+            return codec.write_error(refusal.status, str(refusal), refusal.code)
+        # A real server may know forms that the codec does not.
+        at.recorder.warn(f"a model request could not be read, so its step shows no messages: {refusal}")
+        call = ModelCall(at, codec, _outline(sent), is_read=False)
+    else:
+        call = ModelCall(at, codec, request)
+    return (yield from answer_model(call, sent, timeout))
+
+
+def _outline(sent: HttpRequest) -> ModelRequest:
+    """What stubs and tool hooks need of a request whose conversation cannot be read."""
+    outline = ModelRequest("", [], stream=":stream" in sent.path)
+    with suppress(BadRequest):
+        body = json_body(sent)
+        outline.model, outline.stream = str(body.get("model") or ""), outline.stream or bool(body.get("stream"))
+        outline.tools = read_tools(body.get("tools"))
+    return outline
 
 
 def answer_model(call: "ModelCall", sent: HttpRequest, timeout: float | None) -> Plan[Outcome]:
@@ -55,18 +70,21 @@ def answer_model(call: "ModelCall", sent: HttpRequest, timeout: float | None) ->
 class ModelCall:
     """A model step from its request to its reply."""
 
-    def __init__(self, at: Position, codec: Codec, request: ModelRequest, script: Script | None = None) -> None:
-        """`script` is served in place of the case's."""
+    def __init__(
+        self, at: Position, codec: Codec, request: ModelRequest, script: Script | None = None, *, is_read: bool = True
+    ) -> None:
+        """`script` is served in place of the case's. A request that is not read is recorded as plain HTTP."""
         self.at = at
         self.codec = codec
         self.request = request
         self.recorder = at.recorder
         self.stand: Stand = at.recorder.stand
         self.script = script or self.stand.script
+        self._is_read = is_read
         self._is_live = False
         self.recorder.observed.add("model")
         self.stand.note_results(at, request.messages)
-        self.step = self.recorder.begin(at, "model", request.model, request.as_input())
+        self.step = self.recorder.begin(at, "model", request.model, request.as_input() if is_read else None)
         self.stand.note_offer([tool["name"] for tool in request.tools])
 
     def from_script(self) -> HttpResponse:
@@ -117,7 +135,8 @@ class ModelCall:
                 forward.request = redirected(self.stand.variant, self.codec, forward.request)
             except CannotTest as error:
                 raise self.recorder.stop("error", "gateway", str(error), self.step.id) from None
-        sent, outcome = forward.request, self.stand.tape.exchange(self.step, forward, self.request)
+        sent = forward.request
+        outcome = self.stand.tape.exchange(self.step, forward, self.request if self._is_read else None)
         if isinstance(outcome, Forward) and not sent.is_loopback and (variable := missing_key(sent)):
             reason = f"this case has no script, so it needs a real model, but {variable} is not set"
             raise self.recorder.stop("error", "gateway", f"{reason}\nSet it, or give the case a script.", self.step.id)
@@ -135,7 +154,7 @@ class ModelCall:
                 self.step, output=output, error=reply.error, usage=reply.usage, served_by=served_by, meta=meta
             )
             self.stand.requested.add(self.at, self.step, reply.tool_calls)
-            if not reply.error:
+            if self._is_read and not reply.error:
                 self.codec.remember(self.request, reply, self.stand.memory)
         if self._is_live and (reply.usage or not reply.error):
             # Also when the trial has ended meanwhile, and its step takes no usage any more.
