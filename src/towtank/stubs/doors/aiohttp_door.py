@@ -10,6 +10,7 @@ from typing import Any
 
 from towtank.core.limits import OverLimit
 from towtank.core.recorder import own_work, unwatched
+from towtank.stubs.doors.bodies import asking_readably
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
 from towtank.stubs.patches import Patches
@@ -81,7 +82,7 @@ async def _read(request: Any) -> HttpRequest:
 
 async def _rewrite(request: Any, wanted: HttpRequest) -> None:
     request.headers.clear()
-    request.headers.update(wanted.headers | {"accept-encoding": "gzip"})
+    request.headers.update(asking_readably(wanted.headers))
     if wanted.url != str(request.url):
         request.url = type(request.url)(wanted.url, encoded=True)
         request.headers["host"] = request.url.host_port_subcomponent

@@ -1,8 +1,15 @@
-"""Request and response bodies, as the doors that are built on http.client need them."""
+"""Request and response bodies, as several doors need them."""
 
+import http.client
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
+
+from towtank.stubs.outcomes import Forward
+from towtank.wire.http import HttpResponse
+
+_ACCEPTS_GZIP = re.compile(r"(?i)(\bgzip|\*)\s*(,|$|;\s*q=(1|0\.0*[1-9]))")
 
 
 def read_body(data: Any) -> bytes:
@@ -13,6 +20,42 @@ def read_body(data: Any) -> bytes:
 
 def without_framing(headers: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name not in ("content-length", "transfer-encoding")}
+
+
+def asking_readably(headers: dict[str, str]) -> dict[str, str]:
+    """The response is read here too, and gzip needs no further package. A client that did not ask for it gets none."""
+    accepts_gzip = _ACCEPTS_GZIP.search(headers.get("accept-encoding", ""))
+    return headers | {"accept-encoding": "gzip" if accepts_gzip else "identity"}
+
+
+def served_chunks(response: HttpResponse) -> Iterator[bytes]:
+    yield from response.chunks
+    if response.dropped:
+        raise http.client.IncompleteRead(b"")
+
+
+def watched_chunks(real: Any, seen: HttpResponse, forward: Forward) -> Iterator[bytes]:
+    """Of a response of http.client or urllib3. It is reported once, when it ends or is closed."""
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            yield b""
+            while chunk := real.read1(65536):
+                seen.take(chunk)
+                yield chunk
+            # http.client's `read1` does not notice a body that is shorter than its stated length.
+            if missing := getattr(real, "length", None):
+                raise http.client.IncompleteRead(b"", missing)
+        except Exception:
+            seen.dropped = True
+            raise
+        finally:
+            real.close()
+            forward.on_response(seen)
+
+    # Closing a generator that has not begun runs none of it.
+    next(begun := chunks())
+    return begun
 
 
 class ChunkReader(io.RawIOBase):

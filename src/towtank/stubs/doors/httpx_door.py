@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from towtank.core.recorder import unwatched
+from towtank.stubs.doors.bodies import asking_readably, without_framing
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
 from towtank.stubs.patches import Patches
@@ -78,9 +79,7 @@ def _timeout(request: Any) -> Any:
 
 
 def _rebuilt(httpx: Any, original: Any, request: HttpRequest) -> Any:
-    headers = {k: v for k, v in request.headers.items() if k not in ("content-length", "transfer-encoding")}
-    # The response is read here too, and gzip is the one compression that needs no further package.
-    headers["accept-encoding"] = "gzip"
+    headers = asking_readably(without_framing(request.headers))
     return httpx.Request(
         request.method, request.url, headers=headers, content=request.body, extensions=original.extensions
     )

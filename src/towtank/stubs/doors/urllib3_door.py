@@ -10,9 +10,16 @@ from typing import Any
 
 from towtank.core.errors import CannotTest
 from towtank.core.recorder import unwatched
-from towtank.stubs.doors.bodies import ChunkReader, read_body, without_framing
+from towtank.stubs.doors.bodies import (
+    ChunkReader,
+    asking_readably,
+    read_body,
+    served_chunks,
+    watched_chunks,
+    without_framing,
+)
 from towtank.stubs.gateway import intercept, is_of_interest
-from towtank.stubs.outcomes import Forward, NetworkFailure
+from towtank.stubs.outcomes import NetworkFailure
 from towtank.stubs.patches import Patches
 from towtank.stubs.plans import carry_out
 from towtank.wire.http import HttpRequest, HttpResponse
@@ -45,7 +52,7 @@ def _attempting(urllib3: Any, send: Callable[..., Any]) -> Callable[..., Any]:
         headers = {_text(name).lower(): _text(value) for name, value in given}
 
         def open_real(wanted: HttpRequest) -> tuple[Any, HttpResponse]:
-            sent = without_framing(wanted.headers) | {"accept-encoding": "gzip"}
+            sent = asking_readably(without_framing(wanted.headers))
             raw = {"body": wanted.body or None, "headers": sent, "preload_content": False, "decode_content": False}
             with unwatched():
                 if wanted.url == url:
@@ -70,15 +77,13 @@ def _attempting(urllib3: Any, send: Callable[..., Any]) -> Callable[..., Any]:
                 raise urllib3.exceptions.ReadTimeoutError(pool, target, f"Read timed out. (read timeout={timeout})")
             raise urllib3.exceptions.NewConnectionError(connection, "Connection refused")
         if isinstance(outcome, HttpResponse):
-            return _response(urllib3, pool, target, options, outcome, _served(outcome), outcome.headers)
+            return _response(urllib3, pool, target, options, outcome, served_chunks(outcome), outcome.headers)
         try:
             real, seen = open_real(outcome.request)
         except BaseException as error:
             outcome.on_error(error)
             raise
-        chunks = _watched(real, seen, outcome)
-        next(chunks)
-        return _response(urllib3, pool, target, options, seen, chunks, real.headers)
+        return _response(urllib3, pool, target, options, seen, watched_chunks(real, seen, outcome), real.headers)
 
     return make_request
 
@@ -92,27 +97,6 @@ def _url(pool: Any, target: str) -> str:
 
 def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
-def _served(response: HttpResponse) -> Iterator[bytes]:
-    yield from response.chunks
-    if response.dropped:
-        raise http.client.IncompleteRead(b"")
-
-
-def _watched(real: Any, seen: HttpResponse, forward: Forward) -> Iterator[bytes]:
-    """Starts with an empty chunk, so that it also reports a response that is closed unread."""
-    try:
-        yield b""
-        while chunk := real.read1(65536):
-            seen.take(chunk)
-            yield chunk
-    except Exception:
-        seen.dropped = True
-        raise
-    finally:
-        real.close()
-        forward.on_response(seen)
 
 
 def _response(

@@ -7,9 +7,16 @@ from types import ModuleType
 from typing import Any
 
 from towtank.core.limits import MAX_REPLY_BYTES
-from towtank.stubs.doors.bodies import ChunkReader, read_body, without_framing
+from towtank.stubs.doors.bodies import (
+    ChunkReader,
+    asking_readably,
+    read_body,
+    served_chunks,
+    watched_chunks,
+    without_framing,
+)
 from towtank.stubs.gateway import intercept, is_of_interest
-from towtank.stubs.outcomes import Forward, NetworkFailure
+from towtank.stubs.outcomes import NetworkFailure
 from towtank.stubs.patches import Patches
 from towtank.stubs.plans import carry_out
 from towtank.wire.http import HttpRequest, HttpResponse
@@ -32,7 +39,8 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
             if wanted.url == request.full_url:
                 copy.host, copy.selector, copy._tunnel_host = request.host, request.selector, request._tunnel_host
             copy.timeout = request.timeout
-            copy.headers = {name.title(): value for name, value in without_framing(wanted.headers).items()}
+            passed_on = asking_readably(without_framing(wanted.headers))
+            copy.headers = {name.title(): value for name, value in passed_on.items()}
             secure = copy.type == "https"
             if wanted.url.startswith(f"{request.type}:"):
                 real = send(handler, connection_class, copy, **options)
@@ -54,42 +62,23 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
             refused = urllib.URLError(ConnectionRefusedError("Connection refused"))
             raise TimeoutError("timed out") if outcome.kind == "timeout" else refused
         if isinstance(outcome, HttpResponse):
-            return _response(urllib, request, outcome, _served(urllib, outcome))
+            return _response(urllib, request, outcome.status, outcome.headers, served_chunks(outcome))
         try:
             real, seen = open_real(outcome.request)
         except BaseException as error:
             outcome.on_error(error)
             raise
-        return _response(urllib, request, seen, _watched(real, seen, outcome))
+        return _response(urllib, request, real.status, real.headers, watched_chunks(real, seen, outcome))
 
     return do_open
 
 
-def _served(urllib: Any, response: HttpResponse) -> Iterator[bytes]:
-    yield from response.chunks
-    if response.dropped:
-        raise urllib.http.client.IncompleteRead(b"")
-
-
-def _watched(real: Any, seen: HttpResponse, forward: Forward) -> Iterator[bytes]:
-    try:
-        while chunk := real.read1(65536):
-            seen.take(chunk)
-            yield chunk
-    except Exception:
-        seen.dropped = True
-        raise
-    finally:
-        real.close()
-        forward.on_response(seen)
-
-
-def _response(urllib: Any, request: Any, head: HttpResponse, chunks: Iterator[bytes]) -> Any:
+def _response(urllib: Any, request: Any, status: int, given: Any, chunks: Iterator[bytes]) -> Any:
     client = urllib.http.client
     headers = client.HTTPMessage()
-    for name, value in head.headers.items():
+    for name, value in given.items():
         headers[name] = value
-    response = urllib.addinfourl(io.BufferedReader(ChunkReader(chunks)), headers, request.full_url, head.status)
-    response.msg = response.reason = client.responses.get(head.status, "")
+    response = urllib.addinfourl(io.BufferedReader(ChunkReader(chunks)), headers, request.full_url, status)
+    response.msg = response.reason = client.responses.get(status, "")
     response.getheader, response.getheaders = headers.get, headers.items
     return response
