@@ -11,16 +11,13 @@ from typing import Any
 
 from towtank.checks.snapshots.readings import IGNORED
 from towtank.core.check import CheckContext
-from towtank.core.errors import InputError, Source
-from towtank.core.imports import short_path
 from towtank.core.secrets import REDACTED, Secrets, environment_secrets
 from towtank.runs.files import atomic_write
+from towtank.runs.versioned import Versioned
 
-FORMAT = "towtank.snapshot"
-VERSION = 1
+_SNAPSHOT = Versioned("towtank.snapshot", 1, "snapshot", "write it again with --update-snapshots", indent=2)
 Entry = dict[str, Any]
 """`turn`, `after` (the node or tool) and `value`."""
-_REMEDY = "Restore the file, or write it again with --update-snapshots."
 _SECRET_KEY = re.compile(
     r".*((api|private)[_-]?key|secret([_-]?key)?|passw(or)?d|(access|refresh|auth|session)[_-]?token)"
     r"|id_token|authorization|(set-)?cookie",
@@ -49,25 +46,13 @@ def _safe(text: str) -> str:
 
 def read_snapshot(path: Path, by: str) -> list[Entry] | None:
     """None if there is no such file."""
-    file = short_path(path)
-    try:
-        document = json.loads(path.read_bytes())
-    except FileNotFoundError:
+    if (document := _SNAPSHOT.read(path)) is None:
         return None
-    except json.JSONDecodeError as error:
-        raise InputError(f"this snapshot is not JSON: {error.msg}. {_REMEDY}", Source(file, error.lineno)) from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"this snapshot cannot be read: {error}. {_REMEDY}", Source(file)) from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f"this is not a towtank snapshot. {_REMEDY}", Source(file))
-    if document.get("version") != VERSION:
-        message = f"this snapshot has format version {document.get('version')}, and this towtank reads {VERSION}."
-        raise InputError(f"{message} Upgrade towtank, or write it again with --update-snapshots.", Source(file))
     if document.get("by") != by:
-        raise InputError(f"this snapshot is by {document.get('by')}, and the check is by {by}. {_REMEDY}", Source(file))
+        raise _SNAPSHOT.refusal(path, f"is by {document.get('by')}, and the check is by {by}")
     entries = document.get("steps")
     if not isinstance(entries, list) or not entries or not all(map(_is_entry, entries)):
-        raise InputError(f'this snapshot is damaged: "steps" must list turn, after and value. {_REMEDY}', Source(file))
+        raise _SNAPSHOT.refusal(path, 'is damaged: "steps" must list turn, after and value')
     return entries
 
 
@@ -79,8 +64,7 @@ def _is_entry(entry: Any) -> bool:
 def write_snapshot(path: Path, case_id: str, by: str, entries: list[Entry]) -> bool:
     """Whether the file changed. Keys are sorted, so that a review shows real changes only."""
     steps = [entry | {"value": json.loads(json.dumps(entry["value"], sort_keys=True))} for entry in entries]
-    document = {"format": FORMAT, "version": VERSION, "case": case_id, "by": by, "steps": steps}
-    content = json.dumps(document, ensure_ascii=False, indent=2).encode("utf-8", "backslashreplace") + b"\n"
+    content = _SNAPSHOT.encode({"case": case_id, "by": by, "steps": steps})
     if path.is_file() and path.read_bytes() == content:
         return False
     with atomic_write(path) as stream:

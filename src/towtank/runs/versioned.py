@@ -1,0 +1,44 @@
+"""JSON files that carry their format and its version, such as recordings and snapshots."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from towtank.core.errors import InputError, Source
+from towtank.core.imports import short_path
+
+
+class Versioned(NamedTuple):
+    format: str
+    version: int
+    noun: str
+    remake: str
+    """How to get a new file, such as "record it again with --mode record"."""
+    indent: int = 1
+
+    def read(self, path: Path) -> dict[str, Any] | None:
+        """None if there is no such file."""
+        try:
+            document = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except json.JSONDecodeError as error:
+            raise self.refusal(path, f"is not JSON: {error.msg}", error.lineno) from None
+        except (OSError, ValueError, RecursionError) as error:
+            raise self.refusal(path, f"cannot be read: {error}") from None
+        file = Source(short_path(path))
+        if not isinstance(document, dict) or document.get("format") != self.format:
+            raise InputError(f"this is not a towtank {self.noun}. Restore the file, or {self.remake}.", file)
+        if (version := document.get("version")) != self.version:
+            problem = f"this {self.noun} has format version {version}, and this towtank reads {self.version}"
+            raise InputError(f"{problem}. Upgrade towtank, or {self.remake}.", file)
+        return document
+
+    def encode(self, content: dict[str, Any]) -> bytes:
+        document = {"format": self.format, "version": self.version, **content}
+        # A lone surrogate has no UTF-8 form, but its backslash escape is valid JSON.
+        return json.dumps(document, ensure_ascii=False, indent=self.indent).encode("utf-8", "backslashreplace") + b"\n"
+
+    def refusal(self, path: Path, problem: str, line: int = 0) -> InputError:
+        message = f"this {self.noun} {problem}. Restore the file, or {self.remake}."
+        return InputError(message, Source(short_path(path), line))
