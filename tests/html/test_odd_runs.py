@@ -99,3 +99,19 @@ def test_repeats_retries_users_and_cases_that_never_ran(visit):
 def test_run_without_cases_does_not_pass(visit):
     write_html(store([]), "report.html")
     expect(visit().locator("h1")).to_contain_text("Failed")
+
+
+def test_shard_whose_failure_a_gate_may_allow_passes_and_says_that_gates_wait(visit, cli, write):
+    write("echo.py", "def agent(text):\n    return text\n")
+    write("s.tank.yaml", "agent: echo:agent\ngate: {pass_rate: 0.5}\nexpect: [equals: a]\ncases: [input: b, input: a]")
+    assert cli("run", "--shard", "1/2", "--html", "report.html").exit_code == 0
+    page = visit()
+    expect(page.locator("h1")).to_have_text("✓Passedshard 1/2")
+    expect(page.locator(".gates")).to_contain_text("Gates are not checked on a shard")
+
+
+def test_limit_of_a_gate_is_shown_in_full(visit, cli, write):
+    write("echo.py", "def agent(text):\n    return text\n")
+    write("s.tank.yaml", "agent: echo:agent\ngate: {pass_rate: 0.9995}\nexpect: [equals: a]\ncases: [input: b]")
+    cli("run", "--html", "report.html")
+    expect(visit().locator(".gates .conditions")).to_contain_text("needs ≥ 99.95%")

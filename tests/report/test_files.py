@@ -44,3 +44,10 @@ def test_link_and_pipe_are_written_through_not_replaced():
         write_json(run_of(trial(info())), path)
     assert os.read(reader, 10_000) == Path("real.json").read_bytes()
     os.close(reader)
+
+
+def test_otlp_export_does_not_overwrite_a_suite(cli, write):
+    suite = write("s.tank.yaml", text := "cases: [{trace: [{role: assistant, content: a}], expect: [equals: a]}]")
+    cli("run")
+    refused = cli("report", "--otlp", suite)
+    assert (refused.exit_code, "a suite's name" in refused.output, suite.read_text()) == (2, True, text)

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 
 import pytest
@@ -104,3 +105,21 @@ def test_repeats_that_fail_alike_are_explained_once_and_counted():
     text = shown(*(trial(info(planned_trials=3), "fail", number) for number in (1, 2, 3)))
     assert text.count("FAIL ") == 1
     assert "2 more failed repeats not shown" in text
+
+
+def test_variants_table_counts_the_cases_that_it_leaves_out_and_marks_estimated_tokens(cli, write):
+    write(
+        "bot.py",
+        """
+        from openai import OpenAI
+
+        def agent(text):
+            return OpenAI().chat.completions.create(model="m", messages=[{"role": "user", "content": text}]).model
+    """,
+    )
+    cases = ", ".join(f"{{id: c{n}, input: x, script: [y]}}" for n in range(23))
+    variants = "[{name: a}, {name: b, model: other}]"
+    write("s.tank.yaml", f"agent: bot:agent\nvariants: {variants}\nexpect: [equals: m]\ncases: [{cases}]")
+    output = cli("run", "-q").output
+    assert "and 3 more cases on which the variants disagree" in output
+    assert re.search(r"^a +23/23 .* ~\d+ ", output, re.M), output

@@ -33,9 +33,10 @@ def test_merged_run_equals_an_unsharded_one_and_its_gates_decide(write, cli, sha
     write_mixed(write, pass_rate=pass_rate)
     write("other.tank.yaml", "agent: echo:agent\ncases: [{id: o, input: hi, expect: [contains: hi]}]")
     whole, parts = cli("run"), shards(3)
-    assert [(part.exit_code, part.json["passed"], part.json["gates"][0]["implicit"]) for part in parts] == [
-        (0, True, True)
-    ] * 3
+    assert [(part.exit_code, part.json["passed"]) for part in parts] == [(0, True)] * 3
+    assert [(gate["suite"], gate["met"]) for part in parts for gate in part.json["gates"]] == [
+        ("other.tank.yaml", True)
+    ]
     assert "Gates are not checked on a shard" in parts[0].output
     files = ["--json", "all.json", "--junit", "all.xml", "--html", "all.html", "--markdown", "all.md"]
     merged = cli("merge", "3.json", parts[0].json["id"], load_run(parts[1].json["id"]).folder, *files)
@@ -52,10 +53,29 @@ def test_failure_that_no_gate_could_allow_fails_its_shard(write, shards):
     assert [part.exit_code for part in shards(6)] == [0, 0, 0, 0, 1, 1]
 
 
+@pytest.mark.parametrize(("tags", "status", "verdict"), [("[core]", 0, "passed"), ("[]", 1, "failed")])
+def test_every_view_of_a_shard_has_the_verdict_of_its_exit_status(write, cli, tags, status, verdict):
+    write("echo.py", "def agent(text):\n    return text\n")
+    cases = f"[{{id: a, input: x, tags: {tags}}}, {{id: b, input: ok, tags: [core]}}]"
+    gates = "{core: {tags: [core], pass_rate: 0.5}}"
+    write("s.tank.yaml", f"agent: echo:agent\ngates: {gates}\nexpect: [contains: ok]\ncases: {cases}\n")
+    part = cli("run", "--shard", "1/2", "--markdown", "s.md", "--html", "s.html", "--junit", "s.xml")
+    markdown, page = Path("s.md").read_text(), Path("s.html").read_text()
+    assert part.exit_code == status
+    assert [gate["met"] for gate in part.json["gates"]] == [False] * status
+    assert f"towtank shard 1/2: {verdict}" in markdown
+    assert f"<h1>{verdict.title()}" in page
+    assert re.search(rf"{verdict} +0 of 1 passed +s.tank.yaml, shard 1/2", cli("report", "--list").output)
+    assert 'type="gate"' not in Path("s.xml").read_text()
+    for view in (markdown, page, cli("report").output):
+        assert "Gates are not checked on a shard" in view
+        assert ("no gate allows the failure of" in view) == bool(status)
+
+
 def test_empty_shard_is_bad_usage_says_so_and_is_needed_by_merge(write, cli, shards):
     write_mixed(write, cases=1)
     empty = shards(3, "--junit", "j.xml", "--html", "h.html", "--markdown", "m.md")[2]
-    assert (empty.exit_code, "shard 3/3 is empty" in empty.output) == (2, True)
+    assert (empty.exit_code, "shard 3/3 is empty" in empty.output, empty.json["passed"]) == (2, True, False)
     assert "shard 3/3 is missing" in cli("merge", "1.json", "2.json").output
     merged = cli("merge", "1.json", "2.json", "3.json")
     assert (merged.exit_code, "1 of them empty" in merged.output) == (0, True)

@@ -8,7 +8,7 @@ import click
 
 from towtank.cli.outputs import Outputs, output_options
 from towtank.cli.selection import load_baseline
-from towtank.core.errors import InputError, unknown_name
+from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.values import count
 from towtank.report import TerminalReporter
@@ -93,8 +93,12 @@ def report(
 
 
 def _require_free(otlp: str, others: list[str | Path | None]) -> None:
+    from towtank.suite.discovery import SUITE_ENDINGS
+
     if not otlp:
         raise InputError("--otlp was given an empty name. If it comes from a variable, that is not set.")
+    if otlp.lower().endswith(SUITE_ENDINGS):
+        raise InputError("this is a suite's name. Give --otlp another file.", Source(otlp))
     if Path(otlp).resolve() in (Path(other).resolve() for other in others if other):
         raise InputError("--otlp would overwrite a run that is read, or another output. Give it another file.")
 

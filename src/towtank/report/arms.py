@@ -4,8 +4,8 @@ from typing import Any
 
 from towtank.core.values import count
 from towtank.report.screen import Screen
+from towtank.report.tables import aligned
 from towtank.report.text import one_line
-from towtank.report.variants import aligned
 from towtank.runs.percent import percent
 
 SEGMENTS_SHOWN = 5
@@ -33,7 +33,7 @@ def show_arms(screen: Screen, record: dict[str, Any]) -> None:
     if record["segment_comparisons"] and not record["segments"]:
         write(one_line(f"No segment stands out in: {', '.join(record['segment_fields'])}"), "dim")
     for note in record["notes"]:
-        write(f"note: {one_line(note)}", "cyan", len("note:"))
+        screen.note(note)
     write(*_verdict(record))
 
 

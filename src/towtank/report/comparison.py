@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from towtank.core.values import clip, count
 from towtank.report.screen import Screen
+from towtank.report.tables import aligned
 from towtank.report.text import inert, one_line
-from towtank.report.variants import aligned
 from towtank.runs.comparison import Comparison
-from towtank.runs.gates import percent
+from towtank.runs.percent import percent
 from towtank.runs.records import Record
 
 Line = tuple[str, str]

@@ -1,15 +1,39 @@
-"""The gates of a run, as plain text."""
+"""The verdict and gates that every view shows of a run. A shard answers only for failures that no gate could allow."""
 
 from towtank.report.text import one_line
 from towtank.runs import GateResult, Run, check_gates
+from towtank.runs.shards import part_passed, shard_of, whole_gates
+
+GATES_WAIT = "Gates are not checked on a shard: `towtank merge` checks them."
+
+
+def has_passed(run: Run) -> bool:
+    """Agrees with the exit status of the command that made the run."""
+    return bool(run.cases) and part_passed(run)
+
+
+def gate_results(run: Run) -> list[GateResult]:
+    if shard_of(run) is None:
+        return check_gates(run)
+    gated = Run(run.id, suites=whole_gates(run))
+    gated.cases = run.cases
+    return [result for result in check_gates(gated) if result.gate is None]
+
+
+def gates_wait(run: Run) -> bool:
+    return shard_of(run) is not None and any(whole_gates(run).values())
+
+
+def telling_results(run: Run) -> list[GateResult]:
+    """Each gate, and the failures that no gate allows. Without any gate, the totals say it all."""
+    results = gate_results(run)
+    if not (any(result.gate for result in results) or gates_wait(run)):
+        return []
+    return [result for result in results if result.gate or not result.met]
 
 
 def gate_lines(run: Run) -> list[str]:
-    """A line for each gate, and for failures that no gate allows. Without any gate, the totals say it all."""
-    results = check_gates(run)
-    if not any(result.gate for result in results):
-        return []
-    return [one_line(_line(result)) for result in results if result.gate or not result.met]
+    return [one_line(_line(result)) for result in telling_results(run)] + [GATES_WAIT] * gates_wait(run)
 
 
 def _line(result: GateResult) -> str:

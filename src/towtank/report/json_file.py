@@ -3,9 +3,12 @@
 from pathlib import Path
 
 from towtank.core.result import TrialResult
-from towtank.runs import Run, check_gates, records, suite_records, summarize
+from towtank.core.trace import Trace
+from towtank.report.gates import gate_results, has_passed
+from towtank.runs import Run, records, suite_records, summarize
 from towtank.runs.files import atomic_write
-from towtank.runs.shards import part_passed
+
+_OF_EVERY_STEP = {"id": 0, "kind": "", "name": "", "input": None, "output": None}
 
 
 def write_json(run: Run, path: str | Path) -> None:
@@ -14,9 +17,9 @@ def write_json(run: Run, path: str | Path) -> None:
         "format": records.FORMAT,
         "version": records.VERSION,
         "id": run.id,
-        "passed": part_passed(run),
+        "passed": has_passed(run),
         "summary": summarize(run),
-        "gates": [result.record() for result in check_gates(run)],
+        "gates": [result.record() for result in gate_results(run)],
         "duration": run.duration,
         "provenance": run.provenance,
         "suites": suite_records.suites_record(run.suites),
@@ -34,16 +37,20 @@ def write_json(run: Run, path: str | Path) -> None:
         stream.write(b"\n]}\n")
 
 
+def exported_trace(trace: Trace) -> records.Record:
+    """Unlike a stored one, each step has the keys that scripts read without asking whether they are there."""
+    record = records.trace_record(trace)
+    record["steps"] = [_OF_EVERY_STEP | step for step in record["steps"]]
+    return record
+
+
 def _opened(record: records.Record, key: str) -> bytes:
     """The record with one more key, whose list is left open."""
     return records.dump({**record, key: []}).removesuffix(b"]}")
 
 
 def _trial(run: Run, trial: TrialResult) -> records.Record:
-    trace = records.trace_record(run.trace_of(trial))
-    # Scripts read these of any step without asking whether they are there.
-    trace["steps"] = [{"id": 0, "kind": "", "name": "", "input": None, "output": None} | s for s in trace["steps"]]
-    record = {**records.trial_record(trial), "reason": trial.reason, **trace}
+    record = {**records.trial_record(trial), "reason": trial.reason, **exported_trace(run.trace_of(trial))}
     if trial.earlier_attempts:
         record["earlier_attempts"] = [_trial(run, earlier) for earlier in trial.earlier_attempts]
     return record

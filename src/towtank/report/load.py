@@ -4,9 +4,9 @@ from typing import Any
 
 from towtank.core.values import clip, count
 from towtank.report.screen import Screen
+from towtank.report.tables import aligned, interval_text
 from towtank.report.text import first_line, one_line
-from towtank.report.variants import aligned
-from towtank.runs.gates import percent
+from towtank.runs.percent import percent
 
 FAILURES_SHOWN = 3
 _HEAD = ["trials", "success", "95% interval", "p50", "p95", "p99", "max", "trials/s", "retries", "fallbacks"]
@@ -28,7 +28,7 @@ def show_load(screen: Screen, record: dict[str, Any]) -> None:
             label = one_line(f"DROPPED {figures['variant']}".strip())
             write(f"{label}  {count(figures['dropped'], 'arrival')} never started", "red", len("DROPPED"))
     for note in record["notes"]:
-        write(f"note: {one_line(note)}", "cyan", len("note:"))
+        screen.note(note)
     if record["interrupted"]:
         write("Interrupted. The figures leave out the trials in flight, which tend to be slow ones.", "bold yellow")
         return
@@ -39,11 +39,10 @@ def show_load(screen: Screen, record: dict[str, Any]) -> None:
 
 
 def _row(figures: dict[str, Any]) -> list[str]:
-    low, high = figures["success_interval"]
     return [
         str(figures["trials"]),
         percent(figures["success_rate"]),
-        f"{percent(low)} to {percent(high)}",
+        interval_text(figures["success_interval"]),
         *(_seconds(figures["latency"][key]) for key in ("p50", "p95", "p99", "max")),
         f"{figures['throughput']:.1f}",
         *("-" if figures[key] is None else str(figures[key]) for key in ("retries", "fallbacks")),

@@ -7,13 +7,15 @@ from towtank.core.values import clip, count
 from towtank.report.baseline import change_line, comparison_with
 from towtank.report.explanation import again_for, case_reason, explain, telling_trial
 from towtank.report.findings import findings_total
+from towtank.report.gates import GATES_WAIT, gates_wait, has_passed, telling_results
 from towtank.report.markdown_text import code, fenced, table
 from towtank.report.statistics import interval_line, statistics_lines
 from towtank.report.summary import summary_lines
-from towtank.report.variants import interval_text
-from towtank.runs import GateResult, Run, check_gates, run_passed, summarize
+from towtank.report.tables import interval_text
+from towtank.runs import GateResult, Run, summarize
 from towtank.runs.percent import percent
 from towtank.runs.records import Record
+from towtank.runs.shards import shard_of
 
 ROWS = 30
 EXPLAINED = 5
@@ -21,7 +23,7 @@ LONGEST_EXPLANATION = 2500
 
 
 def of_run(run: Run, baseline: Run | None) -> Iterator[str]:
-    yield _verdict("towtank", run_passed(run))
+    yield _verdict(f"towtank shard {shard}" if (shard := shard_of(run)) else "towtank", has_passed(run))
     summary = summarize(run)
     yield " · ".join([summary_lines(run)[-1], *([interval_line(summary)] if run.cases else [])])
     yield from _gates(run)
@@ -49,19 +51,13 @@ def _verdict(what: str, passed: bool) -> str:
 
 
 def _gates(run: Run) -> Iterator[str]:
-    results = check_gates(run)
-    if any(result.gate for result in results):
-        rows = [
-            [
-                _gate_name(result),
-                code(result.suite),
-                "✅ met" if result.met else "❌ **not met**",
-                code(result.reason, 300),
-            ]
-            for result in sorted(results, key=lambda result: result.met)
-            if result.gate or not result.met
-        ]
-        yield from _rows(["Gate", "Suite", "Result", "Why"], rows)
+    rows = [
+        [_gate_name(result), code(result.suite), "✅ met" if result.met else "❌ **not met**", code(result.reason, 300)]
+        for result in sorted(telling_results(run), key=lambda result: result.met)
+    ]
+    yield from _rows(["Gate", "Suite", "Result", "Why"], rows)
+    if gates_wait(run):
+        yield GATES_WAIT
 
 
 def _gate_name(result: GateResult) -> str:

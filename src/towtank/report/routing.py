@@ -3,9 +3,9 @@
 from typing import Any
 
 from towtank.core.values import clip, count
+from towtank.report.tables import aligned
 from towtank.report.text import one_line
-from towtank.report.variants import aligned
-from towtank.runs.gates import percent
+from towtank.runs.percent import percent
 from towtank.runs.routing import NOWHERE, UNSEEN
 
 MATRIX_WIDTH = 80

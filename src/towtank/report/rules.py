@@ -3,7 +3,7 @@
 from typing import Any
 
 from towtank.core.values import clip, count
-from towtank.report.variants import aligned
+from towtank.report.tables import aligned
 from towtank.runs import Run
 from towtank.runs.rule_counts import rule_counts
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING, TextIO
 
-from towtank.report.text import inert
+from towtank.report.text import inert, one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -42,6 +42,9 @@ class Screen:
             # The reader has left, as `head` does. The run goes on, since its files and exit status still count.
             with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
+
+    def note(self, text: str) -> None:
+        self.write(f"note: {one_line(text)}", "cyan", len("note:"))
 
     def start_bar(self, total: int | None) -> None:
         if not (self._console and self._console.is_interactive and self._stream.isatty()):

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from towtank.core.values import clip, count
+from towtank.report.tables import aligned, interval_text
 from towtank.report.text import one_line
-from towtank.report.variants import aligned, interval_text
 from towtank.runs.percent import percent
 
 _FLAKY_NAMED = 3

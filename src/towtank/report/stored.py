@@ -9,12 +9,14 @@ from towtank.core.errors import InputError
 from towtank.core.finding import Finding
 from towtank.core.values import clip, count
 from towtank.report.findings import findings_total, show_finding
+from towtank.report.gates import has_passed
 from towtank.report.screen import Screen
+from towtank.report.tables import aligned
 from towtank.report.text import one_line
-from towtank.report.variants import aligned
-from towtank.runs import Run, load_run, run_passed
+from towtank.runs import Run, load_run
 from towtank.runs.findings import read_findings
 from towtank.runs.records import Record
+from towtank.runs.shards import shard_of
 
 
 def heading(run: Run) -> str:
@@ -43,19 +45,22 @@ def list_lines(folders: Sequence[Path]) -> list[str]:
 
 def _row(folder: Path) -> list[str]:
     try:
-        run = load_run(folder)
-        record = read_findings(run)
+        return _cells(load_run(folder))
     except InputError:
         return [folder.name, "", "damaged", "", ""]
-    if record:
+
+
+def _cells(run: Run) -> list[str]:
+    if record := read_findings(run):
         verdict = "interrupted" if record["interrupted"] else "passed" if record["passed"] else "failed"
         what = f"{record['command']} {record['suite']}"
         return [run.id, _started(run), verdict, findings_total(record), clip(what, 60)]
     is_whole = run.duration is not None and not any(case.trials_not_run for case in run.cases)
-    verdict = "unfinished" if not is_whole else "passed" if run_passed(run) else "failed"
+    verdict = "unfinished" if not is_whole else "passed" if has_passed(run) else "failed"
     passed = Counter(case.status for case in run.cases)["pass"]
     what = next(iter(run.suites)) if len(run.suites) == 1 else count(len(run.suites), "suite")
-    return [run.id, _started(run), verdict, f"{passed} of {len(run.cases)} passed", clip(what, 60)]
+    what = clip(what, 60) + (f", shard {shard}" if (shard := shard_of(run)) else "")
+    return [run.id, _started(run), verdict, f"{passed} of {len(run.cases)} passed", what]
 
 
 def _started(run: Run) -> str:

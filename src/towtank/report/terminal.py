@@ -10,10 +10,11 @@ from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.values import clip, count
 from towtank.report.baseline import baseline_lines
 from towtank.report.explanation import again_command, explain, headline
+from towtank.report.gates import has_passed
 from towtank.report.screen import STATUS_STYLES, Screen
 from towtank.report.summary import summary_lines
 from towtank.report.text import first_line, one_line
-from towtank.runs import Run, run_passed
+from towtank.runs import Run
 
 EXPLAINED = 20
 """Cases that are explained in full. Later ones get a line each, up to `LISTED`."""
@@ -86,7 +87,7 @@ class TerminalReporter:
             write(line)
         if interrupted:
             write("Interrupted. Every finished trial is kept.", "bold yellow")
-        write(totals, "bold green" if run_passed(run) and not interrupted else "bold red")
+        write(totals, "bold green" if has_passed(run) and not interrupted else "bold red")
 
     def _passed(self, trial: TrialResult) -> None:
         if self._verbosity > 0:

@@ -7,6 +7,7 @@ from typing import Any
 
 from towtank.core.trace import Trace
 from towtank.core.values import count
+from towtank.report.json_file import exported_trace
 from towtank.report.screen import Screen
 from towtank.report.text import one_line
 from towtank.report.transcript import show_steps
@@ -14,8 +15,6 @@ from towtank.runs import records
 from towtank.runs.files import atomic_write
 
 _TOOLS_NAMED = 8
-# Scripts read these of any step without asking whether they are there.
-_ALWAYS = {"id": 0, "kind": "", "name": "", "input": None, "output": None}
 
 
 class TraceList:
@@ -51,7 +50,5 @@ def write_traces(
     with atomic_write(path) as stream:
         stream.write(b'{"format":"towtank.traces","version":1,"traces":[')
         for position, (head, trace) in enumerate(traces):
-            record = records.trace_record(trace)
-            record["steps"] = [_ALWAYS | step for step in record["steps"]]
-            stream.write((b",\n" if position else b"\n") + records.dump(head | record))
+            stream.write((b",\n" if position else b"\n") + records.dump(head | exported_trace(trace)))
         stream.write(b"\n]," + records.dump(closing())[1:] + b"\n")

@@ -1,12 +1,14 @@
 """Variants side by side."""
 
-import math
 from typing import Any
 
 from towtank.core.result import CaseResult
-from towtank.report.text import one_line
+from towtank.core.values import count
+from towtank.report.tables import aligned, interval_text
 from towtank.runs import Run
 from towtank.runs.percent import percent
+
+CASES_SHOWN = 20
 
 
 def variant_lines(run: Run, variants: dict[str, dict[str, Any]]) -> list[str]:
@@ -24,31 +26,23 @@ def variant_lines(run: Run, variants: dict[str, dict[str, Any]]) -> list[str]:
         for (_, base), cases in by_case.items()
         if len({case.status for case in cases.values()}) > 1
     ]
-    return [*aligned(rows), *(["", *aligned([["case", *variants], *differing[:20]])] if differing else []), ""]
+    lines = aligned(rows)
+    if differing:
+        lines += ["", *aligned([["case", *variants], *differing[:CASES_SHOWN]])]
+    if hidden := len(differing[CASES_SHOWN:]):
+        lines.append(f"and {count(hidden, 'more case')} on which the variants disagree; --json has them all")
+    return [*lines, ""]
 
 
 def _row(name: str, figures: dict[str, Any]) -> list[str]:
     usage, seconds = figures["usage"], figures["median_seconds"]
+    tokens = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
     return [
         name,
         f"{figures['pass']}/{figures['cases']}",
         percent(figures["pass_rate"]),
         interval_text(figures["pass_rate_interval"]),
         "-" if seconds is None else f"{seconds:.2f}s",
-        f"{usage.get('input_tokens', 0) + usage.get('output_tokens', 0):,}" if usage else "-",
+        f"{'~' if usage.get('estimated') else ''}{tokens:,}" if usage else "-",
         f"{usage['cost']:.4f}" if "cost" in usage else "-",
     ]
-
-
-def interval_text(interval: list[float]) -> str:
-    """Rounded outwards."""
-    low, high = interval
-    return f"{percent(low)} to {math.ceil(high * 1000) / 10:g}%"
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    from rich.cells import cell_len
-
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip() for row in cells]

@@ -1,6 +1,7 @@
 """What the page says of a run as a whole. Every figure comes from `runs`, so it equals that of the other outputs."""
 
-from towtank.runs import check_gates, records, run_passed, summarize
+from towtank.report.gates import gate_results, gates_wait, has_passed
+from towtank.runs import records, summarize
 from towtank.runs.comparison import compare_runs
 from towtank.runs.failures import STAGES
 from towtank.runs.records import Record
@@ -21,14 +22,15 @@ def overview(run: Run, baseline: Run | None, findings: Record | None) -> Record:
         "stages": STAGES,
         "cases": [records.case_record(case.info) | {"flaky": case.is_flaky} for case in run.cases],
         "findings": findings,
+        "gates_wait": gates_wait(run),
     }
     if findings:
         title = f"{findings['command']} {findings['suite']}".strip()
         return facts | {"title": title, "passed": findings["passed"], "gates": []}
     return facts | {
-        "passed": run_passed(run),
+        "passed": has_passed(run),
         "summary": summarize(run),
-        "gates": [result.record() for result in check_gates(run)],
+        "gates": [result.record() for result in gate_results(run)],
         "comparison": compare_runs(baseline, run).record() if baseline else None,
         "trend": trend(run),
     }

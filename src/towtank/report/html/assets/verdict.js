@@ -1,10 +1,12 @@
 // The top of the overview: the verdict, its figures and the gates.
 
+const inFull = (part) => `${+(100 * part).toPrecision(12)}%`;
+// The label, the sign, how the value is shown, and how the limit is if that differs.
 const CONDITIONS = {
-  pass_rate: ["Pass rate", "≥", percent],
-  lower_bound: ["Lower bound", "≥", percent],
-  tool_success: ["Tool success", "≥", percent],
-  fallback_rate: ["Fallback rate", "≤", (part) => `${Math.ceil(part * 1000 - 1e-9) / 10}%`],
+  pass_rate: ["Pass rate", "≥", percent, inFull],
+  lower_bound: ["Lower bound", "≥", percent, inFull],
+  tool_success: ["Tool success", "≥", percent, inFull],
+  fallback_rate: ["Fallback rate", "≤", (part) => `${Math.ceil(part * 1000 - 1e-9) / 10}%`, inFull],
   unreviewed_low_scores: ["Unreviewed low scores", "≤", number],
   latency: ["Latency", "≤", duration],
   cost: ["Cost", "≤", money],
@@ -14,9 +16,11 @@ const CONDITIONS = {
 function verdictHead() {
   const status = run.passed ? "pass" : "fail";
   const { started, git_commit: commit } = run.provenance;
+  const shard = run.provenance.options?.shard;
   const regressed = run.comparison?.regressed.length;
   return h("header.verdict",
     h("div", h("h1", mark(status), run.passed ? t("Passed") : t("Failed"),
+      shard && h("span.chip", t("shard {0}", shard)),
       regressed > 0 && h("span.chip.fail", t("{0} regressed", count(regressed, "case")))),
       h("p.note", dotted(run.title, moment(started), commit?.slice(0, 7), run.duration && duration(run.duration)))),
     h("div.figures", run.findings ? findingFigures() : runFigures(run.summary)),
@@ -59,10 +63,11 @@ function tally(summary) {
 }
 
 function gatesCard() {
-  if (!run.gates.length) return h("p.empty", t("This run has no cases, so it shows nothing."));
+  if (!run.cases.length) return h("p.empty", t("This run has no cases, so it shows nothing."));
+  const waiting = run.gates_wait && t("Gates are not checked on a shard: towtank merge checks them.");
   const hasSuites = new Set(run.gates.map((gate) => gate.suite)).size > 1;
   const item = (gate) => {
-    const isAlone = run.gates.every((other) => other === gate || other.suite !== gate.suite);
+    const isAlone = !waiting && run.gates.every((other) => other === gate || other.suite !== gate.suite);
     const name = gate.name || (gate.implicit && !isAlone ? t("Other cases") : gate.tags.join(", ") || (hasSuites ? gate.suite : t("All cases")));
     const filters = { in: hasSuites && gate.suite, tag: gate.tags.length === 1 && gate.tags[0] };
     const needsWords = !gate.conditions.length || (!gate.met && !gate.conditions.every(isToldByFigures));
@@ -71,7 +76,7 @@ function gatesCard() {
       h("div", h("div.conditions", gate.conditions.map(conditionText)), needsWords && block(gate.reason, "p.text.note"))));
   };
   const met = sum(run.gates, (gate) => +gate.met);
-  return card("gates", t("Gates"), t("{0} of {1} met", met, run.gates.length),
+  return card("gates", t("Gates"), waiting || t("{0} of {1} met", met, run.gates.length),
     some(run.gates.toSorted((a, b) => a.met - b.met), 8, (gates) => h("ul.verdicts", gates.map(item))));
 }
 
@@ -81,9 +86,9 @@ function conditionText({ key, met, value, limit, reason }) {
   const [name, percentile] = key.split(".");
   // Under `no_regression: significant` the value is a p-value, and no count of cases.
   if (!CONDITIONS[name] || (name === "no_regression" && limit > 0)) return h("span", reason);
-  const [label, sign, show] = CONDITIONS[name];
+  const [label, sign, show, showLimit = show] = CONDITIONS[name];
   return h("span", { title: reason }, t(label), percentile && ` ${percentile}`, " ",
-    h(`b.${met ? "" : value == null ? "toned.unknown" : "worse"}`, value == null ? t("unknown") : show(value)), " ", h("span.note", t("needs {0}", `${sign} ${show(limit)}`)));
+    h(`b.${met ? "" : value == null ? "toned.unknown" : "worse"}`, value == null ? t("unknown") : show(value)), " ", h("span.note", t("needs {0}", `${sign} ${showLimit(limit)}`)));
 }
 
 function provenanceFold() {
