@@ -167,3 +167,32 @@ def test_arm_that_only_logs_errors_does_not_pass_on_its_latency(log):
     record = compare_logged_arms(log(rows))
     assert record["verdict"] == "unknown"
     assert record["notes"] == ["success leaves out 30 of the requests, which show neither a reply nor an error."]
+
+
+@pytest.mark.parametrize(
+    ("fields", "success"),
+    [
+        ({"success": 0.0}, False),
+        ({"success": "0.0"}, False),
+        ({"status": 500.0}, False),
+        ({"status": " 503 "}, False),
+        ({"status": "Failed "}, False),
+        ({"error": "0.0"}, True),
+    ],
+)
+def test_outcome_is_read_as_a_data_frame_or_a_padded_table_writes_it(log, fields, success):
+    [entry] = log([{"reply": "在", **fields}])
+    assert observe_entry(entry).success is success
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("contact", "li{}@corp.cn"), ("api_key", "tenant-secret-{}"), ("phone", "555012345{}")]
+)
+def test_field_with_personal_data_is_searched_only_if_it_is_named(log, field, value):
+    rows = [{**row, "caller": {field: value.format(int(n % 8 < 2))}} for n, row in enumerate(experiment())]
+    found = compare_logged_arms(log(rows))
+    assert value.format(1) not in str(found)
+    assert [segment["value"] for segment in found["segments"]] == ["生鲜"]
+    assert f'"caller.{field}" holds personal data' in found["notes"][0]
+    named = compare_logged_arms(log(rows), by=[f"caller.{field}"])
+    assert [segment["value"] for segment in named["segments"]] == [value.format(1)]

@@ -81,3 +81,9 @@ def test_splicing_adds_the_items_and_changes_no_other_value(layout, texts):
     after = read_yaml(with_items(layout, "cases", [yaml_item(item) for item in items]), "")
     assert sorted(after.pop("cases"), key=str) == sorted([*(before.pop("cases", None) or []), *items], key=str)
     assert dict(after) == dict(before)
+
+
+def test_stub_whose_tool_is_no_name_is_refused_by_its_line(cli, log, write):
+    suite = write("m.tank.yaml", "agent: your_module:agent\nstubs:\n  - {tool: [a, b], returns: 1}\n")
+    outcome = cli("mine", log(ROWS), "--emit", suite)
+    assert (outcome.exit_code, "m.tank.yaml:3" in outcome.output) == (2, True), outcome.output

@@ -169,3 +169,21 @@ def test_ordinary_message_is_no_complaint(text):
 def test_bad_usage_exits_2_and_names_the_cause(cli, log, flags, message):
     outcome = cli("mine", log([{"input": "hi"}]), *flags)
     assert (outcome.exit_code, message in outcome.output) == (2, True), outcome.output
+
+
+def nested(depth):
+    return "[" * depth + '"13812345678"' + "]" * depth
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"input": nested(900)},
+        {"tool_calls": [{"name": "find", "args": nested(600), "result": nested(900)}]},
+        {"tool_calls": [{"name": "find", "args": {"a": json.loads(nested(99))}, "result": json.loads(nested(99))}]},
+        {"history": [{"role": "user", "content": json.loads(nested(600))}]},
+    ],
+)
+def test_deeply_nested_value_is_redacted_and_gives_a_suite_that_loads(mined, fields):
+    assert len(mined([{"input": "hi", **fields}])) == 1
+    assert "13812345678" not in Path("mined.tank.yaml").read_text("utf-8")

@@ -134,3 +134,45 @@ def test_bad_usage_exits_2_with_its_cause(cli, write, log, args, message):
     log([row(0)])
     outcome = cli("shadow", write_store(write), *args.split())
     assert (outcome.exit_code, message in outcome.output) == (2, True), outcome.output
+
+
+def test_failure_is_not_excused_by_the_logged_successes_of_other_requests(shadow, write, log):
+    rows = [request(n) if request(n)["category"] == "家电" else row(n) for n in range(40)]
+    outcome = shadow(write_store(write), log(rows))
+    assert (outcome.exit_code, outcome.json["objections"]) == (1, ["10 requests failed"])
+
+
+@pytest.mark.parametrize(
+    "args", ["store.tank.yaml log.jsonl", "store.tank.yaml a.jsonl --baseline log.jsonl", "log.jsonl --arm exp"]
+)
+def test_broken_line_is_quoted_without_personal_data(shadow, write, log, args):
+    write_store(write)
+    log([row(0)], "a.jsonl")
+    log([row(0, exp="A"), row(1, exp="B"), '"li@corp.cn 13812345678 VIP-7731"'])
+    outcome = shadow(*args.split(), "--redact", r"VIP-\d+")
+    everything = outcome.output + str(outcome.json)
+    assert "log.jsonl:3" in outcome.output
+    assert not [secret for secret in ("li@corp.cn", "13812345678", "VIP-7731") if secret in everything]
+
+
+@pytest.mark.parametrize("secret", ["zhang.san@corp.cn", "6222 0212 3456 7894"])
+def test_personal_data_that_a_reason_cuts_short_is_not_shown(shadow, write, log, tmp_path, secret):
+    write("bot.py", "def agent(text):\n    return text\n")
+    suite = write("echo.tank.yaml", "agent: bot:agent\nexpect: [contains: 有货]\n")
+    rows = [{"input": "长" * length + secret + "长" * 40} for length in range(370, 400)]
+    outcome = shadow(suite, log(rows), "--emit", "found.tank.yaml")
+    assert any("…" in failure["reason"] for failure in outcome.json["failures"])
+    assert secret[:9] not in outcome.output + str(outcome.json) + (tmp_path / "found.tank.yaml").read_text()
+
+
+def test_failure_with_half_of_a_character_is_emitted(shadow, cli, write, log):
+    assert shadow(write_store(write), log([{"input": "家电\ud83d"}]), "--emit", "found.tank.yaml").exit_code == 1
+    assert list(cli("run", "found.tank.yaml").statuses.values()) == ["fail"]
+
+
+@pytest.mark.parametrize("args", ["store.tank.yaml log.jsonl ./log.jsonl", "log.jsonl ./log.jsonl --arm exp"])
+def test_log_that_is_named_twice_is_refused_since_it_would_double_the_evidence(shadow, write, log, args):
+    write_store(write)
+    log([row(0, exp="A"), row(1, exp="B")])
+    outcome = shadow(*args.split())
+    assert (outcome.exit_code, "Name each log once" in outcome.output) == (2, True)

@@ -21,7 +21,7 @@ from towtank.production.cases import guard
 from towtank.production.mine.groups import Groups, group_texts
 from towtank.production.mine.harvest import Harvest, harvest
 from towtank.production.mine.record import write_groups
-from towtank.production.mine.sampling import DEFAULT_MAX_CASES, TIERS, Sampling
+from towtank.production.mine.sampling import DEFAULT_MAX_CASES, DEFAULT_PERCENTS, TIERS, Sampling
 from towtank.production.mine.suite_file import NO_AGENT, SuiteFile
 from towtank.production.mine.traffic import Traffic
 from towtank.production.redaction import Redactor, load_salt
@@ -38,7 +38,7 @@ from towtank.report.screen import Screen
 @click.option(
     "--sample",
     metavar="HEAD,MIDDLE,TAIL",
-    default="100,10,1",
+    default=",".join(f"{percent:g}" for percent in DEFAULT_PERCENTS),
     show_default=True,
     help="The percentage of each tier's groups that get a case.",
 )

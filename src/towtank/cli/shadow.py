@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,6 +87,10 @@ def shadow(paths: tuple[str, ...], **given: Any) -> None:
     for path in filter(None, (*paths, flags.baseline)):
         if os.path.realpath(path) in written:
             raise InputError("this file is read, and would be overwritten. Write to another.", Source(path))
+    named = Counter(map(os.path.realpath, paths))
+    for path in paths:
+        if named[os.path.realpath(path)] > 1:
+            raise InputError("its requests would count twice. Name each log once.", Source(path))
     flags = replace(flags, json=flags.json and str(Outputs(flags.json).checked().json))
     act = _shadow if flags.arm is None else _compare_arms
     click.get_current_context().exit(act(paths, flags, Screen(sys.stdout)))
@@ -93,16 +98,18 @@ def shadow(paths: tuple[str, ...], **given: Any) -> None:
 
 def _compare_arms(logs: tuple[str, ...], flags: Flags, screen: "Screen") -> int:
     from towtank.production.arms import compare_logged_arms, exit_status
+    from towtank.production.logs import read_entries
+    from towtank.production.redaction import Redactor
     from towtank.report.arms import show_arms
     from towtank.runs.findings import write_record
     from towtank.suite.discovery import SUITE_ENDINGS
-    from towtank.traces.log import BrokenLines, read_log
+    from towtank.traces.log import BrokenLines
 
     flags.refuse(_OF_RUNNING, "is for running a candidate, and --arm only reads a log. Remove one.")
     if suite := next((log for log in logs if log.lower().endswith(SUITE_ENDINGS)), None):
         raise InputError("--arm runs no agent, so give it only logs.", Source(suite))
-    broken = BrokenLines()
-    entries = (entry for log in logs for entry in read_log(log, text=flags.text, on_broken=broken))
+    broken, redact = BrokenLines(), Redactor(os.urandom(32), flags.patterns).value
+    entries = (entry for log in logs for entry in read_entries(log, redact, text=flags.text, on_broken=broken))
     record = compare_logged_arms(entries, field=flags.arm or "", arms=flags.arms, by=flags.segments)
     record["notes"] += broken.notices()
     show_arms(screen, record)
@@ -143,7 +150,7 @@ def _shadow(paths: tuple[str, ...], flags: Flags, screen: "Screen") -> int:
             running.replay(logs)
         else:
             if lacking := ledger.keep_metrics():
-                view.note(lacking)
+                screen.note(lacking)
             ready = "Taking mirrored requests at {0}, with metrics at {0}/metrics. Ctrl-C ends it.".format
             running.mirror(mirror, flags.queue or DEFAULT_QUEUE, lambda url: screen.write(ready(url)))
     ledger.notes += engine.notices

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from towtank.core.stub import Stub
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, as_text, clip, parse_json
 from towtank.production.complaints import is_complaint
+from towtank.production.logged_values import is_too_deep
+from towtank.production.redaction import Redact
 from towtank.stubs.control_tools import does_work
 from towtank.traces.log import LogEntry, is_negative
 
@@ -30,7 +32,6 @@ _FEEDBACK = ("rating", "feedback", "comment", "complaint")
 _MADE_UP_EACH_TIME = re.compile(r"(?i)(client)?_?request_?id|idempotency_?(key|id|token)|nonce|trace_?id|client_?token")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-Redact = Callable[[Any], Any]
 History = Sequence[dict[str, Any]]
 
 
@@ -79,7 +80,7 @@ def _exchange(trace: Trace, user: Step, after: Step | None) -> Exchange:
 def history_of(entry: LogEntry) -> list[dict[str, Any]]:
     written = parse_json(entry.get("history"))
     return [
-        {"role": message["role"], "content": message["content"]}
+        {"role": message["role"], "content": _shallow(message["content"])}
         for message in (written if isinstance(written, list) else ())
         if isinstance(message, dict) and message.get("role") in ("user", "assistant") and message.get("content")
     ]
@@ -172,12 +173,12 @@ def _stub(call: Step, args: Any, *, is_expected: bool) -> Stub:
         if is_expected:
             return Stub(call.name, args, fault="error", message=call.error)
         return Stub(call.name, args, returns=f"Error: {call.error}")
-    return Stub(call.name, args, returns=call.output)
+    return Stub(call.name, args, returns=_shallow(call.output))
 
 
 def _arguments(call: Step, known: str) -> Any:
     """Without those that the agent makes up anew each time. `known` is all that it could have copied them from."""
-    if not isinstance(call.input, dict):
+    if not isinstance(call.input, dict) or is_too_deep(call.input):
         return UNSET
     if is_matcher(call.input):
         return {"$literal": call.input}
@@ -187,6 +188,10 @@ def _arguments(call: Step, known: str) -> Any:
         if not (_MADE_UP_EACH_TIME.fullmatch(name) or _UUID.fullmatch(str(value))) or _is_in(value, known)
     }
     return kept or UNSET
+
+
+def _shallow(value: Any) -> Any:
+    return as_text(value) if is_too_deep(value) else value
 
 
 def _is_in(value: Any, known: str) -> bool:

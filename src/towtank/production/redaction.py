@@ -1,18 +1,23 @@
 """Replaces personal data with stand-ins of the same form. The same salt gives the same stand-ins."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from towtank.core.errors import InputError
 from towtank.core.regexes import Regex, compile_regex
+from towtank.production.logged_values import is_too_deep
 from towtank.production.redaction_finding import Finder, Found, plain
 from towtank.production.redaction_salt import load_salt
 from towtank.production.redaction_stand_ins import StandIns
 
-__all__ = ["Redactor", "load_salt"]
+__all__ = ["Redact", "Redactor", "is_personal", "load_salt", "without_cut_ends"]
+
+Redact = Callable[[Any], Any]
+_PART_OF_A_VALUE = re.compile(r"(?:[\w０-９@.+%-]| (?=[0-9]))*+", re.A)
 
 
 class Redactor:
@@ -58,6 +63,20 @@ class Redactor:
         return "".join(parts) + text[position:]
 
 
+def is_personal(text: str, name: str) -> bool:
+    """Whether a redactor without patterns would replace any of it. `name` is the key under which it lies."""
+    return bool(Finder(()).find(text, name))
+
+
+def without_cut_ends(text: str) -> str:
+    """For a redacted text that quotes excerpts: what is left of a value that was cut short is not recognised."""
+    pieces = text.split("…")
+    for place in range(1, len(pieces)):
+        pieces[place - 1] = _PART_OF_A_VALUE.sub("", pieces[place - 1][::-1], count=1)[::-1]
+        pieces[place] = _PART_OF_A_VALUE.sub("", pieces[place], count=1)
+    return "…".join(pieces)
+
+
 def _texts(value: Any, name: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, item in value.items():
@@ -80,10 +99,11 @@ def _written(value: Any) -> str | None:
 
 
 def _embedded(value: Any) -> Any:
-    """Tool arguments and results are often JSON inside a string."""
+    """Tool arguments and results are often JSON inside a string. What is no JSON is searched as it stands."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return json.loads(value, object_pairs_hook=_without_repeats, parse_constant=int)
+            inner = json.loads(value, object_pairs_hook=_without_repeats, parse_constant=int)
+            return None if is_too_deep(inner) else inner
     return None
 
 

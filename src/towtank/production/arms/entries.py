@@ -44,9 +44,9 @@ def observe_entry(entry: LogEntry, by: Sequence[str] = ()) -> Observation:
 def _success(entry: LogEntry, answered: bool | None) -> bool | None:
     if (stated := _flag(entry, _SUCCESS)) is not None:
         return stated
-    if (error := entry.get("error")) and str(error).casefold() not in ("false", "0", "none", "null"):
+    if (error := entry.get("error")) and _word(error) not in ("false", "0", "none", "null"):
         return False
-    status = str(entry.get("status") or entry.get("status_code")).casefold()
+    status = _word(entry.get("status") or entry.get("status_code"))
     if len(status) == 3 and status.isdecimal():
         return int(status) < 400
     if status in _FLAGS and not status.isdecimal():
@@ -58,8 +58,13 @@ def _success(entry: LogEntry, answered: bool | None) -> bool | None:
 
 
 def _flag(entry: LogEntry, names: tuple[str, ...]) -> bool | None:
-    written = (str(entry.get(name)).strip().casefold() for name in names)
+    written = (_word(entry.get(name)) for name in names)
     return next((_FLAGS[text] for text in written if text in _FLAGS), None)
+
+
+def _word(value: Any) -> str:
+    """A data frame writes the whole numbers of a column with gaps as 0.0 or 500.0."""
+    return str(value).strip().casefold().removesuffix(".0")
 
 
 def _only_names(written: Any) -> bool:

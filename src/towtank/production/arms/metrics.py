@@ -58,8 +58,8 @@ class Metrics:
         self._add("candidate" if is_candidate else "baseline", observation, dict(observation.segments))
 
     def skip(self, reason: str) -> None:
-        """`reason` is a word, such as `unsampled`, `busy` or `unreadable`."""
-        self._skipped.labels(self._bounded(reason, "reason")).inc()
+        """`reason` is one of a few fixed words, such as `dropped`."""
+        self._skipped.labels(reason).inc()
 
     def exposition(self, accept: str = "") -> tuple[bytes, str]:
         """The body and the Content-Type that answer a scrape with this Accept header."""

@@ -36,23 +36,21 @@ class Observation:
         return not self.tools and all(x is None for x in (self.success, self.latency, self.fallback, self.feedback))
 
 
-def observe_trace(trace: Trace | None, fields: Mapping[str, Any] | None = None) -> Observation:
+def observe_trace(trace: Trace | None) -> Observation:
     """Success here is that every turn was answered without an error."""
-    segments = segments_of(fields or {})
     if trace is None:
-        return Observation(segments=segments)
+        return Observation()
     replies, recovery = trace.of_kind("reply"), recovery_of(trace)
     return Observation(
         success=not any(step.error for step in replies) if replies else None,
         tools=tuple((clip(step.name, _LONGEST_NAME), not step.error) for step in trace.tool_calls),
         fallback=None if recovery is None else recovery.fallbacks > 0,
-        segments=segments,
     )
 
 
-def observe_trial(trial: TrialResult, fields: Mapping[str, Any] | None = None) -> Observation:
+def observe_trial(trial: TrialResult) -> Observation:
     """Call it while the trial still has its trace. Only a pass is a success."""
-    return replace(observe_trace(trial.trace, fields), success=trial.status == "pass", latency=trial.duration)
+    return replace(observe_trace(trial.trace), success=trial.status == "pass", latency=trial.duration)
 
 
 def segments_of(fields: Mapping[str, Any]) -> dict[str, str]:

@@ -104,6 +104,8 @@ def _notes(tally: Tally) -> Iterable[str]:
     for field in sorted(tally.crowded_fields):
         searched = f"only the first {MOST_VALUES} were" if tally.segments[field] else "it was not"
         yield f'"{field}" has more than {MOST_VALUES} values, so {searched} searched for segments.'
+    for field in sorted(tally.personal_fields):
+        yield f'"{field}" holds personal data or keys, so it is searched for segments only if --segment names it.'
     if tally.has_more_fields:
         yield f"only the first {MOST_FIELDS} fields were searched for segments. Name the ones that matter."
     if not tally.paired and (sides := tally.whole.get("success")):

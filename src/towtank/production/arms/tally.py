@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from towtank.production.arms.observation import TOOL, Observation
 from towtank.production.arms.sums import Sides
 from towtank.production.arms.timing import Timings
+from towtank.production.redaction import is_personal
 
 MOST_FIELDS = 30
 MOST_VALUES = 500
@@ -34,6 +35,8 @@ class Tally:
         self.unmatched_timings = Timings()
         self.segments: dict[str, dict[str, Group]] = {}
         self.crowded_fields: set[str] = set()
+        self.personal_fields: set[str] = set()
+        """Found ones that are not searched, since a named segment would show their value."""
         self.has_more_fields = False
         self._calls_beside: defaultdict[str, Group] = defaultdict(lambda: defaultdict(Sides))
         """For each tool, the calls of the requests that used it: `all` of them, and those of `others`."""
@@ -110,7 +113,11 @@ class Tally:
             self.segments[field] = {}
         groups = self.segments[field]
         if value not in groups:
-            if field in self.crowded_fields:
+            if field in self.crowded_fields or field in self.personal_fields:
+                return None
+            if not is_given and is_personal(value, field.rpartition(".")[2]):
+                self.personal_fields.add(field)
+                groups.clear()
                 return None
             if len(groups) >= MOST_VALUES:
                 self.crowded_fields.add(field)

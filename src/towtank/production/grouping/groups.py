@@ -1,13 +1,12 @@
 """Fitting groups to a sample, and placing the other texts."""
 
-import hashlib
 import heapq
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from towtank.production.grouping.chance import chance_rank
 from towtank.production.grouping.linkage import Matrix, average_linkage
 from towtank.production.grouping.meaning import Meaning, embedder_for
 from towtank.production.grouping.wording import Wording, shape
@@ -77,15 +76,10 @@ def fit(
 
 
 def _draw(counts: Iterable[tuple[str, int]], seed: int, size: int) -> list[str]:
-    """Weighted sampling without replacement. A hash stands for chance, so a longer log keeps most of the sample."""
-
-    def rank(entry: tuple[str, int]) -> float:
-        digest = hashlib.blake2b(f"{seed}:{entry[0]}".encode(errors="replace"), digest_size=6).digest()
-        return -math.log((int.from_bytes(digest) + 1) / 2**48) / max(entry[1], 1)
-
+    """A longer log keeps most of the sample."""
     # One question asked with a thousand order numbers takes one place.
     by_shape: dict[str, str] = {}
-    for text, _ in heapq.nsmallest(size * _DRAWS_PER_PLACE, counts, key=rank):
+    for text, _ in heapq.nsmallest(size * _DRAWS_PER_PLACE, counts, key=lambda entry: chance_rank(*entry, seed)):
         if len(by_shape) < size:
             by_shape.setdefault(shape(text), text)
     return sorted(by_shape.values())

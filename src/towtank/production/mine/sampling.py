@@ -1,9 +1,10 @@
 """Which groups get a case, and how much traffic each of those stands for."""
 
-import hashlib
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+
+from towtank.production.grouping.chance import chance_rank
 
 TIERS = {"head": 100, "middle": 1000, "tail": math.inf}
 """A group is in the first tier for which it holds one entry in so many."""
@@ -61,11 +62,7 @@ def _under_cap(wanted: list[int], cap: int) -> list[int]:
 
 
 def _rank(group: Group, tier: str, seed: int) -> float:
-    if tier == "head":
-        return -group.size
-    # A hash stands for chance, so that a group's luck does not depend on the rest of the log.
-    digest = hashlib.blake2b(f"{seed}:{group.key}".encode(), digest_size=6).digest()
-    return -math.log((int.from_bytes(digest) + 1) / 2**48) / group.size
+    return -group.size if tier == "head" else chance_rank(group.key, group.size, seed)
 
 
 def _share_out(traffic: int, drawn: list[Group]) -> None:

@@ -10,9 +10,11 @@ from towtank.core.case import Case
 from towtank.core.encoding import read_text
 from towtank.core.errors import InputError, Source
 from towtank.core.imports import short_path
+from towtank.core.located import LocatedList
 from towtank.core.stub import Stub
 from towtank.core.values import plain
 from towtank.core.written import written
+from towtank.production.logged_values import with_whole_characters
 from towtank.production.mine.splicing import with_items, with_keys, yaml_item
 from towtank.production.mine.texts import key_of
 from towtank.runs.files import atomic_write, explaining_failure, require_writable
@@ -56,7 +58,7 @@ class SuiteFile:
 
     def add(self, case: Case, keys: Iterable[str], *, first: bool = False) -> None:
         """`first` puts it before the other new cases."""
-        data = _whole(plain(written(case)))
+        data = with_whole_characters(plain(written(case)))
         self._items.insert(0 if first else self.added, data if is_json(self.path) else yaml_item(data))
         self.mined.update(keys)
 
@@ -73,12 +75,11 @@ class SuiteFile:
         guarded = {stub.get("tool") for stub in given if "returns" in stub or stub.get("forward")}
         # A stub that somebody removed stays removed.
         wanted = {key_of(f"stub {stub.tool}"): stub for stub in guards if stub.tool not in guarded}
-        stubs = [_whole(plain(written(stub))) for key, stub in wanted.items() if key not in self.mined]
+        stubs = [with_whole_characters(plain(written(stub))) for key, stub in wanted.items() if key not in self.mined]
         self.mined.update(wanted)
         text = self._extended(text, document, stubs)
         if changed := text != self._text:
             self._replace(text)
-        if changed:
             # The suite goes first: were this lost, its cases would still be known by their ids.
             with atomic_write(self.record) as stream:
                 stream.write(json.dumps(_FORMAT | {"keys": sorted(self.mined)}, indent=0).encode() + b"\n")
@@ -136,6 +137,10 @@ class SuiteFile:
             if not isinstance(document.get(key) or [], list):
                 message = f'"{key}" is not a list here, so nothing can be added to it. Give --emit another file.'
                 raise InputError(message, Source(self.name))
+        for place, stub in enumerate(stubs := document.get("stubs") or ()):
+            if isinstance(stub, dict) and isinstance(stub.get("tool"), dict | list):
+                line = stubs.lines[place] if isinstance(stubs, LocatedList) else 0
+                raise InputError('a stub\'s "tool" is one name. Write a stub for each tool.', Source(self.name, line))
         return document
 
     def _read_record(self) -> set[str]:
@@ -151,9 +156,3 @@ class SuiteFile:
             remedy = "Restore it, or remove it and accept that deleted cases come back."
             raise InputError(f"this is not a record that this version of `mine` wrote. {remedy}", Source(name))
         return set(map(str, keys))
-
-
-def _whole(data: Any) -> Any:
-    """A log may hold half of a character, which no file can."""
-    text = json.dumps(data, ensure_ascii=False)
-    return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))

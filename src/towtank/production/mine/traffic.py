@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from towtank.core.errors import InputError
 from towtank.production.complaints import is_complaint
+from towtank.production.logs import read_entries
 from towtank.production.mine.texts import Texts
 from towtank.production.redaction import Redactor
 from towtank.stubs.control_tools import does_work
-from towtank.traces.log import BrokenLines, LogEntry, is_negative, read_log
+from towtank.traces.log import BrokenLines, LogEntry, is_negative
 
 NONE = -1
 MOST_EARLIER_LINES = 19
 _MAY_BE_A_VALUE = re.compile(r"\d(?:\D{0,2}\d){5}")
-_CUT_SHORT = re.compile(r"[\w@.+ -]*…", re.A)
 
 
 class Traffic:
@@ -45,7 +45,7 @@ class Traffic:
         latest: dict[int, int] = {}
         for path in self.paths:
             start = len(self)
-            for entry in self._entries(path, self._note_broken):
+            for entry in self._entries(path, self.broken):
                 if not entry.text.strip():
                     self.without_text += 1
                     continue
@@ -106,14 +106,4 @@ class Traffic:
         return self._redacted(entry.text)
 
     def _entries(self, path: str, on_broken: Callable[[InputError], None]) -> Iterator[LogEntry]:
-        try:
-            yield from read_log(path, text=self.column, on_broken=on_broken)
-        except InputError as error:
-            raise self._safe(error) from None
-
-    def _note_broken(self, error: InputError) -> None:
-        self.broken(self._safe(error))
-
-    def _safe(self, error: InputError) -> InputError:
-        """A message may quote the line, and what is left of a number that was cut short is not recognised."""
-        return InputError(_CUT_SHORT.sub("…", self.redactor.text(error.message)), error.source)
+        return read_entries(path, self.redactor.value, text=self.column, on_broken=on_broken)

@@ -19,7 +19,7 @@ from towtank.production.arms import (
     observe_entry,
     observe_trial,
 )
-from towtank.production.cases import Redact
+from towtank.production.redaction import Redact, without_cut_ends
 from towtank.production.shadow.failures import Failure, failure_of
 from towtank.production.shadow.intake import Traffic
 from towtank.traces.log import LogEntry
@@ -33,7 +33,7 @@ STATUSES = ("pass", "fail", "error", "unknown")
 
 class Ledger:
     def __init__(self, suite: Suite, redact: Redact, *, paired: bool, by: Sequence[str]) -> None:
-        self.suite, self._redact = suite, redact
+        self.suite, self.redact = suite, redact
         self.tally = Tally(paired=paired, by=by)
         self.traffic = Traffic(self._skip)
         self.statuses: Counter[str] = Counter()
@@ -46,6 +46,8 @@ class Ledger:
         self.on_problem: Callable[[str], None] = lambda _: None
         self._has_baseline = False
         self._unchecked = 0
+        self._failed_alone = 0
+        """Requests that the candidate failed, and whose logged answer does not show whether it succeeded."""
         self._metrics: Metrics | None = None
         self._no_metrics = ""
         # A scrape comes on the server's thread.
@@ -89,9 +91,10 @@ class Ledger:
         self._feed(lambda sink: sink.add_pair(other, seen) if self.tally.paired else sink.add(seen, is_candidate=True))
         self.traffic.count("shadowed")
         self.statuses[trial.status] += 1
+        self._failed_alone += trial.status == "fail" and self.tally.paired and other.success is None
         self._note_problem(trial)
         if trial.status == "fail" and len(self.failures) < FAILURES_KEPT and entry.turns not in self.failures:
-            self.failures[entry.turns] = failure = failure_of(place, entry, trial, self.suite, self._redact)
+            self.failures[entry.turns] = failure = failure_of(place, entry, trial, self.suite, self.redact)
             self.on_failure(failure)
 
     def record(self) -> dict[str, Any]:
@@ -119,8 +122,9 @@ class Ledger:
         if comparison and exit_status(comparison):
             found.append("a regression" if comparison["verdict"] == "regressed" else "too little could be compared")
         # A failure is excused only by a baseline whose own successes are known.
-        if self.statuses["fail"] and not (comparison and comparison["measures"]["success"]["direction"]):
-            found.append(f"{count(self.statuses['fail'], 'request')} failed")
+        is_compared = comparison and comparison["measures"]["success"]["direction"]
+        if failed := self._failed_alone if is_compared else self.statuses["fail"]:
+            found.append(f"{count(failed, 'request')} failed")
         if self.problems:
             found.append(f"{count(self.problems.total(), 'answer')} could not be tested")
         return found
@@ -138,7 +142,7 @@ class Ledger:
     def _note_problem(self, trial: TrialResult, side: str = "") -> None:
         if trial.status not in ("error", "unknown"):
             return
-        reason = side + self._redact(trial.reason)
+        reason = side + without_cut_ends(self.redact(trial.reason))
         if reason not in self.problems and len(self.problems) >= PROBLEMS_KEPT:
             reason = "other reasons"
         self.problems[reason] += 1

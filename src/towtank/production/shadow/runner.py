@@ -12,12 +12,13 @@ from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
 from towtank.engine import Engine
 from towtank.production.cases import history_of
+from towtank.production.logs import read_entries
 from towtank.production.shadow.intake import Inbox, is_sampled
 from towtank.production.shadow.ledger import Ledger
 from towtank.production.shadow.mirror import Mirror
 from towtank.production.shadow.pump import TICK, Stop, pump
 from towtank.production.shadow.subject import Subject
-from towtank.traces.log import BrokenLines, LogEntry, read_log
+from towtank.traces.log import BrokenLines, LogEntry
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Shadow:
 
         for position, log in enumerate(logs):
             try:
-                yield from self._sampled(short_path(log), read_log(log, text=self._plan.text, on_broken=on_broken))
+                entries = read_entries(log, self._ledger.redact, text=self._plan.text, on_broken=on_broken)
+                yield from self._sampled(short_path(log), entries)
             except InputError as error:
                 if position == 0:
                     raise
@@ -110,7 +112,7 @@ class Shadow:
         # A JSONPath is about the mirrored bodies.
         column = None if text and text.startswith("$") else text
         pump(
-            read_log(self._plan.baseline, text=column, on_broken=self._broken),
+            read_entries(self._plan.baseline, ledger.redact, text=column, on_broken=self._broken),
             lambda entry: self._engine.start(self._candidate.check(entry.trace)),
             lambda entry, checked: ledger.add_baseline(ledger.logged(entry, checked)),
             self._limit,

@@ -28,9 +28,6 @@ class View:
         self._screen.write(f"error: {clip(one_line(first), 400)}", "bold magenta", len("error:"))
         self._indented(rest)
 
-    def note(self, text: str) -> None:
-        self._screen.write(f"note: {one_line(text)}", "cyan", len("note:"))
-
     def ending(self, record: dict[str, Any]) -> None:
         write = self._screen.write
         if self._failures > FAILURES_SHOWN:
@@ -39,7 +36,7 @@ class View:
             show_arms(self._screen, record["comparison"])
         write()
         for note in record["notes"]:
-            self.note(note)
+            self._screen.note(note)
         requests = dict(record["requests"])
         shadowed = f"{count(requests.pop('shadowed'), 'request')} shadowed"
         write(
