@@ -1,14 +1,9 @@
 """Refusals of flags that several commands share."""
 
-import math
-
 from towtank.core.errors import InputError
+from towtank.core.options import require_positive
 
-
-def require_positive(**flags: float | None) -> None:
-    for name, value in flags.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be a number above 0, but is {value}, so nothing ran.")
+__all__ = ["require_factory", "require_positive"]
 
 
 def require_factory(method: str | None, factory: bool) -> None:

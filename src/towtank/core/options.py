@@ -1,5 +1,6 @@
 """Settings of one run."""
 
+import math
 from dataclasses import dataclass
 
 from towtank.core.errors import InputError
@@ -27,3 +28,9 @@ class Options:
             raise InputError(f"{prefix}only-missing needs {prefix}mode record, so nothing ran.")
         if self.prune and self.mode == "live":
             raise InputError(f"{prefix}prune needs {prefix}mode replay or {prefix}mode record, so nothing ran.")
+
+
+def require_positive(**flags: float | None) -> None:
+    for name, value in flags.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be a number above 0, but is {value}, so nothing ran.")

@@ -1,13 +1,12 @@
 """The plugin's command-line options, and the engine's options that follow from them."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from towtank.engine import Options
+    from towtank.core.options import Options
 
 OUTPUTS = ("--tank-json", "--tank-html", "--tank-markdown")
 
@@ -30,7 +29,7 @@ def add_to(parser: pytest.Parser) -> None:
 
 
 def engine_options(config: pytest.Config) -> "Options":
-    from towtank.engine import Options
+    from towtank.core.options import Options
 
     given = config.option
     return Options(
@@ -64,13 +63,14 @@ def output_file(config: pytest.Config, flag: str) -> Path | None:
 
 
 def require_valid(config: pytest.Config) -> None:
-    for flag in ("--tank-concurrency", "--tank-repeat", "--tank-timeout", "--tank-max-cost"):
-        if (value := config.getoption(flag)) is not None and not 0 < value < math.inf:
-            raise pytest.UsageError(f"{flag} must be a number above 0, but is {value}, so nothing ran.")
-    if config.option.tank_only_missing or config.option.tank_prune:
+    names = ("tank_concurrency", "tank_repeat", "tank_timeout", "tank_max_cost")
+    numbers = {name: value for name in names if (value := config.getoption(name)) is not None}
+    if numbers or config.option.tank_only_missing or config.option.tank_prune:
         from towtank.core.errors import InputError
+        from towtank.core.options import require_positive
 
         try:
+            require_positive(**numbers)
             engine_options(config).require_consistent("--tank-")
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
