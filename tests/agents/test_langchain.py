@@ -1,6 +1,6 @@
 import pytest
 
-from support.suites import call, run_suite
+from support.suites import call, reasons, run_case, run_suite, steps
 
 HEAD = '''
 from langchain.agents import create_agent
@@ -60,3 +60,54 @@ def test_each_trial_remembers_its_own_turns_and_gets_its_stub(write, kind, strea
     ]
     outcome = run_suite(agent="bot:agent", stream=stream, cases=cases)
     assert outcome.exit_code == 0, outcome.output
+
+
+CHAINS = """
+from langchain_core.chat_history import InMemoryChatMessageHistory
+from langchain_core.output_parsers import *
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough, RunnableWithMessageHistory
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
+
+class Status(BaseModel):
+    stage: str
+
+model = ChatOpenAI(model="gpt-4o-mini")
+asking = ChatPromptTemplate([("human", "{input}")]) | model
+"""
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("chain", "said", "reply"),
+    [
+        ("asking", "已经发货了", "已经发货了"),
+        ("RunnablePassthrough.assign(answer=asking | StrOutputParser())", "已经发货了", "已经发货了"),
+        ("asking | CommaSeparatedListOutputParser()", "packed, sent, arrived", ["packed", "sent", "arrived"]),
+        ("asking | JsonOutputParser()", '["packed today", "sent"]', ["packed today", "sent"]),
+        ("asking | PydanticOutputParser(pydantic_object=Status)", '{"stage": "on its way"}', {"stage": "on its way"}),
+    ],
+)
+def test_chain_gives_the_same_reply_streamed_or_not(write, chain, said, reply, stream):
+    write("bot.py", f"{CHAINS}agent = {chain}")
+    trial = run_case("bot:agent", {"input": "到哪了", "script": [said], "expect": {"matches": "."}}, stream=stream)
+    assert steps(trial, "reply")[0]["output"] == reply
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "asking",
+        "RunnableLambda(lambda text: text) | model",
+        "RunnableWithMessageHistory(asking, lambda _: InMemoryChatMessageHistory(), input_messages_key='input')",
+    ],
+)
+def test_history_that_a_chain_has_no_place_for_is_an_error(write, chain):
+    write("bot.py", f"{CHAINS}agent = {chain}")
+    history = [{"role": "user", "content": "密码是1234"}, {"role": "assistant", "content": "好的"}]
+    case = {"history": history, "input": "密码是什么", "script": ["不知道"], "expect": {"not_contains": "1234"}}
+    trial = run_case("bot:agent", case)
+    assert (trial["status"], steps(trial, "model")) == ("error", [])
+    assert "the case has a history" in reasons(trial)

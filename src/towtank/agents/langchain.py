@@ -6,6 +6,8 @@ from types import FunctionType
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.output_parsers import BaseCumulativeTransformOutputParser
+from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable
 
 from towtank.agents.adapter import Adapter
@@ -119,7 +121,7 @@ class ChainSession(_RunnableSession):
 
     async def say(self, text: str) -> Answer:
         given = self._input(text)
-        result = _joined(await self.stream(given)) if self.opening.stream else await self.invoke(given)
+        result = _joined(self.agent, await self.stream(given)) if self.opening.stream else await self.invoke(given)
         if isinstance(result, dict) and "reply" not in result:
             result = next((result[key] for key in _REPLY_KEYS if key in result), result)
         answer = read_answer(result)
@@ -127,10 +129,12 @@ class ChainSession(_RunnableSession):
         return answer
 
     def _input(self, text: str) -> Any:
-        keys = _input_keys(self.agent)
+        keys, first = _input_keys(self.agent), getattr(self.agent, "first", self.agent)
+        if not keys and hasattr(first, "bind_tools"):
+            return [*self.history_before(text), HumanMessage(text)]
         if not keys:
-            takes_messages = hasattr(getattr(self.agent, "first", self.agent), "bind_tools")
-            return [*self.history_before(text), HumanMessage(text)] if takes_messages else text
+            self._refuse_history("takes only text")
+            return text
         if "messages" in keys:
             return {"messages": [*self.history_before(text), HumanMessage(text)]}
         wanted = [key for key in keys if key not in (*_HISTORY_KEYS, "agent_scratchpad")]
@@ -140,9 +144,17 @@ class ChainSession(_RunnableSession):
         if (memory := getattr(self.agent, "memory", None)) is not None:
             if not self.messages[len(self.opening.history) :]:
                 memory.chat_memory.add_messages(self.messages)
-        elif not hasattr(self.agent, "get_session_history"):
+        elif hasattr(self.agent, "get_session_history"):
+            self._refuse_history("keeps its own")
+        elif isinstance(first, BasePromptTemplate) and set(keys).isdisjoint(_HISTORY_KEYS):
+            self._refuse_history('has no "chat_history" in its prompt')
+        else:
             given[next((key for key in _HISTORY_KEYS if key in keys), "chat_history")] = self.history_before(text)
         return given
+
+    def _refuse_history(self, why: str) -> None:
+        if self.opening.history:
+            raise CannotTest(f"the case has a history, but the chain {why}. Play the history as turns.")
 
 
 def _input_keys(agent: Any) -> list[str]:
@@ -152,10 +164,19 @@ def _input_keys(agent: Any) -> list[str]:
     return [key for key in agent.get_input_jsonschema().get("properties", {}) if key != "root"]
 
 
-def _joined(pieces: list[Any]) -> Any:
-    if pieces and all(isinstance(piece, dict) for piece in pieces):
-        return {key: value for piece in pieces for key, value in piece.items()}
-    return "".join(map(text_of, pieces))
+def _joined(agent: Any, pieces: list[Any]) -> Any:
+    """Pieces add up, as in LangChain itself, except that a JSON parser gives all that it has read each time."""
+    if all(isinstance(piece, str | BaseMessage | None) for piece in pieces):
+        return "".join(map(text_of, pieces))
+    if isinstance(getattr(agent, "last", None), BaseCumulativeTransformOutputParser):
+        return pieces[-1]
+    whole = pieces[0]
+    for piece in pieces[1:]:
+        try:
+            whole = whole + piece
+        except TypeError:
+            whole = whole | piece if isinstance(whole, dict) and isinstance(piece, dict) else piece
+    return whole
 
 
 def _needs_async(agent: Any) -> bool:
