@@ -195,6 +195,14 @@ def test_framework_tool_object_is_called_alone(write, module, decorator):
     assert trial["status"] == "pass", reasons(trial)
 
 
+def test_agent_named_as_a_tool_is_refused_and_none_of_its_tools_runs(write, tmp_path):
+    body = "@function_tool\ndef refund(n: int): open('ran', 'w').close()\nagent = Agent(name='shop', tools=[refund])"
+    write("kit.py", f"from agents import Agent, function_tool\n{body}")
+    outcome = run_suite(agent={"tool": "kit:agent"}, cases=[{"input": {"n": 4}, "expect": {"not_contains": "x"}}])
+    assert (outcome.exit_code, (tmp_path / "ran").exists()) == (2, False)
+    assert "is not a function or a tool object" in outcome.output
+
+
 @pytest.mark.parametrize(
     ("stub", "message"),
     [

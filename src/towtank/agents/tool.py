@@ -52,8 +52,9 @@ def _way_to_call(tool: Any, ownership: Ownership) -> Callable[..., Any] | None:
         return function
     if callable(tool):
         return tool  # type: ignore[no-any-return]
+    # Some frameworks keep the user's function only in a closure. One of another name may do anything.
     inside = filter(inspect.isfunction, reachable([tool], ownership, through_globals=False, depth=8))
-    return next((f for f in inside if ownership.owns(f) and hasattr(tool, "name")), None)
+    return next((f for f in inside if ownership.owns(f) and f.__name__ == getattr(tool, "name", None)), None)
 
 
 class _ToolDriver(Driver):
