@@ -7,6 +7,7 @@ from aiohttp import web
 from remote.serving import ANY_REPLY, answering, events
 
 from support.suites import run_case, run_suite
+from towtank.agents.remote.urls import fill_url
 
 PAGE = "<!DOCTYPE html><html><title>Sign in</title></html>"
 CASE = {"input": "hi", "expect": ANY_REPLY}
@@ -80,6 +81,27 @@ def test_redirect_to_another_server_is_not_followed(serve):
     assert not seen
 
 
+def test_request_that_cannot_be_sent_is_an_error_and_no_failure_of_the_agent(serve):
+    url = serve(answering(lambda: web.Response(status=307, headers={"location": "http://127.0.0.1:port/"})))
+    with_both = {"url": url.replace("//", "//me:hush-1234@"), "api_key": "sk-1234"}
+    for agent, cause in (({"url": url}, "Invalid URL"), (with_both, "Cannot combine AUTHORIZATION")):
+        trial = run_case({"http": agent}, CASE)
+        assert_ends(trial, "error", cause)
+        assert "hush" not in json.dumps(trial)
+
+
+@pytest.mark.parametrize(
+    ("url", "sent"),
+    [
+        ("http://me:密码@127.0.0.1:80/查", "http://me:%E5%AF%86%E7%A0%81@127.0.0.1:80/%E6%9F%A5"),
+        ("http://me:a%40b@商店.example:80/", "http://me:a%40b@xn--czrs0t.example:80/"),
+        ("http://[::1]:80/", "http://[::1]:80/"),
+    ],
+)
+def test_login_in_a_url_does_not_change_its_host(url, sent):
+    assert fill_url(url, {}) == sent
+
+
 def test_history_or_text_that_the_request_cannot_carry_is_an_error(serve):
     agent = {"http": {"url": serve(answering(web.Response)), "headers": {"x-text": "{{input}}"}}}
     history = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
@@ -91,6 +113,7 @@ def test_history_or_text_that_the_request_cannot_carry_is_an_error(serve):
     ("keys", "cause"),
     [
         ({"url": "localhost/chat"}, "must be an address"),
+        ({"url": "http://127.0..1/chat"}, "must be an address"),
         ({"reply": "$.["}, "must be a JSONPath"),
         ({"body": {"q": "{{inptu}}"}}, "never carries"),
         ({"body": '{"q": {{input}}}'}, "not valid JSON"),

@@ -12,7 +12,7 @@ CHECKS = [{"equals": "已发货"}, {"called": {"tool": "track", "args": {"id": "
 TOOL_NODE = {"event": "node_finished", "data": {"node_type": "tool", "title": "track", "inputs": {"id": "1"}}}
 FINISHED = {"event": "workflow_finished", "data": {"status": "succeeded", "outputs": {"text": "已发货"}}}
 END = {"event": "message_end", "conversation_id": "c1"}
-OWN_KEYS = {"dify": {}, "coze": {"bot_id": "7"}, "openai": {"model": "shop"}}
+OWN_KEYS = {"dify": {}, "coze": {"bot_id": "7"}, "openai": {"model": "shop"}, "a2a": {"version": "1.0"}}
 
 
 def run(serve, form, make, expect=ANY_REPLY, stream=False, **keys):
@@ -77,6 +77,9 @@ def test_openai_endpoint_gets_the_whole_conversation(serve, stream):
         ("coze", lambda: web.json_response({"code": 4100, "msg": "bad token"}), "error", "bad token (code 4100)"),
         ("coze", lambda: events(("conversation.chat.failed", {"last_error": {"msg": "down"}})), "fail", "error: down"),
         ("openai", lambda: events({"choices": [{"delta": {"content": "a"}}]}), "fail", "reply is incomplete"),
+        ("openai", lambda: events({"choices": ["a"]}, "[DONE]"), "error", "does not have the form"),
+        ("a2a", lambda: web.json_response({"result": {"task": {"artifacts": 5}}}), "error", "does not have the form"),
+        ("a2a", lambda: web.json_response({"result": {"message": {"text": "a"}}}), "error", "message has no parts"),
         ("openai", lambda: web.json_response({"ok": True}), "error", "not a chat completion"),
     ],
 )

@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from towtank.agents.environments.running import Running
 from towtank.agents.processes import Child, require_program, working_folder
+from towtank.agents.remote.urls import has_host
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.values import clip
 
@@ -28,10 +29,9 @@ def probes_for(running: Running) -> list[Probe]:
     probes: list[Probe] = []
     if health.tcp is not None:
         address = running.fill(health.tcp)
-        url = _address(f"tcp://127.0.0.1:{address}" if address.isdecimal() else f"tcp://{address}")
-        if not url or not url.port:
+        if not (probe := _tcp_probe(f"127.0.0.1:{address}" if address.isdecimal() else address)):
             raise InputError(f'the health "tcp" must be PORT or HOST:PORT, but is "{health.tcp}".', source)
-        probes.append(partial(_tcp, url.hostname or "", url.port))
+        probes.append(probe)
     if health.http is not None:
         text = running.fill(health.http)
         url = _address(f"http://127.0.0.1:{running.variables['PORT']}{text}" if text.startswith("/") else text)
@@ -48,7 +48,11 @@ def wait_until_healthy(running: Running, probes: list[Probe]) -> None:
     if health.container or (not probes and running.has_own_health()):
         probes = [*probes, lambda _: running.own_health()]
     if not probes:
-        probes = [partial(_tcp, "127.0.0.1", int(running.variables["PORT"]))]
+        port = running.variables["PORT"]
+        if not (listening := _tcp_probe(f"127.0.0.1:{port}")):
+            remedy = 'Say under "health" how to tell that the environment is ready.'
+            raise InputError(f'PORT is "{port}", which is not a port\'s number. {remedy}', running.spec.source)
+        probes = [listening]
         advice = ' Have it listen on ${PORT}, or say under "health" how to tell that it is ready.'
     deadline, pause, reason = time.monotonic() + health.timeout, 0.01, None
     while True:
@@ -69,9 +73,14 @@ def wait_until_healthy(running: Running, probes: list[Probe]) -> None:
 def _address(text: str) -> SplitResult | None:
     try:
         url = urlsplit(text)
-        return url if url.hostname and url.port != 0 and " " not in url.netloc else None
+        return url if has_host(url) else None
     except ValueError:
         return None
+
+
+def _tcp_probe(address: str) -> Probe | None:
+    url = _address(f"tcp://{address}")
+    return partial(_tcp, url.hostname or "", url.port) if url and url.port else None
 
 
 def _tcp(host: str, port: int, seconds: float) -> str | None:

@@ -38,7 +38,9 @@ class Task:
         self.context_id = body.get("contextId") or self.context_id
         self.id = body.get("id" if kind == "task" else "taskId") or self.id
         if kind == "message":
-            self._said, self.state = body.get("parts") or [], "completed"
+            if not body.get("parts"):
+                raise CannotTest(f"the agent's A2A message has no parts. It has the shape {shape_of([body])}")
+            self._said, self.state = body["parts"], "completed"
             return
         for artifact in map(as_mapping, [body.get("artifact")] if "artifact" in body else body.get("artifacts") or []):
             before = self._artifacts.get(artifact.get("artifactId"), []) if body.get("append") else []

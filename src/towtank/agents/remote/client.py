@@ -4,8 +4,8 @@ import asyncio
 import functools
 import re
 import urllib.request
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -68,7 +68,7 @@ class Client:
             if _CONTROL.search(name + value):
                 raise CannotTest(f"the header {name} cannot carry a line break or a control character")
         try:
-            with unwatched():
+            with unwatched(), _unsendable_as_cannot_test(where):
                 raw = await self._follow(request)
             async with raw:
                 response = Response(raw, where, self._max_bytes)
@@ -125,6 +125,17 @@ class Client:
             return headers
         kept = [f"{name}={cookie.coded_value}" for name, cookie in self._cookies.filter_cookies(url).items()]
         return headers | {"cookie": "; ".join(filter(None, [headers.get("cookie"), *kept]))} if kept else headers
+
+
+@contextmanager
+def _unsendable_as_cannot_test(where: str) -> Iterator[None]:
+    """aiohttp refuses a bad header, login or redirect with a plain ValueError."""
+    try:
+        yield
+    except aiohttp.ClientError:
+        raise
+    except ValueError as error:
+        raise CannotTest(f"cannot send a request to {where}: {error}") from None
 
 
 @functools.cache

@@ -12,10 +12,11 @@ from towtank.agents.remote.secrets import Secrets
 from towtank.agents.remote.template import fill_text, placeholders
 from towtank.agents.remote.urls import fill_url, problem_with
 from towtank.core.agent import AgentSpec, Answer, Driver, Opening, Session
-from towtank.core.errors import AgentFailure, CannotTest, InputError
+from towtank.core.errors import AgentFailure, CannotTest, InputError, describe_exception
 from towtank.core.shape import BadKey
 from towtank.core.values import clip
 from towtank.core.variables import expand
+from towtank.wire.codec import MISSHAPEN
 from towtank.wire.http import HttpRequest, encode_json
 
 if TYPE_CHECKING:
@@ -119,12 +120,20 @@ class ServiceSession(Session):
         if self.used & {"history", "messages"}:
             self.values |= self.conversation(text)
         try:
-            answer = await self.ask(text)
+            answer = await self._ask_in_form(text)
         except (CannotTest, AgentFailure) as error:
             # Hidden before it is clipped, or the start of a secret could be left.
             raise type(error)(clip(self.line.secrets.hide(str(error)).strip(), MAX_MESSAGE)) from None
         self.history.add(text, answer.reply)
         return answer
+
+    async def _ask_in_form(self, text: str) -> Answer:
+        """The driver's own stumble over an answer must not be taken for an exception that the agent raised."""
+        try:
+            return await self.ask(text)
+        except MISSHAPEN as error:
+            form, cause = self.line.spec.key, describe_exception(error)
+            raise CannotTest(f'the answer does not have the form that "{form}" reads ({cause})') from None
 
     def conversation(self, text: str) -> dict[str, list[dict[str, Any]]]:
         earlier = self.history.before(text)

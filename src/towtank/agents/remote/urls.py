@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.parse import SplitResult, quote, urlsplit, urlunsplit
 
 from towtank.agents.remote.template import fill_text
 
@@ -12,19 +12,31 @@ def problem_with(url: str) -> str:
         parts = urlsplit(url)
         if "{{" in parts.netloc:
             return "cannot have a {{placeholder}} in its host. Use ${NAME} there."
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if parts.scheme in ("http", "https") and has_host(parts):
             return ""
     except ValueError:
         pass
     return "must be an address such as http://localhost:8000/chat."
 
 
+def has_host(parts: SplitResult) -> bool:
+    """Whether the host and any port are ones that a connection could be tried to."""
+    host = parts.hostname or ""
+    try:
+        return bool(host.encode("idna")) and host.isprintable() and " " not in host and parts.port != 0
+    except ValueError:
+        return False
+
+
 def fill_url(template: str, values: Mapping[str, Any]) -> str:
     """The URL as it is sent."""
     parts = urlsplit(fill_text(template, values, percent_encoded))
-    host = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
-    path, query = (quote(part, safe="%/:?@!$&'()*+,;=[]") for part in (parts.path, parts.query))
-    return urlunsplit((parts.scheme, host, path, query, ""))
+    login, at, address = parts.netloc.rpartition("@")
+    if not address.isascii():
+        host, colon, port = address.partition(":")
+        address = host.encode("idna").decode() + colon + port
+    login, path, query = (quote(part, safe="%/:?@!$&'()*+,;=[]") for part in (login, parts.path, parts.query))
+    return urlunsplit((parts.scheme, login + at + address, path, query, ""))
 
 
 def percent_encoded(text: str) -> str:
