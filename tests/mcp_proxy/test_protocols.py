@@ -188,6 +188,13 @@ async def test_server_that_cannot_start_is_refused_with_the_cause(closed_url):
         await start(url=closed_url)
 
 
+async def test_server_that_cannot_start_does_not_show_its_key(monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "hush-1234")
+    echo = ("sh", "-c", "echo bad key $0 $TOKEN >&2", "${SHOP_KEY}")
+    with pytest.raises(InputError, match="bad key REDACTED REDACTED"):
+        await start(command=echo, env={"TOKEN": "hush-5678"})
+
+
 async def test_silent_server_is_given_up_and_ended(monkeypatch):
     monkeypatch.setattr(mcp_upstream, "START_SECONDS", 0.5)
     with pytest.raises(InputError, match=r"no answer in 0\.5 s"):

@@ -18,6 +18,7 @@ from pydantic import BaseModel, TypeAdapter
 from towtank.core.errors import CannotTest, InputError, describe_exception
 from towtank.core.mcp_server import McpServer
 from towtank.core.recorder import position, unwatched
+from towtank.core.secrets import Secrets, environment_secrets
 from towtank.core.variables import expand
 
 START_SECONDS = 60.0
@@ -34,7 +35,9 @@ class Upstream:
         self.tool_names: set[str] = set()
         self._server, self._folder = server, folder
         written = [server.words, server.url, server.env, server.headers]
-        self._words, self._url, self._env, self._headers = expand(written, variables, server.source)
+        self._words, self._url, self._env, headers = expand(written, variables, server.source)
+        # A key that was read from a file often ends in a line break.
+        self._headers = {name.lower(): value.strip() for name, value in headers.items()}
         self._log: IO[str] | None = None
 
     @asynccontextmanager
@@ -109,7 +112,11 @@ class Upstream:
             with open(self._log.fileno(), "rb", closefd=False) as log:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
                 printed = log.read().decode(errors="replace").strip()
-        return f'the MCP server "{self.name}" {what}' + (f"\nIt printed:\n{printed}" if printed else "")
+        secrets = Secrets(environment_secrets())
+        secrets.learn_headers(self._headers | {name.lower(): value for name, value in self._env.items()})
+        secrets.learn_fields(self._url)
+        message = f'the MCP server "{self.name}" {what}' + (f"\nIt printed:\n{printed}" if printed else "")
+        return str(secrets.without_known(message))
 
 
 @contextmanager
