@@ -4,11 +4,12 @@ import asyncio
 import re
 import socket
 import struct
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
+from aiohttp.helpers import get_env_proxy_for_url
 from yarl import URL
 
 from towtank.core.recorder import unwatched
@@ -34,7 +35,6 @@ class Relay:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
             skip_auto_headers=("content-type", "user-agent"),
-            trust_env=True,
         )
 
     async def close(self) -> None:
@@ -65,7 +65,7 @@ class Relay:
 
         async with real:
             try:
-                response = await _begin(incoming, seen)
+                response = await _begin(incoming, seen, real.headers.getall("set-cookie", []))
                 event = b""
                 async for chunk in real.content.iter_any():
                     seen.take(chunk)
@@ -91,10 +91,20 @@ class Relay:
         }
         headers["accept-encoding"] = "gzip, deflate"
         url = URL(request.url, encoded=request.url.isascii())
+        proxy = await asyncio.to_thread(_proxy_for, url)
         with unwatched():
             return await self._session.request(
-                request.method, url, headers=headers, data=request.body or None, allow_redirects=False
+                request.method, url, headers=headers, data=request.body or None, allow_redirects=False, proxy=proxy
             )
+
+
+def _proxy_for(url: URL) -> URL | None:
+    """aiohttp's own `trust_env` would also put a login from ~/.netrc on the agent's request."""
+    try:
+        proxy, login = get_env_proxy_for_url(url)
+    except LookupError:
+        return None
+    return proxy.with_user(login.login).with_password(login.password) if login else proxy
 
 
 async def write(incoming: web.Request, written: HttpResponse) -> web.StreamResponse:
@@ -123,8 +133,12 @@ async def drop(incoming: web.Request) -> web.StreamResponse:
     return web.Response(status=502)
 
 
-async def _begin(incoming: web.Request, head: HttpResponse) -> web.StreamResponse:
+async def _begin(incoming: web.Request, head: HttpResponse, cookies: Sequence[str] = ()) -> web.StreamResponse:
+    """`head` holds only the last of several cookies."""
     response = web.StreamResponse(status=head.status, headers=_passed_on(head.headers))
+    if cookies:
+        del response.headers["set-cookie"]
+        response.headers.extend([("set-cookie", cookie) for cookie in cookies])
     await response.prepare(incoming)
     return response
 
