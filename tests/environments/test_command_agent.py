@@ -73,6 +73,12 @@ def test_broken_program_ends_the_trial_with_the_cause_named(run, program, status
     assert cause in outcome.output
 
 
+@pytest.mark.parametrize(("after", "status"), [('say("the password")', "error"), ('print("Bye")', "pass")])
+def test_log_line_of_json_does_not_pass_for_the_last_turns_reply(run, after, status):
+    outcome = run(f'say({{"level": 30}}); {after}', expect=[{"not_contains": "password"}])
+    assert outcome.statuses == {"a": status}
+
+
 def test_program_that_hangs_and_ignores_sigterm_is_killed_with_its_children(run):
     outcome = run("import signal; signal.signal(15, signal.SIG_IGN); os.read(os.pipe()[0], 1)", "--timeout", 1)
     assert outcome.statuses == {"a": "fail"}

@@ -14,13 +14,17 @@ from towtank.agents.processes import TAIL_BYTES, Child, last_lines
 from towtank.core.errors import AgentFailure, CannotTest
 from towtank.core.recorder import position
 from towtank.core.threads import SessionThread
-from towtank.core.values import show
+from towtank.core.values import parse_json, show
 
 MAX_LINE = 16 * 2**20
 MAX_PRINTED = 2**20
 LEAVING_TIME = 0.5
 """Seconds to end by itself once its input is closed, and as many again after SIGTERM."""
 _CHUNK = 2**20
+
+
+def _too_many_lines(stray: str) -> str:
+    return f"the agent wrote more than one line for a turn: {show(stray, 120)}. Write logs to stderr."
 
 
 class LineProcess:
@@ -47,8 +51,7 @@ class LineProcess:
         self._at = position.get() or self._at
         self._read_output()
         if self._has_answered and (stray := self._output.strip()):
-            text = show(stray[:500].decode(errors="replace"), 120)
-            raise CannotTest(f"the agent wrote more than one line for a turn: {text}. Write logs to stderr.")
+            raise CannotTest(_too_many_lines(stray[:500].decode(errors="replace")))
         self._unsent, self._is_waiting = memoryview(line + b"\n"), True
         if not self._stdin.closed:
             self._loop.add_writer(self._stdin, self._write)
@@ -76,10 +79,19 @@ class LineProcess:
                 # Shielded, so that a cancelled close still kills.
                 await asyncio.shield(asyncio.wrap_future(thread.submit(self._child.end)))
                 self._read_errors()
+                self._report_unread_reply()
             finally:
                 thread.close()
                 self._shut(self._stdout)
                 self._shut(self._stderr)
+
+    def _report_unread_reply(self) -> None:
+        """More JSON after the last turn means that a log line may have been taken for the reply."""
+        self._read_output()
+        if self._at and self._has_answered and not self._is_waiting:
+            line = self._output.strip().partition(b"\n")[0].decode(errors="replace")
+            if line and parse_json(line) is not line:
+                self._at.recorder.stop("error", "agent", _too_many_lines(line))
 
     def _take_line(self) -> bytes | None:
         while (end := self._output.find(b"\n", 0, MAX_LINE + 1)) >= 0:
