@@ -187,3 +187,10 @@ def nested(depth):
 def test_deeply_nested_value_is_redacted_and_gives_a_suite_that_loads(mined, fields):
     assert len(mined([{"input": "hi", **fields}])) == 1
     assert "13812345678" not in Path("mined.tank.yaml").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("most", "weights"), [("2", [60, 6, 30, 4]), ("1", [66, 30, 4])])
+def test_entry_that_has_a_complaint_case_weighs_in_no_other(mined, most, weights):
+    order, plan = {"input": "where is my order"}, {"input": "cancel that plan"}
+    rows = [order] * 60 + [order | {"rating": 1}] * 30 + [plan] * 6 + [plan | {"rating": 1}] * 4
+    assert [case.weight for case in mined(rows, "--max-cases", most)] == weights

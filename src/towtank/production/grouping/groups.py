@@ -77,9 +77,13 @@ def fit(
 
 def _draw(counts: Iterable[tuple[str, int]], seed: int, size: int) -> list[str]:
     """A longer log keeps most of the sample."""
+
+    def rank(entry: tuple[str, int]) -> float:
+        return chance_rank(*entry, seed)
+
     # One question asked with a thousand order numbers takes one place.
     by_shape: dict[str, str] = {}
-    for text, _ in heapq.nsmallest(size * _DRAWS_PER_PLACE, counts, key=lambda entry: chance_rank(*entry, seed)):
+    for text, _ in heapq.nsmallest(size * _DRAWS_PER_PLACE, counts, key=rank):
         if len(by_shape) < size:
             by_shape.setdefault(shape(text), text)
     return sorted(by_shape.values())

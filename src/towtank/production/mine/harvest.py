@@ -54,6 +54,9 @@ class _Harvester:
 
     def run(self, sampling: Sampling) -> Harvest:
         covered = self._covered()
+        complained = Counter(self._traffic.text_of[number] for number in self._traffic.complaints)
+        for group in self._groups.ordered if complained else ():
+            group.complaints = sum(complained[text] for text in group.texts)
         self._tally.over_cap = draw(self._groups.ordered, sampling, covered)
         drawn = [group for group in self._groups.ordered if group.weight]
         candidates = self._candidates([group for group in drawn if group not in covered])
@@ -146,7 +149,8 @@ class _Harvester:
         exchanges, history = min(conversations, key=lambda found: sum(map(self._is_doubtful, found[0])))
         case = self._case([each._replace(failed=self._is_doubtful(each)) for each in exchanges], history)
         keys = {question_key(self._traffic.texts[text]) for text in group.texts[:_KEYS_OF_A_GROUP]}
-        self._tally.sampled += self._add(replace(case, tags=(*case.tags, group.tier)), group.weight, keys)
+        tagged = replace(case, tags=(*case.tags, group.tier))
+        self._tally.sampled += self._add(tagged, group.weight - group.complaints, keys)
 
     def _is_doubtful(self, exchange: Exchange) -> bool:
         """What one user complained of is not right because another let it pass."""

@@ -24,7 +24,9 @@ class Group:
     """The key of its first text."""
     tier: str = ""
     weight: int = 0
-    """The entries that its case stands for, or 0 if it was not drawn."""
+    """The entries that its cases stand for, or 0 if it was not drawn."""
+    complaints: int = 0
+    """Its entries that drew one. They have cases of their own, whether it is drawn or not."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def draw(groups: Sequence[Group], sampling: Sampling, covered: Container[Group] 
     wanted = [math.ceil(len(tier) * percent / 100) for tier, percent in zip(tiers, sampling.percents, strict=True)]
     for name, tier, places in zip(TIERS, tiers, _under_cap(wanted, sampling.max_cases), strict=True):
         drawn = sorted(tier, key=lambda group: (group not in covered, _rank(group, name, sampling.seed)))[:places]
-        _share_out(sum(group.size for group in tier), drawn)
+        with_own_cases = sum(group.complaints for group in tier) - sum(group.complaints for group in drawn)
+        _share_out(sum(group.size for group in tier) - with_own_cases, drawn)
     return max(0, sum(wanted) - sampling.max_cases)
 
 
