@@ -7,7 +7,7 @@ import pytest
 
 from towtank.wire.codec import BadRequest
 from towtank.wire.routes import codec_of
-from towtank.wire.vcr import read_cassette
+from towtank.wire.vcr import exchanges_in, parse_yaml
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,7 @@ def exchanges(shared):
     root = shared("data/cassettes")
     read = []
     for name, entry in json.loads((root / "expected.json").read_text(encoding="utf-8")).items():
-        cassette, memory = read_cassette(root / name), {}
+        cassette, memory = exchanges_in(parse_yaml((root / name).read_bytes(), name), name), {}
         for expected in entry["interactions"]:
             sent, response = cassette[expected["index"]]
             codec = codec_of(sent)

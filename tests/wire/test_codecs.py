@@ -13,7 +13,7 @@ from towtank.wire import sse
 from towtank.wire.codec import BadRequest, ModelReply
 from towtank.wire.http import HttpRequest, encode_json
 from towtank.wire.routes import codec_for, codec_of
-from towtank.wire.vcr import read_cassette
+from towtank.wire.vcr import exchanges_in, parse_yaml
 
 USER = {"role": "user", "content": "hi"}
 GEMINI_USER = {"role": "user", "parts": [{"text": "hi"}]}
@@ -272,7 +272,16 @@ def test_a_contradictory_scripted_reply_is_an_input_error(written, words):
     ("text", "words"),
     [("a: 1", "not a VCR cassette"), ("interactions: [1]", "interaction 1"), ("a: !!python/tuple [1]", "plain YAML")],
 )
-def test_a_file_that_is_no_cassette_is_an_input_error(tmp_path, text, words):
-    (tmp_path / "c.yaml").write_text(text)
+def test_a_file_that_is_no_cassette_is_an_input_error(text, words):
     with pytest.raises(InputError, match=words):
-        read_cassette(tmp_path / "c.yaml")
+        exchanges_in(parse_yaml(text, "c.yaml"), "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("kind", "event"), [("function_call", "function_call_arguments"), ("custom_tool_call", "custom_tool_call_input")]
+)
+def test_responses_stream_that_breaks_off_keeps_the_arguments_so_far(kind, event):
+    events = [{"type": "response.output_item.added", "item": {"type": kind, "name": "f"}}]
+    events += [{"type": f"response.{event}.delta", "delta": piece} for piece in ('{"a"', ": 1")]
+    reply = codec_for("POST", "/v1/responses").read_reply(sse.stream_response(map(sse.event, events)))
+    assert (reply.tool_calls, reply.finish) == ([{"name": "f", "args": '{"a": 1'}], None)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from towtank.core.messages import Message, ToolCall, parse_arguments, split_content
+from towtank.core.messages import Message, ToolCall, split_content
 from towtank.core.values import as_text, show
+from towtank.wire.parts import read_call
 
 _ROLES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
 
@@ -27,7 +28,7 @@ def read_message(entry: Any) -> Message:
     text, parts = split_content(entry.get("content"))
     message: Message = {
         "role": _ROLES.get(entry["role"]) or entry["role"],
-        "content": text or entry.get("refusal") or "",
+        "content": text or as_text(entry.get("refusal") or ""),
     }
     calls = entry.get("tool_calls") or ([entry["function_call"]] if entry.get("function_call") else [])
     if not isinstance(calls, list):
@@ -52,10 +53,7 @@ def _read_call(written: Any) -> ToolCall:
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise ValueError(f"has a tool call without a name: {show(written, 60)}")
     arguments = next((function[key] for key in ("arguments", "args", "input") if key in function), None)
-    call: ToolCall = {"name": function["name"], "args": parse_arguments(arguments)}
-    if written.get("id"):
-        call["id"] = as_text(written["id"])
-    return call
+    return read_call(function["name"], arguments, written.get("id"))
 
 
 def write_message(text: str | None, calls: list[ToolCall]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def join_chunks(chunks: list[dict[str, Any]]) -> dict[str, Any]:
                 calls.add(piece)
             if delta.get("function_call"):
                 calls.add({"function": delta["function_call"]})
-    message = {"content": "".join(texts), "reasoning_content": "".join(thoughts), "tool_calls": calls.all}
+    message = {"content": "".join(texts), "reasoning_content": "".join(thoughts), "tool_calls": calls.joined()}
     return body | {"choices": [{"message": message, "finish_reason": finish}]}
 
 
@@ -55,19 +55,22 @@ class _Calls:
     """Qwen repeats the id or sends an empty one. Gemini sends no index, and others give every call the same one."""
 
     def __init__(self) -> None:
-        self.all: list[dict[str, str]] = []
-        self._latest: dict[Any, dict[str, str]] = {}
+        self._all: list[dict[str, Any]] = []
+        self._latest: dict[Any, dict[str, Any]] = {}
 
     def add(self, piece: dict[str, Any]) -> None:
         function = piece.get("function") or piece.get("custom") or {}
         index, id, name = piece.get("index"), piece.get("id") or "", function.get("name") or ""
         call = self._latest.get(index)
         if call is None or (name and call["name"] and (id != call["id"] if id else index is None)):
-            call = self._latest[index] = {"id": "", "name": "", "arguments": ""}
-            self.all.append(call)
+            call = self._latest[index] = {"id": "", "name": "", "arguments": []}
+            self._all.append(call)
         call["id"] = call["id"] or id
         call["name"] = call["name"] or name
-        call["arguments"] += as_text(function.get("arguments") or function.get("input") or "")
+        call["arguments"].append(as_text(function.get("arguments") or function.get("input") or ""))
+
+    def joined(self) -> list[dict[str, Any]]:
+        return [call | {"arguments": "".join(call["arguments"])} for call in self._all]
 
 
 def _thinking(parts: list[Any]) -> str:

@@ -7,10 +7,11 @@ from urllib.parse import parse_qs, urlsplit
 
 from towtank.wire import sse
 from towtank.wire.codec import BadRequest, Codec, ModelReply, ModelRequest, json_body, updated, with_body
-from towtank.wire.gemini_contents import as_list, camel, check_contents, member, read_contents
+from towtank.wire.gemini_contents import as_list, check_contents, read_contents
 from towtank.wire.gemini_reply import join_chunks, read_response, response_body, response_chunks
 from towtank.wire.http import HttpRequest, HttpResponse, json_response
 from towtank.wire.parts import read_tools
+from towtank.wire.spellings import camel, member
 
 _PATH = re.compile(r"/([^/:]+):(generateContent|streamGenerateContent)$")
 _VERSIONED = re.compile(r"/v\d\w*/(projects|publishers|models|tunedModels)/.*")

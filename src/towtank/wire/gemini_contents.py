@@ -1,30 +1,15 @@
 """Gemini's contents, as messages."""
 
-import functools
 import itertools
-import re
 from typing import Any
 
 from towtank.core.messages import Message
 from towtank.core.values import as_text
 from towtank.wire.codec import BadRequest
 from towtank.wire.parts import read_call
+from towtank.wire.spellings import member
 
 _WRAPPERS = ("result", "output", "return_value")
-
-
-def camel(name: str) -> str:
-    return re.sub(r"_([a-z])", lambda found: found[1].upper(), name)
-
-
-@functools.cache
-def _snake(name: str) -> str:
-    return re.sub(r"[A-Z]", lambda found: "_" + found[0].lower(), name)
-
-
-def member(holder: dict[str, Any], name: str) -> Any:
-    """Google's APIs take every name in both spellings."""
-    return holder.get(name, holder.get(_snake(name)))
 
 
 def as_list(value: Any) -> list[Any]:

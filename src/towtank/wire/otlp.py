@@ -1,6 +1,8 @@
 """Spans as OTLP carries them, in JSON or protobuf."""
 
 import base64
+import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator, Mapping
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 
 from towtank.core.errors import missing_extra
 from towtank.core.values import as_text, plain, show
+from towtank.wire.spellings import member
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _GROUPS = ("resourceSpans", "resource_spans", "batches")
@@ -43,19 +46,15 @@ class TooLarge(ValueError):
 
 def gunzip(data: bytes, limit: int) -> bytes:
     """Raises TooLarge as soon as the content passes `limit` bytes, and ValueError if it is not whole gzip data."""
-    content = bytearray()
-    while data:
-        member = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)
-        try:
-            content += member.decompress(data, limit + 1 - len(content))
-        except zlib.error as error:
-            raise ValueError(f"the gzip data is broken ({error})") from None
-        if len(content) > limit:
-            raise TooLarge(f"the gzip data holds more than {limit:,} bytes")
-        if not member.eof:
-            raise ValueError("the gzip data is cut short")
-        data = member.unused_data
-    return bytes(content)
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    except EOFError:
+        raise ValueError("the gzip data is cut short") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"the gzip data is broken ({error})") from None
+    if len(content) > limit:
+        raise TooLarge(f"the gzip data holds more than {limit:,} bytes")
+    return content
 
 
 def is_otlp(document: Any) -> bool:
@@ -95,12 +94,13 @@ def read_id(written: Any, size: int) -> str:
     text = as_text(written or "").removeprefix("0x")
     # Base64 of 8 or 16 bytes can look like hex only if its padding was stripped.
     if text and not (_HEX.fullmatch(text) and len(text) <= size * 2):
+        standard = text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4)
         try:
-            standard = text.replace("-", "+").replace("_", "/")
-            decoded = base64.b64decode(standard + "=" * (-len(text) % 4), validate=True)
+            decoded = base64.b64decode(standard, validate=True)
         except ValueError:
             return text
-        if len(decoded) != size:
+        # Decoding drops the last bits, so names such as tool_call_1 and tool_call_2 would become one id.
+        if len(decoded) != size or base64.b64encode(decoded).decode() != standard:
             return text
         text = decoded.hex()
     return text.lower().zfill(size * 2) if text.strip("0") else ""
@@ -115,33 +115,33 @@ def read_attributes(written: Any) -> dict[str, Any]:
 def read_error(status: Any) -> str | None:
     if not isinstance(status, dict):
         status = {"code": status}
-    code = as_text(status.get("code") or _get(status, "statusCode")).upper()
+    code = as_text(status.get("code") or member(status, "statusCode")).upper()
     failed = code == "2" or code.endswith("ERROR")
     return as_text(status.get("message") or status.get("description") or "") if failed else None
 
 
 def _read_span(span: dict[str, Any], resource: dict[str, Any]) -> Span:
-    trace_id, span_id = read_id(_get(span, "traceId"), 16), read_id(_get(span, "spanId"), 8)
+    trace_id, span_id = read_id(member(span, "traceId"), 16), read_id(member(span, "spanId"), 8)
     name = as_text(span.get("name") or "")
     if not (trace_id and span_id):
         raise ValueError(f"the span {show(name, 60)} lacks its traceId or spanId")
-    start, end = (_integer(_get(span, key) or 0) for key in ("startTimeUnixNano", "endTimeUnixNano"))
+    start, end = (_integer(member(span, key) or 0) for key in ("startTimeUnixNano", "endTimeUnixNano"))
     events = (Event(as_text(e.get("name", "")), read_attributes(e.get("attributes"))) for e in _listed(span, "events"))
     attributes, error = read_attributes(span.get("attributes")), read_error(span.get("status"))
-    parent_id = read_id(_get(span, "parentSpanId"), 8)
+    parent_id = read_id(member(span, "parentSpanId"), 8)
     return Span(trace_id, span_id, parent_id, name, start, max(start, end), attributes, tuple(events), error, resource)
 
 
 def _read_value(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    if (number := _get(value, "intValue")) is not None:
+    if (number := member(value, "intValue")) is not None:
         return _integer(number)
-    if (array := _get(value, "arrayValue")) is not None:
+    if (array := member(value, "arrayValue")) is not None:
         return [_read_value(item) for item in _listed(_object(array, "arrayValue"), "values")]
-    if (pairs := _get(value, "kvlistValue")) is not None:
+    if (pairs := member(value, "kvlistValue")) is not None:
         return read_attributes(_object(pairs, "kvlistValue").get("values"))
-    scalars = (_get(value, key) for key in ("stringValue", "boolValue", "doubleValue", "bytesValue"))
+    scalars = (member(value, key) for key in ("stringValue", "boolValue", "doubleValue", "bytesValue"))
     return plain(next((scalar for scalar in scalars if scalar is not None), None))
 
 
@@ -154,18 +154,9 @@ def _integer(written: Any) -> int:
     raise ValueError(f"expected a 64-bit integer, but found {show(written, 60)}")
 
 
-_SNAKE: dict[str, str] = {}
-
-
-def _get(holder: dict[str, Any], camel: str) -> Any:
-    if camel not in _SNAKE:
-        _SNAKE[camel] = re.sub(r"[A-Z]", lambda capital: f"_{capital[0].lower()}", camel)
-    return holder[camel] if camel in holder else holder.get(_SNAKE[camel])
-
-
 def _listed(holder: dict[str, Any], *keys: str) -> Iterator[dict[str, Any]]:
     for key in keys:
-        yield from _objects(_get(holder, key), key)
+        yield from _objects(member(holder, key), key)
 
 
 def _objects(written: Any, what: str) -> list[dict[str, Any]]:

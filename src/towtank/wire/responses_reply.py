@@ -93,6 +93,7 @@ def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
 def join_events(events: list[Json]) -> Json:
     body: Json = {}
     items: dict[Any, Json] = {}
+    pieces: dict[Any, list[str]] = {}
     for event in events:
         kind, index = event.get("type") or "", event.get("output_index")
         if event.get("response"):
@@ -100,15 +101,18 @@ def join_events(events: list[Json]) -> Json:
         elif kind == "error" or event.get("error"):
             body["error"] = event.get("error") or event
         elif kind in ("response.output_item.added", "response.output_item.done"):
-            items[index] = event["item"]
+            items[index], pieces[index] = event["item"], []
         elif kind.endswith(".delta") and (item := items.get(index)):
             if "arguments" in kind or "call_input" in kind:
-                key = "arguments" if "arguments" in kind else "input"
-                item[key] = (item.get(key) or "") + event["delta"]
+                pieces[index].append(event["delta"])
             elif "text" in kind:
                 key = "summary" if "summary" in kind else "content"
                 item[key] = item.get(key) or []
                 item[key].append({"text": event["delta"]})
+    for index, item in items.items():
+        if pieces[index]:
+            key = "input" if item.get("type") == "custom_tool_call" else "arguments"
+            item[key] = (item.get(key) or "") + "".join(pieces[index])
     return body | {"output": body.get("output") or list(items.values())}
 
 

@@ -1,9 +1,7 @@
 """Reading the cassettes that VCR.py and pytest-recording write."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from towtank.core.encoding import read_bytes
 from towtank.core.errors import InputError, Source
 from towtank.core.limits import MAX_FILE_BYTES, OverLimit, mebibytes
 from towtank.core.values import as_text, plain
@@ -17,12 +15,8 @@ class Exchange(NamedTuple):
     response: HttpResponse
 
 
-def read_cassette(path: Path) -> list[Exchange]:
-    """Headers come as recorded, so they may hold credentials."""
-    return exchanges_in(parse_yaml(read_bytes(path, str(path)), str(path)), str(path))
-
-
 def exchanges_in(document: Any, file: str) -> list[Exchange]:
+    """Headers come as recorded, so they may hold credentials."""
     interactions = document.get("interactions") if isinstance(document, dict) else None
     if not isinstance(interactions, list):
         raise InputError('this is not a VCR cassette: it has no list of "interactions".', Source(file))
