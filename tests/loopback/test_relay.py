@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from towtank.stubs.loopback.relay import Relay
+from towtank.stubs.loopback.relay import write as write_response
 from towtank.stubs.outcomes import Forward
 from towtank.wire.http import HttpRequest
 
@@ -17,12 +18,15 @@ async def service(request):
     return web.Response(text=request.headers.get("authorization", "anonymous"), headers=cookies)
 
 
-async def relayed(headers):
+async def relayed(headers, is_held=False):
     async def forward(incoming):
         async def before_end(_):
             pass
 
-        return await relay.forward(incoming, Forward(HttpRequest("GET", str(real.make_url("/")), headers)), before_end)
+        request = HttpRequest("GET", str(real.make_url("/")), headers)
+        if is_held:
+            return await write_response(incoming, await relay.fetch(request))
+        return await relay.forward(incoming, Forward(request), before_end)
 
     relay = Relay()
     try:
@@ -42,8 +46,9 @@ async def test_login_in_netrc_is_not_added_to_the_agents_request(write, monkeypa
     assert (await relayed(headers))[0] == seen
 
 
-async def test_each_cookie_reaches_the_agent():
-    assert (await relayed({}))[1] == ["a=1", "b=2"]
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_each_cookie_reaches_the_agent(is_held):
+    assert (await relayed({}, is_held))[1] == ["a=1", "b=2"]
 
 
 async def test_proxy_of_the_environment_is_used_with_its_login(monkeypatch):

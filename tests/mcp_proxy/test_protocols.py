@@ -16,6 +16,7 @@ from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
 
 from towtank.core.errors import InputError
+from towtank.core.gateway import GatewaySettings
 from towtank.core.mcp_server import McpServer
 from towtank.core.recorder import Position, Recorder, TurnState
 from towtank.core.shape import build
@@ -23,6 +24,7 @@ from towtank.core.stub import Stub
 from towtank.stubs import untied
 from towtank.stubs.loopback import mcp_upstream
 from towtank.stubs.loopback.mcp_proxy import McpProxy
+from towtank.stubs.loopback.server import Server
 from towtank.stubs.stand import Stand
 from towtank.stubs.toolbox import Toolbox
 
@@ -160,12 +162,21 @@ async def test_faults_refusals_and_a_crash_each_reach_the_client_with_their_caus
         assert problem.status == "error" and "out of memory" in problem.reason
         with pytest.raises(MCPError, match="trial has ended"):
             await ask("late")
+    assert ledger() == [f"query_logistics {order}" for order in ("absent", "lost", "crash")]
+
+
+async def test_mistyped_server_name_reaches_the_client_with_the_nearest_one():
+    settings = GatewaySettings(mcp={"shop": McpServer(command=(*SERVER, "stdio", "current"))})
+    gateway = Server(settings, OneTrial(), Path.cwd())
+    try:
+        await gateway.start()
         with pytest.RaisesGroup(
             pytest.RaisesExc(MCPError, match='Did you mean "shop"'), flatten_subgroups=True, allow_unwrapped=True
         ):
-            async with Client(url + "s"):
+            async with Client(f"{gateway.url}/mcp/shops"):
                 pass
-    assert ledger() == [f"query_logistics {order}" for order in ("absent", "lost", "crash")]
+    finally:
+        await gateway.close()
 
 
 @pytest.fixture

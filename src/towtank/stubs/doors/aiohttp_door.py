@@ -10,7 +10,7 @@ from typing import Any
 
 from towtank.core.limits import OverLimit
 from towtank.core.recorder import own_work, unwatched
-from towtank.stubs.doors.bodies import asking_readably
+from towtank.stubs.doors.headers import asking_readably, from_lines, to_lines
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
 from towtank.stubs.patches import Patches
@@ -76,8 +76,7 @@ async def _middleware(aiohttp: Any, limits: Any, request: Any, send: Callable[..
 
 async def _read(request: Any) -> HttpRequest:
     body = await request.body.as_bytes() if request.body else b""
-    headers = {name.lower(): value for name, value in request.headers.items()}
-    return HttpRequest(request.method, str(request.url), headers, body)
+    return HttpRequest(request.method, str(request.url), from_lines(request.headers.items()), body)
 
 
 async def _rewrite(request: Any, wanted: HttpRequest) -> None:
@@ -108,10 +107,12 @@ async def _serve(aiohttp: Any, request: Any, served: HttpResponse) -> Any:
 
 def _on_the_wire(response: HttpResponse, *, with_body: bool) -> bytes:
     lines = [f"HTTP/1.1 {response.status} {http.client.responses.get(response.status, '')}"]
-    lines += [f"{name}: {value}" for name, value in response.headers.items() if name not in _FRAMING]
+    lines += [f"{name}: {value}" for name, value in to_lines(response.headers) if name not in _FRAMING]
+    # aiohttp keeps the bytes of a header that is not UTF-8 as surrogates.
+    head = "".join(f"{line}\r\n" for line in lines).encode(errors="surrogateescape")
     if not with_body or response.status in (204, 304):
-        return "\r\n".join([*lines, "", ""]).encode()
-    head = "\r\n".join([*lines, "transfer-encoding: chunked", "", ""]).encode()
+        return head + b"\r\n"
+    head += b"transfer-encoding: chunked\r\n\r\n"
     chunks = [*filter(None, response.chunks), *([] if response.dropped else [b""])]
     return head + b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks)
 
@@ -160,7 +161,7 @@ def _watch(aiohttp: Any, response: Any, forward: Forward) -> Any:
 
 
 def _head(response: Any) -> HttpResponse:
-    return HttpResponse(response.status, {name.lower(): value for name, value in response.headers.items()})
+    return HttpResponse(response.status, from_lines(response.headers.items()))
 
 
 def _as_decoded(seen: HttpResponse) -> HttpResponse:

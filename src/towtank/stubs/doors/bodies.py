@@ -2,30 +2,17 @@
 
 import http.client
 import io
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from towtank.stubs.outcomes import Forward
 from towtank.wire.http import HttpResponse
 
-_ACCEPTS_GZIP = re.compile(r"(?i)(\bgzip|\*)\s*(,|$|;\s*q=(1|0\.0*[1-9]))")
-
 
 def read_body(data: Any) -> bytes:
     data = data.read() if hasattr(data, "read") else data or b""
     pieces = [data] if isinstance(data, str | bytes | bytearray | memoryview) else data
     return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
-
-
-def without_framing(headers: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name not in ("content-length", "transfer-encoding")}
-
-
-def asking_readably(headers: dict[str, str]) -> dict[str, str]:
-    """The response is read here too, and gzip needs no further package. A client that did not ask for it gets none."""
-    accepts_gzip = _ACCEPTS_GZIP.search(headers.get("accept-encoding", ""))
-    return headers | {"accept-encoding": "gzip" if accepts_gzip else "identity"}
 
 
 def served_chunks(response: HttpResponse) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from towtank.core.recorder import unwatched
-from towtank.stubs.doors.bodies import asking_readably, without_framing
+from towtank.stubs.doors.headers import asking_readably, from_lines, to_lines, without_framing
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import Forward, NetworkFailure
 from towtank.stubs.patches import Patches
@@ -28,7 +28,7 @@ def _blocking(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
 
         def fetch(wanted: HttpRequest) -> HttpResponse:
             with unwatched(), closing(send(transport, _rebuilt(httpx, request, wanted))) as real:
-                return HttpResponse(real.status_code, dict(real.headers.items())).take_all(real.stream)
+                return _head(real).take_all(real.stream)
 
         outcome = carry_out(intercept(_read(request, request.read()), _timeout(request)), fetch)
         if not isinstance(outcome, Forward):
@@ -52,7 +52,7 @@ def _async(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
         async def fetch(wanted: HttpRequest) -> HttpResponse:
             with unwatched():
                 async with aclosing(await send(transport, _rebuilt(httpx, request, wanted))) as real:
-                    seen = HttpResponse(real.status_code, dict(real.headers.items()))
+                    seen = _head(real)
                     async for chunk in real.stream:
                         seen.take(chunk)
                     return seen
@@ -71,7 +71,11 @@ def _async(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _read(request: Any, body: bytes) -> HttpRequest:
-    return HttpRequest(request.method, str(request.url), dict(request.headers.items()), body)
+    return HttpRequest(request.method, str(request.url), from_lines(request.headers.multi_items()), body)
+
+
+def _head(response: Any) -> HttpResponse:
+    return HttpResponse(response.status_code, from_lines(response.headers.multi_items()))
 
 
 def _timeout(request: Any) -> Any:
@@ -79,7 +83,8 @@ def _timeout(request: Any) -> Any:
 
 
 def _rebuilt(httpx: Any, original: Any, request: HttpRequest) -> Any:
-    headers = asking_readably(without_framing(request.headers))
+    # httpx takes text for ASCII unless it is told otherwise.
+    headers = httpx.Headers(asking_readably(without_framing(request.headers)), original.headers.encoding)
     return httpx.Request(
         request.method, request.url, headers=headers, content=request.body, extensions=original.extensions
     )
@@ -91,12 +96,12 @@ def _respond(httpx: Any, request: Any, outcome: HttpResponse | NetworkFailure) -
             raise httpx.ReadTimeout("The read operation timed out", request=request)
         raise httpx.ConnectError("Connection refused", request=request)
     stream = _stream_class(httpx, _Served)(outcome, httpx.RemoteProtocolError)
-    return httpx.Response(outcome.status, headers=outcome.headers, stream=stream, request=request)
+    headers = [(name, value.encode(errors="surrogateescape")) for name, value in to_lines(outcome.headers)]
+    return httpx.Response(outcome.status, headers=headers, stream=stream, request=request)
 
 
 def _watch(httpx: Any, response: Any, forward: Forward) -> Any:
-    seen = HttpResponse(response.status_code, dict(response.headers.items()))
-    response.stream = _stream_class(httpx, _Watched)(response.stream, seen, forward.on_response)
+    response.stream = _stream_class(httpx, _Watched)(response.stream, _head(response), forward.on_response)
     return response
 
 

@@ -10,14 +10,8 @@ from typing import Any
 
 from towtank.core.errors import CannotTest
 from towtank.core.recorder import unwatched
-from towtank.stubs.doors.bodies import (
-    ChunkReader,
-    asking_readably,
-    read_body,
-    served_chunks,
-    watched_chunks,
-    without_framing,
-)
+from towtank.stubs.doors.bodies import ChunkReader, read_body, served_chunks, watched_chunks
+from towtank.stubs.doors.headers import asking_readably, from_lines, to_lines, without_framing
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import NetworkFailure
 from towtank.stubs.patches import Patches
@@ -48,8 +42,7 @@ def _attempting(urllib3: Any, send: Callable[..., Any]) -> Callable[..., Any]:
             return send(pool, connection, method, target, **options)
         if not is_supported:
             raise CannotTest("towtank can intercept requests only with urllib3 2 or newer. Upgrade urllib3.")
-        given = (options.get("headers") or {}).items()
-        headers = {_text(name).lower(): _text(value) for name, value in given}
+        headers = from_lines((options.get("headers") or {}).items())
 
         def open_real(wanted: HttpRequest) -> tuple[Any, HttpResponse]:
             sent = asking_readably(without_framing(wanted.headers))
@@ -60,7 +53,7 @@ def _attempting(urllib3: Any, send: Callable[..., Any]) -> Callable[..., Any]:
                     real = send(pool, connection, method, target, **options | changed)
                 else:
                     real = urllib3.PoolManager().urlopen(method, wanted.url, retries=False, timeout=timeout, **raw)
-            return real, HttpResponse(real.status, {name.lower(): value for name, value in real.headers.items()})
+            return real, HttpResponse(real.status, from_lines(real.headers.items()))
 
         def fetch(wanted: HttpRequest) -> HttpResponse:
             real, seen = open_real(wanted)
@@ -77,13 +70,14 @@ def _attempting(urllib3: Any, send: Callable[..., Any]) -> Callable[..., Any]:
                 raise urllib3.exceptions.ReadTimeoutError(pool, target, f"Read timed out. (read timeout={timeout})")
             raise urllib3.exceptions.NewConnectionError(connection, "Connection refused")
         if isinstance(outcome, HttpResponse):
-            return _response(urllib3, pool, target, options, outcome, served_chunks(outcome), outcome.headers)
+            return _response(urllib3, pool, target, options, outcome, served_chunks(outcome), to_lines(outcome.headers))
         try:
             real, seen = open_real(outcome.request)
         except BaseException as error:
             outcome.on_error(error)
             raise
-        return _response(urllib3, pool, target, options, seen, watched_chunks(real, seen, outcome), real.headers)
+        chunks = watched_chunks(real, seen, outcome)
+        return _response(urllib3, pool, target, options, seen, chunks, real.headers.items())
 
     return make_request
 
@@ -95,15 +89,11 @@ def _url(pool: Any, target: str) -> str:
     return f"{pool.scheme}://{host}{'' if pool.port in (None, 80, 443) else f':{pool.port}'}{target}"
 
 
-def _text(value: Any) -> str:
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
 def _response(
-    urllib3: Any, pool: Any, target: str, options: Any, head: HttpResponse, chunks: Iterator[bytes], headers: Any
+    urllib3: Any, pool: Any, target: str, options: Any, head: HttpResponse, chunks: Iterator[bytes], lines: Any
 ) -> Any:
     message = http.client.HTTPMessage()
-    for name, value in headers.items():
+    for name, value in lines:
         if name.lower() != "transfer-encoding":
             message[name] = value
     body = _Body(chunks)
@@ -122,7 +112,7 @@ def _response(
         decode_content=options.get("decode_content", True),
     )
     response._pool, response._connection = pool, options.get("response_conn")
-    if "chunked" in headers.get("transfer-encoding", "") or len(head.chunks) > 1:
+    if "chunked" in head.headers.get("transfer-encoding", "") or len(head.chunks) > 1:
         response.stream = functools.partial(_as_it_comes, response)
     return response
 

@@ -7,14 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from towtank.core.limits import MAX_REPLY_BYTES
-from towtank.stubs.doors.bodies import (
-    ChunkReader,
-    asking_readably,
-    read_body,
-    served_chunks,
-    watched_chunks,
-    without_framing,
-)
+from towtank.stubs.doors.bodies import ChunkReader, read_body, served_chunks, watched_chunks
+from towtank.stubs.doors.headers import asking_readably, from_lines, to_lines, without_framing
 from towtank.stubs.gateway import intercept, is_of_interest
 from towtank.stubs.outcomes import NetworkFailure
 from towtank.stubs.patches import Patches
@@ -31,7 +25,8 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     def do_open(handler: Any, connection_class: Any, request: Any, **options: Any) -> Any:
         if not is_of_interest(request.get_method(), request.full_url):
             return send(handler, connection_class, request, **options)
-        headers = {name.lower(): str(value) for name, value in request.header_items()}
+        # urllib sends only the last of two names that differ in case.
+        headers = from_lines({name.lower(): value for name, value in request.header_items()}.items())
         sent = HttpRequest(request.get_method(), request.full_url, headers, read_body(request.data))
 
         def open_real(wanted: HttpRequest) -> tuple[Any, HttpResponse]:
@@ -46,7 +41,7 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
                 real = send(handler, connection_class, copy, **options)
             else:
                 real = send(handler, getattr(urllib.http.client, f"HTTP{'S' * secure}Connection"), copy)
-            return real, HttpResponse(real.status, {name.lower(): value for name, value in real.headers.items()})
+            return real, HttpResponse(real.status, from_lines(real.headers.items()))
 
         def fetch(wanted: HttpRequest) -> HttpResponse:
             real, seen = open_real(wanted)
@@ -62,21 +57,21 @@ def _opening(urllib: Any, send: Callable[..., Any]) -> Callable[..., Any]:
             refused = urllib.URLError(ConnectionRefusedError("Connection refused"))
             raise TimeoutError("timed out") if outcome.kind == "timeout" else refused
         if isinstance(outcome, HttpResponse):
-            return _response(urllib, request, outcome.status, outcome.headers, served_chunks(outcome))
+            return _response(urllib, request, outcome.status, to_lines(outcome.headers), served_chunks(outcome))
         try:
             real, seen = open_real(outcome.request)
         except BaseException as error:
             outcome.on_error(error)
             raise
-        return _response(urllib, request, real.status, real.headers, watched_chunks(real, seen, outcome))
+        return _response(urllib, request, real.status, real.headers.items(), watched_chunks(real, seen, outcome))
 
     return do_open
 
 
-def _response(urllib: Any, request: Any, status: int, given: Any, chunks: Iterator[bytes]) -> Any:
+def _response(urllib: Any, request: Any, status: int, lines: list[tuple[str, str]], chunks: Iterator[bytes]) -> Any:
     client = urllib.http.client
     headers = client.HTTPMessage()
-    for name, value in given.items():
+    for name, value in lines:
         headers[name] = value
     response = urllib.addinfourl(io.BufferedReader(ChunkReader(chunks)), headers, request.full_url, status)
     response.msg = response.reason = client.responses.get(status, "")

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from aiohttp import web
@@ -18,11 +18,9 @@ from towtank.core.recorder import Position, position
 from towtank.core.values import show
 from towtank.stubs.loopback.mcp_asgi import serve_asgi
 from towtank.stubs.loopback.mcp_upstream import Upstream
-from towtank.stubs.loopback.tie import TRIAL_HEADER, named_trial
+from towtank.stubs.loopback.tie import named_trial
+from towtank.stubs.loopback.ties import HOW_TO_TIE, Ties
 from towtank.stubs.mcp_client import McpCall
-
-if TYPE_CHECKING:
-    from towtank.stubs.loopback.ties import Ties
 
 Context = ServerRequestContext[Any, Any]
 
@@ -40,7 +38,7 @@ _PASSED_THROUGH: dict[str, tuple[str, type[BaseModel], type[BaseModel]]] = {
 class Endpoint:
     _manager: StreamableHTTPSessionManager
 
-    def __init__(self, upstream: Upstream, ties: "Ties") -> None:
+    def __init__(self, upstream: Upstream, ties: Ties) -> None:
         self.upstream, self._ties = upstream, ties
         self._owner: asyncio.Task[None] | None = None
         self._life = anyio.CancelScope()
@@ -107,10 +105,8 @@ class Endpoint:
         if at is None and not (ctx.request and (ctx.request.state.trial_id or named_trial(ctx.request.headers)[0])):
             at = self._ties.by_tool_call(name, arguments)
         if at is None:
-            reason = (
-                f'the MCP call of "{name}" with {show(arguments, 80)} was refused: it cannot be tied to one trial\n'
-            )
-            reason += f"Have the agent pass on {TRIAL_HEADER} or traceparent, or run with --concurrency 1."
+            call = f'the MCP call of "{name}" with {show(arguments, 80)}'
+            reason = f"{call} was refused: it cannot be tied to one trial\n{HOW_TO_TIE}"
             self._ties.report_untied(reason)
             raise CannotTest(reason)
         if name in self.upstream.tool_names:

@@ -34,8 +34,6 @@ class McpProxy:
 
     async def start(self) -> None:
         """Connects to every real server. Raises `InputError` for one that does not answer, and leaves none running."""
-        if not self._servers:
-            return
         require_sdk()
         from towtank.stubs.loopback.mcp_endpoint import Endpoint
         from towtank.stubs.loopback.mcp_upstream import Upstream

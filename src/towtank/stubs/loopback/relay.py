@@ -13,6 +13,7 @@ from aiohttp.helpers import get_env_proxy_for_url
 from yarl import URL
 
 from towtank.core.recorder import unwatched
+from towtank.stubs.doors.headers import from_lines, to_lines
 from towtank.stubs.faults import DEFAULT_TIMEOUT
 from towtank.stubs.outcomes import Forward, NetworkFailure
 from towtank.wire.http import HttpRequest, HttpResponse
@@ -134,7 +135,7 @@ async def drop(incoming: web.Request) -> web.StreamResponse:
 
 
 async def _begin(incoming: web.Request, head: HttpResponse, cookies: Sequence[str] = ()) -> web.StreamResponse:
-    """`head` holds only the last of several cookies."""
+    """`cookies` are the lines as they came, which `head` has joined."""
     response = web.StreamResponse(status=head.status, headers=_passed_on(head.headers))
     if cookies:
         del response.headers["set-cookie"]
@@ -143,10 +144,10 @@ async def _begin(incoming: web.Request, head: HttpResponse, cookies: Sequence[st
     return response
 
 
-def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if not _OF_ONE_HOP.fullmatch(name)}
+def _passed_on(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in to_lines(headers) if not _OF_ONE_HOP.fullmatch(name)]
 
 
 def _decoded_headers(real: aiohttp.ClientResponse) -> dict[str, str]:
-    headers = {name.lower(): value for name, value in real.headers.items()}
+    headers = from_lines(real.headers.items())
     return {name: value for name, value in headers.items() if name not in ("content-encoding", "content-length")}

@@ -14,6 +14,7 @@ from towtank.core.errors import CannotTest, TrialOver, unknown_name
 from towtank.core.gateway import GatewaySettings
 from towtank.core.limits import OverLimit
 from towtank.stubs import gateway
+from towtank.stubs.doors.headers import from_lines
 from towtank.stubs.loopback import addresses, relay
 from towtank.stubs.loopback.tie import Tie
 from towtank.stubs.loopback.ties import Ties
@@ -103,16 +104,16 @@ class Server:
         self, incoming: web.Request, path: str, trial_id: str | None, on_tied: Callable[[Tie], None]
     ) -> web.StreamResponse:
         route, named = path.partition("?")[0], _NAMED_ROUTE.fullmatch(path)
+        if named and named["kind"] == "mcp" and self.mcp:
+            # Also for an unknown name, since a client shows only a refusal that is in JSON-RPC.
+            return await self.mcp.handle(incoming, named["name"], trial_id)
         if named and named["name"] not in (known := getattr(self.settings, named["kind"])):
             raise BadRequest(unknown_name(f"name under gateway.{named['kind']}", named["name"], known), 404)
-        if named and named["kind"] == "mcp" and self.mcp:
-            return await self.mcp.handle(incoming, named["name"], trial_id)
         if self.receiver and incoming.method == "POST" and route in ("/v1/traces", "/v1/metrics", "/v1/logs"):
             return await self.receiver.handle(incoming) if route == "/v1/traces" else web.Response()
+        headers = from_lines(incoming.headers.items())
         # The server has already decoded the body.
-        headers = {
-            name.lower(): value for name, value in incoming.headers.items() if name.lower() != "content-encoding"
-        }
+        headers.pop("content-encoding", None)
         headers.pop(addresses.TOKEN_HEADER, None)
         api = addresses.model_api(route, headers)
         url = (

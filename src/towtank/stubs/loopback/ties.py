@@ -14,7 +14,7 @@ from towtank.stubs.loopback.tie import TRIAL_HEADER, Tie, are_mistakable, mentio
 from towtank.wire.codec import ModelReply, ModelRequest
 from towtank.wire.http import HttpRequest, decompressed
 
-_REMEDY = f"Have the agent pass on the {TRIAL_HEADER} or traceparent header, or run with --concurrency 1."
+HOW_TO_TIE = f"Have the agent pass on the {TRIAL_HEADER} or traceparent header, or run with --concurrency 1."
 _ENDED_KEPT = 1024
 
 
@@ -108,7 +108,7 @@ class Ties:
         if not (ties := self._in_flight()) and (notice := f"outside any trial, {reason}") not in self.notices:
             self.notices.append(notice)
         for tie in ties:
-            tie.at.recorder.stop("error", "gateway", reason if TRIAL_HEADER in reason else f"{reason}\n{_REMEDY}")
+            tie.at.recorder.stop("error", "gateway", reason if TRIAL_HEADER in reason else f"{reason}\n{HOW_TO_TIE}")
 
     def _named(self, headers: Mapping[str, str], trial_id: str | None, kind: str = "") -> Tie | None:
         named, trace_id = named_trial(headers)
