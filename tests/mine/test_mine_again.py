@@ -46,6 +46,18 @@ def test_case_that_a_person_wrote_covers_its_paraphrases(mined, write):
     assert [case.input for case in mined(ROWS[:2])] == ["Where is my parcel 9?", "我的余额是多少"]
 
 
+def test_guard_comes_after_a_fault_in_a_list_in_brackets(mined, write):
+    write(SUITE.name, "agent: your_module:agent\nstubs: [{tool: hours, fault: error}]\n")
+    mined([NEW])
+    assert [(stub.tool, stub.fault) for stub in load_suite(SUITE).stubs[:2]] == [("hours", "error"), ("hours", None)]
+
+
+def test_case_whose_tag_only_holds_the_word_complaint_covers_its_paraphrases(mined, write):
+    case = "{input: 'Where is my parcel 9?', tags: [complaints-desk], expect: [{contains: x}]}"
+    write(SUITE.name, f"agent: your_module:agent\ncases:\n- {case}")
+    assert [case.input for case in mined(ROWS[:1])] == ["Where is my parcel 9?"]
+
+
 def test_json_suite_keeps_its_edits(cli, log):
     cli("mine", log(ROWS), "--emit", path := Path("m.tank.json"))
     suite = json.loads(path.read_text("utf-8"))
@@ -68,6 +80,9 @@ LAYOUTS = [
     "cases:   # 好 😀\n\n    -   a: |+\n          x\n\nz: [1]\n",
     "---\ncases: &all\n  # - b: 2\n  -\n    a: 1\n...\n",
     "cases: [{a: 1}]  # short\nz: 1\n",
+    "cases: [\n  {a: 好},  # one\n  {a: 2},  # two\n]\nz: 1\n",
+    "cases: [a: 1  # bare\n]\n",
+    "z: &one {a: 1}\ncases: [*one]\n",
     "cases: []  # none\nz: 1\n",
     "cases:\nz: 1\n",
     "z: |\n  cases: no\n",
@@ -76,10 +91,10 @@ LAYOUTS = [
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.sampled_from(LAYOUTS), st.lists(st.text() | st.text(" \n#-:a"), min_size=1, max_size=3))
-def test_splicing_adds_the_items_and_changes_no_other_value(layout, texts):
+def test_splicing_adds_the_items_last_and_changes_no_other_value(layout, texts):
     items, before = [{"input": text} for text in texts], read_yaml(layout, "")
     after = read_yaml(with_items(layout, "cases", [yaml_item(item) for item in items]), "")
-    assert sorted(after.pop("cases"), key=str) == sorted([*(before.pop("cases", None) or []), *items], key=str)
+    assert after.pop("cases") == [*(before.pop("cases", None) or []), *items]
     assert dict(after) == dict(before)
 
 

@@ -77,7 +77,7 @@ class _Harvester:
     def _covered(self) -> set[Group]:
         """The groups that have a case, whoever wrote it, or that had one."""
         texts, file = self._traffic.texts, self._file
-        openings = (_opening(case) for case in file.cases if COMPLAINT not in as_text(case.get("tags")))
+        openings = (_opening(case) for case in file.cases if not _is_complaint(case))
         covered = {group for text in openings if text and (group := self._groups.of_text(text))}
         for group in self._groups.ordered if file.mined else ():
             if group not in covered and any(question_key(texts[text]) in file.mined for text in group.texts):
@@ -171,6 +171,11 @@ class _Harvester:
 
 def _conduct(exchange: Exchange) -> int:
     return hash((exchange.said, as_text([[call.name, call.input] for call in exchange.calls])))
+
+
+def _is_complaint(case: dict[str, Any]) -> bool:
+    tags = case.get("tags")
+    return COMPLAINT in (tags if isinstance(tags, list) else [tags])
 
 
 def _opening(case: dict[str, Any]) -> str | None:

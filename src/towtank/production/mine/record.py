@@ -1,29 +1,21 @@
 """The groups as JSON, written a text at a time."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from towtank.production.mine.sampling import Group
 from towtank.production.mine.texts import Texts
 from towtank.runs.files import atomic_write
+from towtank.wire.http import encode_json
 
 
 def write_groups(path: str | Path, summary: dict[str, Any], groups: list[Group], texts: Texts) -> None:
     with atomic_write(path) as stream:
-        stream.write(_json({"format": "towtank.mining", "version": 1} | summary)[:-1] + b', "groups": [')
+        stream.write(encode_json({"format": "towtank.mining", "version": 1} | summary)[:-1] + b', "groups": [')
         for place, group in enumerate(groups):
             stream.write(b",\n" if place else b"\n")
             stream.write(b'{"size": %d, "tier": "%s", "inputs": [' % (group.size, group.tier.encode()))
             for position, text in enumerate(group.texts):
-                stream.write(b", " * bool(position) + _json(texts[text]))
+                stream.write(b", " * bool(position) + encode_json(texts[text]))
             stream.write(b"]}")
         stream.write(b"\n]}\n")
-
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False)
-
-
-def _json(value: Any) -> bytes:
-    # Half of a character comes out as its JSON escape.
-    return _ENCODER.encode(value).encode(errors="backslashreplace")

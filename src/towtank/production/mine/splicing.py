@@ -17,6 +17,8 @@ class _Value(NamedTuple):
     """The parser's events: the value's first, and its last."""
     last: Any
     is_empty: bool
+    items_end: int
+    """Where the last item of a list in brackets ends."""
 
 
 def yaml_item(data: Any) -> str:
@@ -42,9 +44,8 @@ def with_items(text: str, key: str, items: Sequence[str]) -> str:
     if not is_list:
         raise ValueError(f'"{key}" is not written as a list')
     if value.first.flow_style:
-        at = value.first.end_mark.index
         inline = (_inline(read_yaml(item, "")[0]) for item in items)
-        return text[:at] + "".join(f"\n  {item}," for item in inline) + "\n  " + text[at:]
+        return text[: value.items_end] + "".join(f",\n  {item}" for item in inline) + text[value.items_end :]
     dash = re.compile(r"^( *)-(?=\s)", re.M).search(text, _line_start(text, value.first.start_mark.index))
     column = len(dash[1]) if dash else 2
     at = _before_next_key(text, _line_start(text, value.last.start_mark.index))
@@ -75,13 +76,13 @@ def _top_level(text: str) -> tuple[dict[str, _Value], int]:
         end = key.start_mark.index
         if isinstance(key, yaml.MappingEndEvent):
             break
-        first = last = next_event()
+        first = before_last = last = next_event()
         depth, events = int(isinstance(first, yaml.CollectionStartEvent)), 1
         while depth:
-            last, events = next_event(), events + 1
+            before_last, last, events = last, next_event(), events + 1
             depth += isinstance(last, yaml.CollectionStartEvent) - isinstance(last, yaml.CollectionEndEvent)
         is_null = isinstance(first, yaml.ScalarEvent) and not first.style and first.value in ("", "~", "null")
-        values[key.value] = _Value(key, first, last, is_null or events == 2)
+        values[key.value] = _Value(key, first, last, is_null or events == 2, before_last.end_mark.index)
     return values, _line_start(text, end)
 
 
