@@ -99,6 +99,18 @@ def test_text_and_streamed_pieces_become_the_reply(serve, make, path):
     assert reply_of(trial) == "共 1.50"
 
 
+@pytest.mark.parametrize(
+    ("pieces", "reply"),
+    [
+        (["见", "[1]", "：", '"已发货"', "{}", '""', {"route": "物流"}], '见[1]："已发货"{}""'),
+        (['"已"', " ", '"发货"', '""', ["追问"]], "已 发货"),
+    ],
+)
+def test_piece_that_reads_as_json_is_text_only_among_bare_text(serve, pieces, reply):
+    trial = run_case({"http": serve(answering(lambda: events(*pieces)))}, {"input": "hi", "expect": ANY_REPLY})
+    assert reply_of(trial) == reply
+
+
 def test_cookies_stay_in_their_session_also_across_a_redirect(serve):
     async def agent(request):
         if request.path == "/":

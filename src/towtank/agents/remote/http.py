@@ -93,25 +93,32 @@ class HttpSession(ServiceSession):
         return body
 
     async def _values(self, response: Response) -> tuple[list[Any], bool]:
-        values: list[Any] = []
+        stream = _Stream(self._spec)
         if response.is_stream:
             async for event in response.events():
-                if not self._take(event, values):
+                if not stream.take(event):
                     break
-            return values, True
+            return stream.values(), True
         if "json" in response.content_type:
             return [await response.json()], False
         text = await response.text()
         if not text:
             raise AgentFailure("the agent answered with an empty body")
         if _LIKE_EVENTS.match(text):
-            all(self._take(event, values) for event in read_events(text.encode()))
-            return values, True
+            all(map(stream.take, read_events(text.encode())))
+            return stream.values(), True
         value = parse_json(text)
         is_json = self._spec.reply or (isinstance(value, dict) and value.keys() & {"reply", "error"})
         return [value if is_json else text], False
 
-    def _take(self, event: Event, values: list[Any]) -> bool:
+
+class _Stream:
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._pieces: list[tuple[Any, str]] = []
+        """Each event's value, and its data as it came."""
+
+    def take(self, event: Event) -> bool:
         """Returns whether the stream goes on."""
         if event.data.strip() == "[DONE]":
             return False
@@ -121,7 +128,18 @@ class HttpSession(ServiceSession):
             raise AgentFailure(f"the agent reported an error: {error_text(value)}")
         if event.name not in ("", "message"):
             value = {"event": event.name} | (value if isinstance(value, dict) else {"data": value})
-        self._spec.raise_reported_error(value)
-        if value != "":
-            values.append(value)
+        self._paths.raise_reported_error(value)
+        if event.data or value:
+            self._pieces.append((value, event.data))
         return event.name != "done"
+
+    def values(self) -> list[Any]:
+        """Among pieces of bare text, one such as `[1]` or `"yes"` is text too, although it reads as JSON."""
+        if not self._paths.reply and any(value is data and data.strip() for value, data in self._pieces):
+            return [data if _could_be_text(value) else value for value, data in self._pieces]
+        return [value for value, _ in self._pieces if value != ""]
+
+
+def _could_be_text(value: Any) -> bool:
+    """A mapping with keys reports something, also in a list."""
+    return not any(isinstance(item, dict) and item for item in (value if isinstance(value, list) else [value]))
