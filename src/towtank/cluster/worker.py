@@ -81,7 +81,7 @@ class Worker:
     def _open_stage(self, job: Job) -> None:
         previous, self._latest = self._latest, job
         if previous and previous.rig is not job.rig:
-            self._engine._close_stage(previous.rig)
+            self._engine.close_stage(previous.rig)
         job.rig.stage.open()
         if isinstance(job.rig.stage.failure, InputError) and job.rig is next(iter(self._jobs.values())).rig:
             raise job.rig.stage.failure

@@ -74,7 +74,7 @@ class Engine:
                 cleanup.callback(end_interception)
                 cleanup.callback(printed.release)
                 for rig in self._rigs.values():
-                    cleanup.callback(self._close_stage, rig)
+                    cleanup.callback(self.close_stage, rig)
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
@@ -107,7 +107,7 @@ class Engine:
             if self.stopped_because:
                 break
             if previous:
-                self._close_stage(previous)
+                self.close_stage(previous)
             rig.stage.open(self.writer)
             # Once trials have run, their results count for more than the exit status for bad input.
             if previous is None and isinstance(rig.stage.failure, InputError):
@@ -122,7 +122,7 @@ class Engine:
         """Why no further trial starts, if so."""
         return self.budget.closed_because if self.budget else ""
 
-    def _close_stage(self, rig: Rig) -> None:
+    def close_stage(self, rig: Rig) -> None:
         rig.stage.close()
         self.notices += [f"{rig.suite.name}: {notice}" for notice in rig.stage.notices]
         rig.stage.notices.clear()
