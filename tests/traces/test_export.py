@@ -12,9 +12,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
+from towtank.core.errors import InputError
 from towtank.traces import read_traces, trace_from_spans
 from towtank.traces.own_spans import exported_trace
 from towtank.wire.otlp import spans_from_json, spans_from_protobuf
+from towtank.wire.otlp_sending import Sender
 
 
 def chat(tracer, *parts):
@@ -133,3 +135,9 @@ def test_export_that_is_not_accepted_is_an_error(cli, imported, collector, answe
     result = cli("report", "--otlp", collector.url)
     assert (result.exit_code, len(collector.received)) == (2, 1)
     assert says in result.output
+
+
+@pytest.mark.parametrize("url", ["grpc://127.0.0.1:4317", "file://localhost/spans", "http://", "http://a:b@127.0.0.1"])
+def test_address_that_is_not_plain_http_is_refused_before_anything_is_sent(url):
+    with pytest.raises(InputError, match="takes a URL such as"):
+        Sender(url)

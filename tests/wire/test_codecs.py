@@ -10,8 +10,9 @@ from towtank.core.script import ScriptedReply
 from towtank.core.shape import build
 from towtank.stubs.script import Script
 from towtank.wire import sse
+from towtank.wire.client.transport import retry_after
 from towtank.wire.codec import BadRequest, ModelReply
-from towtank.wire.http import HttpRequest, encode_json
+from towtank.wire.http import HttpRequest, encode_json, json_response
 from towtank.wire.routes import codec_for, codec_of
 from towtank.wire.vcr import exchanges_in, parse_yaml
 
@@ -285,3 +286,14 @@ def test_responses_stream_that_breaks_off_keeps_the_arguments_so_far(kind, event
     events += [{"type": f"response.{event}.delta", "delta": piece} for piece in ('{"a"', ": 1")]
     reply = codec_for("POST", "/v1/responses").read_reply(sse.stream_response(map(sse.event, events)))
     assert (reply.tool_calls, reply.finish) == ([{"name": "f", "args": '{"a": 1'}], None)
+
+
+@pytest.mark.parametrize("count", [-5, 10**400, 1.5, "7"], ids=["negative", "huge", "fraction", "text"])
+def test_token_count_that_cannot_be_one_counts_as_none(count):
+    body = {"choices": [{"message": {"content": "a"}}], "usage": {"prompt_tokens": count, "completion_tokens": 2}}
+    reply = codec_for("POST", "/v1/chat/completions").read_reply(json_response(body))
+    assert reply.usage == {"input_tokens": 0, "output_tokens": 2}
+
+
+def test_retry_after_with_a_year_past_any_calendar_is_ignored():
+    assert retry_after({"retry-after": f"Fri, 01 Jan {10**20} 00:00:00 GMT"}) is None

@@ -62,6 +62,8 @@ class ModelReply:
     """Served in place of everything above."""
     native: list[Any] | None = field(default=None, compare=False, repr=False)
     """The items or blocks that it was read from, for a codec that has to remember them."""
+    is_unread: bool = False
+    """`error` says why the body could not be read, and is not the vendor's."""
 
     def as_output(self) -> dict[str, Any]:
         output: dict[str, Any] = {"text": self.text or "", "tool_calls": self.tool_calls}
@@ -142,7 +144,7 @@ class Codec:
         try:
             text = response.body.decode("utf-8", "replace")
         except OverLimit as refusal:
-            return ModelReply(error=str(refusal))
+            return ModelReply(error=str(refusal), is_unread=True)
         try:
             if sse.is_event_stream(response):
                 events = (parse_json(event.data) for event in sse.read_events(response.body))
@@ -162,7 +164,7 @@ class Codec:
             return reply
         except MISSHAPEN:
             what = f"HTTP {response.status}" if response.status >= 400 else f"not a reply of {self.name}"
-            return ModelReply(error=f"{what}: {clip(text)}")
+            return ModelReply(error=f"{what}: {clip(text)}", is_unread=True)
 
     def _read_request(self, body: dict[str, Any], sent: HttpRequest, memory: dict[str, Any]) -> ModelRequest:
         raise NotImplementedError

@@ -70,6 +70,14 @@ class HttpResponse:
         return decompressed(b"".join(self.chunks), self.headers)
 
 
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def decompressed(body: bytes, headers: dict[str, str]) -> bytes:
     """As much as can be read. A body that a client has already decoded comes back unchanged."""
     if headers.get("content-encoding") not in ("gzip", "deflate"):

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from towtank.core.errors import InputError
 from towtank.core.values import clip, parse_json
+from towtank.wire.http import is_http_url
 from towtank.wire.otlp import Span
 from towtank.wire.otlp_writing import JSON, as_json, as_protobuf
 
@@ -31,12 +32,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 class Sender:
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            is_valid = bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            is_valid = False
-        if not is_valid or parts.username:
+        if not is_http_url(url) or (parts := urlsplit(url)).username:
             raise InputError(
                 "--otlp takes a URL such as http://localhost:4318, with keys in OTEL_EXPORTER_OTLP_HEADERS."
             )

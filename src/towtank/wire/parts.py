@@ -42,7 +42,7 @@ def read_call(name: Any, arguments: Any, id: Any) -> ToolCall:
 
 
 def read_usage(sent: Any, received: Any, cached: Any) -> dict[str, Any]:
-    sent, received, cached = (count if type(count) is int else 0 for count in (sent, received, cached))
+    sent, received, cached = (n if type(n) is int and 0 <= n < 2**63 else 0 for n in (sent, received, cached))
     return {"input_tokens": sent, "output_tokens": received} | ({"cached_tokens": cached} if cached else {})
 
 

@@ -10,6 +10,7 @@ from towtank.core.endpoint import STAND_IN, Endpoint
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.http_secrets import REDACTED
 from towtank.core.variables import expand
+from towtank.wire.http import is_http_url
 
 _VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _ANTHROPIC_VERSION = "2026-10-21"
@@ -52,7 +53,7 @@ def resolve(endpoint: Endpoint, known: Mapping[str, str], purpose: str) -> Addre
     if endpoint.base_url and not base_url:
         raise InputError(f'the {purpose}\'s "base_url" is empty once its variable is filled in. Set it.', source)
     base_url = base_url or known.get(f"{vendor}_BASE_URL") or _VENDORS[endpoint.api]
-    if not _is_http(base_url):
+    if not is_http_url(base_url):
         raise InputError(f'the {purpose}\'s "base_url" is not an http:// or https:// address.', source)
     written = f"${{{vendor}_API_KEY:-}}" if endpoint.api_key is None else endpoint.api_key
     key = expand(written, known, source).strip()
@@ -73,14 +74,6 @@ def resolve(endpoint: Endpoint, known: Mapping[str, str], purpose: str) -> Addre
     secrets = [key, urlsplit(base_url).password or "", *(text.rpartition(" ")[2] for text in own.values())]
     advice = f"Check the key in {name}." if key else f"No key was sent. {missing}"
     return Address(base_url, headers | own, tuple(filter(_is_distinctive, secrets)), advice)
-
-
-def _is_http(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def _is_distinctive(secret: str) -> bool:

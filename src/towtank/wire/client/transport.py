@@ -100,7 +100,7 @@ def retry_after(headers: dict[str, str]) -> float | None:
         except ValueError:
             try:
                 seconds = parsedate_to_datetime(headers[name]).timestamp() - time.time()
-            except ValueError:
+            except (ValueError, OverflowError):
                 continue
         if math.isfinite(seconds):
             return max(seconds, 0)
