@@ -38,6 +38,10 @@ _FOLDED = {fact: [fold(name) for name in names.split()] for fact, names in _NAME
 _KNOWN = {"messages", *(name for names in _FOLDED.values() for name in names)}
 
 
+def first(holder: Mapping[str, Any], *keys: str) -> Any:
+    return next((holder[key] for key in keys if holder.get(key) is not None), None)
+
+
 def is_known(column: str) -> bool:
     return fold(column) in _KNOWN
 

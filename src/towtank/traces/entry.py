@@ -1,11 +1,15 @@
 """One request or conversation of a log."""
 
+import re
 from typing import Any
 
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, is_number, parse_json
 from towtank.traces.columns import look_up
 from towtank.traces.rows import trace_from_row
+
+_DURATION = re.compile(r"([\d.e+-]+) *(\D*)")
+_PER_SECOND = {"ms": 1000, "毫秒": 1000, "s": 1, "秒": 1}
 
 
 class LogEntry:
@@ -47,12 +51,13 @@ class LogEntry:
 
     @property
     def latency(self) -> float | None:
-        """In seconds. A column is in milliseconds if its name or its text says so."""
+        """In seconds. A unit in a cell's text wins over the one in the column's name."""
         for name, unit in (("latency_ms", 1000), ("latency", 1)):
             value = self.get(name)
-            if isinstance(value, str):
-                unit = 1000 if value.endswith(("ms", "毫秒")) else unit
-                value = parse_json(value.rstrip("ms毫秒 "))
+            if isinstance(value, str) and (found := _DURATION.fullmatch(value.strip().casefold())):
+                if found[2] and found[2] not in _PER_SECOND:
+                    continue
+                value, unit = parse_json(found[1]), _PER_SECOND.get(found[2], unit)
             if is_number(value) and 0 <= value < 1e12:
                 return float(value / unit)
         return None

@@ -19,7 +19,7 @@ _BAD = re.compile(
     r"\b(down|thumbs?down|downvoted?|dislike[ds]?|negative|bad|poor|wrong|incorrect|inaccurate|useless|unhelpful"
     r"|unhappy|unsatisfied|dissatisfied|terrible|awful|horrible|worst|irrelevant|angry|disappoint\w+|complain\w*"
     r"|unresolved|(not|never|\w+n['’]?t) (\w+ ){0,2}(good|help\w*|useful|right|correct|satisf\w+|happy|\w*solved?"
-    r"|work\w*|answer\w*))\b"
+    r"|work\w*|answer\w*)|no (good|help|use))\b"
     r"|👎|踩|差|错|投诉|垃圾|糟糕|失望|太慢|负面|负向|答非所问|胡说|乱说|无用|无效"
     r"|[不没未](有|太|是很|能|怎么)?(满|好|对|行|准|正确|喜欢|用|解决|帮助|相关)"
 )
@@ -41,8 +41,9 @@ def satisfied(entry: LogEntry) -> bool | None:
         _opinion(entry.get("comment"), stars=False),
         False if _is_set(entry.get("complaint")) else None,
     ]
-    if (praise := entry.get("praise")) is not None:
-        signs.append(_opinion(praise, stars=False))
+    # With a column for each thumb, a user who pressed neither has said nothing.
+    if (praise := _opinion(entry.get("praise"), stars=False)) or entry.get("complaint") is None:
+        signs.append(praise)
     return False if False in signs else True if True in signs else None
 
 

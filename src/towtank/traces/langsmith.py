@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from towtank.core.values import as_text, is_number, parse_json
+from towtank.traces.columns import first
 from towtank.traces.span_fields import entries_of, mapping, nanoseconds, objects
-from towtank.traces.span_messages import first
 from towtank.wire.otlp import Span
 
 _KINDS = {"llm": "LLM", "tool": "TOOL"}

@@ -7,9 +7,10 @@ from towtank.core.errors import InputError, Source
 from towtank.core.imports import find_file
 from towtank.core.trace import Trace
 from towtank.core.values import plain, show
+from towtank.traces.json_text import Broken
 from towtank.traces.log import read_log
 from towtank.traces.reader import Reader
-from towtank.traces.records import Broken, Document
+from towtank.traces.records import Document
 
 
 def load_trace(written: Any, folder: Path, source: Source | None = None) -> Trace:

@@ -15,8 +15,9 @@ from towtank.core.imports import short_path
 from towtank.core.values import count
 from towtank.traces.entry import LogEntry
 from towtank.traces.feedback import is_negative, satisfied
+from towtank.traces.json_text import Broken
 from towtank.traces.reader import Reader
-from towtank.traces.records import Broken, read_records
+from towtank.traces.records import read_records
 
 __all__ = ["BrokenLines", "LogEntry", "is_negative", "read_log", "satisfied"]
 

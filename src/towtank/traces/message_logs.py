@@ -1,11 +1,12 @@
-"""Logged messages of OpenAI's chat and Responses APIs, Anthropic's and LangChain's, in one form."""
+"""Logged messages of the model APIs and of agent frameworks, in one form."""
 
 from typing import Any
 
-from towtank.core.messages import Message
+from towtank.core.messages import Message, parse_arguments
 from towtank.core.values import parse_json, show
-from towtank.traces.columns import look_up
-from towtank.traces.rows import calls_in
+from towtank.traces.columns import first, look_up
+from towtank.traces.rows import logged_calls
+from towtank.traces.span_messages import has_call_or_result, messages_in
 from towtank.wire.anthropic_messages import read_turns
 from towtank.wire.chat_messages import read_message
 from towtank.wire.codec import MISSHAPEN
@@ -78,11 +79,12 @@ def _answer_in(row: dict[str, Any]) -> list[Any] | None:
 
 def _flat_answer(row: dict[str, Any]) -> list[Any]:
     messages: list[Any] = []
-    for call in calls_in(look_up(row, "tool_calls")):
-        messages.append({"role": "assistant", "tool_calls": [call]})
-        if key := next((key for key in ("result", "output", "error") if call.get(key) is not None), None):
-            result = {"content": call[key], "tool_call_id": call.get("id"), "is_error": bool(call.get("error"))}
-            messages.append({"role": "tool", "name": call["name"], **result})
+    for call in logged_calls(look_up(row, "tool_calls")):
+        messages.append({"role": "assistant", "tool_calls": [{"name": call.name, "args": call.args, "id": call.id}]})
+        if call.is_answered:
+            content = call.error if call.result is None else call.result
+            result = {"content": content, "tool_call_id": call.id, "is_error": bool(call.error)}
+            messages.append({"role": "tool", "name": call.name, **result})
     if (reply := look_up(row, "reply")) is not None:
         messages.append({"role": "assistant", "content": reply})
     return messages
@@ -126,4 +128,21 @@ def _read_one(entry: Any) -> tuple[list[Message], str | None]:
     piece = entry.get("id") if kind == "message" and entry.get("role") == "assistant" else None
     if parts.intersection(_BLOCKS) and not entry.get("tool_calls"):
         return read_turns(None, [entry]), piece
+    listed = entry.get("parts") if content is None else content
+    has_parts = isinstance(listed, list) and (content is None or has_call_or_result(listed))
+    if has_parts and "role" in entry and not entry.get("tool_calls"):
+        return _read_parts(entry), piece
     return [read_message(entry)], piece
+
+
+def _read_parts(entry: dict[str, Any]) -> list[Message]:
+    """As Gemini, Bedrock, Vercel's AI SDK and the GenAI conventions write them."""
+    parts = first(entry, "content", "parts")
+    for part in parts:
+        # Dropping it would hide a call from `not_called`.
+        if isinstance(part, dict) and part.keys() & {"toolCallId", "toolInvocation"} and not has_call_or_result([part]):
+            raise ValueError(f"has a tool call in a form that towtank does not read: {show(part, 60)}")
+    messages = messages_in({"role": entry["role"], "parts": parts}, "")
+    for call in (call for message in messages for call in message.get("tool_calls", ())):
+        call["args"] = parse_arguments(call["args"])
+    return messages

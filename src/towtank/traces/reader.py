@@ -1,19 +1,21 @@
 """Tells what each value of a log is, and makes entries of them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from towtank.core.errors import InputError, nearest
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, is_number, show
-from towtank.traces.cassette import traces_from_cassette
+from towtank.traces.cassette import trace_from_cassette
 from towtank.traces.chat import trace_from_messages
 from towtank.traces.columns import look_up
 from towtank.traces.entry import LogEntry
+from towtank.traces.json_text import Broken, Record
+from towtank.traces.losses import Losses
 from towtank.traces.message_logs import MESSAGE_KEYS, as_message, conversation_in, is_conversation, read_any_messages
 from towtank.traces.own_spans import exported_trace
-from towtank.traces.records import Broken, Document, Record
+from towtank.traces.records import Document
 from towtank.traces.rows import calls_in
 from towtank.traces.span_formats import spans_in
 from towtank.traces.spans import conversations_of, facts_of, trace_from_spans
@@ -25,7 +27,6 @@ Read = tuple[int, LogEntry | Broken]
 _NOT_FLAT = frozenset(
     {*MESSAGE_KEYS, "role", "call_id", "content", "observations", "startTime", "run_type", "attributes", "choices"}
 )
-_LOSSES_KEPT = 100
 
 
 class Reader:
@@ -35,8 +36,7 @@ class Reader:
         self._span_lines: dict[str, int] = {}
         self._sessions: dict[str, tuple[int, dict[str, Any], list[Any]]] = {}
         """Messages that came one to a line, by session."""
-        self._lost: list[str] = []
-        """The text of broken lines, any of which may have been part of a trace that spans several."""
+        self._losses = Losses()
 
     def entries(self, records: Iterable[Record]) -> Iterator[Read]:
         column = self._text or "input"
@@ -47,18 +47,13 @@ class Reader:
                 yield from self._document(line, row.value)
             else:
                 yield from self._guarded(line, row)
-        doubted = self._doubted(self._sessions)
+        doubted = self._losses.sessions_among(self._sessions)
         for session, (line, fields, messages) in self._sessions.items():
             try:
                 yield line, _entry(line, trace_from_messages(messages), fields, session in doubted)
             except ValueError as error:
                 yield line, Broken(f"in the conversation that starts here, {error}")
         yield from self._gathered_spans()
-
-    def _doubted(self, ids: Collection[str]) -> set[str]:
-        """Those that a broken line names. One that names none could belong to any."""
-        named = [{id for id in ids if id in text} for text in self._lost]
-        return set().union(*named) if all(named) and len(named) <= _LOSSES_KEPT else set(ids)
 
     def _document(self, line: int, value: Any) -> Iterator[Read]:
         if isinstance(value, list) and value and isinstance(value[0], Span):
@@ -84,8 +79,7 @@ class Reader:
             broken = Broken(str(error), as_text(value))
         except MISSHAPEN:
             broken = Broken(f"{show(value, 60)} does not have the shape of its format", as_text(value))
-        if len(self._lost) <= _LOSSES_KEPT and ("{" in broken.text or "}" in broken.text):
-            self._lost.append(broken.text)
+        self._losses.add(broken.text)
         yield line, broken
 
     def _value(self, line: int, value: Any) -> Iterator[Read]:
@@ -93,8 +87,7 @@ class Reader:
         if self._text and isinstance(look_up(row, self._text), str):
             yield line, self._row(line, row)
         elif isinstance(row.get("interactions"), list):
-            for position, trace in enumerate(traces_from_cassette(row, self._file), 1):
-                yield position, _entry(position, trace, {})
+            yield line, _entry(line, trace_from_cassette(row, self._file), {})
         elif not {"input", "reply"} <= row.keys() and (spans := spans_in(value)) is not None:
             self._spans += spans
             for span in spans:
@@ -132,7 +125,7 @@ class Reader:
         groups = [(group, exported_trace(group) or trace_from_spans(group)) for group in conversations_of(self._spans)]
         # An export often has health checks and the like beside the agent's traces.
         telling = [pair for pair in groups if any(step.kind != "user" or step.input for step in pair[1].steps)]
-        by_line, doubted = len(set(self._span_lines.values())) > 1, self._doubted(self._span_lines)
+        by_line, doubted = len(set(self._span_lines.values())) > 1, self._losses.traces_among(self._span_lines)
         placed = [
             (self._span_lines[group[0].trace_id] if by_line else position, group, trace)
             for position, (group, trace) in enumerate(telling or groups, 1)

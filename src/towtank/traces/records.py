@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import itertools
-import json
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,20 +16,12 @@ from towtank.core.limits import MAX_FILE_BYTES, MAX_ROW_BYTES, mebibytes
 from towtank.core.tables import TABLE_SUFFIXES, read_table
 from towtank.core.values import parse_json
 from towtank.traces.columns import fold, is_known
+from towtank.traces.json_text import Broken, Record, fault_of, json_lines, json_values
 from towtank.wire.otlp import spans_from_protobuf
 from towtank.wire.vcr import parse_yaml
 
-Record = tuple[int, Any]
-_DECODER = json.JSONDecoder(parse_constant=str)
 _LINES_SNIFFED = 20
 _DAMAGED = (EOFError, OSError, zlib.error, UnicodeError)
-
-
-class Broken(NamedTuple):
-    """Stands in for a value that could not be read."""
-
-    reason: str
-    text: str = ""
 
 
 class Document(NamedTuple):
@@ -83,7 +74,7 @@ def _records(stream: "io.BufferedReader[Any]", name: str, plain_file: Path | Non
     lines = _lines(stream, start)
     head = list(_head(lines))
     if _is_json_lines([line for line in head if isinstance(line, bytes) and line.strip()]):
-        yield from _json_lines(itertools.chain(head, lines))
+        yield from json_lines(itertools.chain(head, lines))
         return
     try:
         text = _whole(itertools.chain(head, lines), name).decode("utf-8-sig")
@@ -135,66 +126,14 @@ def _is_json_lines(head: list[bytes]) -> bool:
     return whole[0] or (any(whole) and not continued)
 
 
-def _json_lines(lines: Iterable[bytes | Broken]) -> Iterator[Record]:
-    raw_decode = _DECODER.raw_decode
-    for number, line in enumerate(lines, 1):
-        if isinstance(line, Broken):
-            yield number, line
-            continue
-        try:
-            text = line.decode()
-            value, end = raw_decode(text)
-            if end + 1 < len(text) and not text[end:].isspace():
-                raise ValueError
-        except (ValueError, RecursionError):
-            yield from ((number, value) for value in _unusual(line))
-        else:
-            yield number, value
-
-
-def _unusual(line: bytes) -> Iterator[Any]:
-    """The values of a line that is blank, indented, marked, in GBK, run together with the next, or broken."""
-    try:
-        text = line.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = line.decode("gb18030", "replace")
-        # GB18030 accepts most bytes, but damaged UTF-8 comes out as rare characters.
-        wide = [character for character in text if not character.isascii()]
-        if len("".join(wide).encode("gb2312", "ignore")) < len(wide) * 1.8 or "\ufffd" in text:
-            yield Broken("this line is not valid UTF-8", text)
-            return
-    try:
-        yield from [value for _, value in _values(text.rstrip())]
-    except (ValueError, RecursionError) as error:
-        yield Broken(f"this is not valid JSON ({_fault(error)}, at column {getattr(error, 'colno', 1)})", text)
-
-
-def _fault(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return "it is nested too deep"
-    return str(getattr(error, "msg", error)).removesuffix(" at").removesuffix(" starting")
-
-
-def _values(text: str) -> Iterator[Record]:
-    position, counted, line = 0, 0, 1
-    while True:
-        while position < len(text) and text[position].isspace():
-            position += 1
-        if position == len(text):
-            return
-        line, counted = line + text.count("\n", counted, position), position
-        value, position = _DECODER.raw_decode(text, position)
-        yield line, value
-
-
 def _document(text: str, name: str) -> Iterator[Record]:
     if "interactions:" in text and not text.lstrip().startswith(("{", "[")):
         yield 1, Document(parse_yaml(text, name))
         return
     try:
-        values = list(_values(text))
+        values = list(json_values(text))
     except (ValueError, RecursionError) as error:
-        message = f"this is not valid JSON: {_fault(error)}. A trace file is JSON or JSON Lines."
+        message = f"this is not valid JSON: {fault_of(error)}. A trace file is JSON or JSON Lines."
         raise InputError(message, Source(name, getattr(error, "lineno", 0))) from None
     if not values:
         raise InputError("this file is empty. Export the trace again.", Source(name))

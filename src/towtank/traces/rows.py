@@ -1,16 +1,34 @@
 """A trace from a flat row: what the user said, the reply, and perhaps the tool calls."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from towtank.core.messages import parse_arguments
 from towtank.core.trace import Kind, Step, Trace
 from towtank.core.values import as_text, parse_json, show
-from towtank.traces.columns import columns_for, look_up
+from towtank.traces.columns import columns_for, first, look_up
 
 _NAME = ("name", "tool", "tool_name")
 _ARGS = ("args", "arguments", "input", "params", "parameters", "tool_input")
 _RESULT = ("result", "output", "response", "returns", "observation")
 _FAILED = ("error", "failed", "failure", "timeout")
+
+
+class LoggedCall(NamedTuple):
+    name: str
+    args: Any
+    result: Any
+    error: str | None
+    is_answered: bool
+    id: Any
+
+
+def logged_calls(written: Any) -> list[LoggedCall]:
+    calls = []
+    for call in calls_in(written):
+        args, error = parse_arguments(first(call, *_ARGS)), _error_of(call)
+        is_answered = bool(error) or any(key in call for key in _RESULT)
+        calls.append(LoggedCall(call["name"], args, first(call, *_RESULT), error, is_answered, call.get("id")))
+    return calls
 
 
 def calls_in(written: Any) -> list[dict[str, Any]]:
@@ -29,13 +47,9 @@ def _named(call: Any) -> dict[str, Any]:
         return {"name": call}
     if isinstance(call, dict):
         flat = call | call["function"] if isinstance(call.get("function"), dict) else call
-        if isinstance(name := _first(flat, (*_NAME, "function")), str):
+        if isinstance(name := first(flat, *_NAME, "function"), str):
             return flat | {"name": name}
     raise ValueError(f"it has a tool call without a name: {show(call, 60)}")
-
-
-def _first(call: dict[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((call[key] for key in keys if call.get(key) is not None), None)
 
 
 def _error_of(call: dict[str, Any]) -> str | None:
@@ -43,7 +57,7 @@ def _error_of(call: dict[str, Any]) -> str | None:
         return as_text(error)
     denied = call.get("ok") is False or call.get("success") is False
     if error or denied or call.get("is_error") or str(call.get("status")).lower() in _FAILED:
-        return as_text(_first(call, _RESULT) or call.get("status") or "error")
+        return as_text(first(call, *_RESULT) or call.get("status") or "error")
     return None
 
 
@@ -61,16 +75,18 @@ def trace_from_row(text: str, row: dict[str, Any], latency: float | None = None)
         add("route", as_text(ranked[0].get("name", "")) if ranked else "", output=ranked)
     written = look_up(row, "tool_calls")
     # A table's empty cell says that there was no call.
-    if written is not None or any(row[key] == "" for key in columns_for("tool_calls", tuple(row))):
+    if written is not None or _has_empty(row, "tool_calls"):
         observed.add("tool")
-        for call in calls_in(written):
-            error = _error_of(call)
-            meta = None if error or any(key in call for key in _RESULT) else {"unanswered": True}
-            args = parse_arguments(_first(call, _ARGS))
-            add("tool", call["name"], input=args, output=_first(call, _RESULT), error=error, meta=meta)
+        for call in logged_calls(written):
+            meta = None if call.is_answered else {"unanswered": True}
+            add("tool", call.name, input=call.args, output=call.result, error=call.error, meta=meta)
     reply, failure = look_up(row, "reply"), look_up(row, "error")
     if reply is None and failure:
         add("reply", error=as_text(failure), start=latency, end=latency)
-    elif reply is not None or row.get("reply") == "":
+    elif reply is not None or _has_empty(row, "reply"):
         add("reply", output="" if reply is None else reply, start=latency, end=latency)
     return Trace(tuple(steps), frozenset(observed))
+
+
+def _has_empty(row: dict[str, Any], fact: str) -> bool:
+    return any(row[key] == "" for key in columns_for(fact, tuple(row)))

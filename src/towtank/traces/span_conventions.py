@@ -1,6 +1,7 @@
 """What one span stands for, in the GenAI, OpenInference, OpenLLMetry and related conventions."""
 
 import ast
+import math
 import re
 import warnings
 from collections.abc import Mapping
@@ -10,7 +11,9 @@ from typing import Any
 from towtank.core.messages import parse_arguments
 from towtank.core.trace import Kind
 from towtank.core.values import as_text, is_number, parse_json, plain
-from towtank.traces.span_messages import answered_messages, first, numbered, sent_messages
+from towtank.traces.columns import first
+from towtank.traces.span_fields import is_amount
+from towtank.traces.span_messages import answered_messages, numbered, sent_messages
 from towtank.wire.otlp import Span
 
 ROUTE = "towtank.route"
@@ -81,7 +84,7 @@ def read_route(span: Span) -> Activity | None:
         ranked = route if isinstance(route, list) else [route]
         route = [dict(entry) if isinstance(entry, dict) else {"name": entry} for entry in ranked]
         for entry, score in zip(route, confidences if isinstance(confidences, list) else [confidences], strict=False):
-            if is_number(score):
+            if is_number(score) and abs(score) < math.inf:
                 entry["confidence"] = score
     name = route[0].get("name", "") if isinstance(route, list) else route
     return Activity("route", span, span.start, span.end, as_text(name), output=route)
@@ -138,7 +141,7 @@ def _read_model(model: Activity, facts: Mapping[str, Any]) -> None:
         calls = [call for message in answers for call in message.get("tool_calls", ())]
         model.output = {"text": "".join(message["content"] for message in answers), "tool_calls": calls}
     counts = {name: parse_json(first(facts, *keys)) for name, keys in _TOKENS.items()}
-    model.usage = {name: number for name, number in counts.items() if is_number(number)} or None
+    model.usage = {name: number for name, number in counts.items() if is_amount(number)} or None
 
 
 def _offered(facts: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from towtank.core.values import is_number, parse_json, show
-from towtank.traces.span_messages import first
+from towtank.traces.columns import first
 
 
 def entries_of(document: Any, *wrappers: str) -> list[Any]:
@@ -17,20 +17,28 @@ def entries_of(document: Any, *wrappers: str) -> list[Any]:
 
 
 def objects(entries: Any, what: str) -> list[dict[str, Any]]:
-    for number, entry in enumerate(entries if isinstance(entries, list) else [entries] if entries else [], 1):
+    listed = entries if isinstance(entries, list) else [entries] if entries else []
+    for number, entry in enumerate(listed, 1):
         if not isinstance(entry, dict):
             raise ValueError(f"{what} {number} is {show(entry, 60)}, where an object belongs")
-    return entries if isinstance(entries, list) else [entries] if entries else []
+    return listed
 
 
 def mapping(value: Any) -> dict[str, Any]:
     return parsed if isinstance(parsed := parse_json(value), dict) else {}
 
 
-def nanoseconds(written: Any, unit: int = 1) -> int:
+def is_amount(value: Any) -> bool:
+    """Whether it can be a count of tokens or a cost, which are summed later. JSON's 1e999 reads as infinity."""
+    return is_number(value) and 0 <= value < 2**63
+
+
+def nanoseconds(written: Any, unit: int | None = None) -> int:
+    """Without a `unit`, a number counts whichever unit since 1970 makes it a date of this century."""
     if written in (None, ""):
         return 0
     if is_number(number := parse_json(written)) and abs(number) < 2**64:
+        unit = unit or next((each for each in (10**9, 10**6, 10**3) if 1e18 <= number * each < 4e18), 1)
         return int(number * unit)
     try:
         time = datetime.fromisoformat(written)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from towtank.core.values import as_text, is_number
+from towtank.core.values import as_text
+from towtank.traces.columns import first
 from towtank.traces.langsmith import read_runs
-from towtank.traces.span_fields import entries_of, mapping, nanoseconds, objects
-from towtank.traces.span_messages import first
+from towtank.traces.span_fields import entries_of, is_amount, mapping, nanoseconds, objects
 from towtank.wire.otlp import Event, Span, is_otlp, read_attributes, read_error, read_id, spans_from_json
 
 _LANGFUSE_KINDS = ("GENERATION", "TOOL", "AGENT")
@@ -64,8 +64,8 @@ def _flat(document: Any) -> list[Span] | None:
         )
         span_id = _span_id(first(span, "span_id", "spanId"), number)
         ids = read_id(first(span, "trace_id", "traceId"), 16), span_id, read_id(parent, 8)
-        start = nanoseconds(first(span, "start_time", "start_time_unix_nano", "startTimeUnixNano", "startTime"))
-        end = max(start, nanoseconds(first(span, "end_time", "end_time_unix_nano", "endTimeUnixNano", "endTime")))
+        start = _time(span, "start")
+        end = max(start, _time(span, "end"))
         events = tuple(
             Event(as_text(first(event, "name", "event_name") or ""), read_attributes(event.get("attributes")))
             for event in objects(first(span, "events", "span_events"), "event")
@@ -74,6 +74,11 @@ def _flat(document: Any) -> list[Span] | None:
         resource = mapping(mapping(span.get("resource")).get("attributes"))
         spans.append(Span(*ids, as_text(span.get("name", "")), start, end, attributes, events, error, resource))
     return spans
+
+
+def _time(span: dict[str, Any], side: str) -> int:
+    exact = first(span, f"{side}_time_unix_nano", f"{side}TimeUnixNano")
+    return nanoseconds(first(span, f"{side}_time", f"{side}Time")) if exact is None else nanoseconds(exact, 1)
 
 
 def _langfuse(document: Any) -> list[Span] | None:
@@ -105,7 +110,7 @@ def _observation_attributes(entry: dict[str, Any]) -> dict[str, Any]:
     usage = mapping(entry.get("usage")) | mapping(entry.get("usageDetails"))
     # Its usage details do not overlap: `input` leaves out `input_cached_tokens` and the like.
     totals = {
-        side: sum(counts) if (counts := [n for k, n in usage.items() if k.startswith(side) and is_number(n)]) else None
+        side: sum(counts) if (counts := [n for k, n in usage.items() if k.startswith(side) and is_amount(n)]) else None
         for side in ("input", "output")
     }
     own = {

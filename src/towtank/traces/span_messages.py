@@ -5,6 +5,7 @@ from typing import Any
 
 from towtank.core.messages import Message, ToolCall, parse_arguments
 from towtank.core.values import as_text, parse_json
+from towtank.traces.columns import first
 from towtank.wire.otlp import Span
 
 _ROLES = {"developer": "system", "human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
@@ -12,10 +13,6 @@ _WRAPPERS = ("messages", "choices", "candidates", "contents", "message", "kwargs
 _CALLS = ("tool_call", "tool_use", "function_call", "tool-call", "function")
 _RESULTS = ("tool_call_response", "tool_result", "function_call_output", "tool-result")
 _DEEPEST = 12
-
-
-def first(holder: Mapping[str, Any], *keys: str) -> Any:
-    return next((holder[key] for key in keys if holder.get(key) is not None), None)
 
 
 def numbered(attributes: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
@@ -77,6 +74,10 @@ def messages_in(value: Any, role: str, depth: int = 0) -> list[Message]:
         if not parsed.keys() & {"content", "parts", "tool_calls"}:
             return []
     return _read_message(parsed, role)
+
+
+def has_call_or_result(parts: list[Any]) -> bool:
+    return any(isinstance(part, dict) and (_call_in(part) or _result_in(part)) for part in parts)
 
 
 def _first_read(candidates: list[Any], role: str) -> list[Message]:

@@ -1,8 +1,9 @@
 """What the user said and what the agent answered, as far as spans show it."""
 
 from towtank.core.values import parse_json
+from towtank.traces.columns import first
 from towtank.traces.span_conventions import Activity, read_span
-from towtank.traces.span_messages import answered_messages, first, sent_messages
+from towtank.traces.span_messages import answered_messages, sent_messages
 from towtank.wire.otlp import Span
 
 

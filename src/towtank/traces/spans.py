@@ -6,9 +6,9 @@ from typing import Any
 
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, parse_json
+from towtank.traces.columns import first
 from towtank.traces.span_conventions import Activity, error_of
 from towtank.traces.span_merge import merge_spans
-from towtank.traces.span_messages import first
 from towtank.traces.span_tree import SpanTree, as_step, parent_of, undecidable_tools
 from towtank.traces.span_turns import reply_text, user_text
 from towtank.wire.otlp import Span
