@@ -1,6 +1,8 @@
 """What the fuzzer calls. Each target takes any bytes, and may refuse them only in the way that its parser documents."""
 
+import io
 import json
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +18,17 @@ from towtank.wire.routes import codec_for
 from towtank.wire.sse import EventReader, read_events
 
 MODEL_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1beta/models/m:generateContent")
+_SCHEMAS = "http://schemas.openxmlformats.org"
+_MAIN = f'xmlns="{_SCHEMAS}/spreadsheetml/2006/main"'
+_LINKS = f"{_SCHEMAS}/officeDocument/2006/relationships"
+_PARTS = {
+    "[Content_Types].xml": f'<Types xmlns="{_SCHEMAS}/package/2006/content-types"><Override PartName="/xl/workbook.xml"'
+    ' ContentType="application/vnd.openxmlformats-officedocument.spreadsheetml.sheet.main+xml"/></Types>',
+    "xl/workbook.xml": f'<workbook {_MAIN} xmlns:r="{_LINKS}"><sheets><sheet name="A" sheetId="1" r:id="a"/></sheets>'
+    "</workbook>",
+    "xl/_rels/workbook.xml.rels": f'<Relationships xmlns="{_SCHEMAS}/package/2006/relationships">'
+    f'<Relationship Id="a" Type="{_LINKS}/worksheet" Target="sheet.xml"/></Relationships>',
+}
 
 
 def saved(name, data):
@@ -32,9 +45,25 @@ def suite_named(name):
     return load
 
 
-def table(data):
+def table(data, name="cases.csv"):
     with suppress(InputError):
-        list(written_cases(saved("cases.csv", data).name, Path.cwd(), TableSettings(), None))
+        list(written_cases(saved(name, data).name, Path.cwd(), TableSettings(), None))
+
+
+def workbook_of(data):
+    """The first line is the XML of the styles, and the rest that of a sheet. A changed archive fails its checksums."""
+    styles, _, sheet = data.partition(b"\n")
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in _PARTS.items():
+            archive.writestr(name, content)
+        archive.writestr("xl/styles.xml", b"<styleSheet %s>%s</styleSheet>" % (_MAIN.encode(), styles))
+        archive.writestr("xl/sheet.xml", b"<worksheet %s>%s</worksheet>" % (_MAIN.encode(), sheet))
+    return packed.getvalue()
+
+
+def xlsx(data):
+    table(workbook_of(data), "cases.xlsx")
 
 
 def sse(data):
@@ -81,6 +110,7 @@ TARGETS = {
     "yaml": suite_named("a.tank.yaml"),
     "json": suite_named("a.tank.json"),
     "table": table,
+    "xlsx": xlsx,
     "sse": sse,
     "codecs": codecs,
     "importers": log,
