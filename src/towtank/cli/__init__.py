@@ -11,6 +11,8 @@ import click
 from towtank.core.errors import InputError, unknown_name
 
 PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+OWN_PROCESS = object()
+"""The context's `obj` when the process is the command's own."""
 
 # The summaries are here so that `--help` imports no command.
 COMMANDS = {
@@ -65,11 +67,12 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Only the console script calls without arguments. Any other caller's process is not ours to end.
+        is_own = not args and not kwargs
         try:
-            return self.main(*args, **kwargs)
+            return self.main(obj=OWN_PROCESS) if is_own else self.main(*args, **kwargs)
         except SystemExit as leaving:
-            # Only the console script calls without arguments. Any other caller's process is not ours to end.
-            if not args and not kwargs and isinstance(leaving.code, int):
+            if is_own and isinstance(leaving.code, int):
                 _leave_abandoned_work(leaving.code)
             raise
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from towtank.cli import BAD_INPUT, FAILED, INTERRUPTED, PASSED, storing
+from towtank.cli import BAD_INPUT, FAILED, INTERRUPTED, PASSED, freezes, storing
 from towtank.cli.interrupts import take_each
 from towtank.cli.outputs import Outputs
 from towtank.cli.selection import Selection, load_baseline, showing_notices
@@ -56,8 +56,12 @@ def run_suites(
     resume: bool = False,
     shard: Shard | None = None,
     gates: bool = True,
+    may_kill: bool = False,
 ) -> Outcome:
-    """Raises `InputError` for bad input before any trial starts. After Ctrl-C it reports what had finished."""
+    """Raises `InputError` for bad input before any trial starts. After Ctrl-C it reports what had finished.
+
+    With `may_kill`, a process that an agent has frozen is killed.
+    """
     selection, options, reporter = selection or Selection(), options or Options(), reporter or TerminalReporter()
     chosen = selection.apply(suites)
     outputs = (outputs or Outputs()).checked(options.baseline)
@@ -108,6 +112,8 @@ def run_suites(
             done = {case.info.key: tuple(case.trials) for case in writer.run.cases if case.trials}
             for trial in itertools.chain.from_iterable(done.values()):
                 reporter.trial(trial)
+            if may_kill and not ray:
+                cleanup.enter_context(freezes.watched(jobs, writer.folder))
             take_each(engine.run(jobs, done), take)
             for suite, _ in own if options.prune else ():
                 # A case that did not pass may only have been renamed, and then its old recording is still wanted.

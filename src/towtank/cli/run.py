@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from towtank.cli import OWN_PROCESS
 from towtank.cli.flag_checks import require_positive
 from towtank.cli.outputs import Outputs, output_options
 from towtank.core.collector import collector_paused
@@ -78,6 +79,7 @@ def run(
     options.require_consistent()
     part = None if shard is None else Shard.parse(shard)
     reporter = TerminalReporter(verbose - quiet)
+    context = click.get_current_context()
     outcome = run_suites(
         load_suites(paths, reporter),
         selection=Selection(keyword, tags),
@@ -88,5 +90,6 @@ def run(
         resume=resume,
         shard=part,
         gates=not no_gates,
+        may_kill=context.obj is OWN_PROCESS,
     )
-    click.get_current_context().exit(outcome.exit_status)
+    context.exit(outcome.exit_status)

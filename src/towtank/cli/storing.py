@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from towtank.cli.freezes import fail_frozen
 from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo
 from towtank.core.suite import Suite
@@ -58,6 +59,7 @@ def reopen(
         reporter.notice(f"run {run.id} had finished, so nothing runs. These are its results")
         return writer
     writer.resume(redone)
+    fail_frozen(writer)
     kept, left = sum(len(case.trials) for case in run.cases), sum(case.trials_not_run for case in run.cases)
     at_most = "at most " if any(info.stop_early for info in planned) else ""
     reporter.notice(f"resuming run {run.id}: {count(kept, 'trial')} kept, {at_most}{left} to run")

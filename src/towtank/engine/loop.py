@@ -4,12 +4,14 @@ import asyncio
 import contextvars
 import functools
 import threading
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from towtank.core.errors import CannotTest, TrialOver
+from towtank.core.recorder import Position, position
 from towtank.core.threads import DaemonExecutor
 from towtank.engine.watchdog import Watchdog
 
@@ -21,9 +23,14 @@ class TaskLost(CannotTest):
     """Ends a task that blocks a thread which the loop has left."""
 
 
+class _Ready(deque[Any]):
+    """Unlike a plain deque, it lets `popleft` be replaced."""
+
+
 @functools.cache
 def shared_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.__dict__["_ready"] = _Ready()
     loop.set_default_executor(DaemonExecutor())
     loop.set_exception_handler(_unless_trial_over)
     _watchdogs[loop] = Watchdog(loop, _start(loop), functools.partial(_move, loop))
@@ -38,6 +45,24 @@ def watchdog() -> Watchdog:
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Runs in an empty context, so that nothing of the caller's leaks into a trial."""
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, shared_loop())
+
+
+@contextmanager
+def noting_positions(note: Callable[[Position | None], None]) -> Iterator[None]:
+    """Calls `note` before each callback of the loop, with the trial that it belongs to."""
+    ready = shared_loop().__dict__["_ready"]
+    take = ready.popleft
+
+    def take_and_note() -> Any:
+        handle = take()
+        note(handle._context.get(position))
+        return handle
+
+    ready.popleft = take_and_note
+    try:
+        yield
+    finally:
+        del ready.popleft
 
 
 def _start(loop: asyncio.AbstractEventLoop) -> threading.Thread:

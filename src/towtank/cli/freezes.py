@@ -1,0 +1,172 @@
+"""Code that keeps the GIL stops the watchdog too. The sentinel then ends the run, and `--resume` fails that trial."""
+
+import contextlib
+import faulthandler
+import json
+import linecache
+import mmap
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from towtank.cli import sentinel
+from towtank.core.imports import is_user_file, short_path
+from towtank.core.recorder import Position
+from towtank.core.result import TrialResult
+from towtank.core.trace import Trace
+from towtank.core.verdict import Verdict
+
+if TYPE_CHECKING:
+    from towtank.engine import Job
+    from towtank.runs import RunWriter
+
+GRACE = 10.0
+"""Beyond the longest time limit. Loading a large extension module keeps the GIL too."""
+_BEAT_INTERVAL = 0.25
+_FILE = "frozen.jsonl"
+_SHOW_CURSOR = "\x1b[?25h"
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
+_ADVICE = "The call keeps the GIL, so nothing can interrupt it. Bound its work, or move it to another process."
+
+
+@contextlib.contextmanager
+def watched(jobs: Sequence["Job"], folder: Path) -> Iterator[None]:
+    """For a process that is towtank's to end. Where no sentinel can be had, the run goes on without."""
+    with contextlib.ExitStack() as cleanup:
+        if sys.platform != "win32" and any(job.rig.driver.in_process and not job.traces for job in jobs):
+            with contextlib.suppress(OSError):
+                _start_sentinel(jobs, folder, cleanup)
+        yield
+
+
+def _start_sentinel(jobs: Sequence["Job"], folder: Path, cleanup: contextlib.ExitStack) -> None:
+    from towtank.engine.loop import noting_positions
+
+    file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(bytes(sentinel.NOTE_SIZE))
+    file.flush()
+    note = _Note(mmap.mmap(file.fileno(), sentinel.NOTE_SIZE), all(job.rig.concurrency == 1 for job in jobs))
+    facts = os.getpid(), file.fileno(), max(job.timeout for job in jobs) + GRACE, folder
+    search_path = Path(__file__).parents[2], *sys.path
+    command = [sys.executable, "-I", "-S", sentinel.__file__, *map(str, (*facts, *search_path))]
+    # In a session of its own, which Ctrl-C and Ctrl-Z do not reach.
+    child = subprocess.Popen(command, 0, stdin=subprocess.PIPE, pass_fds=[file.fileno()], start_new_session=True)
+    cleanup.enter_context(child)
+    cleanup.callback(child.kill)
+    assert child.stdin
+    pipe, ended = child.stdin.fileno(), threading.Event()
+    faulthandler.register(signal.SIGURG, pipe)
+    cleanup.callback(faulthandler.unregister, signal.SIGURG)
+
+    def beat() -> None:
+        with contextlib.suppress(OSError):
+            while not ended.wait(_BEAT_INTERVAL):
+                os.write(pipe, sentinel.BEAT)
+
+    heart = threading.Thread(target=beat, name="heartbeat of towtank", daemon=True)
+    heart.start()
+    cleanup.callback(heart.join, 1)
+    cleanup.callback(ended.set)
+    cleanup.enter_context(noting_positions(note.take))
+
+
+class _Note:
+    """Memory that the sentinel can read: whether a trial has the loop now, then the facts of the last that had it."""
+
+    def __init__(self, memory: mmap.mmap, is_serial: bool) -> None:
+        self._memory, self._seed = memory, ""
+        self._of_run = f"{is_serial:d} {threading.main_thread().ident}"
+
+    def take(self, at: Position | None) -> None:
+        self._memory[0] = at is not None
+        if at and at.recorder.seed is not self._seed:
+            self._seed = at.recorder.seed
+            text = f"{self._of_run} {threading.get_ident()} {self._seed}".encode("utf-8", "replace")
+            text = text[: sentinel.NOTE_SIZE - 2] + b"\0"
+            self._memory[1 : len(text) + 1] = text
+
+
+class _Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def runs(self, function: str, *path: str) -> bool:
+        return self.function == function and self.file.endswith(os.path.join(*path))
+
+    def __str__(self) -> str:
+        return f"{short_path(self.file)}:{self.line}: {linecache.getline(self.file, self.line).strip()}"
+
+
+def _threads(stacks: bytes) -> dict[int, list[_Frame]]:
+    """From faulthandler's dump. The innermost frame is first."""
+    _, *parts = re.split(r"(?m)^(?:Current t|T)hread (0x[0-9a-f]+).*$", stacks.decode("unicode_escape", "replace"))
+    return {
+        int(ident, 16): [_Frame(file, int(line), function) for file, line, function in _FRAME.findall(text)]
+        for ident, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
+def _is_suspect(frames: list[_Frame], has_loop: bool) -> bool:
+    if any(frame.runs("_run", "engine", "loop.py") for frame in frames):
+        # Any other such thread is one that the loop has left behind.
+        return has_loop and any(frame.runs("_run", "asyncio", "events.py") for frame in frames)
+    return any(is_user_file(frame.file) or frame.runs("work", "core", "threads.py") for frame in frames)
+
+
+def testify(stacks: bytes, note: bytes, seconds: float, folder: str) -> None:
+    """In the sentinel. The dump does not say which thread has the GIL, so no trial is blamed if another could be."""
+    from towtank.report.text import inert
+
+    facts = note[1:].partition(b"\0")[0].decode("utf-8", "replace") or "0 0 0 "
+    is_serial, main, loop, seed = facts.split(" ", 3)
+    threads = {
+        n: frames for n, frames in _threads(stacks).items() if n != int(main) and _is_suspect(frames, n == int(loop))
+    }
+    places = [next((frame for frame in frames if is_user_file(frame.file)), frames[0]) for frames in threads.values()]
+    lines = [*dict.fromkeys(f"at {place}" for place in places), _ADVICE]
+    what = f"froze the process for {seconds:g} s, which is past every time limit"
+    if seed and (is_serial == "1" or (note[0] and list(threads) == [int(loop)])):
+        suite, _, rest = seed.partition("\n")
+        case, _, number = rest.rpartition("\n")
+        reason = "\n".join([f"the trial {what}", *lines])
+        with contextlib.suppress(OSError), open(Path(folder, _FILE), "a", encoding="utf-8") as file:
+            file.write(json.dumps({"suite": suite, "case": case, "number": int(number), "reason": reason}) + "\n")
+        text, remedy = f"FAIL {case}  {suite}\n{reason}", "--resume, which fails this trial without running it"
+    else:
+        text, remedy = "\n".join([f"A trial {what}", *lines]), "--resume --concurrency 1, which finds its case"
+    ending = f"The run is killed, and its stored trials are kept. To run the rest, give the same command with {remedy}."
+    # The progress bar has hidden the cursor, and will get no chance to show it again.
+    print(
+        _SHOW_CURSOR * sys.stderr.isatty(),
+        inert(text).replace("\n", "\n  "),
+        ending,
+        sep="\n",
+        file=sys.stderr,
+        flush=True,
+    )
+
+
+def fail_frozen(writer: "RunWriter") -> None:
+    """Stores the failure of each trial that froze a reopened run, so that it does not start again."""
+    try:
+        lines = (writer.folder / _FILE).read_bytes().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        try:
+            found = json.loads(line)
+            case, number = writer.run.find(found["suite"], found["case"]), int(found["number"])
+            problem = Verdict("fail", str(found["reason"]), check="timeout")
+        except (ValueError, LookupError, TypeError, RecursionError):
+            # That trial only runs again.
+            continue
+        if case and all(trial.number != number for trial in case.trials):
+            writer.add(TrialResult(case.info, number, "fail", problems=[problem], trace=Trace((), frozenset())))
