@@ -143,3 +143,18 @@ def test_pytest_keeps_its_status_and_reports_through_blocked_loops_and_executors
     assert f"hang.py:{line_of('near.recv')}" in ended.stdout
     assert 'failures="3"' in Path("junit.xml").read_text(encoding="utf-8")
     assert Path("exited").exists()
+
+
+@pytest.mark.parametrize(("workers", "needed", "status"), [("0", 0.6, 1), ("2", 0.5, 0)])
+def test_pytest_gates_and_stores_one_run_through_blocked_loops(program, cli, monkeypatch, workers, needed, status):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    cases = [case("sleep"), case("first", timeout=30), case("spin"), case("later", timeout=30)]
+    plugins = "-p", "towtank.pytest_plugin", "-p", "xdist.plugin"
+    ended = program("pytest", "-q", *plugins, "-n", workers, cases=cases, gate={"pass_rate": needed})
+    assert ended.returncode == status, ended.stdout
+    assert f"hang.py:{line_of('time.sleep(999)')}" in ended.stdout
+    assert f"hang.py:{line_of('while True: pass')}" in ended.stdout
+    assert ("gate not met" if status else "gate met") in ended.stdout
+    assert len(list(Path(".towtank/runs").iterdir())) == 1
+    stored = cli("report", "--json", "out.json")
+    assert stored.statuses == {"sleep": "fail", "first": "pass", "spin": "fail", "later": "pass"}
