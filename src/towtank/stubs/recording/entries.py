@@ -55,10 +55,21 @@ def read_entries(calls: list[dict[str, Any]]) -> list[Entry]:
         expected = {"returns", "raises"} if call["kind"] == "tool" else {"status", "failure"}
         if expected.isdisjoint(outcome):
             raise KeyError(min(expected))
+        if "status" in outcome:
+            _require_response(outcome)
         if call["kind"] == "model":
             request |= {key: _unpooled(request[key], pools[key]) for key in _POOLED}
         entries.append(Entry(call["kind"], request, outcome, call.get("inside", "")))
     return entries
+
+
+def _require_response(outcome: dict[str, Any]) -> None:
+    """A wrong type would otherwise be raised inside the agent's client, and be taken for the agent's crash."""
+    if type(outcome["status"]) is not int:
+        raise ValueError('"status" is not a whole number')
+    headers = outcome.get("headers", {})
+    if not isinstance(headers, dict) or not all(isinstance(value, str) for value in headers.values()):
+        raise ValueError('"headers" does not map names to text')
 
 
 def _pooled(items: list[Any], pool: dict[str, int]) -> list[Any]:

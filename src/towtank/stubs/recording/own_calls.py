@@ -141,4 +141,7 @@ def _read(path: Path) -> dict[_Key, dict[str, Any]]:
 
 
 def _is_answer(answer: Any) -> bool:
-    return isinstance(answer, dict) and (isinstance(answer.get("text"), str) or "json" in answer)
+    if not isinstance(answer, dict) or not isinstance(usage := answer.get("usage") or {}, dict):
+        return False
+    has_counts = all(isinstance(usage.get(name) or 0, int | float) for name in ("input_tokens", "output_tokens"))
+    return has_counts and (isinstance(answer.get("text"), str) or "json" in answer)

@@ -24,7 +24,7 @@ from towtank.wire.codec import Codec, ModelRequest
 from towtank.wire.http import HttpResponse
 from towtank.wire.routes import codec_for
 
-_DAMAGE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+_DAMAGE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError)
 
 
 class RecordingTape(Tape):
@@ -54,6 +54,9 @@ class RecordingTape(Tape):
         except OverLimit as error:
             self._player = Player([], Masks(settings), recorder.steps)
             recorder.stop("error", "limit", str(error))
+        except RecursionError:
+            self._player = Player([], Masks(settings), recorder.steps)
+            self._stop("the recording is damaged (a request nests too deeply)\nRecord it again with --mode record.")
         self._played: list[Entry] = []
         self._own_replies = Script(f"_{hashlib.sha256(recorder.seed.encode('utf-8', 'replace')).hexdigest()[:12]}")
 
@@ -175,5 +178,6 @@ class RecordingTape(Tape):
         reason = f"the recording of {step.describe()} is damaged ({describe_exception(error)})"
         return self._stop(f"{reason}\nRecord it again with --mode record.", step)
 
-    def _stop(self, reason: str, step: Step) -> TrialOver:
-        return self._recorder.stop("error", "replay", self.secrets.redact(reason), step.id, self._source)
+    def _stop(self, reason: str, step: Step | None = None) -> TrialOver:
+        at = step.id if step else None
+        return self._recorder.stop("error", "replay", self.secrets.redact(reason), at, self._source)
