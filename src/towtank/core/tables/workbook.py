@@ -85,12 +85,15 @@ def _text(cell: Any, formula: Any) -> str:
         return str(value).lower()
     if isinstance(value, str):
         return re.sub(r"\r+\n|\r", "\n", _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value))
-    shape = _DECORATION.sub("", cell.number_format.split(";")[0])
+    try:
+        shape = _DECORATION.sub("", cell.number_format.split(";")[0])
+    except IndexError:  # The cell names a format that the file lacks.
+        shape = ""
     if not isinstance(value, int | float):
         return _moment(value, shape)
     if abs(value) >= _EXACT_BELOW:
         remedy = "Format the cell as text, and type it again."
-        return LostCell(f"{where} holds {value:.0f} as a number, of which Excel keeps only 15 digits. {remedy}")
+        return LostCell(f"{where} holds {Decimal(value):.0f} as a number, of which Excel keeps only 15 digits. {remedy}")
     return _number(Decimal(f"{value:.15g}"), shape)
 
 
