@@ -60,6 +60,15 @@ def test_values_that_json_lacks_are_stored_as_text():
     assert load_run(run.id).cases[0].trials[0].usage == {"cost": "nan", "where": "a", "[1, 2]": 3}
 
 
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [(float("inf"), "inf"), ([None, 2**70], [None, 2**70]), ("a\ud800", "a\ud800"), ({1: Path("a")}, {"1": "a"})],
+)
+def test_odd_value_of_a_step_is_not_lost(value, read):
+    run = load_run(stored(trial(info(), trace=Trace((Step(1, "tool", "t", {"x": value}),)))).id)
+    assert run.trace_of(run.cases[0].trials[0]).steps[0].input == {"x": read}
+
+
 def test_sigkill_loses_no_finished_trial():
     program = """
 import os, signal

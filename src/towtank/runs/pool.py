@@ -7,10 +7,21 @@ A pool belongs to one trace, so that each stored trial can be read alone.
 
 from typing import Any
 
+from towtank.core.trace import Trace
 from towtank.runs.records import Record
 
 Piece = int | list[int]
 _PLACES = [("input", ("messages", "tools")), ("output", ("messages",))]
+
+
+def has_lists_to_pool(trace: Trace) -> bool:
+    for step in trace.steps:
+        sent, received = step.input, step.output
+        if isinstance(sent, dict) and ("messages" in sent or "tools" in sent):
+            return True
+        if isinstance(received, dict) and "messages" in received:
+            return True
+    return False
 
 
 def pack(trace: Record) -> None:

@@ -1,12 +1,15 @@
 """Results as JSON records and back. The store and `run --json` share these forms."""
 
 import json
+from itertools import starmap
 from typing import Any
+
+import msgspec
 
 from towtank.core.errors import InputError, Source
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.trace import Step, Trace
-from towtank.core.values import plain, show
+from towtank.core.values import UNSET, plain, show
 from towtank.core.verdict import STATUSES, Verdict
 
 FORMAT = "towtank.run"
@@ -19,6 +22,7 @@ Record = dict[str, Any]
 _encode = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=plain
 ).encode
+_encode_plain = msgspec.json.Encoder(enc_hook=plain).encode
 _NUMBER = (int, float)
 _CASE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "suite", "variant", "description"), (str,)),
@@ -32,6 +36,19 @@ _TRIAL_TYPES: dict[str, tuple[type, ...]] = {
     "warnings": (list,),
     "output": (str,),
 }
+_DEFAULTS: dict[type, Record] = {}
+
+
+def _struct_like(row: Any, *always_written: str) -> Any:
+    """A named tuple's twin that is encoded as a mapping, without the fields that have their default."""
+    defaults = row._field_defaults | dict.fromkeys(always_written, UNSET)
+    fields = [(name, Any, defaults[name]) if name in defaults else name for name in row._fields]
+    struct = msgspec.defstruct(row.__name__, fields, omit_defaults=True)
+    _DEFAULTS[struct] = defaults
+    return struct
+
+
+_StepStruct, _VerdictStruct = _struct_like(Step), _struct_like(Verdict, "check", "reason")
 
 
 def dump(value: Any) -> bytes:
@@ -42,6 +59,26 @@ def dump(value: Any) -> bytes:
         text = _encode(plain(value))
     # UTF-8 cannot hold a lone surrogate, and Python's escape for one is JSON's too.
     return text.encode("utf-8", "backslashreplace")
+
+
+def dump_plain(record: Record | list[Record]) -> bytes:
+    """As `dump`, and ten times as fast for a record that holds JSON values only."""
+    try:
+        # msgspec writes an infinite number as null, so any null is checked the slow way.
+        if b"null" not in (encoded := _encode_plain(record)):
+            return encoded
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
+        pass
+    return dump(_without_structs(record))
+
+
+def _without_structs(value: Any, depth: int = 5) -> Any:
+    """They lie no deeper than the steps of an earlier attempt's trace."""
+    if isinstance(value, msgspec.Struct):
+        return _shortened(value)
+    if depth and type(value) is dict:
+        return {key: _without_structs(item, depth - 1) for key, item in value.items()}
+    return [_without_structs(item, depth - 1) for item in value] if depth and type(value) is list else value
 
 
 def require_readable(header: Any, file: str) -> None:
@@ -99,17 +136,33 @@ def read_case(record: Record) -> CaseInfo:
 
 def trial_record(trial: TrialResult) -> Record:
     """Everything but the trial's case, its trace and its earlier attempts."""
-    return {
+    record = trial_to_encode(trial)
+    return record | {key: list(map(_shortened, record[key])) for key in ("checks", "problems")}
+
+
+def trial_to_encode(trial: TrialResult) -> Record:
+    """As `trial_record`, for `dump_plain` alone: the verdicts are structs."""
+    record = {
         "number": trial.number,
         "status": trial.status,
-        "checks": list(map(_verdict_record, trial.checks)),
-        "problems": list(map(_verdict_record, trial.problems)),
+        "checks": _verdict_structs(trial.checks),
+        "problems": trial.problems and _verdict_structs(trial.problems),
         "warnings": trial.warnings,
         "duration": round(trial.duration, 6),
-        "usage": trial.usage,
+        "usage": trial.usage and plain(trial.usage),
         "output": trial.output,
-        **({"attempt": trial.attempt} if trial.attempt > 1 else {}),
     }
+    if trial.attempt > 1:
+        record["attempt"] = trial.attempt
+    return record
+
+
+def _verdict_structs(verdicts: list[Verdict]) -> list[Any]:
+    structs = list(starmap(_VerdictStruct, verdicts))
+    for struct in structs:
+        if struct.data:
+            struct.data = plain(struct.data)
+    return structs
 
 
 def read_trial(record: Record, case: CaseInfo) -> TrialResult:
@@ -132,7 +185,13 @@ def read_trial(record: Record, case: CaseInfo) -> TrialResult:
 
 
 def trace_record(trace: Trace) -> Record:
-    record = {"steps": [_step_record(step) for step in trace.steps], "observed": sorted(trace.observed)}
+    record = trace_to_encode(trace)
+    return record | {"steps": list(map(_shortened, record["steps"]))}
+
+
+def trace_to_encode(trace: Trace) -> Record:
+    """As `trace_record`, for `dump_plain` alone: the steps are structs."""
+    record = {"steps": list(starmap(_StepStruct, trace.steps)), "observed": sorted(trace.observed)}
     if trace.watched_tools or trace.blind_tools:
         return record | {"watched_tools": sorted(trace.watched_tools), "blind_tools": sorted(trace.blind_tools)}
     return record
@@ -147,57 +206,15 @@ def read_trace(record: Record) -> Trace:
     )
 
 
-def _step_record(step: Step) -> Record:
-    """Fields that hold their default are left out. Spelt out, since a loop over them takes three times as long."""
-    id, kind, name, input, output, error, parent, session, turn, agent, start, end, usage, by, inferred, meta = step
-    record: Record = {"id": id, "kind": kind}
-    if name != "":
-        record["name"] = name
-    if input is not None:
-        record["input"] = input
-    if output is not None:
-        record["output"] = output
-    if error is not None:
-        record["error"] = error
-    if parent is not None:
-        record["parent"] = parent
-    if session != "":
-        record["session"] = session
-    if turn != 0:
-        record["turn"] = turn
-    if agent != "":
-        record["agent"] = agent
-    if start is not None:
-        record["start"] = start
-    if end is not None:
-        record["end"] = end
-    if usage is not None:
-        record["usage"] = usage
-    if by != "live":
-        record["served_by"] = by
-    if inferred:
-        record["inferred"] = inferred
-    if meta is not None:
-        record["meta"] = meta
-    return record
+def _shortened(struct: Any) -> Record:
+    """What the encoder writes of a struct."""
+    fields = zip(struct.__struct_fields__, msgspec.structs.astuple(struct), strict=True)
+    defaults = _DEFAULTS[type(struct)]
+    return {name: value for name, value in fields if not _is_same(value, defaults.get(name, UNSET))}
 
 
-def _verdict_record(verdict: Verdict) -> Record:
-    status, reason, step, data, excuses, check, soft, turn, source = verdict
-    record: Record = {"check": check, "status": status, "reason": reason}
-    if step is not None:
-        record["step"] = step
-    if data is not None:
-        record["data"] = data
-    if excuses is not None:
-        record["excuses"] = excuses
-    if soft:
-        record["soft"] = soft
-    if turn is not None:
-        record["turn"] = turn
-    if source:
-        record["source"] = source
-    return record
+def _is_same(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
 
 
 def _known(record: Record, names: tuple[str, ...]) -> Record:

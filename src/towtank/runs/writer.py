@@ -14,11 +14,12 @@ from typing import Any, BinaryIO, Self
 from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.suite import Suite
+from towtank.core.values import plain
 from towtank.runs import records, suite_records
 from towtank.runs.files import atomic_write, cannot_write, explaining_failure
 from towtank.runs.gate_planning import plan_gates
 from towtank.runs.lock import hold
-from towtank.runs.pool import pack
+from towtank.runs.pool import has_lists_to_pool, pack
 from towtank.runs.provenance import provenance
 from towtank.runs.reader import load_run, read_header
 from towtank.runs.run import HEADER, RUNS, STORE, Run
@@ -77,8 +78,8 @@ class RunWriter:
             "id": run.id,
             "provenance": run.provenance,
             "suites": suite_records.suites_record(run.suites),
-            "cases": [records.case_record(info) for info in run.plan(planned_infos)],
         }
+        cases = list(map(records.case_record, run.plan(planned_infos)))
         with explaining_failure(store):
             folder.mkdir(parents=True)
         with contextlib.ExitStack() as undo:
@@ -89,7 +90,7 @@ class RunWriter:
             # Before the header, which is what makes the run visible to others.
             claim = undo.enter_context(hold(folder))
             with atomic_write(folder / HEADER) as stream:
-                stream.write(records.dump(header) + b"\n")
+                stream.write(b'%b,"cases":%b}\n' % (records.dump(header)[:-1], records.dump_plain(cases)))
             writer = cls(run, folder, TRIALS, claim)
             undo.pop_all()
         return writer
@@ -117,7 +118,7 @@ class RunWriter:
             self.run.suites.update(gates)
             cases = [records.case_record(info) for info in self.run.plan(planned_infos)]
             if gates or cases:
-                self._append({"type": "plan", "suites": suite_records.suites_record(gates), "cases": cases})
+                self._append({"type": "plan", "suites": plain(suite_records.suites_record(gates)), "cases": cases})
 
     def add(self, trial: TrialResult) -> None:
         """Stores the trial and drops its trace from memory. `Run.trace_of` reads it back."""
@@ -137,7 +138,7 @@ class RunWriter:
         """What a suite ran against, such as an image's digest."""
         with self._lock:
             self.run.note_environment(suite, dict(facts))
-            self._append({"type": "environment", "suite": suite, "facts": dict(facts)})
+            self._append({"type": "environment", "suite": suite, "facts": plain(facts)})
 
     def resume(self, dropped: Iterable[TrialResult]) -> None:
         """Notes that a reopened run goes on, and that these stored trials no longer count."""
@@ -165,15 +166,17 @@ class RunWriter:
             self.close()
 
     def _attempt_record(self, attempt: TrialResult) -> records.Record:
-        trace = records.trace_record(self.run.trace_of(attempt))
-        pack(trace)
-        record = records.trial_record(attempt)
-        record["trace"] = trace
+        trace, record = attempt.trace or self.run.trace_of(attempt), records.trial_to_encode(attempt)
+        if has_lists_to_pool(trace):
+            record["trace"] = records.trace_record(trace)
+            pack(record["trace"])
+        else:
+            record["trace"] = records.trace_to_encode(trace)
         return record
 
     def _append(self, record: records.Record) -> int:
         """Returns the offset of the new line."""
-        line = rest = records.dump(record) + b"\n"
+        line = rest = records.dump_plain(record) + b"\n"
         offset = self._size
         try:
             while rest:
