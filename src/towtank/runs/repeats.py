@@ -1,9 +1,9 @@
 """What repeats show: pass^k, pass@k, the share of trials that pass, and flaky cases."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from math import comb
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from towtank.core.result import CaseResult
@@ -18,12 +18,13 @@ class _Draws(NamedTuple):
     last_passed: bool | None = None
     """Where repeats stop early the last trial is the deciding one, so it is held apart from the others."""
 
-    def chance(self, k: int, *, passing: bool) -> Fraction:
-        """The chance that the first k trials all passed, or that none did, over those orders. It has no bias."""
-        alike = self.passes if passing else self.trials - self.passes
-        if k <= self.trials:
-            return Fraction(comb(alike, k), comb(self.trials, k))
-        return Fraction(alike == self.trials and self.last_passed == passing)
+    def chances(self, *, passing: bool) -> Iterator[Fraction]:
+        """For k from 1, the chance over those orders that the first k trials all passed, or none. It has no bias."""
+        alike, chance = self.passes if passing else self.trials - self.passes, Fraction(1)
+        for drawn in range(self.trials):
+            chance *= Fraction(alike - drawn, self.trials - drawn)
+            yield chance
+        yield from repeat(chance * (self.last_passed == passing))
 
 
 def repeat_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
@@ -32,16 +33,18 @@ def repeat_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
     counts = Counter(draws)
     limits = {_largest_k(case) for case in cases} or {(0, 0)}
 
-    def mean(k: int, *, passing: bool) -> Fraction:
-        return sum((times * each.chance(k, passing=passing) for each, times in counts.items()), Fraction()) / len(cases)
+    def means(most: int, *, passing: bool) -> Iterator[tuple[int, Fraction]]:
+        series = [(times, each.chances(passing=passing)) for each, times in counts.items()]
+        for k in range(1, most + 1):
+            yield k, sum((times * next(chances) for times, chances in series), Fraction()) / len(cases)
 
     figures: dict[str, Any] = {
-        "pass_hat_k": {str(k): float(mean(k, passing=True)) for k in range(1, min(a for a, _ in limits) + 1)},
-        "pass_at_k": {str(k): float(1 - mean(k, passing=False)) for k in range(1, min(b for _, b in limits) + 1)},
+        "pass_hat_k": {str(k): float(mean) for k, mean in means(min(a for a, _ in limits), passing=True)},
+        "pass_at_k": {str(k): float(1 - mean) for k, mean in means(min(b for _, b in limits), passing=False)},
         "flaky": [],
     }
     if (repeats := max((case.info.planned_trials for case in cases), default=0)) > 1:
-        shares = {each: float(each.chance(1, passing=True)) for each in counts}
+        shares = {each: float(next(each.chances(passing=True))) for each in counts}
         found = estimate(zip(cases, map(shares.__getitem__, draws), strict=True), repeats)
         figures["trial_pass_rate"] = {
             "rate": found.rate,
