@@ -1,10 +1,12 @@
 """A YAML or JSON file as located values."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from towtank.core.encoding import read_text
 from towtank.suite.json_reader import read_json
+from towtank.suite.simple_yaml import NotSimple, read_simple_yaml
 
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -18,6 +20,8 @@ def read_document(path: Path, file: str, encoding: str | None = None) -> Any:
     text = read_text(path, file, encoding)
     if is_json(path):
         return read_json(text, file)
+    with suppress(NotSimple):
+        return read_simple_yaml(text)
     from towtank.suite.yaml_reader import read_yaml
 
     return read_yaml(text, file)

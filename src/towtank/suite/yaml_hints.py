@@ -6,6 +6,7 @@ from typing import Any
 
 from towtank.core.errors import InputError, Notice, Source
 from towtank.core.values import clip
+from towtank.suite.syntax import TIGHT_HASH
 
 _TEMPLATE = 'a value that starts with "{{" is read as a mapping. Put it in quotes.'
 _KEY = r"\s*(?:- +)*[\w$-]+"
@@ -76,16 +77,16 @@ def key_is_not_text(source: Source, *, is_mapping: bool) -> InputError:
 
 
 def lines_with_tight_hash(text: str) -> dict[int, str]:
-    """The lines, by their number from 0, where a comment might be part of the text, as in `input: order #123`."""
-    if not re.search(r" #\w", text):
+    """By their number from 0."""
+    if not TIGHT_HASH.search(text):
         return {}
-    return {number: line for number, line in enumerate(text.split("\n")) if re.search(r" #\w", line)}
+    return {number: line for number, line in enumerate(text.split("\n")) if TIGHT_HASH.search(line)}
 
 
 def note_cut_text(scalar: Any, lines: dict[int, str], file: str) -> None:
     end = scalar.end_mark
     rest = lines.get(end.line, "")[end.column :]
-    if re.match(r" #\w", rest):
+    if TIGHT_HASH.match(rest):
         message = (
             f'{file}:{end.line + 1}: "{clip(rest.strip(), 40)}" is read as a comment. '
             'If it is part of the text, put the text in quotes; if not, put a space after the "#".'
