@@ -31,6 +31,7 @@ GRACE = 10.0
 """Beyond the longest time limit. Loading a large extension module keeps the GIL too."""
 _BEAT_INTERVAL = 0.25
 _FILE = "frozen.jsonl"
+_VERSION = 1
 _SHOW_CURSOR = "\x1b[?25h"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
 _ADVICE = "The call keeps the GIL, so nothing can interrupt it. Bound its work, or move it to another process."
@@ -138,7 +139,8 @@ def testify(stacks: bytes, note: bytes, seconds: float, folder: str) -> None:
         case, _, number = rest.rpartition("\n")
         reason = "\n".join([f"the trial {what}", *lines])
         with contextlib.suppress(OSError), open(Path(folder, _FILE), "a", encoding="utf-8") as file:
-            file.write(json.dumps({"suite": suite, "case": case, "number": int(number), "reason": reason}) + "\n")
+            record = {"version": _VERSION, "suite": suite, "case": case, "number": int(number), "reason": reason}
+            file.write(json.dumps(record) + "\n")
         text, remedy = f"FAIL {case}  {suite}\n{reason}", "--resume, which fails this trial without running it"
     else:
         text, remedy = "\n".join([f"A trial {what}", *lines]), "--resume --concurrency 1, which finds its case"
