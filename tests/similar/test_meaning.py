@@ -1,5 +1,6 @@
 import json
 import sys
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -86,3 +87,14 @@ def test_settings_that_cannot_work_are_refused(settings, message):
     outcome = run({"a": "x"}, embeddings={"model": "e", **settings})
     assert outcome.exit_code == 2
     assert message in outcome.output
+
+
+def test_endpoint_that_hangs_is_an_error_at_the_time_limit():
+    released = threading.Event()
+    with endpoint(lambda text: released.wait(60) and {"data": [{"embedding": VECTORS[text]}]}) as (embeddings, _):
+        try:
+            [trial] = run({"a": "包裹寄出了"}, "--timeout", 0.3, embeddings=embeddings).json["cases"][0]["trials"]
+        finally:
+            released.set()
+    assert trial["status"] == "error"
+    assert "within 0.3 s" in reasons(trial)

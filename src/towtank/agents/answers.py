@@ -6,33 +6,40 @@ from typing import Any
 from towtank.core.agent import Answer
 from towtank.core.errors import CannotTest
 from towtank.core.messages import parse_arguments, split_content
-from towtank.core.sizes import require_within_limits
+from towtank.core.sizes import copy_within_limits, require_within_limits
 from towtank.core.values import UNSET, as_text, plain, show
+
+_REPLY = "the agent's reply"
 
 
 def read_answer(result: Any) -> Answer:
     """Text, or a mapping with `reply` and what else the agent reports. Any other value is a structured reply."""
-    require_within_limits(result, "the agent's reply")
-    if isinstance(result, (dict, Mapping)) and "reply" in result:
-        calls = result.get("tool_calls")
-        state = plain(result["state"]) if "state" in result else UNSET
-        return Answer(
-            plain(result["reply"]), None if calls is None else read_calls(calls), plain(result.get("route")), state
-        )
-    return Answer(text_of(result) if _is_message(result) else plain(result))
+    if type(result) is not dict and _is_message(result):
+        require_within_limits(result, _REPLY)
+        return Answer(text_of(result))
+    copy = copy_within_limits(result, _REPLY)
+    if not (isinstance(result, (dict, Mapping)) and "reply" in result):
+        return Answer(copy)
+    calls = copy.get("tool_calls")
+    return Answer(
+        copy["reply"], None if calls is None else _read_calls(calls), copy.get("route"), copy.get("state", UNSET)
+    )
 
 
 def read_calls(reported: Any) -> list[dict[str, Any]]:
-    calls = plain(reported)
+    return _read_calls(plain(reported))
+
+
+def _read_calls(calls: Any) -> list[dict[str, Any]]:
     if not isinstance(calls, list):
         raise CannotTest(f"the agent's tool_calls must be a list of {{name, args, result}}, but is {show(calls, 80)}")
-    return [_read_call(call) for call in calls]
+    return list(map(_read_call, calls))
 
 
 def _read_call(call: Any) -> dict[str, Any]:
-    if isinstance(call, dict) and isinstance(call.get("function"), dict):
+    if type(call) is dict and "function" in call and type(call["function"]) is dict:
         call = call | call["function"]
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+    if type(call) is not dict or type(call.get("name")) is not str:
         raise CannotTest(f"each of the agent's tool_calls needs a name, but one is {show(call, 80)}")
     args = parse_arguments(call["args"] if "args" in call else call.get("arguments"))
     return {"name": call["name"], "args": args, "result": call.get("result"), "error": call.get("error")}

@@ -1,7 +1,8 @@
 """An agent that is a function: the user's text goes in, and a reply comes out."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import AsyncIterable, Iterator
+from types import CoroutineType
 from typing import Any, NamedTuple
 
 from towtank.agents.adapter import Adapter
@@ -28,6 +29,8 @@ class FunctionAdapter(Adapter):
 
 
 class FunctionSession(Session):
+    closes_unnoticed = True
+
     def __init__(self, function: Any, opening: Opening, thread: SessionThread) -> None:
         self._function = function
         self._thread = thread
@@ -47,9 +50,9 @@ class FunctionSession(Session):
             result = self._start(text, arguments)
         else:
             result = await self._thread.run(self._call, text, arguments)
-        if inspect.isawaitable(result):
+        if type(result) is CoroutineType or inspect.isawaitable(result):
             result = await result
-        if hasattr(type(result), "__aiter__"):
+        if isinstance(result, AsyncIterable):
             result = await _joined_async(result)
         answer = read_answer(result)
         if self._history:

@@ -84,6 +84,7 @@ class SharedDriver(Driver):
         session = _OwningSession()
         session.subject = agent
         session.inner = await self._adapter.open(agent, opening, session.thread)
+        session.closes_unnoticed = session.inner.closes_unnoticed
         return session
 
     def forget(self) -> None:

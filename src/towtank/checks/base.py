@@ -1,13 +1,12 @@
 """What the built-in checks share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from towtank.core.check import Check, CheckContext
 from towtank.core.errors import InputError
 from towtank.core.shape import BadKey, converter, written_fields
-from towtank.core.trace import Trace
+from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip
 from towtank.core.verdict import Status, Verdict
 
@@ -35,23 +34,43 @@ def refuse_empty(key: str, texts: Iterable[str]) -> None:
         raise BadKey(key, f'"{key}" has an empty text, which is found in anything. Write the text to look for.')
 
 
-class Instant:
-    """Marks a deterministic check that never awaits. No timer could interrupt it, so it is spared the cost of one."""
+class InstantCheck(Check):
+    """A deterministic check that reads the trace and nothing else. No timer could interrupt it, so it gets none."""
+
+    def verdict(self, trace: Trace) -> Verdict:
+        raise NotImplementedError
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        return self.verdict(trace)
 
 
-@dataclass
-class ReplyCheck(Check, Instant):
-    """A check of the last reply's text. With no reply it is `unknown`, so that its negation cannot pass either."""
+class ReplyCheck(InstantCheck):
+    """A check of the last reply's text."""
 
     def read(self, text: str) -> tuple[bool, str]:
         """Whether the text is acceptable, and the reason."""
         raise NotImplementedError
 
-    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        reply = trace.last_reply
-        if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in _WORK]:
-            return Verdict("unknown", f"{self.key} has no reply to read: the trace ends without one")
-        if reply.error:
-            return Verdict("unknown", f"{self.key} has no reply to read: {clip(reply.error)}", reply.id)
+    def verdict(self, trace: Trace) -> Verdict:
+        if isinstance(reply := reply_to_read(self, trace), Verdict):
+            return reply
         holds, reason = self.read("" if reply.output is None else as_text(reply.output))
-        return Verdict(status_of(holds), reason, reply.id)
+        return Verdict("pass" if holds else "fail", reason, reply.id)
+
+
+def reply_to_read(check: Check, trace: Trace) -> Step | Verdict:
+    """With no reply the check is `unknown`, so that its negation cannot pass either."""
+    reply = trace.last_reply
+    if reply is None or _has_work_after(reply, trace):
+        return Verdict("unknown", f"{check.key} has no reply to read: the trace ends without one")
+    if reply.error:
+        return Verdict("unknown", f"{check.key} has no reply to read: {clip(reply.error)}", reply.id)
+    return reply
+
+
+def _has_work_after(reply: Step, trace: Trace) -> bool:
+    turn = reply.turn
+    for step in trace.steps:  # noqa: SIM110
+        if step.turn > turn and step.kind in _WORK:
+            return True
+    return False

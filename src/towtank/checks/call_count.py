@@ -5,20 +5,19 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import ClassVar
 
-from towtank.checks.base import Instant, read_as_written
+from towtank.checks.base import InstantCheck, read_as_written
 from towtank.checks.call_pattern import CallPattern, CountedCall, why_undecided, why_unseen
 from towtank.checks.layout import point_at_call
-from towtank.core.check import Check, CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
-from towtank.core.values import count
+from towtank.core.values import count, show_call
 from towtank.core.verdict import Verdict
 
 _MOST_LISTED = 5
 
 
 @dataclass
-class Called(Check, CountedCall, Instant):
+class Called(InstantCheck, CountedCall):
     """A tool call matches, as many times as asked."""
 
     key: ClassVar[str] = "called"
@@ -26,19 +25,21 @@ class Called(Check, CountedCall, Instant):
     def __post_init__(self) -> None:
         read_as_written(self)
         super().__post_init__()
-        if self.bounds == (0, None):
+        if self.min == 0 and self.max is None:
             raise BadKey("min", '"min: 0" with no "max" passes whatever is called. Add "max", or raise "min".')
 
     def tool_names(self) -> Iterable[str]:
         return self.names
 
-    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+    def verdict(self, trace: Trace) -> Verdict:
+        if self.times is self.min is self.max is None:
+            return _count(self, 1, None, f"called {self.describe()}", trace)
         least, most = self.bounds
         return _count(self, least, most, f"called {self.describe()}{self.describe_count()}", trace)
 
 
 @dataclass
-class NotCalled(Check, CallPattern, Instant):
+class NotCalled(InstantCheck, CallPattern):
     """No tool call matches."""
 
     key: ClassVar[str] = "not_called"
@@ -52,27 +53,27 @@ class NotCalled(Check, CallPattern, Instant):
     def tool_names(self) -> Iterable[str]:
         return self.names
 
-    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+    def verdict(self, trace: Trace) -> Verdict:
         return _count(self, 0, 0, f"not_called {self.describe()}", trace)
 
 
 def _count(pattern: CallPattern, least: int, most: int | None, wanted: str, trace: Trace) -> Verdict:
     hits = [step for step in trace.steps if step.kind == "tool" and pattern.accepts(step)]
+    found = wanted + _found(hits)
     if most is not None and len(hits) > most:
-        return Verdict("fail", "\n".join([wanted, *_found(hits)]), hits[most].id)
+        return Verdict("fail", found, hits[most].id)
     settled = most is None and len(hits) >= least
     if not settled and (doubt := why_unseen([pattern], trace) or why_undecided([pattern], trace.tool_calls)):
         return Verdict("unknown", f"{wanted}\n{doubt}")
     if len(hits) >= least:
-        return Verdict("pass", "\n".join([wanted, *_found(hits)]), hits[0].id if hits else None)
-    lines = [wanted, *_found(hits)]
+        return Verdict("pass", found, hits[0].id if hits else None)
     others = [s for s in trace.tool_calls if not pattern.accepts(s) and (not hits or pattern.match.is_about(s))]
     if not others:
-        return Verdict("fail", "\n".join(lines if hits else [wanted, "no tool was called"]))
+        return Verdict("fail", found if hits else f"{wanted}\nno tool was called")
     step = min(others, key=lambda step: distance(pattern, step))
-    found = pattern.match.differences(step)
-    shown = found if pattern.match.is_about(step) else found[:1]
-    return Verdict("fail", "\n".join(lines + point_at_call(f"nearest: {step.place}  ", step, shown)), step.id)
+    differences = pattern.match.differences(step)
+    shown = differences if pattern.match.is_about(step) else differences[:1]
+    return Verdict("fail", "\n".join([found, *point_at_call(f"nearest: {step.place}  ", step, shown)]), step.id)
 
 
 def distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float]:
@@ -83,10 +84,8 @@ def distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float]
     return not about, by_name, len(pattern.match.differences(step)), by_text
 
 
-def _found(hits: list[Step]) -> list[str]:
-    lines = []
+def _found(hits: list[Step]) -> str:
+    lines = ""
     for step in hits[:_MOST_LISTED]:
-        lines.append(f"found:   {step.place}  {step.describe()}")
-    if len(hits) > 1:
-        lines.append(f"that is {count(len(hits), 'call')} in all")
-    return lines
+        lines += f"\nfound:   {step.place}  {show_call(step.name, step.input)}"
+    return f"{lines}\nthat is {count(len(hits), 'call')} in all" if len(hits) > 1 else lines

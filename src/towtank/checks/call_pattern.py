@@ -5,10 +5,12 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Self
 
 from towtank.core.match import Match
-from towtank.core.patterns import describe, is_matcher, validate
+from towtank.core.patterns import describe, differences, is_matcher, validate
 from towtank.core.shape import BadKey, build_fields
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, count, show
+
+_PATTERNS = ("tool", "args", "result", "agent")
 
 
 @dataclass
@@ -31,8 +33,8 @@ class CallPattern:
             raise BadKey("tool", f"a call needs a tool's name, but is given {show(self.tool, 60)}.{several}")
         if self.args is not UNSET and not isinstance(self.args, dict):
             raise BadKey("args", f'"args" must be a mapping such as {{order_id: "1"}}, but is {show(self.args, 60)}.')
-        for key, pattern in (("tool", self.tool), ("args", self.args), ("result", self.result), ("agent", self.agent)):
-            if pattern is not UNSET and type(pattern) is not str:
+        for key in ("args",) if type(self.tool) is str and self.result is self.agent is UNSET else _PATTERNS:
+            if (pattern := getattr(self, key)) is not UNSET:
                 try:
                     validate(pattern)
                 except ValueError as error:
@@ -44,11 +46,11 @@ class CallPattern:
 
     def accepts(self, step: Step) -> bool:
         if type(self.tool) is str:
-            # Most patterns are settled by the name, without a list of differences.
-            if step.name != self.tool:
+            # Most patterns are settled by the name and the arguments.
+            if step.name != self.tool or step.kind != "tool":
                 return False
-            if self.args is self.result is self.agent is UNSET and self.failed is None and not self.exact:
-                return step.kind == "tool"
+            if self.result is self.agent is UNSET and self.failed is None and not self.exact:
+                return self.args is UNSET or not differences(self.args, step.input, subset=True)
         return self.match.matches(step) and not self.cannot_tell(step)
 
     def cannot_tell(self, step: Step) -> bool:
@@ -77,11 +79,12 @@ class CallPattern:
             if isinstance(self.tool, str)
             else f"<{'any tool' if self.tool is UNSET else describe(self.tool)}>"
         )
-        if self.args is not UNSET and is_matcher(self.args):
+        if self.args is UNSET:
+            text += "()" * self.exact
+        elif is_matcher(self.args):
             text += f"({describe(self.args)})"
-        elif self.args is not UNSET or self.exact:
-            args = {} if self.args is UNSET else self.args
-            text += f"({', '.join([f'{key}={describe(value)}' for key, value in args.items()])})"
+        else:
+            text += f"({', '.join([f'{key}={describe(value)}' for key, value in self.args.items()])})"
         if self.exact:
             text += " with no other arguments"
         if self.result is not UNSET:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from towtank.checks.base import ReplyCheck
+from towtank.checks.base import reply_to_read, status_of
 from towtank.checks.layout import point_at_text
 from towtank.checks.schema_patterns import LimitedValidator
-from towtank.core.check import CheckContext
+from towtank.core.check import Check, CheckContext
 from towtank.core.encoding import read_bytes
 from towtank.core.errors import CannotTest, InputError, Source, nearest
 from towtank.core.imports import find_file, short_path
@@ -20,7 +20,7 @@ _WANTED = "json_schema: the reply is JSON that fits the schema"
 
 
 @dataclass
-class JsonSchema(ReplyCheck):
+class JsonSchema(Check):
     """The reply is JSON that is valid under the schema."""
 
     key: ClassVar[str] = "json_schema"
@@ -48,7 +48,10 @@ class JsonSchema(ReplyCheck):
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         if self._validator is None:
             self.prepare(context.suite.folder)
-        return await super().evaluate(trace, context)
+        if isinstance(reply := reply_to_read(self, trace), Verdict):
+            return reply
+        holds, reason = self.read(trace.text or "")
+        return Verdict(status_of(holds), reason, reply.id)
 
     def read(self, text: str) -> tuple[bool, str]:
         try:

@@ -3,11 +3,11 @@
 import re
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
+from itertools import repeat
 from typing import ClassVar
 
 from towtank.checks.base import ReplyCheck, read_as_written, refuse_empty
 from towtank.checks.layout import point_at_text
-from towtank.checks.numbers import read_numbers
 from towtank.core.regexes import compile_regex
 from towtank.core.shape import BadKey
 from towtank.core.values import clip, show
@@ -16,7 +16,7 @@ _REPLY = "reply: "
 
 
 def _listed(texts: tuple[str, ...] | list[str]) -> str:
-    return ", ".join([show(text, 80) for text in texts])
+    return ", ".join(map(show, texts, repeat(80)))
 
 
 @dataclass
@@ -55,8 +55,9 @@ class Contains(_Search):
     def read(self, text: str) -> tuple[bool, str]:
         texts = self.texts
         found = self.positions(text) if self.ignore_case else text
-        if not (missing := [wanted for wanted in texts if wanted not in found]):
+        if all(map(found.__contains__, texts)):
             return True, f"contains {_listed(texts)}"
+        missing = [wanted for wanted in texts if wanted not in found]
         return False, f"contains {_listed(missing)}\n{_REPLY}{show(text, 400)}"
 
 
@@ -135,6 +136,8 @@ class Number(ReplyCheck):
             raise BadKey("tolerance", f'"tolerance" must be 0 or more, but is {self.tolerance}.')
 
     def read(self, text: str) -> tuple[bool, str]:
+        from towtank.checks.numbers import read_numbers
+
         wanted = f"number {self.value}" + f" ± {self.tolerance}" * bool(self.tolerance)
         target, margin = Decimal(str(self.value)), Decimal(str(self.tolerance))
         stated = read_numbers(text)

@@ -68,6 +68,8 @@ class Outputs:
         return replace(self, **absolute)
 
     def write(self, run: "Run", baseline: "Run | None" = None) -> None:
+        if not self.files:
+            return
         from towtank.report import write_json, write_junit, write_markdown
         from towtank.report.baseline import comparison_with
         from towtank.runs.findings import read_findings, write_record

@@ -122,7 +122,10 @@ class Case(Limits):
             raise BadKey("priority", f"{clash}. Keep one.")
         # The weight alone is kept, so that a copy of the case can be given another.
         self.priority = None
-        self.require_positive("weight")
+        if self.weight <= 0 or not (
+            self.timeout is self.max_steps is self.max_context_tokens is self.repeat is self.pass_on is None
+        ):
+            self.require_positive("weight")
         if self.input is not None:
             self.input = as_text(self.input)
         if self.today is not None:
@@ -196,15 +199,23 @@ class Case(Limits):
 
     def own_checks(self) -> list[tuple[Check, int | None]]:
         """Each check with the number of its turn, or None if it reads the whole case."""
-        of_turns = [(check, n) for n, turn in enumerate(self.turns, 1) for check in turn.expect] if self.turns else ()
-        return [*of_turns, *[(check, None) for check in self.expect]]
+        checks: list[tuple[Check, int | None]] = []
+        if self.turns:
+            checks += [(check, n) for n, turn in enumerate(self.turns, 1) for check in turn.expect]
+        for check in self.expect:
+            checks.append((check, None))
+        return checks
 
 
 def every_check(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
     """A suite's own checks and those of its cases, with all that they combine."""
+    return walk(written_checks(common, cases))
+
+
+def written_checks(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
     written = list(common)
     for case in cases:
         for turn in case.turns:
             written += turn.expect
         written += case.expect
-    return walk(written)
+    return written

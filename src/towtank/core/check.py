@@ -73,12 +73,12 @@ class Check(Choice):
 
 
 def walk(checks: Iterable[Check]) -> list[Check]:
-    found = []
-    for check in checks:
-        found.append(check)
-        if inner := check.inner():
-            found += walk(inner)
-    return found
+    checks = list(checks)
+    # A large suite has many checks of few kinds.
+    kinds: set[Any] = set(map(type, checks))
+    if all(kind.inner is Check.inner for kind in kinds):
+        return checks
+    return [found for check in checks for found in (check, *walk(check.inner()))]
 
 
 def is_judged(check: Check) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from towtank.core.errors import InputError, Source, describe_exception, unknown_name
 from towtank.core.lazy import Kinds
-from towtank.core.located import lines_of
+from towtank.core.located import LocatedDict, lines_of
 from towtank.core.shape import build_fields, converter, per_type, written_fields
 from towtank.core.values import show
 from towtank.core.written import written_keys
@@ -37,6 +37,12 @@ class Choice:
 
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
+        # Most are a kind's key alone.
+        if type(value) is LocatedDict and len(value) == 1 == len(value.lines):
+            [(key, written)] = value.items()
+            if kind := cls.kinds.get(key):
+                alone: Self = build_fields(kind, written, file, value.lines[0], key)
+                return alone
         if isinstance(value, cls):
             return value
         if not isinstance(value, dict):
@@ -44,9 +50,6 @@ class Choice:
             hint = f' Write "{key}: " with a plain colon and a space, then its value.' if key in cls.kinds else ""
             message = f"expected a mapping such as {cls.example}, but found {show(value, 60)}.{hint}"
             raise InputError(message, Source(file, line))
-        if len(value) == 1 and (key := next(iter(value))) not in _shared_keys(cls) and key in cls.kinds:
-            alone: Self = build_fields(cls.kinds[key], value[key], file, lines_of(value, line)[0], key)
-            return alone
         shared = _shared_keys(cls)
         beside: dict[str, Any] = {}
         chosen: tuple[str, int] | None = None

@@ -1,26 +1,13 @@
-"""Random ids."""
+"""Random ids. They tell things apart, and guard nothing."""
 
 import os
-import threading
+import random
 
-_BATCH = 4096
-
-
-class _Supply(threading.local):
-    """Asking the system gives up the GIL, so doing it for each id would switch threads several times a trial."""
-
-    digits = ""
-    used = 0
-
-
-_supply = _Supply()
+# Asking the system gives up the GIL, so doing it for each id would switch threads several times a trial.
+_source = random.Random()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: vars(_supply).clear())
+    os.register_at_fork(after_in_child=_source.seed)
 
 
 def random_hex(digits: int) -> str:
-    start = _supply.used
-    if start + digits > len(_supply.digits):
-        _supply.digits, start = os.urandom(_BATCH).hex(), 0
-    _supply.used = start + digits
-    return _supply.digits[start : start + digits]
+    return _source.getrandbits(4 * digits).to_bytes(digits // 2).hex()

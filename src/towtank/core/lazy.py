@@ -28,6 +28,9 @@ class Kinds(MutableMapping[str, Any]):
             importlib.import_module(self._modules[key])
         return self._defined[key]
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._defined.get(key) or (self[key] if key in self._modules else default)
+
     def __setitem__(self, key: str, kind: Any) -> None:
         # A plugin that has taken a built-in key keeps it, whichever is imported first.
         if key not in self._defined or kind.__module__ != self._modules.get(key):

@@ -32,7 +32,7 @@ class Difference(NamedTuple):
 def is_matcher(pattern: Any) -> bool:
     if isinstance(pattern, dict):
         for key in pattern:
-            if str(key)[:1] == "$":
+            if isinstance(key, str) and key[:1] == "$":
                 return True
     return False
 
@@ -79,7 +79,7 @@ def _apply(matcher: dict[str, Any], value: Any, path: Path, subset: bool) -> lis
 
 
 def describe(pattern: Any) -> str:
-    if not is_matcher(pattern):
+    if type(pattern) is str or not is_matcher(pattern):
         return show(pattern, 80)
     return " and ".join(_MATCHERS[name].wording.format(_operand(name, operand)) for name, operand in pattern.items())
 
@@ -114,7 +114,8 @@ def validate(pattern: Any) -> None:
             raise ValueError("$tolerance needs $approx beside it, as in {$approx: 128.5, $tolerance: 0.1}.")
     elif isinstance(pattern, (dict, list, tuple)):
         for inner in pattern.values() if isinstance(pattern, dict) else pattern:
-            validate(inner)
+            if type(inner) is not str:
+                validate(inner)
 
 
 _IGNORED = re.compile(r"(?P<sign>(?<![\w-])-(?=\d)|(?<=\d)\.(?=\d))|[\s,./\-_*^'\"!?;:()、。“”‘’]")

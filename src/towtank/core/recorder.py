@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from towtank.core.errors import Source, TrialOver
-from towtank.core.trace import Kind, Step, Trace
+from towtank.core.trace import Kind, ServedBy, Step, Trace
 from towtank.core.values import UNSET, Unset
 from towtank.core.verdict import Status, Verdict
 
 UNFINISHED = "did not finish before the trial ended"
 _LIMITED_KINDS = ("model", "tool", "http")
+_step = tuple.__new__
+"""Takes every field in order, at a third of the cost of calling the class."""
 
 
 @dataclass(slots=True)
@@ -129,34 +131,39 @@ class Recorder:
         input: Any = None,
         output: Any = None,
         error: str | None = None,
-        start: float | None = None,
-        end: float | None = None,
         *,
         parent: int | Unset | None = UNSET,
         agent: str | None = None,
-        **fields: Any,
+        served_by: ServedBy = "live",
+        inferred: bool = False,
+        meta: dict[str, Any] | None = None,
+        when: float | None = None,
     ) -> Step:
-        """Raises `TrialOver` when the trial has ended, or ends here at its step limit."""
+        """Raises `TrialOver` when the trial has ended, or ends here at its step limit.
+
+        With `when`, the step takes no time.
+        """
         with self.lock:
-            turn = at.turn
-            if kind in _LIMITED_KINDS and not fields.get("inferred"):
+            turn, inside, actor = at.turn, at.parent, at.actor
+            if kind in _LIMITED_KINDS and not inferred:
                 turn.calls += 1
                 if turn.calls > self.max_steps:
                     reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
                     self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
             if self.over:
                 raise TrialOver("this trial has ended")
-            acting = agent or self._acting(at, kind, None if parent is UNSET else parent)
-            if at.parent is None and kind != "agent":
-                turn.agent = acting
             if parent is UNSET:
-                parent = at.parent.id if at.parent else None
-            if agent is None:
-                agent = acting
-            if start is None:
-                start = self.now()
-            id, session = len(self.steps) + 1, turn.session
-            step = Step(id, kind, name, input, output, error, parent, session, turn.number, agent, start, end, **fields)
+                parent = inside.id if inside else None
+                acting = agent or (actor and actor.name_for(at, kind)) or (inside or turn).agent
+            else:
+                acting = agent or self._acting(at, kind, parent)
+            if inside is None and kind != "agent":
+                turn.agent = acting
+            id, start = len(self.steps) + 1, self.now() if when is None else when
+            what = id, kind, name, input, output, error, parent, turn.session, turn.number
+            step = _step(
+                Step, (*what, acting if agent is None else agent, start, when, None, served_by, inferred, meta)
+            )
             self.steps.append(step)
             return step
 
@@ -182,16 +189,17 @@ class Recorder:
         **fields: Any,
     ) -> Step:
         """A step that takes no time."""
-        now = self.now()
-        return self.begin(at, kind, name, input, output, error, now, now, **fields)
+        return self.begin(at, kind, name, input, output, error, when=self.now(), **fields)
 
-    def add_reply(self, at: Position, output: Any = None, error: str | None = None, **fields: Any) -> Step:
+    def add_reply(
+        self, at: Position, output: Any = None, error: str | None = None, meta: dict[str, Any] | None = None
+    ) -> Step:
         """Every turn ends in a reply step, also when the trial ended during it."""
         with self.lock:
             now, turn = self.now(), at.turn
-            id, place = len(self.steps) + 1, (turn.session, turn.number, turn.agent)
-            self.steps.append(Step(id, "reply", "", None, output, error, None, *place, now, now, **fields))
-            return self.steps[-1]
+            what = len(self.steps) + 1, "reply", "", None, output, error, None, turn.session, turn.number
+            self.steps.append(step := _step(Step, (*what, turn.agent, now, now, None, "live", False, meta)))
+            return step
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""

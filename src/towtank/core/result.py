@@ -7,9 +7,9 @@ from towtank.core.trace import Trace
 from towtank.core.verdict import Status, Verdict, worst
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class CaseInfo:
-    """What a stored run keeps of a case's definition."""
+    """What a stored run keeps of a case's definition. It never changes, though freezing would triple its cost."""
 
     id: str
     suite: str = ""

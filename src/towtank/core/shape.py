@@ -20,7 +20,8 @@ import re
 import types
 import typing
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from itertools import repeat
 from typing import Any, Literal, TypeVar
 
 from towtank.core.errors import InputError, Notice, Source, unknown_name
@@ -87,7 +88,8 @@ def converter(hint: Any) -> Converter:
     if origin in (typing.Union, types.UnionType):
         return _union(arguments)
     if hasattr(hint, "from_written"):
-        return lambda value, file, line, _: hint.from_written(value, file, line)
+        from_written = hint.from_written
+        return lambda value, file, line, _: from_written(value, file, line)
     return functools.partial(build_fields, hint)
 
 
@@ -95,17 +97,15 @@ def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **giv
     converters, required, shorthand, always_short, has_source = _plan(cls)
     if shorthand and (always_short or not isinstance(value, dict)):
         name, convert = converters[shorthand]
-        if file and type(value) is str and (slip := _KEY_AS_TEXT.match(value)) and slip[1] in converters:
-            remedy = f'If "{slip[1]}" is a key, follow it with a plain colon and a space.'
-            warnings.warn(f"{file}:{line}: {show(value, 40)} is read as text. {remedy}", Notice, stacklevel=2)
+        if type(value) is str and (":" in value or "：" in value):
+            _note_key_as_text(value, converters, file, line)
         given[name] = convert(value, file, line, key)
     elif isinstance(value, dict):
-        lines = lines_of(value, line)
-        for n, inner in enumerate(value):
+        for inner, at in zip(value, lines_of(value, line)):  # noqa: B905
             if inner not in converters:
-                raise InputError(unknown_name("key", inner, converters), Source(file, lines[n]))
+                raise InputError(unknown_name("key", inner, converters), Source(file, at))
             name, convert = converters[inner]
-            given[name] = convert(value[inner], file, lines[n], inner)
+            given[name] = convert(value[inner], file, at, inner)
     else:
         examples = [name for name, (field, _) in written_fields(cls).items() if not field.kw_only][:4] or converters
         remedy = ' Write "key: value", with a plain colon and a space.' if isinstance(value, str) else ""
@@ -114,13 +114,19 @@ def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **giv
         if name not in given:
             raise InputError(f'"{key}" needs the key "{name.rstrip("_")}". Add it.', Source(file, line))
     if has_source and file:
-        given["source"] = Source(file, line)
+        given["source"] = tuple.__new__(Source, (file, line))
     try:
         return cls(**given)
     except ValueError as error:
         if isinstance(error, BadKey) and isinstance(value, dict):
             line = line_of_key(value, error.key, line)
         raise InputError(str(error), Source(file, line)) from None
+
+
+def _note_key_as_text(text: str, keys: Container[str], file: str, line: int) -> None:
+    if file and (slip := _KEY_AS_TEXT.match(text)) and slip[1] in keys:
+        remedy = f'If "{slip[1]}" is a key, follow it with a plain colon and a space.'
+        warnings.warn(f"{file}:{line}: {show(text, 40)} is read as text. {remedy}", Notice, stacklevel=3)
 
 
 @per_type
@@ -144,7 +150,7 @@ def _anything(value: Any) -> Any:
     """As `plain`, but a setting keeps the spelling of its variable."""
     kind = type(value)
     if kind is LocatedDict:
-        return {key: _anything(item) for key, item in value.items()}
+        return {key: item if type(item) is str else _anything(item) for key, item in value.items()}
     if kind is LocatedList:
         return [_anything(item) for item in value]
     return value if kind is str or kind is FilledText else plain(value)
@@ -219,7 +225,7 @@ def _sequence(kind: Any, convert: Converter, value: Any, file: str, line: int, k
         raise _wrong("a list", value, file, line, key)
     if not isinstance(value, (list, tuple)):
         return kind([convert(value, file, line, key)])
-    return kind([convert(item, file, at, key) for item, at in zip(value, lines_of(value, line), strict=True)])
+    return kind(map(convert, value, repeat(file), lines_of(value, line), repeat(key)))
 
 
 def _mapping(convert: Converter, value: Any, file: str, line: int, key: str) -> dict[str, Any]:

@@ -68,6 +68,8 @@ def is_noted(step: Step) -> bool:
 
 def with_whole_states(trace: Trace) -> Trace:
     """The trace with the complete state in each `state` step."""
+    if trace.whole is None and "state" not in trace.observed:
+        return trace
     whole = trace.whole and with_whole_states(trace.whole)
     if whole is trace.whole and not [step for step in trace.steps if step.kind == "state" and step.fact("shortened")]:
         return trace

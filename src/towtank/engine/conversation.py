@@ -11,6 +11,7 @@ from towtank.core.errors import TrialOver, describe_exception
 from towtank.core.ids import random_hex
 from towtank.core.recorder import Position, position
 from towtank.core.threads import counted_as_running
+from towtank.engine.alarms import alarms_of
 
 
 def new_session_id() -> str:
@@ -33,21 +34,28 @@ class Conversation:
         self._loop = asyncio.get_running_loop()
         self._next: asyncio.Future[str | None] = self._loop.create_future()
         self._outcome: asyncio.Future[Answer | BaseException | None] | None = None
-        self._is_working = False
+        self._is_working = self._is_last = False
         context = contextvars.copy_context()
         context.run(position.set, at)
         self._task = self._loop.create_task(self._converse(), context=context)
         at.recorder.when_over(self._wake)
 
-    async def say(self, text: str, seconds: float, on_timeout: Callable[[], object]) -> Answer | BaseException | None:
+    async def say(
+        self, text: str, seconds: float, on_timeout: Callable[[], object], *, is_last: bool = False
+    ) -> Answer | BaseException | None:
         """The answer, what the agent raised, or None if the trial ended first."""
-        self._outcome = self._loop.create_future()
+        self._outcome, self._is_last = self._loop.create_future(), is_last
         self._next.set_result(text)
-        timer = self._loop.call_later(seconds, on_timeout)
+        alarms = alarms_of(self._loop)
+        alarms.set(self._loop, seconds, on_timeout)
         try:
             return await self._outcome
         finally:
-            timer.cancel()
+            alarms.cancel(on_timeout)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done()
 
     def end(self) -> None:
         """Tells the session to close, without waiting for it."""
@@ -80,6 +88,9 @@ class Conversation:
                     outcome = error
                 self._is_working = False
                 self._settle(outcome)
+                # Otherwise the reply is recorded first, and closing is not on the agent's time.
+                if self._is_last and self.session and self.session.closes_unnoticed:
+                    break
             if self.session:
                 await self._close(self.session)
 

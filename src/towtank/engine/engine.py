@@ -84,7 +84,7 @@ class Engine:
             rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
             self._slots[rig] = asyncio.Semaphore(rig.concurrency)
             if self.budget:
-                rig.shared[BUDGET] = Account(self.budget, suite.prices)
+                rig.shared[BUDGET] = rig.meter.account = Account(self.budget, suite.prices)
             if reason := rig.driver.serial_because:
                 self.notices.append(f"{suite.name}: trials run one at a time, because {reason}")
         # After the agent's import, since that may load a `.env` file.

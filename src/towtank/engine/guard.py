@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
+from collections.abc import Coroutine
+from itertools import repeat
 from typing import Any
 
+from towtank.checks.base import InstantCheck
 from towtank.core.errors import describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.result import TrialResult
@@ -15,8 +18,20 @@ from towtank.engine.retries import run_attempts
 from towtank.engine.watchdog import Suspect, suspect
 
 
-async def run_guarded(job: Job, number: int) -> TrialResult:
-    """On a task of its own, since a check that blocks the loop for good takes its task with it."""
+def run_guarded(job: Job, number: int) -> Coroutine[Any, Any, TrialResult]:
+    """The agent has a task of its own anyway, so a trial with no other code of the user's needs no guard."""
+    return _run_on_own_task(job, number) if _may_run_user_code(job) else run_attempts(job, number)
+
+
+def _may_run_user_code(job: Job) -> bool:
+    case = job.case
+    if job.rig.probe or case.turns or case.shared_agent or case.simulated_user or job.recording:
+        return True
+    return not all(map(isinstance, (*case.expect, *job.suite.expect), repeat(InstantCheck)))
+
+
+async def _run_on_own_task(job: Job, number: int) -> TrialResult:
+    """A check that blocks the loop for good takes its task with it."""
     caller, watched, context = asyncio.current_task(), Suspect(job.timeout), contextvars.copy_context()
     assert caller
     context.run(suspect.set, watched)

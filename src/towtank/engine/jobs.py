@@ -16,6 +16,7 @@ from towtank.core.trace import Trace
 from towtank.engine.probes import Probe
 from towtank.engine.solitude import Floor
 from towtank.engine.stage import Stage
+from towtank.stubs.metering import Meter
 from towtank.stubs.recording.case_recording import CaseRecording
 from towtank.stubs.toolbox import Toolbox
 
@@ -39,9 +40,11 @@ class Rig:
     sharing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held by the one trial whose sessions share the agent object."""
     floor: Floor = field(default_factory=Floor)
+    meter: Meter = field(init=False)
 
     def __post_init__(self) -> None:
         self.stage = Stage(self.suite, self.driver, self.options.mode)
+        self.meter = Meter(self.suite.requests_per_minute)
         if token := self.stage.settings.token:
             self.secrets.add(token)
 

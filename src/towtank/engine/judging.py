@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from towtank.checks.base import Instant
+from towtank.checks.base import InstantCheck
 from towtank.core.check import Check, CheckContext, is_judged
 from towtank.core.errors import CannotTest, InputError, TrialOver, describe_exception
 from towtank.core.imports import failure_place
@@ -41,10 +41,14 @@ async def evaluate_in_order(
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
     trace = with_whole_states(trace)
     # Whether an exception is a crash is only known once the checks that may expect it have run.
-    early, whole_case, seconds = {}, job.context(number, None), job.timeout
+    early = {}
     for n, (check, turn) in enumerate(written):
-        if isinstance(check, Instant) and turn is None:
-            early[n] = await evaluate(check, trace, whole_case, seconds)
+        if turn is None and isinstance(check, InstantCheck):
+            try:
+                verdict = check.verdict(trace)
+            except BaseException as error:
+                verdict = _broken(error, job.timeout)
+            early[n] = _signed(verdict, check, None)
         elif not is_judged(check) or check.expects_exception():
             early[n] = await _evaluate_written(job, number, trace, check, turn)
     if len(early) == len(written):
@@ -75,27 +79,29 @@ def _failure(verdicts: list[Verdict], trace: Trace, problems: Sequence[Verdict])
 async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: float) -> Verdict:
     token = own_work.set(True)
     try:
-        if isinstance(check, Instant):
+        async with time_limit(seconds):
             verdict = await check.evaluate(trace, context)
-        else:
-            async with time_limit(seconds):
-                verdict = await check.evaluate(trace, context)
         if not isinstance(verdict, Verdict):
             verdict = Verdict("error", f"the check returned {type(verdict).__name__} in place of a Verdict")
-    except (CannotTest, InputError) as error:
-        verdict = Verdict("error", str(error))
-    except TimeoutError:
-        verdict = Verdict("error", f"the check did not finish within {seconds:g} s")
     except BaseException as error:
-        # Ctrl-C reaches only the main thread, so a KeyboardInterrupt here is the check's own.
-        if isinstance(error, GeneratorExit) or (is_cancelled() and isinstance(error, asyncio.CancelledError)):
-            raise
-        blocked = isinstance(error, TrialOver) and (watched := suspect.get()) and watched.charge
-        what = blocked or f"itself raised {describe_exception(error)}{failure_place(error)}"
-        verdict = Verdict("error", f"the check {what}")
+        verdict = _broken(error, seconds)
     finally:
         own_work.reset(token)
     return _signed(verdict, check, context.turn)
+
+
+def _broken(error: BaseException, seconds: float) -> Verdict:
+    """Raises the error again if it is not the check's doing."""
+    if isinstance(error, CannotTest | InputError):
+        return Verdict("error", str(error))
+    if isinstance(error, TimeoutError):
+        return Verdict("error", f"the check did not finish within {seconds:g} s")
+    # Ctrl-C reaches only the main thread, so a KeyboardInterrupt here is the check's own.
+    if isinstance(error, GeneratorExit) or (is_cancelled() and isinstance(error, asyncio.CancelledError)):
+        raise error
+    blocked = isinstance(error, TrialOver) and (watched := suspect.get()) and watched.charge
+    what = blocked or f"itself raised {describe_exception(error)}{failure_place(error)}"
+    return Verdict("error", f"the check {what}")
 
 
 def is_cancelled() -> bool:
@@ -106,12 +112,15 @@ def is_cancelled() -> bool:
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usages = [step.usage for step in trace.steps if step.usage]
+    usages = []
+    for step in trace.steps:
+        if step.usage:
+            usages.append(step.usage)
     usage = sum_usage(usages) if usages else {}
     if problems and (broken := [problem for problem in problems if problem.status == "error"]):
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
-    problems = [*_crashes(trace, verdicts), *problems]
+    problems = _crashes(trace, verdicts) + problems
     statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
     status = worst(statuses) if statuses or not verdicts else "pass"
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
@@ -131,7 +140,7 @@ def crash(reply: Step) -> Verdict:
 
 
 def _signed(verdict: Verdict, check: Check, turn: int | None) -> Verdict:
-    status, reason, step, data, excuses = verdict[:5]
-    if not isinstance(check, Instant) and is_judged(check):
-        data = {"judged": True, **(data or {})}
-    return Verdict(status, reason, step, data, excuses, check.key, check.soft, turn, str(check.source or ""))
+    if not isinstance(check, InstantCheck) and is_judged(check):
+        verdict = verdict._replace(data={"judged": True, **(verdict.data or {})})
+    source = check.source
+    return tuple.__new__(Verdict, (*verdict[:5], check.key, check.soft, turn, str(source) if source else ""))

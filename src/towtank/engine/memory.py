@@ -89,4 +89,4 @@ class Memory:
             if not recorder.over:
                 # The wait is not the agent's time, so the step takes that of the one before it.
                 when = recorder.steps[-1].start
-                recorder.begin(at, "state", PROBE, output=state, error=error, start=when, end=when, meta=facts)
+                recorder.begin(at, "state", PROBE, output=state, error=error, when=when, meta=facts)

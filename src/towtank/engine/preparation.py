@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from towtank import traces
 from towtank.core.agent import AgentSpec, Driver
-from towtank.core.case import Case
+from towtank.core.case import Case, written_checks
 from towtank.core.check import Check, walk
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.suite import DEFAULT_CONCURRENCY, Suite
+from towtank.core.trace import Trace
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.probes import Probe
 from towtank.engine.recordings import attach_recording
@@ -42,7 +43,7 @@ def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
         faults.require_raisable(stub)
     stubbed = {stub.tool for stub in stubs if stub.tool}
     rig.stage.plan(cases)
-    checks = [*suite.expect, *[check for case in cases for check, _ in case.own_checks()]]
+    checks = written_checks(suite.expect, cases)
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)
     untied.guard_tools(stubbed)
@@ -82,9 +83,13 @@ def _load_driver(spec: AgentSpec, suite: Suite, environment: OfflineEnvironment 
     return spec.load(suite.folder)
 
 
+def _logged_traces(case: Case, suite: Suite) -> tuple[Trace, ...]:
+    return tuple(traces.load_trace(written, suite.folder, case.source) for written in case.logged_traces)
+
+
 def _job(rig: Rig, case: Case) -> Job:
     suite = rig.suite
-    logged = tuple(traces.load_trace(written, suite.folder, case.source) for written in case.logged_traces)
+    logged = _logged_traces(case, suite) if case.logged_traces else ()
     trials = planned_trials(suite, case, rig.options)
     needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, rig.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""

@@ -1,6 +1,7 @@
 """Further attempts at a trial in which only probabilistic checks failed. Every attempt is kept."""
 
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
+from typing import Any
 
 from towtank.core.case import Case, every_check
 from towtank.core.check import Check
@@ -34,7 +35,7 @@ def review_retries(suite: Suite, cases: Sequence[Case], mode: Mode) -> Iterator[
         yield "nothing is retried while recording, since a replay would show the last attempt as the only one"
 
 
-def run_attempts(job: Job, number: int) -> Awaitable[TrialResult]:
+def run_attempts(job: Job, number: int) -> Coroutine[Any, Any, TrialResult]:
     """The last attempt, holding the earlier ones. All share the trial's seed, so none escapes a seeded fault."""
     retries = job.suite.retries if job.case.retries is None else job.case.retries
     if not retries or job.traces or job.rig.options.mode != "live":

@@ -93,7 +93,8 @@ class Sessions:
         opened, self._opened = self._opened, []
         try:
             while opened:
-                await opened[-1].close(seconds)
+                if not opened[-1].has_ended:
+                    await opened[-1].close(seconds)
                 opened.pop()
         finally:
             for conversation in opened:

@@ -44,11 +44,13 @@ class Stage:
         self._lock = threading.Lock()
 
     def plan(self, cases: Sequence[Case]) -> None:
+        self._has_agent |= not all(case.logged_traces for case in cases)
+        self.is_offline |= any(case.is_scripted for case in cases)
+        self.needs_model |= self.is_offline
         for case in cases:
-            self._has_agent |= not case.logged_traces
-            self.is_offline |= case.is_scripted
-            self.needs_model |= case.is_scripted or bool(case.variant and case.variant.changes_requests)
-            self.needs_model |= any(stub.model for stub in (*case.stubs, *self._suite.stubs))
+            if case.variant or case.stubs or self._suite.stubs:
+                self.needs_model |= bool(case.variant and case.variant.changes_requests)
+                self.needs_model |= any(stub.model for stub in (*case.stubs, *self._suite.stubs))
 
     def open(self, writer: RunWriter | None = None) -> None:
         """Does nothing if it is open. What goes wrong is kept in `failure`, for each trial to report."""

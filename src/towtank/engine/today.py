@@ -6,12 +6,13 @@ from towtank.core.recorder import Recorder
 from towtank.core.today import start_of
 from towtank.engine.jobs import Job
 from towtank.engine.roster import Roster
-from towtank.stubs.today import move_calendar
 
 
 def fix_today(job: Job, recorder: Recorder) -> None:
     if not (today := job.case.today or job.suite.today):
         return
+    from towtank.stubs.today import move_calendar
+
     specs = (job.suite.agents.get(turn.agent, job.suite.agent) for turn in job.case.all_turns)
     if any(spec and spec.key == "command" for spec in specs):
         reason = '"today" cannot reach a command agent. Give it the date in its "env", and remove the key.'

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from towtank.core.agent import Answer
@@ -13,7 +14,6 @@ from towtank.core.result import TrialResult
 from towtank.core.secrets import Secrets
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
-from towtank.engine.budget import BUDGET
 from towtank.engine.clock import TrialClock
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
@@ -25,7 +25,6 @@ from towtank.engine.sessions import Lane, Sessions
 from towtank.engine.solitude import Solitude
 from towtank.engine.today import fix_today
 from towtank.engine.turns import play_turns
-from towtank.stubs.metering import Meter
 
 CLOSING_TIME = 5.0
 
@@ -93,7 +92,7 @@ class Trial:
         self.job = job
         self.number = number
         self.turns = 0
-        self.ran_to_end = True
+        self.ran_to_end, self._is_closed = True, False
         self.recorder = Recorder(job.max_steps)
         self.recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
         self.stand = make_stand(job, number, self.recorder)
@@ -108,7 +107,7 @@ class Trial:
 
             self.memory = Memory(job, job.rig.probe, self.recorder, self.sessions)
         self.clock = self.stand.clock = TrialClock(self.recorder, job.timeout)
-        self.stand.meter = Meter(job.suite.requests_per_minute, job.rig.shared.get(BUDGET))
+        self.stand.meter = job.rig.meter
         self.scheduler = None
         if case.schedule is not None:
             from towtank.engine.scheduler import Scheduler
@@ -121,7 +120,9 @@ class Trial:
             if turn.script is not None:
                 self.stand.use_script().add(turn.script, turn_number)
 
-    async def say(self, text: str, *, session: str = "", user: str = "", agent: str = "", number: int = 0) -> Step:
+    async def say(
+        self, text: str, *, session: str = "", user: str = "", agent: str = "", number: int = 0, is_last: bool = False
+    ) -> Step:
         """Returns the reply step. It has an `error` if the agent raised or the trial ended.
 
         Calls may overlap. `number` is that of a written turn; without it the turn is the next.
@@ -135,7 +136,7 @@ class Trial:
                 if self.recorder.over and lane.conversation is None:
                     lane.tie.at.turn.number = number if self.turns else 0
                     return self.recorder.add_reply(lane.tie.at, error="no reply: the trial ended first")
-                reply = await self._say(lane, text, number or self.turns + 1)
+                reply = await self._say(lane, text, number or self.turns + 1, is_last and not self.memory)
             finally:
                 self.link.end_turn(lane.tie)
             if self.memory and not self.recorder.over:
@@ -145,7 +146,7 @@ class Trial:
         finally:
             lane.is_busy = False
 
-    async def _say(self, lane: Lane, text: str, number: int) -> Step:
+    async def _say(self, lane: Lane, text: str, number: int, is_last: bool) -> Step:
         conversation = lane.conversation or self.sessions.open(lane)
         at, recorder = conversation.at, self.recorder
         self.turns = max(self.turns, number)
@@ -153,14 +154,14 @@ class Trial:
         outcome: Answer | BaseException | None = None
         try:
             user = self.sessions.users.get(at.turn.session)
-            asked = recorder.add(at, "user", input=text, meta={"user": user} if user else None)
+            asked = recorder.begin(at, "user", "", text, meta={"user": user} if user else None, when=recorder.now())
             if lane.agent:
                 recorder.add(at, "agent", lane.agent, agent=lane.agent, meta={"addressed": True})
                 at.turn.agent, at.turn.handed_to = lane.agent, (number, lane.agent)
             self.clock.start(number)
             try:
-                left = self.clock.left
-                outcome = await conversation.say(text, left, lambda: self.clock.when_due(number, self._time_out))
+                when_due = partial(self.clock.when_due, number, self._time_out)
+                outcome = await conversation.say(text, self.clock.left, when_due, is_last=is_last)
             finally:
                 self.clock.stop(number)
             if self.clock.left < 0:
@@ -185,7 +186,8 @@ class Trial:
         return await evaluate_in_order(self.job, self.number, written, self.trace(), self.recorder.problems)
 
     def trace(self) -> Trace:
-        self.stand.settle_evidence()
+        if not self._is_closed:
+            self.stand.settle_evidence()
         return with_costs(self.link.with_spans(self.recorder.trace()), self.job.suite.prices)
 
     async def close(self) -> None:
@@ -200,6 +202,7 @@ class Trial:
             recorder.end()
             crashed = bool(recorder.last_crash()) and not self._expects_exception()
             self.stand.close(ran_to_end=ran_to_end and not crashed)
+            self._is_closed = True
 
     def result(self, verdicts: list[Verdict], trace: Trace | None = None) -> TrialResult:
         recorder, trace = self.recorder, trace or self.trace()

@@ -1,17 +1,19 @@
 """Reversible patches to other libraries, applied when those are imported so that unused ones cost nothing."""
 
-import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from towtank.core.errors import InputError
 
+if TYPE_CHECKING:
+    from importlib.abc import Loader
 
-class Patches(importlib.abc.MetaPathFinder):
+
+class Patches:
     def __init__(self) -> None:
         self._undo: list[tuple[Any, str, Any, Any]] = []
         self._awaited: dict[str, Callable[[Patches, ModuleType], None]] = {}
@@ -64,7 +66,7 @@ class Patches(importlib.abc.MetaPathFinder):
         finally:
             self._finding.discard(fullname)
         if spec and spec.loader:
-            spec.loader = _PatchingLoader(spec.loader, self._imported)
+            spec.loader = cast("Loader", _PatchingLoader(spec.loader, self._imported))
         return spec
 
     def _imported(self, module: ModuleType) -> None:
@@ -72,8 +74,8 @@ class Patches(importlib.abc.MetaPathFinder):
             apply(self, module)
 
 
-class _PatchingLoader(importlib.abc.Loader):
-    def __init__(self, loader: importlib.abc.Loader, imported: Callable[[ModuleType], None]) -> None:
+class _PatchingLoader:
+    def __init__(self, loader: "Loader", imported: Callable[[ModuleType], None]) -> None:
         self._loader = loader
         self._imported = imported
 

@@ -1,6 +1,5 @@
 """What a case must have, given its suite, to be worth running."""
 
-from towtank.checks.teams.stored import State
 from towtank.core.case import Case, every_check
 from towtank.core.check import Check, walk
 from towtank.core.errors import InputError, unknown_name
@@ -9,6 +8,7 @@ from towtank.core.suite import Suite
 
 def require_runnable(suite: Suite) -> None:
     common = walk(suite.expect)
+    reads_state = any(getattr(kind, "key", "") == "state" for kind in set(map(type, every_check(common, suite.cases))))
     for case in suite.cases:
         has_turns = case.input is not None or bool(case.turns) or case.simulated_user is not None
         if not has_turns and not case.logged_traces:
@@ -18,7 +18,8 @@ def require_runnable(suite: Suite) -> None:
             raise InputError(message, case.source)
         if has_turns:
             _require_agents(suite, case)
-            _require_state(suite, case, common)
+            if reads_state:
+                _require_state(suite, case, common)
 
 
 def _require_agents(suite: Suite, case: Case) -> None:
@@ -34,6 +35,8 @@ def _require_agents(suite: Suite, case: Case) -> None:
 
 
 def _require_state(suite: Suite, case: Case, common: list[Check]) -> None:
+    from towtank.checks.teams.stored import State
+
     sessions = [name for name in case.graph.users if name] if case.graph else []
     for check in every_check((), (case,)) + common:
         if not isinstance(check, State):

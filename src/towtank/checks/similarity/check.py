@@ -3,10 +3,10 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
-from towtank.checks.base import ReplyCheck, read_as_written, status_of
+from towtank.checks.base import read_as_written, reply_to_read, status_of
 from towtank.checks.similarity.lexical import overlap, tokens
 from towtank.checks.similarity.meaning import cosine, embed, model_name, require_model
-from towtank.core.check import CheckContext
+from towtank.core.check import Check, CheckContext
 from towtank.core.errors import InputError
 from towtank.core.shape import BadKey
 from towtank.core.suite import Suite
@@ -16,7 +16,7 @@ from towtank.core.verdict import Verdict
 
 
 @dataclass
-class Similar(ReplyCheck):
+class Similar(Check):
     """The reply is close to the text, or to one of the texts."""
 
     key: ClassVar[str] = "similar"
@@ -43,12 +43,8 @@ class Similar(ReplyCheck):
             except InputError as error:
                 raise InputError(error.message, error.source or self.source) from None
 
-    def read(self, text: str) -> tuple[bool, str]:
-        """Any text can be scored."""
-        return True, ""
-
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        if (readable := await super().evaluate(trace, context)).status != "pass":
+        if isinstance(readable := reply_to_read(self, trace), Verdict):
             return readable
         reply = trace.text or ""
         if self.method == "lexical":
@@ -69,4 +65,4 @@ class Similar(ReplyCheck):
         if self.method == "meaning":
             data["model"] = model_name(context.suite)
         reason = f"similar {show(closest, 200)}: {figure}\nreply: {show(reply, 400)}"
-        return Verdict(status_of(holds), reason, readable.step, data)
+        return Verdict(status_of(holds), reason, readable.id, data)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from towtank.core.errors import InputError, Notice, Source
 from towtank.core.tables.cells import HEADER_WITHIN, Line, LostCell, Names, column_letter, header_key, known_in, trimmed
 from towtank.core.tables.delimited import delimited_lines
-from towtank.core.tables.workbook import workbook_sheets
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
 
@@ -65,6 +64,8 @@ def read_table(
 
 
 def _sheets(path: Path, file: str, known: Names, sheet: str | None) -> dict[str, _Table]:
+    from towtank.core.tables.workbook import workbook_sheets
+
     sheets = workbook_sheets(path, file, sheet)
     filled = [(name, is_hidden, table) for name, is_hidden, lines in sheets if (table := _table(lines, file, known))]
     visible = {name: table for name, is_hidden, table in filled if not is_hidden}

@@ -93,7 +93,9 @@ def _text(cell: Any, formula: Any) -> str:
         return _moment(value, shape)
     if abs(value) >= _EXACT_BELOW:
         remedy = "Format the cell as text, and type it again."
-        return LostCell(f"{where} holds {Decimal(value):.0f} as a number, of which Excel keeps only 15 digits. {remedy}")
+        return LostCell(
+            f"{where} holds {Decimal(value):.0f} as a number, of which Excel keeps only 15 digits. {remedy}"
+        )
     return _number(Decimal(f"{value:.15g}"), shape)
 
 
