@@ -30,10 +30,6 @@ class Adapter:
     def accepts(self, agent: Any) -> bool:
         raise NotImplementedError
 
-    def why_not_concurrent(self, agent: Any) -> str:
-        """A reason if the object holds a conversation and `for_one_session` cannot copy it."""
-        return ""
-
     def for_one_session(self, agent: Any) -> Any:
         """A shared object as it would be for a new customer: itself if it holds no conversation, or else a copy."""
         return agent

@@ -66,7 +66,6 @@ class SharedDriver(Driver):
         self._adapter = adapter
         self.drives_framework = not isinstance(adapter, FunctionAdapter)
         self.roots = roots
-        self.serial_because = adapter.why_not_concurrent(agent)
         self._servers = adapter.servers(agent)
         self._connections = Connections()
         self._untouched = agent

@@ -17,7 +17,10 @@ class Answer:
 
     reply: Any
     tool_calls: list[dict[str, Any]] | None = None
-    """`{name, args, result}` or `{name, args, error}`. An empty list says that no tool ran; None says nothing."""
+    """`{name, args, result}` or `{name, args, error}`. An empty list says that no tool ran; None says nothing.
+
+    `args` is None where the agent did not report them.
+    """
     route: Any = None
     state: Any = UNSET
 
@@ -70,8 +73,6 @@ class Driver:
 
     roots: Sequence[object] = ()
     """Objects in this process from which the agent's tools can be reached."""
-    serial_because: str = ""
-    """Why trials must run one at a time, if they must."""
     in_process: bool = True
 
     def start(self, variables: Mapping[str, str]) -> None:

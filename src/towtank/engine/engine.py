@@ -85,8 +85,6 @@ class Engine:
             self._slots[rig] = asyncio.Semaphore(rig.concurrency)
             if self.budget:
                 rig.shared[BUDGET] = rig.meter.account = Account(self.budget, suite.prices)
-            if reason := rig.driver.serial_because:
-                self.notices.append(f"{suite.name}: trials run one at a time, because {reason}")
         # After the agent's import, since that may load a `.env` file.
         for check in every_check(suite.expect, cases):
             check.require_settings(suite)

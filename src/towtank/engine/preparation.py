@@ -32,7 +32,7 @@ def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment
         probe = Probe(suite.state, suite.folder) if suite.state else None
     toolbox = Toolbox(driver.roots)
     toolbox.place(suite.tools, suite.folder)
-    concurrency = 1 if driver.serial_because else options.concurrency or suite.concurrency or DEFAULT_CONCURRENCY
+    concurrency = options.concurrency or suite.concurrency or DEFAULT_CONCURRENCY
     return Rig(suite, options, driver, toolbox, concurrency, probe=probe)
 
 

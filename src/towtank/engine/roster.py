@@ -12,7 +12,6 @@ class Roster(Driver):
         """By name. The suite's own `agent` has the empty one."""
         self._drivers = drivers
         self.roots = [root for driver in drivers.values() for root in driver.roots]
-        self.serial_because = next((d.serial_because for d in drivers.values() if d.serial_because), "")
         self.in_process = all(driver.in_process for driver in drivers.values())
 
     def driver_of(self, agent: str) -> Driver:

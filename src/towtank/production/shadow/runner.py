@@ -47,7 +47,6 @@ class Shadow:
             self._baseline = Subject(engine, suite, sandboxed=plan.sandboxed)
         rigs = [subject.rig for subject in (self._candidate, self._baseline) if subject]
         self._limit = min(rig.concurrency for rig in rigs)
-        self._takes_turns = any(rig.driver.serial_because for rig in rigs)
         self._stop, self._broken = Stop(), BrokenLines()
 
     def replay(self, logs: Sequence[str]) -> None:
@@ -129,8 +128,6 @@ class Shadow:
             answering = self._candidate.answer(case, calls)
             if self._baseline is None:
                 return await answering, await self._candidate.check(entry.trace) if against_own_log else None
-            if self._takes_turns:
-                return await answering, await self._baseline.answer(case, calls)
             return await asyncio.gather(answering, self._baseline.answer(case, calls))
 
         def finish(request: Request, results: tuple[TrialResult, TrialResult | None]) -> None:
