@@ -56,6 +56,25 @@ def test_coze_gives_answers_and_calls_and_keeps_its_conversation(serve, reports_
     assert [message["content"] for message in seen[1][1]["additional_messages"]] == ["b"]
 
 
+def coze_call(asked):
+    message = {"type": "function_call", "content": json.dumps(asked)}
+    return [("conversation.message.completed", message), ("conversation.chat.completed", {})]
+
+
+@pytest.mark.parametrize(
+    ("form", "keys", "sent"),
+    [
+        ("dify", {"app": "agent"}, [{"event": "agent_thought", "position": 1, "tool": "track"}, END]),
+        ("dify", {"app": "chatflow"}, [TOOL_NODE | {"data": {"node_type": "tool", "title": "track"}}, END, FINISHED]),
+        ("coze", {"reports_all_tools": True}, coze_call({"api_name": "track"})),
+    ],
+)
+def test_call_that_shows_only_its_name_leaves_its_arguments_unknown(serve, form, keys, sent):
+    checks = [{"called": "track"}, {"called": {"tool": "track", "exact": True}}]
+    trial, _ = run(serve, form, lambda: events(*sent), checks, **keys)
+    assert statuses(trial) == ["pass", "unknown"], reasons(trial)
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_openai_endpoint_gets_the_whole_conversation(serve, stream):
     chunks = [{"choices": [{"delta": {"content": piece}}]} for piece in ("已", "发货")]

@@ -5,7 +5,7 @@ from typing import Any
 
 from towtank.core.agent import Answer
 from towtank.core.errors import CannotTest
-from towtank.core.messages import parse_arguments, split_content
+from towtank.core.messages import reported_arguments, split_content
 from towtank.core.sizes import copy_within_limits, require_within_limits
 from towtank.core.values import UNSET, as_text, plain, show
 
@@ -41,7 +41,7 @@ def _read_call(call: Any) -> dict[str, Any]:
         call = call | call["function"]
     if type(call) is not dict or type(call.get("name")) is not str:
         raise CannotTest(f"each of the agent's tool_calls needs a name, but one is {show(call, 80)}")
-    args = parse_arguments(call["args"] if "args" in call else call.get("arguments"))
+    args = reported_arguments(call, "args", "arguments")
     return {"name": call["name"], "args": args, "result": call.get("result"), "error": call.get("error")}
 
 

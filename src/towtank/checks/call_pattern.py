@@ -50,14 +50,29 @@ class CallPattern:
             if step.name != self.tool or step.kind != "tool":
                 return False
             if self.result is self.agent is UNSET and self.failed is None and not self.exact:
-                return self.args is UNSET or not differences(self.args, step.input, subset=True)
-        return self.match.matches(step) and not self.cannot_tell(step)
+                if self.args is UNSET:
+                    return True
+                if step.input is not None:
+                    return not differences(self.args, step.input, subset=True)
+        return self._fits_what_is_known(step) and not self._lacking(step)
 
-    def cannot_tell(self, step: Step) -> bool:
-        """Whether the match turns on an outcome that the trace does not hold."""
-        if (self.result is UNSET and self.failed is None) or not step.fact("unanswered"):
-            return False
-        return self.match._replace(output=UNSET, failed=None).matches(step)
+    def cannot_tell(self, step: Step) -> str:
+        """What the match turns on that the trace does not hold, if anything: "arguments" or "result"."""
+        lacking = self._lacking(step)
+        return lacking if lacking and self._fits_what_is_known(step) else ""
+
+    def _lacking(self, step: Step) -> str:
+        if step.input is None and (self.exact or self.args not in (UNSET, {})):
+            return "arguments"
+        return "result" if (self.result is not UNSET or self.failed is not None) and step.fact("unanswered") else ""
+
+    def _fits_what_is_known(self, step: Step) -> bool:
+        match = self.match
+        if step.input is None:
+            match = match._replace(input=UNSET, exact=False)
+        if step.fact("unanswered"):
+            match = match._replace(output=UNSET, failed=None)
+        return match.matches(step)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -147,5 +162,8 @@ def why_unseen(patterns: Iterable[CallPattern], trace: Trace) -> str:
 
 
 def why_undecided(patterns: Iterable[CallPattern], steps: list[Step]) -> str:
-    unsure = next((step for pattern in patterns for step in steps if pattern.cannot_tell(step)), None)
-    return f"the trace holds no result for {unsure.place}  {unsure.describe()}" if unsure else ""
+    for pattern in patterns:
+        for step in steps:
+            if lacking := pattern.cannot_tell(step):
+                return f"the trace holds no {lacking} for {step.place}  {step.describe()}"
+    return ""

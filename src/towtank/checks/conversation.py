@@ -36,7 +36,7 @@ def offered_in(step: Step) -> list[dict[str, Any]] | None:
 
 def text_of(message: dict[str, Any]) -> str:
     """All that the model reads in a message, the arguments of its tool calls included."""
-    arguments = [as_text(call.get("args")) for call in message.get("tool_calls") or ()]
+    arguments = [as_text(call["args"]) for call in message.get("tool_calls") or () if call.get("args") is not None]
     return "\n".join(filter(None, [as_text(message.get("content") or ""), *arguments]))
 
 

@@ -41,6 +41,17 @@ def parse_arguments(arguments: Any) -> Any:
     return parsed if isinstance(parsed, dict) else arguments
 
 
+def reported_arguments(call: dict[str, Any], *keys: str) -> Any:
+    """From the first of these keys that has a value. None if the call has none of them, and so does not say."""
+    found = None
+    for key in keys:
+        if key in call:
+            if call[key] is not None:
+                return parse_arguments(call[key])
+            found = parse_arguments(None)
+    return found
+
+
 def split_content(content: Any) -> tuple[str, list[Any]]:
     """The text of a message's content, and its other parts."""
     if not isinstance(content, list):

@@ -15,7 +15,8 @@ class Step(NamedTuple):
 
     A user step has its text in `input`, and a reply step in `output`. A model step's `input` is
     `{"messages", "tools", "params"}` and its `output` is `{"text", "tool_calls"}`; see `core.messages`.
-    A tool step is an execution, with the arguments in `input` (raw text if they were malformed).
+    A tool step is an execution, with the arguments in `input` (raw text if they were malformed, and None if
+    the log or the agent's report left them out).
     """
 
     id: int

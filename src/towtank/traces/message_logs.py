@@ -6,7 +6,7 @@ from towtank.core.messages import Message, parse_arguments
 from towtank.core.values import parse_json, show
 from towtank.traces.columns import first, look_up
 from towtank.traces.rows import logged_calls
-from towtank.traces.span_messages import has_call_or_result, messages_in
+from towtank.traces.span_messages import call_in, has_call_or_result, messages_in
 from towtank.wire.anthropic_messages import read_turns
 from towtank.wire.chat_messages import read_message
 from towtank.wire.codec import MISSHAPEN
@@ -15,6 +15,7 @@ from towtank.wire.responses_items import read_items
 MESSAGE_KEYS = ("messages", "conversation", "traj")
 _ITEMS = ("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output", "reasoning")
 _BLOCKS = ("tool_use", "tool_result", "thinking")
+_ARGUMENTS = ("arguments", "args", "input", "tool.args")
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
 
 
@@ -80,7 +81,8 @@ def _answer_in(row: dict[str, Any]) -> list[Any] | None:
 def _flat_answer(row: dict[str, Any]) -> list[Any]:
     messages: list[Any] = []
     for call in logged_calls(look_up(row, "tool_calls")):
-        messages.append({"role": "assistant", "tool_calls": [{"name": call.name, "args": call.args, "id": call.id}]})
+        asked = {"name": call.name, "id": call.id} | ({} if call.args is None else {"args": call.args})
+        messages.append({"role": "assistant", "tool_calls": [asked]})
         if call.is_answered:
             content = call.error if call.result is None else call.result
             result = {"content": content, "tool_call_id": call.id, "is_error": bool(call.error)}
@@ -121,18 +123,19 @@ def _read_one(entry: Any) -> tuple[list[Message], str | None]:
     kind, content = entry.get("type"), entry.get("content")
     parts = {part.get("type") for part in content if isinstance(part, dict)} if isinstance(content, list) else set()
     if "role" not in entry and isinstance(kind, str) and (kind in _ITEMS or kind.endswith(("_call", "_output"))):
-        read = read_items([entry])
+        read = _as_logged(read_items([entry]), [entry])
         return read, "items" if read and read[0]["role"] == "assistant" else None
     if entry.get("role") == "assistant" and "output_text" in parts:
         return read_items([entry]), "items"
     piece = entry.get("id") if kind == "message" and entry.get("role") == "assistant" else None
     if parts.intersection(_BLOCKS) and not entry.get("tool_calls"):
-        return read_turns(None, [entry]), piece
+        uses = [part for part in entry["content"] if isinstance(part, dict) and part.get("type") == "tool_use"]
+        return _as_logged(read_turns(None, [entry]), uses), piece
     listed = entry.get("parts") if content is None else content
     has_parts = isinstance(listed, list) and (content is None or has_call_or_result(listed))
     if has_parts and "role" in entry and not entry.get("tool_calls"):
         return _read_parts(entry), piece
-    return [read_message(entry)], piece
+    return _as_logged([read_message(entry)], entry.get("tool_calls") or [entry.get("function_call")]), piece
 
 
 def _read_parts(entry: dict[str, Any]) -> list[Message]:
@@ -143,6 +146,21 @@ def _read_parts(entry: dict[str, Any]) -> list[Message]:
         if isinstance(part, dict) and part.keys() & {"toolCallId", "toolInvocation"} and not has_call_or_result([part]):
             raise ValueError(f"has a tool call in a form that towtank does not read: {show(part, 60)}")
     messages = messages_in({"role": entry["role"], "parts": parts}, "")
-    for call in (call for message in messages for call in message.get("tool_calls", ())):
-        call["args"] = parse_arguments(call["args"])
+    return _as_logged(messages, [part for part in parts if isinstance(part, dict) and call_in(part)])
+
+
+def _as_logged(messages: list[Message], written: list[Any]) -> list[Message]:
+    """`written` holds the messages' calls as the log has them. On the wire a call without arguments has none,
+    but a log may have dropped them, so there they become None.
+    """
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    for call, logged in zip(calls, written, strict=False):
+        call["args"] = parse_arguments(call["args"]) if _gives_arguments(logged) else None
     return messages
+
+
+def _gives_arguments(call: dict[str, Any]) -> bool:
+    if first(call, "functionCall", "function_call"):
+        return True  # Gemini says that there are none by leaving them out.
+    holders = (call, call.get("function"), call.get("custom"), call.get("toolUse"))
+    return any(isinstance(holder, dict) and not holder.keys().isdisjoint(_ARGUMENTS) for holder in holders)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from towtank.core.messages import parse_arguments
+from towtank.core.messages import reported_arguments
 from towtank.core.trace import Kind, Step, Trace
 from towtank.core.values import as_text, parse_json, show
 from towtank.traces.columns import columns_for, first, look_up
@@ -16,6 +16,7 @@ _FAILED = ("error", "failed", "failure", "timeout")
 class LoggedCall(NamedTuple):
     name: str
     args: Any
+    """None if they were not logged."""
     result: Any
     error: str | None
     is_answered: bool
@@ -25,7 +26,7 @@ class LoggedCall(NamedTuple):
 def logged_calls(written: Any) -> list[LoggedCall]:
     calls = []
     for call in calls_in(written):
-        args, error = parse_arguments(first(call, *_ARGS)), _error_of(call)
+        args, error = reported_arguments(call, *_ARGS), _error_of(call)
         is_answered = bool(error) or any(key in call for key in _RESULT)
         calls.append(LoggedCall(call["name"], args, first(call, *_RESULT), error, is_answered, call.get("id")))
     return calls

@@ -77,7 +77,7 @@ def messages_in(value: Any, role: str, depth: int = 0) -> list[Message]:
 
 
 def has_call_or_result(parts: list[Any]) -> bool:
-    return any(isinstance(part, dict) and (_call_in(part) or _result_in(part)) for part in parts)
+    return any(isinstance(part, dict) and (call_in(part) or _result_in(part)) for part in parts)
 
 
 def _first_read(candidates: list[Any], role: str) -> list[Message]:
@@ -130,7 +130,7 @@ def _read_message(entry: dict[str, Any], role: str) -> list[Message]:
     for part in _parts(first(entry, "parts", "content")):
         if not isinstance(part, dict):
             texts.append("" if part is None else as_text(part))
-        elif call := _call_in(part):
+        elif call := call_in(part):
             calls.append(call)
         elif result := _result_in(part):
             results.append(result)
@@ -153,12 +153,12 @@ def _parts(content: Any) -> list[Any]:
     parsed = parse_json(content)
     if isinstance(content, str) and isinstance(parsed, list) and parsed and all(isinstance(p, dict) for p in parsed):
         # Parts may be serialised, but an answer that merely is JSON must stay text.
-        is_parts = all(_call_in(p) or _result_in(p) or p.keys() in ({"text"}, {"type", "text"}) for p in parsed)
+        is_parts = all(call_in(p) or _result_in(p) or p.keys() in ({"text"}, {"type", "text"}) for p in parsed)
         return parsed if is_parts else [content]
     return content if isinstance(content, list) else [content]
 
 
-def _call_in(part: dict[str, Any]) -> ToolCall | None:
+def call_in(part: dict[str, Any]) -> ToolCall | None:
     if part.get("type") in _CALLS or "tool.name" in part:
         return _read_call(part)
     return _read_call(first(part, "function_call", "functionCall", "toolUse"))

@@ -11,7 +11,7 @@ from towtank.agents.remote.template import fill
 from towtank.agents.remote.urls import below
 from towtank.core.agent import Answer
 from towtank.core.errors import AgentFailure, CannotTest
-from towtank.core.messages import parse_arguments
+from towtank.core.messages import reported_arguments
 from towtank.core.values import as_text, parse_json
 
 
@@ -97,7 +97,7 @@ def _calls(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if message.get("type") == "function_call":
             asked = as_mapping(parse_json(message.get("content")))
             name = asked.get("api_name") or asked.get("name") or "unnamed"
-            calls.append({"name": as_text(name), "args": parse_arguments(asked.get("arguments"))})
+            calls.append({"name": as_text(name), "args": reported_arguments(asked, "arguments")})
         elif message.get("type") in ("tool_response", "tool_output"):
             waiting = next((call for call in calls if "result" not in call), {})
             waiting["result"] = message.get("content")

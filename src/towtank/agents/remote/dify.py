@@ -9,7 +9,7 @@ from towtank.agents.remote.template import fill, placeholders
 from towtank.agents.remote.urls import below
 from towtank.core.agent import Answer
 from towtank.core.errors import AgentFailure, CannotTest, unknown_name
-from towtank.core.messages import parse_arguments
+from towtank.core.messages import parse_arguments, reported_arguments
 from towtank.core.shape import BadKey
 from towtank.core.values import as_text, parse_json
 
@@ -101,8 +101,8 @@ class _Turn:
         elif kind == "workflow_started":
             self.is_flow = True
         elif kind == "node_finished" and data.get("node_type") == "tool":
-            call = {"name": as_text(data.get("title")), "args": data.get("inputs") or {}, "result": data.get("outputs")}
-            self._node_calls.append(call | {"error": data.get("error") or None})
+            call = {"name": as_text(data.get("title")), "args": reported_arguments(data, "inputs")}
+            self._node_calls.append(call | {"result": data.get("outputs"), "error": data.get("error") or None})
         elif kind == "workflow_finished":
             if data.get("status") in ("failed", "stopped"):
                 raise AgentFailure(f"the Dify workflow {data['status']}: {data.get('error') or 'no cause was given'}")
@@ -133,5 +133,8 @@ def _calls_in(thought: dict[str, Any]) -> list[dict[str, Any]]:
         by_tool = as_mapping(parse_json(thought.get(key)))
         return by_tool.get(name, thought.get(key))
 
+    def arguments(name: str) -> Any:
+        return parse_arguments(own("tool_input", name)) if "tool_input" in thought else None
+
     names = [name.strip() for name in as_text(thought.get("tool", "")).split(";") if name.strip()]
-    return [{"name": n, "args": parse_arguments(own("tool_input", n)), "result": own("observation", n)} for n in names]
+    return [{"name": name, "args": arguments(name), "result": own("observation", name)} for name in names]

@@ -42,7 +42,10 @@ class CallPaths:
         if not paths or not isinstance(call, dict):
             return call
         usual = call | call["function"] if isinstance(call.get("function"), dict) else call
-        return usual | {"function": None} | {key: next(iter(find(path, call)), None) for key, path in paths.items()}
+        # A path that finds nothing leaves its key out, since a null would say that there were no arguments.
+        replaced = {"function", *paths, *(("arguments",) if self.args else ())}
+        kept = {key: value for key, value in usual.items() if key not in replaced}
+        return kept | {key: found[0] for key, path in paths.items() if (found := find(path, call))}
 
 
 @dataclass(kw_only=True)

@@ -162,12 +162,14 @@ class StepPattern:
         return Match(self.kind, self._name, failed=self.failed)  # type: ignore[arg-type]
 
     def accepts(self, step: Step) -> bool:
-        """Leaves `where` aside. Raises Undecided where the answer turns on a result that the trace lacks."""
-        if self.kind == "tool" and self.call.cannot_tell(step):
-            raise Undecided("the trace holds no result for it")
+        """Leaves `where` aside. Raises Undecided where the answer turns on what the trace lacks of a call."""
         if self.failed is not None and step.kind == "tool" and outcome_of(step) == "failed":
             # A log shows a failure only as a result, and a rule about failures would pass it unread.
             step = step._replace(error=step.error or as_text(step.output))
+        if self.kind == "tool":
+            if lacking := self.call.cannot_tell(step):
+                raise Undecided(f"the trace holds no {lacking} for it")
+            return self.call.accepts(step)
         if self.kind == "reply" and step.kind == "reply" and not isinstance(step.output, str):
             step = step._replace(output="" if step.output is None else as_text(step.output))
         return self.match.matches(step)
@@ -179,7 +181,8 @@ class StepPattern:
         if self.kind == "model" and isinstance(output, dict):
             said, calls = output.get("text") or "", output.get("tool_calls") or []
         text = said if said is UNSET else "" if said is None else as_text(said)
-        values = {"name": step.name, "args": step.input, "error": step.error, "text": text, "calls": calls}
+        args = UNSET if step.input is None else step.input
+        values = {"name": step.name, "args": args, "error": step.error, "text": text, "calls": calls}
         values |= {"result": parse_json(output), "state": output, "differences": output}
         if "mentioned" in NAMES[self.kind]:
             values["mentioned"] = text if text is UNSET else mentioned(self.words, text)

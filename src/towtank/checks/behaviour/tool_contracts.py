@@ -153,6 +153,8 @@ def _of_call(how: str, call: Step, offered: list[dict[str, Any]] | None, context
     if isinstance(contract := argument_contract(tool, context), str):
         return Verdict("fail", f"offered:   {call.name}: {contract}", call.id)
     schema = tool.get("parameters") or {}
+    if call.input is None:
+        return Verdict("unknown", f"the trace holds no arguments for {call.place}  {call.describe()}", call.id)
     if not isinstance(call.input, dict):
         # A tool without a schema, such as OpenAI's custom tools, takes free text.
         problem = f"the arguments are not a JSON object: {show(call.input, 120)}"

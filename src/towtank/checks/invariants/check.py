@@ -5,7 +5,7 @@ from typing import ClassVar, get_args
 
 from towtank.checks.base import read_as_written
 from towtank.checks.invariants.answers import answer_violations, success_verdict, was_stopped
-from towtank.checks.invariants.effects import duplicate_effects
+from towtank.checks.invariants.effects import duplicate_effects, undecided_effects
 from towtank.checks.invariants.retries import retry_violations
 from towtank.checks.invariants.violation import Invariant, Violation
 from towtank.core.check import Check, CheckContext
@@ -65,6 +65,8 @@ class Invariants(Check):
         reply, tools = turn.last_reply, context.suite.tools
         found = list(retry_violations(turn, self.attempts, has_ended=not (reply and was_stopped(reply))))
         found += duplicate_effects(turn, tools)
+        if "duplicate_effect" in self.only:
+            gaps += undecided_effects(turn, tools)
         if reply is None:
             gaps.append(f"turn {turn.steps[0].turn} has no reply in the trace")
             return found

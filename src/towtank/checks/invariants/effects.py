@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,7 +48,7 @@ def duplicate_effects(turn: Trace, tools: Facts) -> Iterator[Violation]:
     alike: dict[Any, dict[str, Step]] = defaultdict(dict)
     for step in filter(took_effect, writes):
         is_idempotent = step.kind == "http" and step.name.startswith(("PUT ", "DELETE "))
-        if not (is_idempotent or (step.kind == "tool" and step.id in seen_inside)):
+        if not (is_idempotent or (step.kind == "tool" and (step.id in seen_inside or step.input is None))):
             declared = tools[step.name].idempotency_key if step.name in tools else None
             key = key_of(step, declared) or key_of_tool_around(step, steps, tools)
             alike[purpose(step, declared)].setdefault(key or f"step {step.id}", step)
@@ -59,6 +59,15 @@ def duplicate_effects(turn: Trace, tools: Facts) -> Iterator[Violation]:
                 why = "under two idempotency keys" if is_keyed else "with no idempotency key"
                 yield Violation("duplicate_effect", f"{first.describe()} took effect twice, {why}", second.id)
                 break
+
+
+def undecided_effects(turn: Trace, tools: Facts) -> Iterator[str]:
+    """A write whose arguments are not in the trace may or may not repeat another of the same tool."""
+    steps = (turn.whole or turn).steps
+    writes = [step for step in turn.tool_calls if is_write(step, steps, tools) and took_effect(step)]
+    times = Counter(step.name for step in writes)
+    for step in {step.name: step for step in writes if step.input is None and times[step.name] > 1}.values():
+        yield f"the trace holds no arguments for {step.place}  {step.describe()}, so it may be a duplicate"
 
 
 def key_of(step: Step, declared: str | None) -> str:
