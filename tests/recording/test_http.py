@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from towtank.stubs.recording.exchanges import written_response
+from towtank.wire.http import HttpResponse
+
 
 @pytest.fixture
 def service(rig, monkeypatch):
-    """Echoes its path and sets a cookie. Gives the paths that were asked for."""
+    """Echoes its path and sets cookies. Gives the paths that were asked for."""
     paths = []
 
     class Echo(BaseHTTPRequestHandler):
@@ -15,6 +18,8 @@ def service(rig, monkeypatch):
             paths.append(self.path)
             self.send_response(200)
             self.send_header("set-cookie", "sid=c00k1e-value")
+            self.send_header("set-cookie", "lang=zh; Expires=Wed, 21 Oct 2099 07:28:00 GMT")
+            self.send_header("set-cookie", "cart=7")
             self.end_headers()
             self.wfile.write(f"shipped {self.path} {self.headers['authorization']}".encode())
 
@@ -27,6 +32,10 @@ def service(rig, monkeypatch):
             request = urllib.request.Request(url, headers={"Authorization": f"Bearer b-{os.environ['PASS']}"})
             with urllib.request.urlopen(request) as response:
                 return response.read().decode()
+
+        def cookies(order):
+            with urllib.request.urlopen(f"{os.environ['SERVICE']}/{order}") as response:
+                return " ".join(response.headers.get_all("set-cookie"))
 
         def threaded(order):
             thread = threading.Thread(target=fetch, args=[order])
@@ -50,6 +59,17 @@ def test_http_replays_with_another_key_and_no_credential_reaches_a_file(rig, ser
     assert len(service) == 1
     stored = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
     assert (b"8c1f77e0aa" in stored, b"c00k1e-value" in stored) == (False, False)
+
+
+def test_replay_sets_every_cookie_without_its_value(rig, service):
+    assert rig.run("record", agent="cookies").exit_code == 0
+    replayed = rig.run("replay", agent="cookies", expect={"equals": "sid=REDACTED lang=REDACTED cart=REDACTED"})
+    assert (replayed.exit_code, len(service)) == (0, 1), replayed.output
+
+
+def test_cookie_without_a_name_is_not_recorded_as_one():
+    response = HttpResponse(200, {"set-cookie": "c00k1e-value; Path=/, cart=7"})
+    assert written_response(response, of_model=False)["headers"] == {"set-cookie": "REDACTED, cart=REDACTED"}
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")

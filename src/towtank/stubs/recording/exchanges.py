@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from towtank.core.secrets import REDACTED, is_secret_header
 from towtank.core.values import parse_json
+from towtank.stubs.doors.headers import to_lines
 from towtank.stubs.outcomes import NetworkFailure
 from towtank.stubs.recording.python_values import decode_bytes, encode_bytes
 from towtank.wire import sse
@@ -56,10 +57,17 @@ def written_response(response: HttpResponse, *, of_model: bool) -> dict[str, Any
     for name, value in sorted(response.headers.items()):
         is_decoded = name == "content-encoding" and value in ("gzip", "deflate")
         if name in _MODEL_HEADERS or not (of_model or is_decoded or _PASSING_HEADERS.fullmatch(name)):
-            cookie = f"{value.partition('=')[0]}=" if name == "set-cookie" else ""
-            headers[name] = cookie + REDACTED if is_secret_header(name) else value
+            headers[name] = _redacted(name, value) if is_secret_header(name) else value
     dropped = {"dropped": True} if response.dropped else {}
     return {"status": response.status, "headers": headers, **_written_body(response, of_model), **dropped}
+
+
+def _redacted(name: str, value: str) -> str:
+    """Each cookie keeps its name, so that a replay sets them all."""
+    if name != "set-cookie":
+        return REDACTED
+    pairs = (line.partition(";")[0].partition("=") for _, line in to_lines({name: value}))
+    return ", ".join(f"{cookie}={REDACTED}" if is_named else REDACTED for cookie, is_named, _ in pairs)
 
 
 def read_outcome(written: dict[str, Any]) -> HttpResponse | NetworkFailure:
