@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.suites import reasons, run_case, run_suite, steps
+from towtank.core.http_pattern import HttpPattern
 
 CLIENTS = """
     import threading, urllib.error, urllib.request
@@ -214,3 +215,36 @@ def test_requests_of_a_replayed_tool_are_unknown(service):
     case = {"input": {"url": service.url}, "stubs": {"http": "*", "forward": True}, "expect": never}
     trials = [run_case({"tool": "clients:by_requests"}, case, "--mode", mode) for mode in ("record", "replay")]
     assert ([trial["status"] for trial in trials], len(service.received)) == (["pass", "unknown"], 1)
+
+
+@by_library
+def test_step_url_loses_only_the_default_port_of_its_own_scheme(write, library):
+    write("clients.py", CLIENTS)
+    sent = ["https://pay.invalid:80", "http://pay.invalid:443", "https://pay.invalid:443", "http://pay.invalid:80"]
+    case = {
+        "turns": [{"say": {"url": f"{origin}/x"}} for origin in sent],
+        "stubs": [{"http": "/x", "returns": "ok"}],
+        "expect": {"requested": {"url": "https://pay.invalid/x", "times": 1}},
+    }
+    trial = run_case({"tool": f"clients:by_{library}"}, case)
+    kept = [*sent[:2], "https://pay.invalid", "http://pay.invalid"]
+    assert [step["input"]["url"] for step in steps(trial, "http")] == [f"{origin}/x" for origin in kept]
+    assert trial["status"] == "pass", reasons(trial)
+
+
+@pytest.mark.parametrize(
+    ("written", "matching"),
+    [
+        ("h", ["http://h", "https://h"]),
+        ("h:80", ["http://h", "https://h:80"]),
+        ("*://h:443", ["https://h", "http://h:443"]),
+        ("https://h:443", ["https://h"]),
+        ("https://h:80", ["https://h:80"]),
+        ("http://h:443", ["http://h:443"]),
+    ],
+)
+def test_written_port_matches_that_port_alone_and_the_host_stays_guarded(written, matching):
+    origins = ["http://h", "https://h", "https://h:80", "http://h:443"]
+    pattern = HttpPattern(f"{written}/x")
+    assert [origin for origin in origins if pattern.has_url(f"{origin}/x")] == matching
+    assert all(map(pattern.covers_host, origins))

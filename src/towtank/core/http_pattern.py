@@ -10,6 +10,7 @@ from towtank.core.patterns import describe, is_matcher, matches, validate
 from towtank.core.shape import BadKey
 from towtank.core.values import UNSET, as_text, plain, show
 
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _WRITTEN_URL = re.compile(r"(?:([A-Za-z]+) +)?(?:(https?|\*)://)?([^/?\s]*)(/[^?]*)?(?:\?(.*))?")
 
 
@@ -59,14 +60,14 @@ class HttpPattern:
     def host(self) -> str:
         """Empty where any host can match."""
         host = parts[2] if (parts := self._parts()) else ""
-        return "" if host == "*" else _without_default_port(host)
+        return "" if host == "*" else _without_web_port(host)
 
     @property
     def has_exact_path(self) -> bool:
         return bool((parts := self._parts()) and parts[3] and "*" not in parts[3])
 
     def covers_host(self, url: str) -> bool:
-        return not self.host or bool(re.fullmatch(glob(self.host), urlsplit(bare_url(url)).netloc))
+        return not self.host or bool(re.fullmatch(glob(self.host), _without_web_port(urlsplit(bare_url(url)).netloc)))
 
     def describe_url(self) -> str:
         url = self.url.partition("?")[0] if isinstance(self.url, str) else describe(self.url)
@@ -79,8 +80,13 @@ class HttpPattern:
     def _url_pattern(self) -> Any:
         if not (parts := self._parts()):
             return self.url
-        scheme, host, path = glob(parts[1] or "*", r"\w"), glob(self.host or "*", "[^/]"), unquote(parts[3] or "/*")
-        return {"$regex": f"(?s)^{scheme}://{host}{glob(path)}$"}
+        scheme, host, path = parts[1] or "*", parts[2] or "*", unquote(parts[3] or "/*")
+        origin = glob(scheme, r"\w") + "://" + glob(_without_default_port(scheme, host), "[^/]")
+        for usual, port in DEFAULT_PORTS.items():
+            if scheme == "*" and host.endswith(f":{port}"):
+                # Under this one scheme, a step's URL leaves the port out.
+                origin = f"(?:{origin}|{usual}://{glob(_without_default_port(usual, host), '[^/]')})"
+        return {"$regex": f"(?s)^{origin}{glob(path)}$"}
 
 
 def http_match(wanted: dict[str, Any], output: Any = UNSET) -> Match:
@@ -97,9 +103,10 @@ def glob(text: str, character: str = ".") -> str:
 
 
 def bare_url(url: str) -> str:
-    """Decoded, and without credentials, query or default port."""
+    """Decoded, and without credentials, query or its scheme's default port."""
     parts = urlsplit(url)
-    return f"{parts.scheme}://{_without_default_port(parts.netloc.rpartition('@')[2])}{unquote(parts.path) or '/'}"
+    host = _without_default_port(parts.scheme, parts.netloc.rpartition("@")[2])
+    return f"{parts.scheme}://{host}{unquote(parts.path) or '/'}"
 
 
 def read_query(text: str) -> dict[str, Any]:
@@ -107,7 +114,12 @@ def read_query(text: str) -> dict[str, Any]:
     return {name: values if values[1:] else values[0] for name, values in parse_qs(text, True).items()}
 
 
-def _without_default_port(host: str) -> str:
+def _without_default_port(scheme: str, host: str) -> str:
+    return host.lower().removesuffix(f":{DEFAULT_PORTS[scheme]}" if scheme in DEFAULT_PORTS else "")
+
+
+def _without_web_port(host: str) -> str:
+    """A stub guards its host on both ports, whatever the scheme, so that a slip in either sends nothing."""
     return re.sub(r":(80|443)$", "", host.lower())
 
 

@@ -9,6 +9,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from towtank.core.errors import CannotTest
+from towtank.core.http_pattern import DEFAULT_PORTS
 from towtank.core.recorder import unwatched
 from towtank.stubs.doors.bodies import ChunkReader, read_body, served_chunks, watched_chunks
 from towtank.stubs.doors.headers import asking_readably, from_lines, to_lines, without_framing
@@ -86,7 +87,8 @@ def _url(pool: Any, target: str) -> str:
     if not target.startswith("/"):
         return target
     host = f"[{pool.host}]" if ":" in pool.host else pool.host
-    return f"{pool.scheme}://{host}{'' if pool.port in (None, 80, 443) else f':{pool.port}'}{target}"
+    port = "" if pool.port in (None, DEFAULT_PORTS.get(pool.scheme)) else f":{pool.port}"
+    return f"{pool.scheme}://{host}{port}{target}"
 
 
 def _response(
