@@ -22,9 +22,9 @@ READERS = {
     "snapshots/desk/shaped.value.json": REPLAY,
 }
 DAMAGES = {
-    "nested": (lambda _: b"[" * 1_000_000, ("recursion", "stack overflow")),
+    "nested": (lambda _: b"[" * 1_000_000, ("nests too deeply",)),
     "cut": (lambda content: content[:40], ("is not json", "jsondecodeerror")),
-    "binary": (lambda _: b"\x80" + random.Random(1).randbytes(2000), ("can't decode",)),
+    "binary": (lambda _: b"\x80" + random.Random(1).randbytes(2000), ("is not utf-8 text",)),
 }
 
 

@@ -9,6 +9,7 @@ from towtank.runs import records
 from towtank.runs.files import atomic_write
 from towtank.runs.records import Record
 from towtank.runs.run import DAMAGE, Run, damaged
+from towtank.runs.versioned import version_fault
 
 FORMAT = "towtank.findings"
 VERSION = 1
@@ -38,7 +39,9 @@ def read_findings(run: Run) -> Record | None:
         version = record["version"]
     except (OSError, *DAMAGE) as error:
         raise damaged(error, Source(str(path))) from error
-    if version != VERSION:
+    if fault := version_fault(record):
+        raise InputError(f"these findings have {fault}. Restore the file, or run again.", Source(str(path)))
+    if version > VERSION:
         message = f"these findings have format version {version}, and this towtank reads {VERSION}. Upgrade towtank."
         raise InputError(message, Source(str(path)))
     return record

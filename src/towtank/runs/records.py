@@ -11,6 +11,7 @@ from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, plain, show
 from towtank.core.verdict import STATUSES, Verdict
+from towtank.runs.versioned import version_fault
 
 FORMAT = "towtank.run"
 VERSION = 1
@@ -82,8 +83,10 @@ def _without_structs(value: Any, depth: int = 5) -> Any:
 
 
 def require_readable(header: Any, file: str) -> None:
-    if not isinstance(header, dict) or header.get("format") != FORMAT or type(header.get("version")) is not int:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError("this is not a towtank run. Give a stored run, or a file from `run --json`.", Source(file))
+    if fault := version_fault(header):
+        raise InputError(f"this run has {fault}. Restore it, or run again.", Source(file))
     if header["version"] > VERSION:
         found = f"this run has format version {header['version']}, and this towtank reads up to {VERSION}"
         raise InputError(f"{found}. Upgrade towtank to open it.", Source(file))

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from towtank.core.errors import InputError, Source, describe_exception
+from towtank.core.errors import InputError, Source
 from towtank.core.gate import Gate
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.trace import Trace
 from towtank.runs.gate_plan import GatePlan
 from towtank.runs.pool import unpack
 from towtank.runs.records import read_trace
+from towtank.runs.versioned import describe_damage
 
 STORE = ".towtank"
 RUNS, EXPLORED = "runs", "explored"
@@ -87,4 +88,4 @@ class Run:
 
 
 def damaged(error: BaseException, source: Source) -> InputError:
-    return InputError(f"this run cannot be read ({describe_exception(error)}). Restore it, or run again.", source)
+    return InputError(f"this run cannot be read ({describe_damage(error)}). Restore it, or run again.", source)

@@ -4,8 +4,24 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from towtank.core.errors import InputError, Source
+from towtank.core.errors import InputError, Source, describe_exception
 from towtank.core.imports import short_path
+from towtank.core.values import show
+
+
+def version_fault(document: dict[str, Any]) -> str:
+    """What the file has in place of a version that some towtank could have written, if so. No upgrade mends that."""
+    if "version" not in document:
+        return "no format version"
+    if type(version := document["version"]) is int and version >= 1:
+        return ""
+    return f"format version {show(version, 40)}, which is not a whole number from 1 up"
+
+
+def describe_damage(error: BaseException) -> str:
+    if isinstance(error, RecursionError):
+        return "it nests too deeply"
+    return "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else describe_exception(error)
 
 
 class Versioned(NamedTuple):
@@ -25,11 +41,13 @@ class Versioned(NamedTuple):
         except json.JSONDecodeError as error:
             raise self.refusal(path, f"is not JSON: {error.msg}", error.lineno) from None
         except (OSError, ValueError, RecursionError) as error:
-            raise self.refusal(path, f"cannot be read: {error}") from None
+            raise self.refusal(path, f"cannot be read ({describe_damage(error)})") from None
         file = Source(short_path(path))
         if not isinstance(document, dict) or document.get("format") != self.format:
             raise InputError(f"this is not a towtank {self.noun}. Restore the file, or {self.remake}.", file)
-        if (version := document.get("version")) != self.version:
+        if fault := version_fault(document):
+            raise self.refusal(path, f"has {fault}")
+        if (version := document["version"]) > self.version:
             problem = f"this {self.noun} has format version {version}, and this towtank reads {self.version}"
             raise InputError(f"{problem}. Upgrade towtank, or {self.remake}.", file)
         return document
