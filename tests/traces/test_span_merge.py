@@ -58,6 +58,12 @@ def test_reported_call_is_enriched_and_its_unreported_repeat_is_added():
     assert [(s.output, s.start) for s in merge_spans(trace, spans, True).tool_calls] == [("first", 1), ("second", 3)]
 
 
+def test_call_reported_by_name_alone_gets_its_arguments_from_the_span():
+    trace = live((0, 5, Step(0, "tool", "refund", start=5, end=5)))
+    merged = merge_spans(trace, [span("root", 0, 5), tool("a", 1, 2, "refund", ORDER)], True)
+    assert [step.input for step in merged.tool_calls] == [ORDER]
+
+
 def test_span_with_other_arguments_is_another_call():
     trace = live((0, 5, Step(0, "tool", "refund", ORDER, start=5, end=5)))
     merged = merge_spans(trace, [span("root", 0, 5), tool("a", 1, 2, "refund", {"id": "2"})], True)

@@ -166,7 +166,8 @@ def _enriched(step: Step, activity: Activity) -> Step:
     if step.kind != "tool":
         return step
     output = activity.output if step.output is None else step.output
-    step = step._replace(output=output, error=step.error or activity.error)
+    given = activity.input if step.input is None else step.input
+    step = step._replace(input=given, output=output, error=step.error or activity.error)
     meta = activity.meta | (step.meta or {})
     if output is not None or step.error:
         meta.pop("unanswered", None)
