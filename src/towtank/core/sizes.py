@@ -1,15 +1,13 @@
 """Measuring what a Python agent or tool returned, before it is copied."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from towtank.core.limits import MAX_REPLY_BYTES, MAX_REPLY_VALUES, OverLimit, mebibytes, over_limit
-from towtank.core.values import MAX_DEPTH, plain
+from towtank.core.values import MAX_DEPTH
 
-_SMALL: frozenset[type] = frozenset({int, float, bool, type(None)})
-_SMALL_SIZE = 50_000
-_CONTAINER_SIZE = _SMALL_SIZE // MAX_DEPTH
+_SMALL = frozenset({int, float, bool, type(None)})
 _TEXTS = (str, bytes, bytearray)
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -18,55 +16,6 @@ def require_within_limits(value: Any, what: str) -> None:
     """Raises OverLimit. A part that is held in several places counts each time, as it does in a copy."""
     if type(value) is not str or len(value) > MAX_REPLY_BYTES:
         _Measure(what).add((value,))
-
-
-def copy_within_limits(value: Any, what: str) -> Any:
-    """As `plain`, but raises OverLimit. A small value of JSON's own types is copied and measured in one pass."""
-    if type(value) is dict:
-        try:
-            copy, room = _small_mapping(value, _SMALL_SIZE)
-            if room >= 0:
-                return copy
-        except (_NotSmall, KeyError):
-            pass
-    require_within_limits(value, what)
-    return plain(value)
-
-
-class _NotSmall(Exception):
-    pass
-
-
-def _small_mapping(mapping: dict[Any, Any], room: int) -> tuple[dict[str, Any], int]:
-    """The copy, and the characters that are left. A container takes so many that the depth is bounded too."""
-    if (room := room - _CONTAINER_SIZE - len(mapping)) < 0:
-        raise _NotSmall
-    copy = mapping.copy()
-    for key, item in copy.items():
-        if type(key) is not str:
-            raise _NotSmall
-        if type(item) is str:
-            room -= len(key) + len(item)
-        else:
-            copy[key], room = _SMALL_COPIES[type(item)](item, room - len(key))
-    return copy, room
-
-
-def _small_list(items: list[Any], room: int) -> tuple[list[Any], int]:
-    if (room := room - _CONTAINER_SIZE - len(items)) < 0:
-        raise _NotSmall
-    copy = items.copy()
-    for at, item in enumerate(copy):
-        copy[at], room = _SMALL_COPIES[type(item)](item, room)
-    return copy, room
-
-
-_SMALL_COPIES: dict[type, Callable[[Any, int], tuple[Any, int]]] = {
-    dict: _small_mapping,
-    list: _small_list,
-    str: lambda text, room: (text, room - len(text)),
-    **dict.fromkeys(_SMALL, lambda value, room: (plain(value), room)),
-}
 
 
 def joined_size(size: int, piece: str, what: str) -> int:
