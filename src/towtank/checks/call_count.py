@@ -8,6 +8,7 @@ from typing import ClassVar
 from towtank.checks.base import InstantCheck, read_as_written
 from towtank.checks.call_pattern import CallPattern, CountedCall, why_undecided, why_unseen
 from towtank.checks.layout import point_at_call
+from towtank.core.check import CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
 from towtank.core.values import count, show_call
@@ -33,7 +34,16 @@ class Called(InstantCheck, CountedCall):
 
     def verdict(self, trace: Trace) -> Verdict:
         if self.times is self.min is self.max is None:
-            return _count(self, 1, None, f"called {self.describe()}", trace)
+            for step in trace.steps:
+                if step.kind == "tool" and self.accepts(step):
+                    return Verdict("pass", f"called {self.describe()}", step.id)
+        return self._with_calls_found(trace)
+
+    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
+        """Inside `not`, a pass becomes a failure, and that must show the calls."""
+        return self._with_calls_found(trace)
+
+    def _with_calls_found(self, trace: Trace) -> Verdict:
         least, most = self.bounds
         return _count(self, least, most, f"called {self.describe()}{self.describe_count()}", trace)
 

@@ -16,7 +16,8 @@ _MAX_DEPTH = 20
 # Tabs, controls, and the line breaks of Unicode.
 _UNUSUAL = re.compile(r"[\x00-\t\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
-_KEY = r"[\w$][\w$.-]{0,200}"
+# `\w` has the lower-case letters too, but is slow to say so.
+_KEY = r"[a-z\w$][a-z\w$.-]{0,200}"
 _FIRST = r"""(?:[^-?:,\[\]{}#&*!|>'"%@` \n]|-(?=\d))"""
 _QUOTED = r"""(?:"[^"\\\n]*"|'[^'\n]*')"""
 _PLAIN = rf"{_FIRST}[^:#\n]*(?:(?::(?=[^ \n])|(?<! )#)[^:#\n]*)*"
@@ -31,7 +32,8 @@ class NotSimple(Exception):
 
 
 def read_simple_yaml(text: str) -> LocatedDict:
-    if _UNUSUAL.search(text) or TIGHT_HASH.search(text):
+    # The first test is the quicker, and clears most files.
+    if (not text.replace("\n", " ").isprintable() and _UNUSUAL.search(text)) or TIGHT_HASH.search(text):
         raise NotSimple
     document = LocatedDict()
     document.lines = []
