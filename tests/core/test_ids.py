@@ -1,11 +1,27 @@
-import re
-from concurrent.futures import ThreadPoolExecutor
+import os
+import random
 
-from towtank.core.ids import random_hex
+import pytest
+
+from towtank.core.ids import random_bits
 
 
-def test_ids_are_whole_and_distinct_across_batches_and_threads():
-    with ThreadPoolExecutor(4) as pool:
-        ids = [id for batch in pool.map(lambda _: [random_hex(30) for _ in range(1000)], range(4)) for id in batch]
-    assert len(set(ids)) == 4000
-    assert all(re.fullmatch("[0-9a-f]{30}", id) for id in ids)
+def test_an_agent_that_seeds_random_does_not_make_ids_repeat():
+    state, ids = random.getstate(), set()
+    for _ in range(100):
+        random.seed(0)
+        ids.add(random_bits(64))
+    random.setstate(state)
+    assert len(ids) == 100
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_gets_other_ids():
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        os.write(writing, random_bits(64).to_bytes(8))
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert os.read(reading, 8) != random_bits(64).to_bytes(8)
+    os.close(reading)
+    os.close(writing)

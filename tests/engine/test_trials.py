@@ -154,3 +154,36 @@ def test_object_that_is_no_agent_is_refused_at_its_line(write, code, said):
     assert outcome.exit_code == 2
     assert "made.tank.json:2" in outcome.output
     assert said in outcome.output
+
+
+@pytest.mark.parametrize("value", ["Kind.GOLD", "float('nan')", "{'deep': [1]}", "(1, 2)", "'gold'"])
+def test_reported_call_is_a_plain_copy_whatever_its_arguments(write, value):
+    write(
+        "bot.py",
+        "import enum\nclass Kind(str, enum.Enum): GOLD = 'gold'\nargs = {}\n"
+        f"def agent(text):\n args['kind'] = {value} if text == 'a' else 'changed'\n"
+        " return {'reply': text, 'tool_calls': [{'name': 'find', 'args': args}]}",
+    )
+    trial = run_case("bot:agent", {"turns": ["a", "b"], "expect": ANY})
+    copied = {"float('nan')": "nan", "{'deep': [1]}": {"deep": [1]}, "(1, 2)": [1, 2]}.get(value, "gold")
+    assert [step["input"]["kind"] for step in steps(trial, "tool")] == [copied, "changed"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return {'reply': text, 'route': 'r', 'tool_calls': [{'name': 't', 'args': {'n': 1}}]}",
+        "raise KeyError(text)",
+        "await asyncio.sleep(60)",
+        "return {'reply': text, 'tool_calls': [{'name': 't'}] * 5}",
+        "return str(session_id != user_id)",
+    ],
+)
+def test_an_input_and_one_turn_give_the_same_trial(write, body):
+    write("bot.py", f"import asyncio\nasync def agent(text, session_id, user_id): {body}")
+
+    def seen(**said):
+        trial = run_case("bot:agent", {**said, "timeout": 2 - 1.9 * ("sleep" in body), "max_steps": 3, "expect": ANY})
+        return trial["status"], reasons(trial), [step | {"start": 0, "end": 0} for step in trial["steps"]]
+
+    assert seen(input="a") == seen(turns=["a"])

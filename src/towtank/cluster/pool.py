@@ -17,7 +17,7 @@ from towtank.cluster.worker import Plan
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
 from towtank.core.values import count
-from towtank.engine.trial import CLOSING_TIME
+from towtank.engine.trial_base import CLOSING_TIME
 
 STARTING_TIME = 300.0
 GRACE = 10.0

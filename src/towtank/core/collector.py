@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 # This also bounds how much of the garbage that agents leave in cycles can linger.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
+_YOUNG_TO_ONE_OLDER = 30
 
 
 @contextmanager
@@ -27,12 +28,12 @@ def collector_paused() -> Iterator[None]:
 @contextmanager
 def sparing_collector() -> Iterator[None]:
     """What exists on entry is taken to last. Left alone, the collector takes a quarter of a large run's time."""
-    young, *older = gc.get_threshold()
+    young, middle, old = gc.get_threshold()
     gc.freeze()
     # A threshold of 0 means that the user has switched collection off.
-    gc.set_threshold(young and max(young, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
+    gc.set_threshold(young and max(young, _ALLOCATIONS_BETWEEN_COLLECTIONS), max(middle, _YOUNG_TO_ONE_OLDER), old)
     try:
         yield
     finally:
-        gc.set_threshold(young, *older)
+        gc.set_threshold(young, middle, old)
         gc.unfreeze()

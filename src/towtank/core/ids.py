@@ -8,6 +8,4 @@ _source = random.Random()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_source.seed)
 
-
-def random_hex(digits: int) -> str:
-    return _source.getrandbits(4 * digits).to_bytes(digits // 2).hex()
+random_bits = _source.getrandbits

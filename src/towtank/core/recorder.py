@@ -148,8 +148,7 @@ class Recorder:
             if kind in _LIMITED_KINDS and not inferred:
                 turn.calls += 1
                 if turn.calls > self.max_steps:
-                    reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
-                    self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
+                    self._stop_at_limit(turn)
             if self.over:
                 raise TrialOver("this trial has ended")
             if parent is UNSET:
@@ -160,11 +159,41 @@ class Recorder:
             if inside is None and kind != "agent":
                 turn.agent = acting
             id, start = len(self.steps) + 1, self.now() if when is None else when
-            what = id, kind, name, input, output, error, parent, turn.session, turn.number
-            step = _step(
-                Step, (*what, acting if agent is None else agent, start, when, None, served_by, inferred, meta)
-            )
+            place = parent, turn.session, turn.number, acting if agent is None else agent
+            step = Step(id, kind, name, input, output, error, *place, start, when, None, served_by, inferred, meta)
             self.steps.append(step)
+            return step
+
+    def _stop_at_limit(self, turn: TurnState) -> None:
+        reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
+        self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
+
+    def add_to_turn(
+        self,
+        turn: TurnState,
+        now: float,
+        kind: Kind,
+        name: str,
+        input: Any,
+        output: Any = None,
+        error: str | None = None,
+        meta: dict[str, Any] | None = None,
+    ) -> Step:
+        """As `add`, at half the cost, for what the engine records outside any call. A reply is always taken."""
+        with self.lock:
+            if kind == "tool":
+                turn.calls += 1
+                if turn.calls > self.max_steps:
+                    self._stop_at_limit(turn)
+            if self.over and kind != "reply":
+                raise TrialOver("this trial has ended")
+            steps = self.steps
+            # fmt: off
+            steps.append(step := _step(Step, (
+                len(steps) + 1, kind, name, input, output, error, None, turn.session, turn.number, turn.agent,
+                now, now, None, "live", False, meta,
+            )))
+            # fmt: on
             return step
 
     def _acting(self, at: Position, kind: Kind, parent: int | None) -> str:
@@ -195,11 +224,7 @@ class Recorder:
         self, at: Position, output: Any = None, error: str | None = None, meta: dict[str, Any] | None = None
     ) -> Step:
         """Every turn ends in a reply step, also when the trial ended during it."""
-        with self.lock:
-            now, turn = self.now(), at.turn
-            what = len(self.steps) + 1, "reply", "", None, output, error, None, turn.session, turn.number
-            self.steps.append(step := _step(Step, (*what, turn.agent, now, now, None, "live", False, meta)))
-            return step
+        return self.add_to_turn(at.turn, self.now(), "reply", "", None, output, error, meta)
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""

@@ -34,8 +34,10 @@ class TrialClock:
 
     @property
     def left(self) -> float:
-        excused = self._excused + (self.blocked - self.own_blocks - self._excused_from if self.turns else 0)
-        return self.limit + excused - self.used
+        left = self.limit + self._excused - self._used
+        if not self.turns:
+            return left
+        return left + self.blocked - self.own_blocks - self._excused_from - self.recorder.elapsed() + self._used_from
 
     def start(self, turn: int) -> None:
         if not self.turns:

@@ -8,7 +8,7 @@ from typing import Any
 
 from towtank.core.agent import Answer, Driver, Opening, Session
 from towtank.core.errors import TrialOver, describe_exception
-from towtank.core.ids import random_hex
+from towtank.core.ids import random_bits
 from towtank.core.recorder import Position, position
 from towtank.core.threads import counted_as_running
 from towtank.engine.alarms import alarms_of
@@ -16,13 +16,21 @@ from towtank.engine.alarms import alarms_of
 
 def new_session_id() -> str:
     """Unique across runs too, since an agent may keep its sessions in a database."""
-    return f"towtank-{random_hex(16)}"
+    return f"towtank-{random_bits(64):016x}"
 
 
 class Conversation:
     """Opening, turns and closing all happen on the one task, as clients built on anyio's cancel scopes require."""
 
-    def __init__(self, driver: Driver, opening: Opening, at: Position, beside: "Conversation | None" = None) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        opening: Opening,
+        at: Position,
+        beside: "Conversation | None" = None,
+        *,
+        has_one_turn: bool = False,
+    ) -> None:
         """With `beside`, this one speaks in that one's session, and leaves opening and closing to it."""
         self.at = at
         self.opening = opening
@@ -34,17 +42,15 @@ class Conversation:
         self._loop = asyncio.get_running_loop()
         self._next: asyncio.Future[str | None] = self._loop.create_future()
         self._outcome: asyncio.Future[Answer | BaseException | None] | None = None
-        self._is_working = self._is_last = False
+        self._is_working, self._has_one_turn = False, has_one_turn
         context = contextvars.copy_context()
         context.run(position.set, at)
         self._task = self._loop.create_task(self._converse(), context=context)
         at.recorder.when_over(self._wake)
 
-    async def say(
-        self, text: str, seconds: float, on_timeout: Callable[[], object], *, is_last: bool = False
-    ) -> Answer | BaseException | None:
+    async def say(self, text: str, seconds: float, on_timeout: Callable[[], object]) -> Answer | BaseException | None:
         """The answer, what the agent raised, or None if the trial ended first."""
-        self._outcome, self._is_last = self._loop.create_future(), is_last
+        self._outcome = self._loop.create_future()
         self._next.set_result(text)
         alarms = alarms_of(self._loop)
         alarms.set(self._loop, seconds, on_timeout)
@@ -89,7 +95,7 @@ class Conversation:
                 self._is_working = False
                 self._settle(outcome)
                 # Otherwise the reply is recorded first, and closing is not on the agent's time.
-                if self._is_last and self.session and self.session.closes_unnoticed:
+                if self._has_one_turn and self.session and self.session.closes_unnoticed:
                     break
             if self.session:
                 await self._close(self.session)

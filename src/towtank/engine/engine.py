@@ -19,13 +19,13 @@ from towtank.core.threads import anything_running
 from towtank.engine import loop, printed
 from towtank.engine.budget import BUDGET, Account, Budget
 from towtank.engine.guard import run_guarded
-from towtank.engine.handover import Handover
+from towtank.engine.handover import Handover, Store
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
 from towtank.engine.recordings import prune_files
 from towtank.engine.repeats import review_repeats, rounds
 from towtank.engine.retries import retry_remark, review_retries
-from towtank.engine.trial import CLOSING_TIME
+from towtank.engine.trial_base import CLOSING_TIME
 from towtank.runs import RunWriter
 from towtank.stubs.environment import OfflineEnvironment
 from towtank.stubs.interception import begin_interception, end_interception
@@ -46,8 +46,8 @@ class Engine:
         self.environment = OfflineEnvironment()
         self.writer: RunWriter | None = None
         """Where environments leave their logs and facts."""
-        self.store: Callable[[TrialResult], None] | None = None
-        """Gets each result of `run` the moment that it is finished, on the event loop, before it is yielded."""
+        self.store: Store | None = None
+        """Gets the results of `run` as they finish, on the event loop, before they are yielded."""
         self.budget = Budget(self.options.max_cost) if self.options.max_cost else None
         """Engines that make up one run are given the same, before they prepare anything."""
         self._rigs: dict[int, Rig] = {}
@@ -78,7 +78,11 @@ class Engine:
 
     def prepare(self, suite: Suite, cases: Sequence[Case]) -> list[Job]:
         """Imports the agent on the calling thread. Raises `InputError` for anything that the suite names wrongly."""
-        notices = [*review_retries(suite, cases, self.options.mode), *review_repeats(suite, cases, self.options)]
+        checks = every_check(suite.expect, cases)
+        notices = [
+            *review_retries(suite, cases, checks, self.options.mode),
+            *review_repeats(suite, cases, self.options),
+        ]
         self.notices += [f"{suite.name}: {notice}" for notice in notices]
         if (rig := self._rigs.get(id(suite))) is None:
             rig = self._rigs[id(suite)] = build_rig(suite, cases, self.options, self.environment)
@@ -86,7 +90,7 @@ class Engine:
             if self.budget:
                 rig.shared[BUDGET] = rig.meter.account = Account(self.budget, suite.prices)
         # After the agent's import, since that may load a `.env` file.
-        for check in every_check(suite.expect, cases):
+        for check in checks:
             check.require_settings(suite)
         for case in cases:
             if case.simulated_user:
@@ -127,7 +131,7 @@ class Engine:
 
     def _run_suite(self, rig: Rig, jobs: Iterable[Job], done: Done) -> Iterator[TrialResult]:
         results = Handover(self.store)
-        running = self.start(self._run_all(rig, jobs, done, results))
+        running = self.start(self._run_all(rig, list(jobs), done, results))
         running.add_done_callback(lambda _: results.end())
         try:
             yield from results
@@ -167,32 +171,35 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(self, rig: Rig, jobs: Iterable[Job], done: Done, results: Handover) -> None:
+    async def _run_all(self, rig: Rig, jobs: list[Job], done: Done, results: Handover) -> None:
         async def one(job: Job, number: int) -> TrialResult | None:
-            await slots.acquire()
-            try:
-                if results.failure or self.stopped_because:
-                    return None
-                result = await run_guarded(job, number)
-            finally:
-                slots.release()
-            await results.put(result)
+            if results.failure or (self.budget and self.stopped_because):
+                return None
+            await results.put(result := await run_guarded(job, number))
             return result
+
+        async def in_a_slot(job: Job, number: int) -> TrialResult | None:
+            async with slots:
+                return await one(job, number)
 
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
                 finished = done.get(job.info.key, ()) if done else ()
                 if job.info.stop_early:
-                    await _until_settled(job, partial(one, job), finished)
+                    await _until_settled(job, partial(in_a_slot, job), finished)
                 elif not (finished and any(trial.number == number for trial in finished)):
-                    await one(job, number)
+                    await (in_a_slot if has_rounds else one)(job, number)
 
         # One worker sees a case that may stop early through to its end, and its rounds take several slots.
         slots = asyncio.Semaphore(rig.concurrency)
+        has_rounds = any(job.info.stop_early for job in jobs)
         trials = ((job, n + 1) for job in jobs for n in range(1 if job.info.stop_early else job.info.planned_trials))
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(rig.concurrency):
-                workers.create_task(work(trials))
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(rig.concurrency):
+                    workers.create_task(work(trials))
+        finally:
+            results.flush()
 
     async def _run_job(self, job: Job) -> list[TrialResult]:
         async def one(number: int) -> TrialResult | None:

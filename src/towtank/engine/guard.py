@@ -3,16 +3,15 @@
 import asyncio
 import contextvars
 from collections.abc import Coroutine
-from itertools import repeat
 from typing import Any
 
-from towtank.checks.base import InstantCheck
 from towtank.core.errors import describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.result import TrialResult
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job
+from towtank.engine.judging import instant_checks
 from towtank.engine.loop import TaskLost
 from towtank.engine.retries import run_attempts
 from towtank.engine.watchdog import Suspect, suspect
@@ -25,9 +24,7 @@ def run_guarded(job: Job, number: int) -> Coroutine[Any, Any, TrialResult]:
 
 def _may_run_user_code(job: Job) -> bool:
     case = job.case
-    if job.rig.probe or case.turns or case.shared_agent or case.simulated_user or job.recording:
-        return True
-    return not all(map(isinstance, (*case.expect, *job.suite.expect), repeat(InstantCheck)))
+    return bool(job.rig.probe or case.shared_agent or case.simulated_user or job.recording) or not instant_checks(job)
 
 
 async def _run_on_own_task(job: Job, number: int) -> TrialResult:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
+from typing import Any
 
 from towtank.checks.base import InstantCheck
 from towtank.core.check import Check, CheckContext, is_judged
@@ -20,8 +22,17 @@ from towtank.engine.watchdog import suspect
 from towtank.wire.client import time_limit
 
 
+def instant_checks(job: Job) -> Sequence[InstantCheck] | None:
+    """All of the case's checks, if none is on a turn and none can wait."""
+    checks: Any = (*job.case.expect, *job.suite.expect)
+    return checks if not job.case.turns and all(map(isinstance, checks, repeat(InstantCheck))) else None
+
+
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
+    if not (problems or job.traces) and (checks := instant_checks(job)) is not None:
+        trace = with_whole_states(trace)
+        return [_instant_verdict(check, trace, job) for check in checks]
     written = job.case.own_checks()
     for check in job.suite.expect:
         written.append((check, None))
@@ -44,11 +55,7 @@ async def evaluate_in_order(
     early = {}
     for n, (check, turn) in enumerate(written):
         if turn is None and isinstance(check, InstantCheck):
-            try:
-                verdict = check.verdict(trace)
-            except BaseException as error:
-                verdict = _broken(error, job.timeout)
-            early[n] = _signed(verdict, check, None)
+            early[n] = _instant_verdict(check, trace, job)
         elif not is_judged(check) or check.expects_exception():
             early[n] = await _evaluate_written(job, number, trace, check, turn)
     if len(early) == len(written):
@@ -59,6 +66,15 @@ async def evaluate_in_order(
         early.get(n) or (_signed(skipped, *each) if failure else await _evaluate_written(job, number, trace, *each))
         for n, each in enumerate(written)
     ]
+
+
+def _instant_verdict(check: InstantCheck, trace: Trace, job: Job) -> Verdict:
+    try:
+        status, reason, step, data, excuses, _, _, _, _ = check.verdict(trace)
+    except BaseException as error:
+        return _signed(_broken(error, job.timeout), check, None)
+    source = str(check.source) if check.source else ""
+    return tuple.__new__(Verdict, (status, reason, step, data, excuses, check.key, check.soft, None, source))
 
 
 async def _evaluate_written(job: Job, number: int, trace: Trace, check: Check, turn: int | None) -> Verdict:
@@ -112,17 +128,20 @@ def is_cancelled() -> bool:
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usages = []
+    usages, may_have_crashed = [], False
     for step in trace.steps:
         if step.usage:
             usages.append(step.usage)
+        if step.meta:
+            may_have_crashed = True
     usage = sum_usage(usages) if usages else {}
     if problems and (broken := [problem for problem in problems if problem.status == "error"]):
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
-    problems = _crashes(trace, verdicts) + problems
+    if may_have_crashed:
+        problems = _crashes(trace, verdicts) + problems
     statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
-    status = worst(statuses) if statuses or not verdicts else "pass"
+    status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
 
 
@@ -140,7 +159,6 @@ def crash(reply: Step) -> Verdict:
 
 
 def _signed(verdict: Verdict, check: Check, turn: int | None) -> Verdict:
-    if not isinstance(check, InstantCheck) and is_judged(check):
+    if is_judged(check):
         verdict = verdict._replace(data={"judged": True, **(verdict.data or {})})
-    source = check.source
-    return tuple.__new__(Verdict, (*verdict[:5], check.key, check.soft, turn, str(source) if source else ""))
+    return verdict._replace(check=check.key, soft=check.soft, turn=turn, source=str(check.source or ""))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from towtank.core.errors import TrialOver
-from towtank.core.ids import random_hex
 from towtank.core.recorder import Position, position
 from towtank.core.threads import in_thread
 from towtank.core.trace import Trace
@@ -43,9 +42,8 @@ class _Headers(Mapping[str, str]):
 
 class Link:
     def __init__(self, job: Job, at: Position) -> None:
-        self.tie = Tie(
-            at, random_hex(32), random_hex(16), [as_text(message.get("content") or "") for message in job.case.history]
-        )
+        history = job.case.history
+        self.tie = Tie(at, [as_text(message.get("content") or "") for message in history] if history else [])
         """That of the first session."""
         self._ties = [self.tie]
         self.headers: Mapping[str, str] = _Headers(self._ties)
@@ -65,7 +63,7 @@ class Link:
         return self._has_environment or self._stage.server is not None
 
     def add_tie(self, at: Position, said: list[str]) -> Tie:
-        self._ties.append(Tie(at, random_hex(32), random_hex(16), list(said)))
+        self._ties.append(Tie(at, list(said)))
         return self._ties[-1]
 
     async def begin_turn(self, tie: Tie, text: str) -> None:

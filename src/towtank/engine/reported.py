@@ -5,7 +5,7 @@ from towtank.core.recorder import Position
 from towtank.core.values import UNSET, as_text
 
 
-def record_reported(at: Position, answer: Answer, since: int) -> None:
+def record_reported(at: Position, answer: Answer, since: int, now: float) -> None:
     """`since` is the id of the turn's user step."""
     recorder = at.recorder
     if answer.route is not None:
@@ -18,13 +18,12 @@ def record_reported(at: Position, answer: Answer, since: int) -> None:
         # A call that was watched and is also reported counts once.
         later = recorder.steps[since:]
         seen = [s.name for s in later if s.kind == "tool" and s.turn == at.turn.number] if later else []
-        now = recorder.now()
         for call in answer.tool_calls:
             if call["name"] in seen:
                 seen.remove(call["name"])
                 continue
             error = as_text(call["error"]) if call.get("error") else None
-            recorder.begin(at, "tool", call["name"], call["args"], call.get("result"), error, when=now)
+            recorder.add_to_turn(at.turn, now, "tool", call["name"], call["args"], call.get("result"), error)
     if answer.state is not UNSET:
         recorder.observed.add("state")
         recorder.add(at, "state", output=answer.state)

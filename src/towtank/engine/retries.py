@@ -3,7 +3,7 @@
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any
 
-from towtank.core.case import Case, every_check
+from towtank.core.case import Case
 from towtank.core.check import Check
 from towtank.core.errors import InputError
 from towtank.core.recording import Mode
@@ -15,13 +15,13 @@ from towtank.engine.jobs import Job
 from towtank.engine.trial import run_trial
 
 
-def review_retries(suite: Suite, cases: Sequence[Case], mode: Mode) -> Iterator[str]:
+def review_retries(suite: Suite, cases: Sequence[Case], checks: Sequence[Check], mode: Mode) -> Iterator[str]:
     """Raises `InputError` for what is written wrongly, and yields a notice for what has no effect."""
     written: list[Suite | Case] = [suite, *cases]
     for limits in written:
         if (limits.retries or 0) < 0:
             raise InputError(f'"retries" must be 0 or more, but is {limits.retries}.', limits.source)
-    for check in every_check(suite.expect, cases):
+    for check in checks:
         for inner in check.inner():
             if inner.probabilistic:
                 message = f'"probabilistic" has no effect inside "{check.key}". Put it beside "{check.key}".'

@@ -93,8 +93,7 @@ class Sessions:
         opened, self._opened = self._opened, []
         try:
             while opened:
-                if not opened[-1].has_ended:
-                    await opened[-1].close(seconds)
+                await opened[-1].close(seconds)
                 opened.pop()
         finally:
             for conversation in opened:

@@ -32,6 +32,8 @@ class Stage:
         self.server: Server | None = None
         self.failure: CannotTest | InputError | None = None
         self.is_open = False
+        self.is_bare = False
+        """It is open, and all that is under test runs in this process."""
         self.variables: dict[str, str] = {}
         """Those of the gateway and the environment."""
         self.notices: list[str] = []
@@ -65,11 +67,12 @@ class Stage:
                 self.failure = error
                 self._cleanup.close()
             self.is_open = True
+            self.is_bare = self._driver.in_process and not (self.failure or self.server or self._suite.environment)
 
     def close(self) -> None:
         if self.server:
             self.notices += self.server.ties.notices
-        self.is_open, self.server, self._running = False, None, None
+        self.is_open, self.is_bare, self.server, self._running = False, False, None, None
         self._cleanup.close()
 
     def problem(self) -> str | None:

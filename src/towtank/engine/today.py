@@ -8,9 +8,7 @@ from towtank.engine.jobs import Job
 from towtank.engine.roster import Roster
 
 
-def fix_today(job: Job, recorder: Recorder) -> None:
-    if not (today := job.case.today or job.suite.today):
-        return
+def fix_today(job: Job, recorder: Recorder, today: str) -> None:
     from towtank.stubs.today import move_calendar
 
     specs = (job.suite.agents.get(turn.agent, job.suite.agent) for turn in job.case.all_turns)

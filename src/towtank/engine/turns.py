@@ -20,7 +20,7 @@ async def play_turns(trial: "Trial") -> bool:
     if case.graph:
         return await _GraphPlay(trial, case.graph).run()
     if case.input is not None:
-        reply = await trial.say(as_text(case.input), is_last=not case.simulated_user)
+        reply = await trial.say(as_text(case.input))
         trial.ran_to_end = trial.turns == 1
         return not (trial.recorder.over or reply.error)
     for turn in (turns := case.turns):

@@ -120,19 +120,18 @@ class RunWriter:
             if gates or cases:
                 self._append({"type": "plan", "suites": plain(suite_records.suites_record(gates)), "cases": cases})
 
-    def add(self, trial: TrialResult) -> None:
-        """Stores the trial and drops its trace from memory. `Run.trace_of` reads it back."""
-        case = trial.case
-        record = {"type": "trial", "suite": case.suite, "case": case.id, **self._attempt_record(trial)}
-        if trial.earlier_attempts:
-            record["earlier_attempts"] = [self._attempt_record(earlier) for earlier in trial.earlier_attempts]
+    def add(self, *trials: TrialResult) -> None:
+        """Stores the trials in one write, and drops their traces from memory. `Run.trace_of` reads one back."""
+        lines = list(map(self._trial_line, trials))
         with self._lock:
-            if self.run.find(case.suite, case.id) is None:
-                self.plan((), [case])
-            place = self._path, self._append(record)
-            for attempt in (*trial.earlier_attempts, trial):
-                attempt.stored_at, attempt.trace = place, None
-            self.run.add(trial)
+            if unplanned := [trial.case for trial in trials if self.run.find(trial.case.suite, trial.case.id) is None]:
+                self.plan((), unplanned)
+            offset = self._write(b"".join(lines))
+            for trial, line in zip(trials, lines, strict=True):
+                for attempt in (*trial.earlier_attempts, trial):
+                    attempt.stored_at, attempt.trace = (self._path, offset), None
+                self.run.add(trial)
+                offset += len(line)
 
     def note_environment(self, suite: str, facts: Mapping[str, Any]) -> None:
         """What a suite ran against, such as an image's digest."""
@@ -165,6 +164,12 @@ class RunWriter:
         with contextlib.suppress(InputError) if failure else contextlib.nullcontext():
             self.close()
 
+    def _trial_line(self, trial: TrialResult) -> bytes:
+        record = {"type": "trial", "suite": trial.case.suite, "case": trial.case.id, **self._attempt_record(trial)}
+        if trial.earlier_attempts:
+            record["earlier_attempts"] = [self._attempt_record(earlier) for earlier in trial.earlier_attempts]
+        return records.dump_plain(record) + b"\n"
+
     def _attempt_record(self, attempt: TrialResult) -> records.Record:
         trace, record = attempt.trace or self.run.trace_of(attempt), records.trial_to_encode(attempt)
         if has_lists_to_pool(trace):
@@ -174,21 +179,23 @@ class RunWriter:
             record["trace"] = records.trace_to_encode(trace)
         return record
 
-    def _append(self, record: records.Record) -> int:
-        """Returns the offset of the new line."""
-        line = rest = records.dump_plain(record) + b"\n"
-        offset = self._size
+    def _append(self, record: records.Record) -> None:
+        self._write(records.dump_plain(record) + b"\n")
+
+    def _write(self, lines: bytes) -> int:
+        """Returns the offset of the first line."""
+        rest, offset = lines, self._size
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
-            self._size += len(line)
+            self._size += len(lines)
         except BaseException as error:
             # A full disk or Ctrl-C must not leave half a line for the next one to continue.
             if rest:
                 with contextlib.suppress(OSError):
                     self._file.truncate(offset)
             else:
-                self._size = offset + len(line)
+                self._size = offset + len(lines)
             if isinstance(error, OSError):
                 raise cannot_write(self._path, error) from error
             raise

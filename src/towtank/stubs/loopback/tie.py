@@ -1,11 +1,12 @@
 """What tells one trial's requests from another's."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from towtank.core.ids import random_bits
 from towtank.core.messages import Message, ToolCall
 from towtank.core.recorder import Position
 from towtank.core.values import as_text
@@ -19,8 +20,6 @@ _SHORTEST_DISTINCT = 4
 @dataclass(eq=False, slots=True)
 class Tie:
     at: Position
-    id: str = field(default_factory=lambda: os.urandom(16).hex())
-    span_id: str = field(default_factory=lambda: os.urandom(8).hex())
     said: list[str] = field(default_factory=list)
     """The history and the turns so far."""
     is_speaking: bool = False
@@ -29,6 +28,15 @@ class Tie:
     calls: list[ToolCall] = field(default_factory=list)
     """Those that the agent is carrying out."""
     was_reached: bool = False
+    _random: int = field(default_factory=partial(random_bits, 192), init=False)
+
+    @property
+    def id(self) -> str:
+        return f"{self._random >> 64:032x}"
+
+    @property
+    def span_id(self) -> str:
+        return f"{self._random % 2**64:016x}"
 
     @property
     def headers(self) -> dict[str, str]:

@@ -1,0 +1,122 @@
+"""What every trial has: a recorder, a stand and a clock, a way to take a turn, and a result."""
+
+from functools import partial
+from typing import Any
+
+from towtank.core.agent import Answer
+from towtank.core.errors import AgentFailure, CannotTest, InputError, TrialOver, describe_exception
+from towtank.core.imports import failure_place
+from towtank.core.recorder import Position, Recorder, TurnState
+from towtank.core.result import TrialResult
+from towtank.core.trace import Step, Trace
+from towtank.core.verdict import Verdict
+from towtank.engine.clock import TrialClock
+from towtank.engine.conversation import Conversation
+from towtank.engine.costs import with_costs
+from towtank.engine.jobs import Job
+from towtank.engine.judging import conclude
+from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
+from towtank.engine.reported import record_reported
+from towtank.engine.today import fix_today
+
+CLOSING_TIME = 5.0
+
+
+class TrialBase:
+    """Its async methods must all run on one event loop."""
+
+    def __init__(self, job: Job, number: int = 1) -> None:
+        case = job.case
+        self.job = job
+        self.number = number
+        self.recorder = recorder = Recorder(job.max_steps)
+        recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
+        self.at = Position(recorder, TurnState())
+        self.stand = stand = make_stand(job, number, recorder)
+        self.clock = stand.clock = TrialClock(recorder, job.timeout)
+        stand.variant, stand.meter = case.variant, job.rig.meter
+        self._is_closed = False
+        if today := case.today or job.suite.today:
+            fix_today(job, recorder, today)
+        if case.script is not None:
+            stand.use_script().add(case.script)
+
+    async def _take_turn(
+        self, conversation: Conversation, text: str, number: int, user: str = "", agent: str = ""
+    ) -> Step:
+        at, recorder, clock = conversation.at, self.recorder, self.clock
+        turn = at.turn
+        turn.number, turn.calls = number, 0
+        outcome: Answer | BaseException | None = None
+        try:
+            asked = recorder.add_to_turn(turn, recorder.now(), "user", "", text, meta={"user": user} if user else None)
+            if agent:
+                recorder.add(at, "agent", agent, agent=agent, meta={"addressed": True})
+                turn.agent, turn.handed_to = agent, (number, agent)
+            left = clock.left
+            clock.start(number)
+            try:
+                outcome = await conversation.say(text, left, partial(clock.when_due, number, self._time_out))
+            finally:
+                clock.stop(number)
+            if clock.left < 0:
+                self._time_out(number)
+            if isinstance(outcome, Answer) and not recorder.over:
+                now = recorder.now()
+                record_reported(at, outcome, asked.id, now)
+                return recorder.add_to_turn(turn, now, "reply", "", None, outcome.reply)
+            if isinstance(outcome, (CannotTest, InputError)):
+                recorder.stop("error", "agent", str(outcome))
+        except TrialOver:
+            pass
+        if recorder.over or not isinstance(outcome, BaseException):
+            return recorder.add_reply(at, error="no reply: the trial ended first")
+        return recorder.add_reply(at, **_raised(outcome))
+
+    def _end(self, *, ran_to_end: bool) -> None:
+        """From here on, whatever is left of the agent can reach no tool or model."""
+        self.recorder.end()
+        crashed = bool(self.recorder.last_crash()) and not self._expects_exception()
+        self.stand.close(ran_to_end=ran_to_end and not crashed)
+        self._is_closed = True
+
+    def trace(self) -> Trace:
+        if not self._is_closed:
+            self.stand.settle_evidence()
+        return with_costs(self._unpriced_trace(), self.job.suite.prices)
+
+    def _unpriced_trace(self) -> Trace:
+        return self.recorder.trace()
+
+    def result(self, verdicts: list[Verdict], trace: Trace | None = None) -> TrialResult:
+        recorder, trace = self.recorder, trace or self.trace()
+        if problems := list(recorder.problems):
+            # Spans from a service renumber the steps that the recorder's problems point at.
+            moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
+            problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in problems]
+        result = conclude(self.job, self.number, trace, verdicts, problems, self.clock.used)
+        result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
+        hide_secrets(result, self.stand.tape.secrets)
+        return result
+
+    def keep_recording(self, result: TrialResult) -> str:
+        """Call once, with the final result. If nothing can be written, that becomes an error; returns why."""
+        return keep_recording(self.job, self.stand.tape, result)
+
+    def _expects_exception(self) -> bool:
+        own = (check for check, _ in self.job.case.own_checks())
+        return any(check.expects_exception() for check in (*own, *self.job.suite.expect))
+
+    def _time_out(self, number: int) -> None:
+        waiting = next((s for s in reversed(self.recorder.steps) if s.end is None and s.turn == number), None)
+        reason = f"the agent did not answer turn {number} within the trial's {self.job.timeout:g} s"
+        reason += f"\nit was waiting for {waiting.describe()}" if waiting else ""
+        self.recorder.stop("fail", "timeout", reason, waiting.id if waiting else None)
+
+
+def _raised(error: BaseException) -> dict[str, Any]:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    text = str(error) if isinstance(error, AgentFailure) else describe_exception(error)
+    names = [base.__name__ for base in type(error).__mro__[:-1]]
+    return {"error": text, "meta": {"raised": names, "place": failure_place(error).removeprefix(" at ")}}
