@@ -1,11 +1,11 @@
 """A request that is watched and sent on must look to its client, and to the server, as it would unwatched."""
 
 import gzip
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from support.model_server import listening
 from support.suites import reasons, run_case, steps
 
 CLIENTS = """
@@ -68,8 +68,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def run(write):
     write("clients.py", CLIENTS)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with listening(Handler) as server:
 
         def run_tool(name, expect, path="/"):
             url = f"http://127.0.0.1:{server.server_port}{path}"
@@ -79,7 +78,6 @@ def run(write):
             return trial
 
         yield run_tool
-        server.shutdown()
 
 
 @pytest.mark.parametrize("library", ["urllib", "requests", "httpx", "aiohttp"])

@@ -1,10 +1,10 @@
 """Headers that are repeated, or that are not ASCII, pass each door as they would pass the network."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from support.model_server import listening
 from support.suites import reasons, run_case, steps
 
 CLIENTS = """
@@ -64,10 +64,8 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(write):
     write("clients.py", CLIENTS)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with listening(Handler) as server:
         yield server
-        server.shutdown()
 
 
 def run(library, url, stub):

@@ -80,9 +80,15 @@ def _serving(respond):
         def log_message(self, *_):
             pass
 
-    with _Server(("127.0.0.1", 0), Handler) as server:
+    with listening(Handler) as server:
+        yield f"http://127.0.0.1:{server.server_port}"
+
+
+@contextmanager
+def listening(handler):
+    with _Server(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield server
         finally:
             server.shutdown()
