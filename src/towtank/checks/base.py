@@ -55,22 +55,14 @@ class ReplyCheck(InstantCheck):
         if isinstance(reply := reply_to_read(self, trace), Verdict):
             return reply
         holds, reason = self.read("" if reply.output is None else as_text(reply.output))
-        return Verdict("pass" if holds else "fail", reason, reply.id)
+        return Verdict(status_of(holds), reason, reply.id)
 
 
 def reply_to_read(check: Check, trace: Trace) -> Step | Verdict:
     """With no reply the check is `unknown`, so that its negation cannot pass either."""
     reply = trace.last_reply
-    if reply is None or _has_work_after(reply, trace):
+    if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in _WORK]:
         return Verdict("unknown", f"{check.key} has no reply to read: the trace ends without one")
     if reply.error:
         return Verdict("unknown", f"{check.key} has no reply to read: {clip(reply.error)}", reply.id)
     return reply
-
-
-def _has_work_after(reply: Step, trace: Trace) -> bool:
-    turn = reply.turn
-    for step in trace.steps:  # noqa: SIM110
-        if step.turn > turn and step.kind in _WORK:
-            return True
-    return False

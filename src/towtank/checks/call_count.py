@@ -11,7 +11,7 @@ from towtank.checks.layout import point_at_call
 from towtank.core.check import CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
-from towtank.core.values import count, show_call
+from towtank.core.values import count
 from towtank.core.verdict import Verdict
 
 _MOST_LISTED = 5
@@ -97,5 +97,5 @@ def distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float]
 def _found(hits: list[Step]) -> str:
     lines = ""
     for step in hits[:_MOST_LISTED]:
-        lines += f"\nfound:   {step.place}  {show_call(step.name, step.input)}"
+        lines += f"\nfound:   {step.place}  {step.describe()}"
     return f"{lines}\nthat is {count(len(hits), 'call')} in all" if len(hits) > 1 else lines

@@ -122,10 +122,7 @@ class Case(Limits):
             raise BadKey("priority", f"{clash}. Keep one.")
         # The weight alone is kept, so that a copy of the case can be given another.
         self.priority = None
-        if self.weight <= 0 or not (
-            self.timeout is self.max_steps is self.max_context_tokens is self.repeat is self.pass_on is None
-        ):
-            self.require_positive("weight")
+        self.require_positive("weight")
         if self.input is not None:
             self.input = as_text(self.input)
         if self.today is not None:

@@ -144,29 +144,27 @@ class Recorder:
         With `when`, the step takes no time.
         """
         with self.lock:
-            turn, inside, actor = at.turn, at.parent, at.actor
+            turn = at.turn
             if kind in _LIMITED_KINDS and not inferred:
-                turn.calls += 1
-                if turn.calls > self.max_steps:
-                    self._stop_at_limit(turn)
+                self._count_call(turn)
             if self.over:
                 raise TrialOver("this trial has ended")
-            if parent is UNSET:
-                parent = inside.id if inside else None
-                acting = agent or (actor and actor.name_for(at, kind)) or (inside or turn).agent
-            else:
-                acting = agent or self._acting(at, kind, parent)
-            if inside is None and kind != "agent":
+            acting = agent or self._acting(at, kind, None if parent is UNSET else parent)
+            if at.parent is None and kind != "agent":
                 turn.agent = acting
+            if parent is UNSET:
+                parent = at.parent.id if at.parent else None
             id, start = len(self.steps) + 1, self.now() if when is None else when
             place = parent, turn.session, turn.number, acting if agent is None else agent
             step = Step(id, kind, name, input, output, error, *place, start, when, None, served_by, inferred, meta)
             self.steps.append(step)
             return step
 
-    def _stop_at_limit(self, turn: TurnState) -> None:
-        reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
-        self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
+    def _count_call(self, turn: TurnState) -> None:
+        turn.calls += 1
+        if turn.calls > self.max_steps:
+            reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
+            self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
 
     def add_to_turn(
         self,
@@ -182,9 +180,7 @@ class Recorder:
         """As `add`, at half the cost, for what the engine records outside any call. A reply is always taken."""
         with self.lock:
             if kind == "tool":
-                turn.calls += 1
-                if turn.calls > self.max_steps:
-                    self._stop_at_limit(turn)
+                self._count_call(turn)
             if self.over and kind != "reply":
                 raise TrialOver("this trial has ended")
             steps = self.steps

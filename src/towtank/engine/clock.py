@@ -34,10 +34,8 @@ class TrialClock:
 
     @property
     def left(self) -> float:
-        left = self.limit + self._excused - self._used
-        if not self.turns:
-            return left
-        return left + self.blocked - self.own_blocks - self._excused_from - self.recorder.elapsed() + self._used_from
+        excused = self._excused + (self.blocked - self.own_blocks - self._excused_from if self.turns else 0)
+        return self.limit + excused - self.used
 
     def start(self, turn: int) -> None:
         if not self.turns:

@@ -131,7 +131,7 @@ class Engine:
 
     def _run_suite(self, rig: Rig, jobs: Iterable[Job], done: Done) -> Iterator[TrialResult]:
         results = Handover(self.store)
-        running = self.start(self._run_all(rig, list(jobs), done, results))
+        running = self.start(self._run_all(rig, jobs, done, results))
         running.add_done_callback(lambda _: results.end())
         try:
             yield from results
@@ -171,28 +171,25 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(self, rig: Rig, jobs: list[Job], done: Done, results: Handover) -> None:
+    async def _run_all(self, rig: Rig, jobs: Iterable[Job], done: Done, results: Handover) -> None:
         async def one(job: Job, number: int) -> TrialResult | None:
-            if results.failure or (self.budget and self.stopped_because):
-                return None
-            await results.put(result := await run_guarded(job, number))
-            return result
-
-        async def in_a_slot(job: Job, number: int) -> TrialResult | None:
             async with slots:
-                return await one(job, number)
+                if results.failure or self.stopped_because:
+                    return None
+                result = await run_guarded(job, number)
+            await results.put(result)
+            return result
 
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
                 finished = done.get(job.info.key, ()) if done else ()
                 if job.info.stop_early:
-                    await _until_settled(job, partial(in_a_slot, job), finished)
+                    await _until_settled(job, partial(one, job), finished)
                 elif not (finished and any(trial.number == number for trial in finished)):
-                    await (in_a_slot if has_rounds else one)(job, number)
+                    await one(job, number)
 
         # One worker sees a case that may stop early through to its end, and its rounds take several slots.
         slots = asyncio.Semaphore(rig.concurrency)
-        has_rounds = any(job.info.stop_early for job in jobs)
         trials = ((job, n + 1) for job in jobs for n in range(1 if job.info.stop_early else job.info.planned_trials))
         try:
             async with asyncio.TaskGroup() as workers:

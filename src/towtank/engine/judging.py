@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import repeat
-from typing import Any
 
 from towtank.checks.base import InstantCheck
 from towtank.core.check import Check, CheckContext, is_judged
@@ -22,17 +20,8 @@ from towtank.engine.watchdog import suspect
 from towtank.wire.client import time_limit
 
 
-def instant_checks(job: Job) -> Sequence[InstantCheck] | None:
-    """All of the case's checks, if none is on a turn and none can wait."""
-    checks: Any = (*job.case.expect, *job.suite.expect)
-    return checks if not job.case.turns and all(map(isinstance, checks, repeat(InstantCheck))) else None
-
-
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
-    if not (problems or job.traces) and (checks := instant_checks(job)) is not None:
-        trace = with_whole_states(trace)
-        return [_instant_verdict(check, trace, job) for check in checks]
     written = job.case.own_checks()
     for check in job.suite.expect:
         written.append((check, None))
@@ -128,18 +117,12 @@ def is_cancelled() -> bool:
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usages, may_have_crashed = [], False
-    for step in trace.steps:
-        if step.usage:
-            usages.append(step.usage)
-        if step.meta:
-            may_have_crashed = True
+    usages = [step.usage for step in trace.steps if step.usage]
     usage = sum_usage(usages) if usages else {}
     if problems and (broken := [problem for problem in problems if problem.status == "error"]):
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
-    if may_have_crashed:
-        problems = _crashes(trace, verdicts) + problems
+    problems = _crashes(trace, verdicts) + problems
     statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
     status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)

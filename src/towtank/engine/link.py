@@ -42,8 +42,7 @@ class _Headers(Mapping[str, str]):
 
 class Link:
     def __init__(self, job: Job, at: Position) -> None:
-        history = job.case.history
-        self.tie = Tie(at, [as_text(message.get("content") or "") for message in history] if history else [])
+        self.tie = Tie(at, [as_text(message.get("content") or "") for message in job.case.history])
         """That of the first session."""
         self._ties = [self.tie]
         self.headers: Mapping[str, str] = _Headers(self._ties)

@@ -32,8 +32,6 @@ class Stage:
         self.server: Server | None = None
         self.failure: CannotTest | InputError | None = None
         self.is_open = False
-        self.is_bare = False
-        """It is open, and all that is under test runs in this process."""
         self.variables: dict[str, str] = {}
         """Those of the gateway and the environment."""
         self.notices: list[str] = []
@@ -44,6 +42,11 @@ class Stage:
         self._running: Running | None = None
         self._cleanup = ExitStack()
         self._lock = threading.Lock()
+
+    @property
+    def is_bare(self) -> bool:
+        """It is open, and all that is under test runs in this process."""
+        return self.is_open and self._driver.in_process and not (self.failure or self.server or self._suite.environment)
 
     def plan(self, cases: Sequence[Case]) -> None:
         self._has_agent |= not all(case.logged_traces for case in cases)
@@ -67,12 +70,11 @@ class Stage:
                 self.failure = error
                 self._cleanup.close()
             self.is_open = True
-            self.is_bare = self._driver.in_process and not (self.failure or self.server or self._suite.environment)
 
     def close(self) -> None:
         if self.server:
             self.notices += self.server.ties.notices
-        self.is_open, self.is_bare, self.server, self._running = False, False, None, None
+        self.is_open, self.server, self._running = False, None, None
         self._cleanup.close()
 
     def problem(self) -> str | None:

@@ -10,7 +10,7 @@ from sys import intern
 from typing import Any
 
 from towtank.core.located import LocatedDict, LocatedList
-from towtank.suite.syntax import MAY_START_OTHER_THAN_TEXT, TIGHT_HASH, unquoted
+from towtank.suite.syntax import TIGHT_HASH, unquoted
 
 _MAX_DEPTH = 20
 # Tabs, controls, and the line breaks of Unicode.
@@ -61,12 +61,8 @@ def read_simple_yaml(text: str) -> LocatedDict:
             is_list = type(block) is LocatedList
 
         value: Any
-        if plain:
-            value = plain.rstrip(" ")
-            if value[0] in MAY_START_OTHER_THAN_TEXT:
-                value = unquoted(value)
-        elif quoted:
-            value = quoted[1:-1]
+        if plain or quoted:
+            value = _scalar(plain, quoted)
         elif rest:
             value = _bracketed(rest, line)
         elif key:
@@ -92,6 +88,10 @@ def read_simple_yaml(text: str) -> LocatedDict:
     return document
 
 
+def _scalar(plain: str, quoted: str) -> Any:
+    return unquoted(plain.rstrip(" ")) if plain else quoted[1:-1]
+
+
 def _bracketed(text: str, line: int) -> Any:
     if text[0] not in "[{":
         raise NotSimple
@@ -109,12 +109,8 @@ def _entries(tokens: Iterator[tuple[str, ...]], opening: str, line: int, depth: 
     separator = opening
     for key, plain, quoted, mark, comma in tokens:
         value: Any
-        if plain:
-            value = plain.rstrip(" ")
-            if value[0] in MAY_START_OTHER_THAN_TEXT:
-                value = unquoted(value)
-        elif quoted:
-            value = quoted[1:-1]
+        if plain or quoted:
+            value = _scalar(plain, quoted)
         elif mark == ("}" if is_mapping else "]") and not key:
             entries.lines = [line] * len(entries)
             return entries, comma

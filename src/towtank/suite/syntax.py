@@ -16,7 +16,6 @@ WORDS: dict[str, Any] = {
 # No leading zero, plus sign or other base: 012345, +8613800138000 and 0x1F are identifiers far more often than amounts.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,3999}")
 _FRACTION = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-MAY_START_OTHER_THAN_TEXT = "-.0123456789~nNtTfF"
 TIGHT_HASH = re.compile(r" #\w")
 """It starts a comment, but may be meant as text, as in `input: order #123`."""
 SURROGATE = re.compile("[\ud800-\udfff]")
