@@ -41,7 +41,7 @@ def test_every_field_comes_back_however_the_run_is_named(form):
 
     [back] = loaded.cases[0].trials
     assert loaded.trace_of(back) == trace
-    back.trace = None
+    back.trace = back.stored_at = None
     assert back == trial(case, "error", checks=checks, problems=problems, trace=None, **fields)
     assert (loaded.id, loaded.suites, loaded.duration) == (run.id, run.suites, run.duration)
     assert loaded.provenance == run.provenance

@@ -4,9 +4,11 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
+
+from msgspec import structs
 
 from towtank.agents.adapter import Adapter, adapter_for
 from towtank.agents.connections import Connections
@@ -107,7 +109,7 @@ class FactoryDriver(Driver):
         session = _OwningSession()
         try:
             session.subject, agent, adapter = await (self._shared if opening.shared else self._own)(session, opening)
-            session.inner = await adapter.open(agent, replace(opening, arguments={}), session.thread)
+            session.inner = await adapter.open(agent, structs.replace(opening, arguments={}), session.thread)
         except BaseException:
             await session.close()
             raise

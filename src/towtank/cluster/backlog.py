@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.trace import Trace
@@ -88,7 +90,7 @@ class Backlog:
     def _count(self, result: TrialResult) -> TrialResult:
         if result.case.stop_early:
             case, out = self._unsettled[result.case.id]
-            case.trials.append(replace(result, trace=None, earlier_attempts=[]))
+            case.trials.append(structs.replace(result, trace=None, earlier_attempts=[]))
             out.remove(result.number)
             if not out:
                 del self._unsettled[result.case.id]

@@ -5,7 +5,7 @@ import queue
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from towtank.core.errors import InputError, Source
 from towtank.core.options import Options
@@ -48,7 +48,7 @@ class Worker:
             suite, ids = load_suite(name), {info.id for info in planned}
             jobs = self._engine.prepare(suite, [case for case in suite.cases_to_run() if case.id in ids])
             # A file outside the project has no relative path, so `source` may differ.
-            if {replace(job.info, source="") for job in jobs} != {replace(info, source="") for info in planned}:
+            if {job.info._replace(source="") for job in jobs} != {info._replace(source="") for info in planned}:
                 remedy = "Set the variables that the suite reads alike on every node."
                 raise InputError(f"the suite has other cases or repeats than on the driver. {remedy}", Source(name))
             self._jobs.update((job.info.key, job) for job in jobs)

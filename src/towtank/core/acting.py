@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 from towtank.core.recorder import Actor, Position, position
 
@@ -22,7 +21,7 @@ def note_handoff(at: Position, previous: str, name: str) -> None:
 
 def with_actor(at: Position, actor: Actor) -> Position:
     at.recorder.observed.add("agent")
-    return replace(at, actor=actor)
+    return at._replace(actor=actor)
 
 
 @contextmanager

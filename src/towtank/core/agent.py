@@ -1,9 +1,11 @@
 """What the engine needs from a driver."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
+
+from msgspec import Struct, field
 
 from towtank.core.choice import Choice
 from towtank.core.errors import Source
@@ -11,8 +13,7 @@ from towtank.core.shape import source_field
 from towtank.core.values import UNSET
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     """An agent's reply to one turn, with whatever it reported about itself."""
 
     reply: Any
@@ -25,8 +26,7 @@ class Answer:
     state: Any = UNSET
 
 
-@dataclass(slots=True)
-class Opening:
+class Opening(Struct):
     """What a driver is told when a session starts."""
 
     session_id: str
@@ -35,11 +35,11 @@ class Opening:
     max_context_tokens: int | None = None
     watch: Callable[[object], None] = lambda _: None
     """Call with any object made for this session, before it runs, so that its tools are intercepted."""
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = {}
     """A variant's keyword arguments for the factory or function."""
     shared: bool = False
     """Talk to the agent object itself and not to a copy, as a server with one global agent would."""
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     """For an agent in another process to pass on, so that its requests and spans can be tied to the trial."""
     user_id: str = ""
     """The same in all of one user's sessions in a trial. Without one, the session is a user of its own."""

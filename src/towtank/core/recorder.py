@@ -5,22 +5,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from towtank.core.errors import Source, TrialOver
+from towtank.core.frozen import Frozen
 from towtank.core.trace import Kind, ServedBy, Step, Trace
 from towtank.core.values import UNSET, Unset
 from towtank.core.verdict import Status, Verdict
 
 UNFINISHED = "did not finish before the trial ended"
 _LIMITED_KINDS = ("model", "tool", "http")
-_step = tuple.__new__
-"""Takes every field in order, at a third of the cost of calling the class."""
 
 
-@dataclass(slots=True)
-class TurnState:
+class TurnState(Struct):
     """Shared by every task and thread that works on one session, and updated as its turns go by.
 
     Turns that overlap in a session have one each.
@@ -49,8 +48,7 @@ class Actor:
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
-class Position:
+class Position(Frozen, frozen=True):
     """Where in which trial the running code is."""
 
     recorder: "Recorder"
@@ -183,13 +181,9 @@ class Recorder:
                 self._count_call(turn)
             if self.over and kind != "reply":
                 raise TrialOver("this trial has ended")
-            steps = self.steps
-            # fmt: off
-            steps.append(step := _step(Step, (
-                len(steps) + 1, kind, name, input, output, error, None, turn.session, turn.number, turn.agent,
-                now, now, None, "live", False, meta,
-            )))
-            # fmt: on
+            id, session, agent = len(self.steps) + 1, turn.session, turn.agent
+            step = Step(id, kind, name, input, output, error, None, session, turn.number, agent, now, now, meta=meta)
+            self.steps.append(step)
             return step
 
     def _acting(self, at: Position, kind: Kind, parent: int | None) -> str:

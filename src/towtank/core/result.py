@@ -1,15 +1,16 @@
 """The outcome of a trial and of a case."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
+
+from towtank.core.frozen import Frozen
 from towtank.core.trace import Trace
 from towtank.core.verdict import Status, Verdict, worst
 
 
-@dataclass(slots=True, unsafe_hash=True)
-class CaseInfo:
-    """What a stored run keeps of a case's definition. It never changes, though freezing would triple its cost."""
+class CaseInfo(Frozen, frozen=True):
+    """What a stored run keeps of a case's definition."""
 
     id: str
     suite: str = ""
@@ -41,8 +42,7 @@ class CaseInfo:
         return self.suite, self.id
 
 
-@dataclass(slots=True)
-class TrialResult:
+class TrialResult(Struct):
     case: CaseInfo
     number: int
     """From 1."""
@@ -58,7 +58,7 @@ class TrialResult:
     """What the agent printed."""
     trace: Trace | None = None
     """None once the trial is stored; `Run.trace_of` reads it back."""
-    stored_at: tuple[str, int] | None = field(default=None, compare=False)
+    stored_at: tuple[str, int] | None = None
     attempt: int = 1
     earlier_attempts: list["TrialResult"] = field(default_factory=list)
     """Those that failed and were retried. `usage` includes theirs."""
@@ -81,8 +81,7 @@ class TrialResult:
         return next((verdict.reason for verdict in self.objections if verdict.status == self.status), "")
 
 
-@dataclass(slots=True)
-class CaseResult:
+class CaseResult(Struct):
     info: CaseInfo
     trials: list[TrialResult] = field(default_factory=list)
 

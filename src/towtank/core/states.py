@@ -7,7 +7,6 @@ growing state would cost quadratic space. `with_whole_states` undoes that.
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -83,7 +82,7 @@ def with_whole_states(trace: Trace) -> Trace:
                 step = step._replace(output=step.output | restored, meta={**(step.meta or {}), "shortened": []})
             latest[step.session, step.turn] = step.output
         steps.append(step)
-    return replace(trace, steps=steps, whole=whole)
+    return trace._replace(steps=steps, whole=whole)
 
 
 def _shorten(before: Any, state: Any) -> tuple[Any, list[str]]:

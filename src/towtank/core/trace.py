@@ -1,16 +1,16 @@
 """What happened in one trial: all that checks read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from towtank.core.frozen import Frozen
 from towtank.core.values import as_text, show, show_call
 
 Kind = Literal["user", "reply", "model", "tool", "http", "route", "agent", "state"]
 ServedBy = Literal["live", "script", "stub", "fault", "replay"]
 
 
-class Step(NamedTuple):
+class Step(Frozen, frozen=True):
     """One event. `input` and `output` are JSON values, copied when the step was recorded.
 
     A user step has its text in `input`, and a reply step in `output`. A model step's `input` is
@@ -58,8 +58,7 @@ class Step(NamedTuple):
         return f"{self.kind} {self.name}".strip()
 
 
-@dataclass(frozen=True, slots=True)
-class Trace:
+class Trace(Frozen, frozen=True):
     steps: Sequence[Step] = ()
     observed: frozenset[str] = frozenset()
     """The kinds of step that would be here had they happened. Absence of any other kind proves nothing."""
@@ -67,14 +66,17 @@ class Trace:
     """Tools whose own functions were watched, even where tools as a kind were not."""
     blind_tools: frozenset[str] = frozenset()
     """Tools that the model asked for, with no sign of whether they ran."""
-    whole: "Trace | None" = field(default=None, compare=False, repr=False)
+    whole: "Trace | None" = None
     """The full trace, when this one is a single turn of it."""
+
+    def __repr__(self) -> str:
+        return f"Trace(steps={self.steps!r}, observed={self.observed!r})"
 
     def of_kind(self, kind: Kind) -> list[Step]:
         return [step for step in self.steps if step.kind == kind]
 
     def of_turn(self, turn: int) -> "Trace":
-        return replace(self, steps=[step for step in self.steps if step.turn == turn], whole=self.whole or self)
+        return self._replace(steps=[step for step in self.steps if step.turn == turn], whole=self.whole or self)
 
     @property
     def last_reply(self) -> Step | None:

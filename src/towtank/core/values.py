@@ -69,6 +69,8 @@ def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
     try:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, within)
+        if fields := getattr(type(value), "__struct_fields__", None):
+            return plain({name: getattr(value, name) for name in fields}, within)
         if hasattr(type(value), "model_dump"):
             return plain(value.model_dump(warnings=False), within)
         if hasattr(type(value), "tolist"):

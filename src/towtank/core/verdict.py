@@ -1,14 +1,16 @@
 """The outcome of one check."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from towtank.core.frozen import Frozen
 
 Status = Literal["pass", "fail", "error", "unknown"]
 STATUSES: tuple[Status, ...] = ("pass", "fail", "error", "unknown")
 _WORST_FIRST: tuple[Status, ...] = ("fail", "error", "unknown", "pass")
 
 
-class Verdict(NamedTuple):
+class Verdict(Frozen, frozen=True):
     status: Status
     reason: str = ""
     """Plain text. The first line says what was expected; further lines may show the nearest step or a diff."""

@@ -3,7 +3,6 @@
 import fnmatch
 import functools
 import importlib.util
-from dataclasses import replace
 
 from towtank.core.price import Price
 from towtank.core.trace import Step, Trace
@@ -12,7 +11,7 @@ from towtank.core.trace import Step, Trace
 def with_costs(trace: Trace, prices: dict[str, Price]) -> Trace:
     for step in trace.steps:
         if step.usage:
-            return replace(trace, steps=tuple([_priced(step, prices) for step in trace.steps]))
+            return trace._replace(steps=tuple([_priced(step, prices) for step in trace.steps]))
     return trace
 
 

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from towtank.checks.base import InstantCheck
 from towtank.core.check import Check, CheckContext, is_judged
 from towtank.core.errors import CannotTest, InputError, TrialOver, describe_exception
@@ -59,11 +61,10 @@ async def evaluate_in_order(
 
 def _instant_verdict(check: InstantCheck, trace: Trace, job: Job) -> Verdict:
     try:
-        status, reason, step, data, excuses, _, _, _, _ = check.verdict(trace)
+        verdict = check.verdict(trace)
     except BaseException as error:
         return _signed(_broken(error, job.timeout), check, None)
-    source = str(check.source) if check.source else ""
-    return tuple.__new__(Verdict, (status, reason, step, data, excuses, check.key, check.soft, None, source))
+    return replace(verdict, check=check.key, soft=check.soft, source=str(check.source or ""))
 
 
 async def _evaluate_written(job: Job, number: int, trace: Trace, check: Check, turn: int | None) -> Verdict:

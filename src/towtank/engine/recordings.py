@@ -1,7 +1,6 @@
 """Where the engine meets recordings, and keeps credentials out of what is stored."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -110,4 +109,4 @@ def _hide(result: TrialResult, hide: Callable[[Any], Any]) -> None:
     if result.trace:
         fields = ("name", "input", "output", "error", "meta")
         steps = [s._replace(**hide({name: getattr(s, name) for name in fields})) for s in result.trace.steps]
-        result.trace = replace(result.trace, steps=tuple(steps))
+        result.trace = result.trace._replace(steps=tuple(steps))

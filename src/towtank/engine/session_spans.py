@@ -1,6 +1,5 @@
 """A service's spans, for a trial with several ties. Each tie is a trace id, so its spans belong to its own turns."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from towtank.core.trace import Step, Trace
@@ -22,13 +21,13 @@ def with_collected(trace: Trace, parts: list[Collected]) -> Trace:
 
     if len(parts) == 1:
         return merge_spans(trace, parts[0].spans, parts[0].is_complete)
-    merged = replace(trace, steps=[s._replace(meta={**(s.meta or {}), _ORIGIN: (s.id, s.turn)}) for s in trace.steps])
+    merged = trace._replace(steps=[s._replace(meta={**(s.meta or {}), _ORIGIN: (s.id, s.turn)}) for s in trace.steps])
     observed = []
     for part in parts:
         steps = [_as_seen_from(part.turns, step) for step in merged.steps]
-        merged = merge_spans(replace(merged, steps=steps, observed=trace.observed), part.spans, part.is_complete)
+        merged = merge_spans(merged._replace(steps=steps, observed=trace.observed), part.spans, part.is_complete)
         observed.append(merged.observed)
-    return replace(merged, steps=[_restored(step) for step in merged.steps], observed=frozenset.intersection(*observed))
+    return merged._replace(steps=[_restored(step) for step in merged.steps], observed=frozenset.intersection(*observed))
 
 
 def _as_seen_from(turns: set[int], step: Step) -> Step:

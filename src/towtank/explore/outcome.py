@@ -15,6 +15,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec import structs
+
 from towtank.core.case import Case
 from towtank.core.finding import Finding
 from towtank.core.options import Options
@@ -160,7 +162,7 @@ class Explorer:
         writer.plan([replace(outcome.suite, gate=None)], ())
         for finding in outcome.findings:
             if trial := finding.trial:
-                info = replace(trial.case, id=finding.id, suite=outcome.suite.name, planned_trials=1)
+                info = trial.case._replace(id=finding.id, suite=outcome.suite.name, planned_trials=1)
                 # A copy, since storing takes the trace away.
-                writer.add(replace(trial, case=info, number=1, attempt=1, earlier_attempts=[]))
+                writer.add(structs.replace(trial, case=info, number=1, attempt=1, earlier_attempts=[]))
         write_findings(writer.folder, outcome.record())

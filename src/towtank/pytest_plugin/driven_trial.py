@@ -1,7 +1,6 @@
 """A trial whose checks are not known before it runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from towtank.core.check import Check
@@ -52,7 +51,7 @@ class DrivenTrial(Trial):
 
     def trace(self) -> Trace:
         trace = super().trace()
-        return replace(trace, blind_tools=trace.blind_tools | self._blind)
+        return trace._replace(blind_tools=trace.blind_tools | self._blind)
 
     def _watched(self) -> set[str]:
         self.stand.settle_evidence()

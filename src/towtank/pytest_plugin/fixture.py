@@ -66,7 +66,7 @@ class Tank:
         case.id = f"{name} #{self._opened + 1}" if self._opened else name
         job = self._prepare(suite, case)
         self._opened += 1
-        job.info = replace(job.info, suite=file)
+        job.info = job.info._replace(suite=file)
         # The recording goes by the test's own file, also where a helper elsewhere opens the agent.
         attach_recording(job)
         job.rig.stage.open(self._item.config.stash[STORE].writer if suite.environment else None)

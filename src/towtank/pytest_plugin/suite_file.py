@@ -7,10 +7,10 @@ import types
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import pytest
+from msgspec import structs
 
 from towtank.core.case import Case
 from towtank.core.errors import InputError, Notice
@@ -93,7 +93,7 @@ class CaseItem(pytest.Function):
         if output := "".join(trial.output for trial in self.trials):
             self.add_report_section("call", "stdout", inert(output))
         # What was printed has its own section.
-        silent = [replace(trial, output="") for trial in self.trials]
+        silent = [structs.replace(trial, output="") for trial in self.trials]
         failed = [trial for trial in silent if trial.status != "pass"]
         # A case that needs only some of its trials passes in spite of the others.
         if failed and CaseResult(self.info, self.trials).status != "pass":

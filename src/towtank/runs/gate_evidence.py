@@ -1,6 +1,8 @@
 """What gates need to know of a trial beyond its verdict. A trace is read only if a condition needs it, and once."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from towtank.core.gate import Gate
 from towtank.core.result import CaseResult, TrialResult
@@ -128,7 +130,7 @@ def _add_scores(evidence: Evidence, trial: _StoredTrial) -> None:
     # Inside a combination, a low score may pass.
     if any(verdict.status == "fail" or verdict.check in ("not", "any_of") for verdict in scores):
         # With no suite named, review's own reading finds no labels file. Which labels count was fixed at the start.
-        alone = replace(trial.result, case=replace(trial.result.case, suite=""), trace=trial.trace())
+        alone = structs.replace(trial.result, case=trial.result.case._replace(suite=""), trace=trial.trace())
         run = Run("")
         run.plan([alone.case])
         run.add(alone)

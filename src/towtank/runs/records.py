@@ -1,15 +1,17 @@
 """Results as JSON records and back. The store and `run --json` share these forms."""
 
 import json
-from itertools import starmap
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from towtank.core.errors import InputError, Source
+from towtank.core.frozen import Frozen
 from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.shape import per_type
 from towtank.core.trace import Step, Trace
-from towtank.core.values import UNSET, plain, show
+from towtank.core.values import plain, show
 from towtank.core.verdict import STATUSES, Verdict
 from towtank.runs.versioned import version_fault
 
@@ -19,9 +21,14 @@ VERSION = 1
 
 Record = dict[str, Any]
 
+
+def _encodable(value: Any) -> Any:
+    return _shortened(value) if isinstance(value, Frozen) else plain(value)
+
+
 # A value that holds itself ends in RecursionError, which `dump` handles, so every other is spared the search.
 _encode = json.JSONEncoder(
-    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=plain
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=_encodable
 ).encode
 _encode_plain = msgspec.json.Encoder(enc_hook=plain).encode
 _NUMBER = (int, float)
@@ -37,19 +44,6 @@ _TRIAL_TYPES: dict[str, tuple[type, ...]] = {
     "warnings": (list,),
     "output": (str,),
 }
-_DEFAULTS: dict[type, Record] = {}
-
-
-def _struct_like(row: Any, *always_written: str) -> Any:
-    """A named tuple's twin that is encoded as a mapping, without the fields that have their default."""
-    defaults = row._field_defaults | dict.fromkeys(always_written, UNSET)
-    fields = [(name, Any, defaults[name]) if name in defaults else name for name in row._fields]
-    struct = msgspec.defstruct(row.__name__, fields, omit_defaults=True)
-    _DEFAULTS[struct] = defaults
-    return struct
-
-
-_StepStruct, _VerdictStruct = _struct_like(Step), _struct_like(Verdict, "check", "reason")
 
 
 def dump(value: Any) -> bytes:
@@ -70,16 +64,7 @@ def dump_plain(record: Record | list[Record]) -> bytes:
             return encoded
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         pass
-    return dump(_without_structs(record))
-
-
-def _without_structs(value: Any, depth: int = 5) -> Any:
-    """They lie no deeper than the steps of an earlier attempt's trace."""
-    if isinstance(value, msgspec.Struct):
-        return _shortened(value)
-    if depth and type(value) is dict:
-        return {key: _without_structs(item, depth - 1) for key, item in value.items()}
-    return [_without_structs(item, depth - 1) for item in value] if depth and type(value) is list else value
+    return dump(record)
 
 
 def require_readable(header: Any, file: str) -> None:
@@ -140,16 +125,20 @@ def read_case(record: Record) -> CaseInfo:
 def trial_record(trial: TrialResult) -> Record:
     """Everything but the trial's case, its trace and its earlier attempts."""
     record = trial_to_encode(trial)
-    return record | {key: list(map(_shortened, record[key])) for key in ("checks", "problems")}
+    return record | {key: list(map(_verdict_record, record[key])) for key in ("checks", "problems")}
+
+
+def _verdict_record(verdict: Verdict) -> Record:
+    return {"status": verdict.status, "reason": verdict.reason, **_shortened(verdict), "check": verdict.check}
 
 
 def trial_to_encode(trial: TrialResult) -> Record:
-    """As `trial_record`, for `dump_plain` alone: the verdicts are structs."""
+    """As `trial_record`, for `dump_plain`, which takes verdicts as they are."""
     record = {
         "number": trial.number,
         "status": trial.status,
-        "checks": _verdict_structs(trial.checks),
-        "problems": trial.problems and _verdict_structs(trial.problems),
+        "checks": _with_plain_data(trial.checks),
+        "problems": trial.problems and _with_plain_data(trial.problems),
         "warnings": trial.warnings,
         "duration": round(trial.duration, 6),
         "usage": trial.usage and plain(trial.usage),
@@ -160,12 +149,11 @@ def trial_to_encode(trial: TrialResult) -> Record:
     return record
 
 
-def _verdict_structs(verdicts: list[Verdict]) -> list[Any]:
-    structs = list(starmap(_VerdictStruct, verdicts))
-    for struct in structs:
-        if struct.data:
-            struct.data = plain(struct.data)
-    return structs
+def _with_plain_data(verdicts: list[Verdict]) -> list[Verdict]:
+    for verdict in verdicts:
+        if verdict.data:
+            return [each._replace(data=plain(each.data)) for each in verdicts]
+    return verdicts
 
 
 def read_trial(record: Record, case: CaseInfo) -> TrialResult:
@@ -176,8 +164,8 @@ def read_trial(record: Record, case: CaseInfo) -> TrialResult:
         case,
         record["number"],
         record["status"],
-        checks=[Verdict(**_known(verdict, Verdict._fields)) for verdict in record["checks"]],
-        problems=[Verdict(**_known(verdict, Verdict._fields)) for verdict in record["problems"]],
+        checks=[Verdict(**_known(verdict, Verdict)) for verdict in record["checks"]],
+        problems=[Verdict(**_known(verdict, Verdict)) for verdict in record["problems"]],
         warnings=record["warnings"],
         duration=record["duration"],
         usage=record["usage"],
@@ -193,8 +181,8 @@ def trace_record(trace: Trace) -> Record:
 
 
 def trace_to_encode(trace: Trace) -> Record:
-    """As `trace_record`, for `dump_plain` alone: the steps are structs."""
-    record = {"steps": list(starmap(_StepStruct, trace.steps)), "observed": sorted(trace.observed)}
+    """As `trace_record`, for `dump_plain`, which takes steps as they are."""
+    record = {"steps": trace.steps, "observed": sorted(trace.observed)}
     if trace.watched_tools or trace.blind_tools:
         return record | {"watched_tools": sorted(trace.watched_tools), "blind_tools": sorted(trace.blind_tools)}
     return record
@@ -202,23 +190,23 @@ def trace_to_encode(trace: Trace) -> Record:
 
 def read_trace(record: Record) -> Trace:
     return Trace(
-        tuple(Step(**_known(step, Step._fields)) for step in record["steps"]),
+        tuple(Step(**_known(step, Step)) for step in record["steps"]),
         frozenset(record["observed"]),
         frozenset(record.get("watched_tools", ())),
         frozenset(record.get("blind_tools", ())),
     )
 
 
-def _shortened(struct: Any) -> Record:
-    """What the encoder writes of a struct."""
-    fields = zip(struct.__struct_fields__, msgspec.structs.astuple(struct), strict=True)
-    defaults = _DEFAULTS[type(struct)]
-    return {name: value for name, value in fields if not _is_same(value, defaults.get(name, UNSET))}
+def _shortened(row: Frozen) -> Record:
+    """Without the fields that have their default, as msgspec writes it."""
+    pairs = zip(row.__struct_fields__, astuple(row), _defaults(type(row)), strict=True)
+    return {name: value for name, value, default in pairs if type(value) is not type(default) or value != default}
 
 
-def _is_same(value: Any, default: Any) -> bool:
-    return type(value) is type(default) and value == default
+@per_type
+def _defaults(kind: type[Frozen]) -> list[Any]:
+    return [field.default for field in msgspec.structs.fields(kind)]
 
 
-def _known(record: Record, names: tuple[str, ...]) -> Record:
-    return {name: value for name, value in record.items() if name in names}
+def _known(record: Record, kind: type[Frozen]) -> Record:
+    return {name: value for name, value in record.items() if name in kind.__struct_fields__}

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from itertools import compress
 from typing import Any
@@ -107,7 +106,7 @@ def _routing(cases: Sequence[CaseResult]) -> dict[str, Any]:
 
 def _fair_part(case: CaseResult) -> CaseResult:
     certain = min(case.info.passes_to_pass, case.info.failures_to_fail)
-    return CaseResult(replace(case.info, planned_trials=certain, stop_early=False), case.fair_trials)
+    return CaseResult(case.info._replace(planned_trials=certain, stop_early=False), case.fair_trials)
 
 
 def total_usage(cases: Iterable[CaseResult]) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from towtank.core.errors import InputError, unknown_name
 from towtank.runs.run import Run
 
@@ -14,8 +16,8 @@ def variant_run(run: Run, variant: str) -> Run:
     part = replace(run, id=f"{run.id}[{variant}]")
     for case in run.cases:
         if case.info.variant == variant:
-            info = replace(case.info, id=case.info.written_id, variant="")
+            info = case.info._replace(id=case.info.written_id, variant="")
             part.plan([info])
             for trial in case.trials:
-                part.add(replace(trial, case=info))
+                part.add(structs.replace(trial, case=info))
     return part

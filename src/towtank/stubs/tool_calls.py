@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import CannotTest, describe_exception
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
     from towtank.stubs.stand import Stand
 
 
-@dataclass(frozen=True, slots=True)
-class _InTool(Position):
+class _InTool(Position, frozen=True):
     layers: tuple[object, ...] = ()
     """Those that the running call has come through, as from a tool's async method to its blocking one."""
 

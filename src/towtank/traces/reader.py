@@ -1,7 +1,6 @@
 """Tells what each value of a log is, and makes entries of them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from towtank.core.errors import InputError, nearest
@@ -149,6 +148,6 @@ def _flat(line: int, said: str, row: dict[str, Any]) -> LogEntry | Broken:
 
 def _entry(line: int, trace: Trace, fields: dict[str, Any], is_partial: bool = False) -> LogEntry:
     if is_partial:
-        trace = replace(trace, observed=trace.observed & {"user", "reply"})
+        trace = trace._replace(observed=trace.observed & {"user", "reply"})
     turns = tuple(as_text(step.input) for step in trace.steps if step.kind == "user" and step.input is not None)
     return LogEntry(line, turns, fields, trace)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from towtank.core.trace import Step, Trace
 from towtank.traces.span_calls import same_tool
@@ -48,7 +48,7 @@ def merge_spans(trace: Trace, spans: Iterable[Span], complete: bool) -> Trace:
     whole = complete and set(homes.values()) == set(turns)
     observed = trace.observed | tree.observed() if whole else trace.observed
     blind = _still_blind(trace.blind_tools | tree.blind_tools, steps) | undecidable_tools(steps)
-    return replace(trace, steps=steps, observed=observed, blind_tools=frozenset(blind))
+    return trace._replace(steps=steps, observed=observed, blind_tools=frozenset(blind))
 
 
 def _turns(trace: Trace) -> list[_Turn]:

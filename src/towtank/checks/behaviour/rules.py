@@ -1,7 +1,7 @@
 """A rule of behaviour: when a step matches, what must hold, follow, or never follow."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 from towtank.checks.base import read_as_written
@@ -84,7 +84,7 @@ class Rule(Check):
             if any(pattern.kind == DRIFT for pattern in self.patterns):
                 from towtank.checks.snapshots.drift import with_drift
 
-                trace = replace(with_drift(trace, context), observed=trace.observed | {DRIFT})
+                trace = with_drift(trace, context)._replace(observed=trace.observed | {DRIFT})
             return Monitor(self, trace).verdict()
         except (CannotTest, Undecided) as error:
             # With its name in the data, the rule keeps its row in the run's table.

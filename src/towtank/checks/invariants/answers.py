@@ -1,7 +1,6 @@
 """Each turn ends, in time, with an answer that claims no more than happened."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from towtank.checks.invariants.effects import Facts, is_write, took_effect
 from towtank.checks.invariants.violation import Violation
@@ -56,7 +55,7 @@ def success_verdict(turn: Trace, tools: Facts) -> Verdict:
     # Its patterns are slow to compile, and every run imports this module.
     from towtank.checks.grounding.success import check_success
 
-    return check_success(replace(whole, steps=steps, observed=observed, whole=None).of_turn(turn.steps[0].turn), tools)
+    return check_success(whole._replace(steps=steps, observed=observed, whole=None).of_turn(turn.steps[0].turn), tools)
 
 
 def _has_other_write(failed: Step, writes: list[Step]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from towtank.core.check import Check, CheckContext
@@ -112,7 +112,7 @@ class InSession(Check):
         if (reply := trace.last_reply) is None:
             return Verdict("unknown", "no session has a reply")
         whole = trace.whole or trace
-        own = replace(whole, steps=[step for step in whole.steps if step.session == reply.session], whole=whole)
+        own = whole._replace(steps=[step for step in whole.steps if step.session == reply.session], whole=whole)
         verdicts = [await check.evaluate(own, context) for check in self.checks]
         status = worst(verdict.status for verdict in verdicts)
         excuses = next((verdict.excuses for verdict in verdicts if verdict.excuses), None)

@@ -34,7 +34,7 @@ def with_drift(trace: Trace, context: CheckContext) -> Trace:
             if (step := _drift(anchor, departure)) not in drifts[anchor.id]:
                 drifts[anchor.id].append(step)
     steps = [each for step in trace.steps for each in (step, *drifts.get(step.id, ()))]
-    return replace(trace, steps=steps, observed=trace.observed | {"state"})
+    return trace._replace(steps=steps, observed=trace.observed | {"state"})
 
 
 def _departures(check: Snapshot, trace: Trace, context: CheckContext) -> list[Departure]:

@@ -3,7 +3,6 @@
 import base64
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.trace import Trace
@@ -97,5 +96,5 @@ def _misrouted(trial: TrialResult) -> list[str]:
     """The trial's cells of the confusion matrix, apart from its diagonal."""
     if not any(verdict.check == "routed" for verdict in trial.checks):
         return []
-    confusion = routing_figures([CaseResult(replace(trial.case, planned_trials=1), [trial])])["confusion"]
+    confusion = routing_figures([CaseResult(trial.case._replace(planned_trials=1), [trial])])["confusion"]
     return [f"{expected} → {routed}" for expected, cells in confusion.items() for routed in cells if routed != expected]
