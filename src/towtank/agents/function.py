@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterable, Iterator
-from types import CoroutineType
+from types import CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
 from towtank.agents.adapter import Adapter
@@ -29,12 +29,11 @@ class FunctionAdapter(Adapter):
 
 
 class FunctionSession(Session):
-    closes_unnoticed = True
-
     def __init__(self, function: Any, opening: Opening, thread: SessionThread) -> None:
         self._function = function
         self._thread = thread
         given, self._text_name, self._is_async = _lasting_form(function) if _lasts(function) else _form(function)
+        self.needs_closing = not self._is_async
         self._arguments = accepted_arguments(function, history=None, **ids_of(opening)) if given else {}
         if opening.arguments:
             self._arguments |= variant_arguments(function, opening)
@@ -52,7 +51,7 @@ class FunctionSession(Session):
             result = await self._thread.run(self._call, text, arguments)
         if type(result) is CoroutineType or inspect.isawaitable(result):
             result = await result
-        if isinstance(result, AsyncIterable):
+        if type(result) not in (str, dict) and isinstance(result, AsyncIterable):
             result = await _joined_async(result)
         answer = read_answer(result)
         if self._history:
@@ -130,7 +129,7 @@ def _form(function: Any) -> _Form:
 
 def _lasts(function: Any) -> bool:
     """A module's own function is asked about on every trial. Anything made for one session must not be kept alive."""
-    return inspect.isfunction(function) and "<locals>" not in function.__qualname__
+    return type(function) is FunctionType and "<locals>" not in function.__qualname__
 
 
 def _signature(function: Any) -> inspect.Signature | None:

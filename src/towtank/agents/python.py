@@ -82,10 +82,11 @@ class SharedDriver(Driver):
         if is_shared and self._untouched is self._agent:
             self._untouched = self._adapter.for_one_session(self._agent)
         agent = self._agent if is_shared else self._adapter.for_one_session(self._untouched)
-        session = _OwningSession()
+        thread = _OverlappingThread()
+        session = await self._adapter.open(agent, opening, thread)
+        if session.needs_closing:
+            session = _OwningSession(thread, session)
         session.subject = agent
-        session.inner = await self._adapter.open(agent, opening, session.thread)
-        session.closes_unnoticed = session.inner.closes_unnoticed
         return session
 
     def forget(self) -> None:
@@ -106,7 +107,7 @@ class FactoryDriver(Driver):
         self.roots = roots
 
     async def open(self, opening: Opening) -> Session:
-        session = _OwningSession()
+        session = _OwningSession(_OverlappingThread(), Session())
         try:
             session.subject, agent, adapter = await (self._shared if opening.shared else self._own)(session, opening)
             session.inner = await adapter.open(agent, structs.replace(opening, arguments={}), session.thread)
@@ -165,10 +166,8 @@ class _OverlappingThread(SessionThread):
 class _OwningSession(Session):
     """Adds to an adapter's session the thread that it runs on, and the factory's clean-up."""
 
-    inner = Session()
-
-    def __init__(self) -> None:
-        self.thread = _OverlappingThread()
+    def __init__(self, thread: SessionThread, inner: Session) -> None:
+        self.thread, self.inner = thread, inner
         self._cleanup: AsyncExitStack | None = None
 
     @property

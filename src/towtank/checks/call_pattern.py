@@ -10,7 +10,12 @@ from towtank.core.shape import BadKey, build_fields
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, count, show
 
-_PATTERNS = ("tool", "args", "result", "agent")
+
+def _require_valid(key: str, pattern: Any) -> None:
+    try:
+        validate(pattern)
+    except ValueError as error:
+        raise BadKey(key, str(error)) from None
 
 
 @dataclass
@@ -28,17 +33,21 @@ class CallPattern:
     agent: Any = UNSET
 
     def __post_init__(self) -> None:
-        if not (self.tool and isinstance(self.tool, str)) and self.tool is not UNSET and not is_matcher(self.tool):
+        is_named = isinstance(self.tool, str) and self.tool != ""
+        if not (is_named or self.tool is UNSET or is_matcher(self.tool)):
             several = " For one of several, write {tool: {$any_of: [a, b]}}." * isinstance(self.tool, list)
             raise BadKey("tool", f"a call needs a tool's name, but is given {show(self.tool, 60)}.{several}")
-        if self.args is not UNSET and not isinstance(self.args, dict):
-            raise BadKey("args", f'"args" must be a mapping such as {{order_id: "1"}}, but is {show(self.args, 60)}.')
-        for key in ("args",) if type(self.tool) is str and self.result is self.agent is UNSET else _PATTERNS:
-            if (pattern := getattr(self, key)) is not UNSET:
-                try:
-                    validate(pattern)
-                except ValueError as error:
-                    raise BadKey(key, str(error)) from None
+        if not is_named:
+            _require_valid("tool", self.tool)
+        if self.args is not UNSET:
+            if not isinstance(self.args, dict):
+                found = show(self.args, 60)
+                raise BadKey("args", f'"args" must be a mapping such as {{order_id: "1"}}, but is {found}.')
+            _require_valid("args", self.args)
+        if self.result is not UNSET:
+            _require_valid("result", self.result)
+        if self.agent is not UNSET:
+            _require_valid("agent", self.agent)
 
     @property
     def match(self) -> Match:

@@ -92,7 +92,7 @@ def run_suites(
             store([trial])
         reporter.trial(trial)
         for verdict in trial.checks:
-            if verdict.check == "snapshot" and "written" in (verdict.data or ()):
+            if verdict.data and verdict.check == "snapshot" and "written" in verdict.data:
                 snapshots.append(verdict.reason)
 
     try:

@@ -31,6 +31,7 @@ GRACE = 10.0
 """Beyond the longest time limit. Loading a large extension module keeps the GIL too."""
 _BEAT_INTERVAL = 0.25
 _FILE = "frozen.jsonl"
+_LONGEST_SEED = sentinel.NOTE_SIZE - 64
 _VERSION = 1
 _SHOW_CURSOR = "\x1b[?25h"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
@@ -83,15 +84,17 @@ class _Note:
 
     def __init__(self, memory: mmap.mmap, is_serial: bool) -> None:
         self._memory, self._seed = memory, ""
-        self._of_run = f"{is_serial:d} {threading.main_thread().ident}"
+        self._of_run = b"%d %d" % (is_serial, threading.main_thread().ident or 0)
 
     def take(self, at: Position | None) -> None:
-        self._memory[0] = at is not None
-        if at and at.recorder.seed is not self._seed:
-            self._seed = at.recorder.seed
-            text = f"{self._of_run} {threading.get_ident()} {self._seed}".encode("utf-8", "replace")
-            text = text[: sentinel.NOTE_SIZE - 2] + b"\0"
-            self._memory[1 : len(text) + 1] = text
+        if at is None:
+            self._memory[0] = False
+        elif (seed := at.recorder.seed) is self._seed:
+            self._memory[0] = True
+        else:
+            self._seed, text = seed, seed.encode("utf-8", "replace")[:_LONGEST_SEED]
+            note = b"\1%b %d %b\0" % (self._of_run, threading.get_ident(), text)
+            self._memory[: len(note)] = note
 
 
 class _Frame(NamedTuple):

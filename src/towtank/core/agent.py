@@ -57,8 +57,8 @@ class Session:
 
     subject: object = None
     """The Python object that is spoken to, for a state probe."""
-    closes_unnoticed: bool = False
-    """`close` neither waits nor runs any code of the agent's."""
+    needs_closing: bool = True
+    """False if it holds nothing, not even a thread."""
 
     async def say(self, text: str) -> Answer:
         """Raise `AgentFailure` when the agent reports a failure, and `CannotTest` when it cannot be reached."""

@@ -39,8 +39,9 @@ class Limits:
     stop_early: bool | None = None
     """Leave out the trials that can no longer change a case's status."""
 
-    def require_positive(self, *keys: str) -> None:
-        for key in ("timeout", "max_steps", "max_context_tokens", "repeat", *keys):
+    def require_positive(self, *own_keys: str) -> None:
+        is_unlimited = self.timeout is self.max_steps is self.max_context_tokens is self.repeat is None
+        for key in own_keys if is_unlimited else ("timeout", "max_steps", "max_context_tokens", "repeat", *own_keys):
             if (value := getattr(self, key)) is not None and value <= 0:
                 consequence = " Nothing would run." if key == "repeat" else ""
                 raise BadKey(key, f'"{key}" must be more than 0, but is {value}.{consequence}')
@@ -112,6 +113,7 @@ class Case(Limits):
     source: Source | None = source_field()
     graph: TurnGraph | None = field(default=None, init=False, compare=False, repr=False, metadata=HIDDEN)
     """None for plain turns in one session."""
+    logged_traces: tuple[Any, ...] = field(default=(), init=False, compare=False, repr=False, metadata=HIDDEN)
 
     def __post_init__(self) -> None:
         implied = PRIORITY_WEIGHTS[self.priority] if self.priority else 1
@@ -127,6 +129,8 @@ class Case(Limits):
             self.input = as_text(self.input)
         if self.today is not None:
             self.today = as_today(self.today)
+        if self.trace is not None or self.traces:
+            self.logged_traces = self.traces or (self.trace,)
         if self.phrasings:
             self._require_sound_phrasings()
         if self.turns or self.trace is not None or self.traces is not None:
@@ -187,10 +191,6 @@ class Case(Limits):
         return self.turns if self.input is None else (Turn(self.input),)
 
     @property
-    def logged_traces(self) -> tuple[Any, ...]:
-        return self.traces or (() if self.trace is None else (self.trace,))
-
-    @property
     def is_scripted(self) -> bool:
         return self.script is not None or (bool(self.turns) and any(turn.script is not None for turn in self.turns))
 
@@ -206,13 +206,9 @@ class Case(Limits):
 
 def every_check(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
     """A suite's own checks and those of its cases, with all that they combine."""
-    return walk(written_checks(common, cases))
-
-
-def written_checks(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
     written = list(common)
     for case in cases:
         for turn in case.turns:
             written += turn.expect
         written += case.expect
-    return written
+    return walk(written)

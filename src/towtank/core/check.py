@@ -72,11 +72,15 @@ class Check(Choice):
         return any(check.expects_exception() for check in self.inner())
 
 
+def that_define(method: str, checks: list[Check]) -> list[Check]:
+    """Those for which the method is not `Check`'s empty one. A large suite has many checks of few kinds."""
+    kinds = {kind for kind in set(map(type, checks)) if getattr(kind, method) is not getattr(Check, method)}
+    return [check for check in checks if type(check) in kinds] if kinds else []
+
+
 def walk(checks: Iterable[Check]) -> list[Check]:
     checks = list(checks)
-    # A large suite has many checks of few kinds.
-    kinds: set[Any] = set(map(type, checks))
-    if all(kind.inner is Check.inner for kind in kinds):
+    if not that_define("inner", checks):
         return checks
     return [found for check in checks for found in (check, *walk(check.inner()))]
 

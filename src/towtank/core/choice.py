@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from towtank.core.errors import InputError, Source, describe_exception, unknown_name
 from towtank.core.lazy import Kinds
 from towtank.core.located import LocatedDict, lines_of
-from towtank.core.shape import build_fields, converter, per_type, written_fields
+from towtank.core.shape import build_fields, builder, converter, per_type, written_fields
 from towtank.core.values import show
 from towtank.core.written import written_keys
 
@@ -38,10 +38,10 @@ class Choice:
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
         # Most are a kind's key alone.
-        if type(value) is LocatedDict and len(value) == 1 == len(value.lines):
-            [(key, written)] = value.items()
+        if type(value) is LocatedDict and len(value) == 1:
+            [key] = value
             if kind := cls.kinds.get(key):
-                alone: Self = build_fields(kind, written, file, value.lines[0], key)
+                alone: Self = builder(kind)(value[key], file, value.lines[0] if value.lines else line, key, {})
                 return alone
         if isinstance(value, cls):
             return value

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from towtank.core.errors import Source, TrialOver
 from towtank.core.frozen import Frozen
@@ -17,6 +17,8 @@ from towtank.core.verdict import Status, Verdict
 
 UNFINISHED = "did not finish before the trial ended"
 _LIMITED_KINDS = ("model", "tool", "http")
+Event = tuple[Kind, str, Any, Any, str | None, dict[str, Any] | None]
+"""A step's kind, name, input, output, error and meta."""
 
 
 class TurnState(Struct):
@@ -72,30 +74,30 @@ def unwatched() -> Iterator[None]:
         own_work.reset(token)
 
 
-class Recorder:
+class Recorder(Struct, eq=False, weakref=True):
     """Collects one trial's steps, from any thread. Values passed in must already be copies."""
 
-    def __init__(self, max_steps: int) -> None:
-        self.max_steps = max_steps
-        self.steps: list[Step] = []
-        self.observed: set[str] = {"user", "reply"}
-        self.watched_tools: frozenset[str] = frozenset()
-        self.blind_tools: set[str] = set()
-        self.control_tools: set[str] = set()
-        """Handoff tools that go by names of the user's choosing."""
-        self.problems: list[Verdict] = []
-        self.warnings: list[str] = []
-        self.printed: list[str] = []
-        self.stand: Any = None
-        """The `stubs` package keeps the trial's stub table here."""
-        self.seed = ""
-        """The same in every run of this trial, for whatever is left to chance."""
-        self.over = False
-        self.lock = threading.RLock()
-        self._when_over: list[Callable[[], object]] = []
-        self._began = time.perf_counter()
-        self._skipped = self._paused_at = 0.0
-        self._pauses = 0
+    max_steps: int
+    seed: str = ""
+    """The same in every run of this trial, for whatever is left to chance."""
+    steps: list[Step] = field(default_factory=list)
+    observed: set[str] = field(default_factory={"user", "reply"}.copy)
+    watched_tools: frozenset[str] = frozenset()
+    blind_tools: frozenset[str] = frozenset()
+    control_tools: set[str] = field(default_factory=set)
+    """Handoff tools that go by names of the user's choosing."""
+    problems: list[Verdict] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    printed: list[str] = field(default_factory=list)
+    stand: Any = None
+    """The `stubs` package keeps the trial's stub table here."""
+    over: bool = False
+    lock: "threading.RLock" = field(default_factory=threading.RLock)
+    _when_over: list[Callable[[], object]] = field(default_factory=list)
+    _began: float = field(default_factory=time.perf_counter)
+    _skipped: float = 0.0
+    _paused_at: float = 0.0
+    _pauses: int = 0
 
     def now(self) -> float:
         """Seconds on the trial's clock, which also counts waiting that was only simulated."""
@@ -164,27 +166,20 @@ class Recorder:
             reason = f"the agent made more than {self.max_steps} calls in turn {turn.number} and was stopped"
             self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
 
-    def add_to_turn(
-        self,
-        turn: TurnState,
-        now: float,
-        kind: Kind,
-        name: str,
-        input: Any,
-        output: Any = None,
-        error: str | None = None,
-        meta: dict[str, Any] | None = None,
-    ) -> Step:
-        """As `add`, at half the cost, for what the engine records outside any call. A reply is always taken."""
+    def add_to_turn(self, turn: TurnState, *events: Event) -> Step:
+        """For what the engine records outside any call, all at one moment. Returns the last. A reply is always taken."""
         with self.lock:
-            if kind == "tool":
-                self._count_call(turn)
-            if self.over and kind != "reply":
-                raise TrialOver("this trial has ended")
-            id, session, agent = len(self.steps) + 1, turn.session, turn.agent
-            step = Step(id, kind, name, input, output, error, None, session, turn.number, agent, now, now, meta=meta)
-            self.steps.append(step)
-            return step
+            steps, now, session, number, agent = self.steps, self.now(), turn.session, turn.number, turn.agent
+            for kind, name, input, output, error, meta in events:
+                if kind == "tool":
+                    self._count_call(turn)
+                if self.over and kind != "reply":
+                    raise TrialOver("this trial has ended")
+                id = len(steps) + 1
+                steps.append(
+                    Step(id, kind, name, input, output, error, None, session, number, agent, now, now, meta=meta)
+                )
+            return steps[-1]
 
     def _acting(self, at: Position, kind: Kind, parent: int | None) -> str:
         if parent and (asking := self.steps[parent - 1]).kind == "model" and asking.agent:
@@ -214,7 +209,7 @@ class Recorder:
         self, at: Position, output: Any = None, error: str | None = None, meta: dict[str, Any] | None = None
     ) -> Step:
         """Every turn ends in a reply step, also when the trial ended during it."""
-        return self.add_to_turn(at.turn, self.now(), "reply", "", None, output, error, meta)
+        return self.add_to_turn(at.turn, ("reply", "", None, output, error, meta))
 
     def last_crash(self) -> str | None:
         """The error of the latest turn that has no answer."""
@@ -266,4 +261,4 @@ class Recorder:
 
     def trace(self) -> Trace:
         with self.lock:
-            return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, frozenset(self.blind_tools))
+            return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, self.blind_tools)

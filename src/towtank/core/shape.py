@@ -94,51 +94,54 @@ def converter(hint: Any) -> Converter:
 
 
 def build_fields(cls: type[T], value: Any, file: str, line: int, key: str, **given: Any) -> T:
-    converters, required, shorthand, always_short, has_source = _plan(cls)
-    if shorthand and (always_short or not isinstance(value, dict)):
-        name, convert = converters[shorthand]
-        if type(value) is str and (":" in value or "：" in value):
-            _note_key_as_text(value, converters, file, line)
-        given[name] = convert(value, file, line, key)
-    elif isinstance(value, dict):
-        for inner, at in zip(value, lines_of(value, line)):  # noqa: B905
-            if inner not in converters:
-                raise InputError(unknown_name("key", inner, converters), Source(file, at))
-            name, convert = converters[inner]
-            given[name] = convert(value[inner], file, at, inner)
-    else:
-        examples = [name for name, (field, _) in written_fields(cls).items() if not field.kw_only][:4] or converters
-        remedy = ' Write "key: value", with a plain colon and a space.' if isinstance(value, str) else ""
-        raise _wrong(f"a mapping with keys such as {', '.join(examples)}", value, file, line, key, remedy)
-    for name in required:
-        if name not in given:
-            raise InputError(f'"{key}" needs the key "{name.rstrip("_")}". Add it.', Source(file, line))
-    if has_source and file:
-        given["source"] = tuple.__new__(Source, (file, line))
-    try:
-        return cls(**given)
-    except ValueError as error:
-        if isinstance(error, BadKey) and isinstance(value, dict):
-            line = line_of_key(value, error.key, line)
-        raise InputError(str(error), Source(file, line)) from None
+    built: T = builder(cls)(value, file, line, key, given)
+    return built
+
+
+@per_type
+def builder(cls: Any) -> Callable[[Any, str, int, str, dict[str, Any]], Any]:
+    """A converter for a dataclass. Its last argument has the fields that are settled already, and is added to."""
+    fields = written_fields(cls)
+    converters = {key: (field.name, converter(hint)) for key, (field, hint) in fields.items()}
+    required = [field.name for field, _ in fields.values() if is_required(field)]
+    shorthand, always_short = getattr(cls, "shorthand", ""), getattr(cls, "always_short", False)
+    has_source = "source" in cls.__dataclass_fields__
+
+    def build_one(value: Any, file: str, line: int, key: str, given: dict[str, Any]) -> Any:
+        if isinstance(value, dict) and not always_short:
+            for inner, at in zip(value, lines_of(value, line)):  # noqa: B905
+                if inner not in converters:
+                    raise InputError(unknown_name("key", inner, converters), Source(file, at))
+                name, convert = converters[inner]
+                given[name] = convert(value[inner], file, at, inner)
+        elif shorthand:
+            name, convert = converters[shorthand]
+            if type(value) is str and (":" in value or "：" in value):
+                _note_key_as_text(value, converters, file, line)
+            given[name] = convert(value, file, line, key)
+        else:
+            examples = [name for name, (field, _) in fields.items() if not field.kw_only][:4] or converters
+            remedy = ' Write "key: value", with a plain colon and a space.' if isinstance(value, str) else ""
+            raise _wrong(f"a mapping with keys such as {', '.join(examples)}", value, file, line, key, remedy)
+        for name in required:
+            if name not in given:
+                raise InputError(f'"{key}" needs the key "{name.rstrip("_")}". Add it.', Source(file, line))
+        if has_source and file:
+            given["source"] = tuple.__new__(Source, (file, line))
+        try:
+            return cls(**given)
+        except ValueError as error:
+            if isinstance(error, BadKey) and isinstance(value, dict):
+                line = line_of_key(value, error.key, line)
+            raise InputError(str(error), Source(file, line)) from None
+
+    return build_one
 
 
 def _note_key_as_text(text: str, keys: Container[str], file: str, line: int) -> None:
     if file and (slip := _KEY_AS_TEXT.match(text)) and slip[1] in keys:
         remedy = f'If "{slip[1]}" is a key, follow it with a plain colon and a space.'
         warnings.warn(f"{file}:{line}: {show(text, 40)} is read as text. {remedy}", Notice, stacklevel=3)
-
-
-@per_type
-def _plan(cls: Any) -> tuple[dict[str, tuple[str, Converter]], list[str], str, bool, bool]:
-    fields = written_fields(cls)
-    return (
-        {key: (field.name, converter(hint)) for key, (field, hint) in fields.items()},
-        [field.name for field, _ in fields.values() if is_required(field)],
-        getattr(cls, "shorthand", ""),
-        getattr(cls, "always_short", False),
-        "source" in cls.__dataclass_fields__,
-    )
 
 
 def _wrong(wanted: str, value: Any, file: str, line: int, key: str, remedy: str = "") -> InputError:

@@ -76,10 +76,12 @@ class Suite(Limits):
 
     def cases_to_run(self) -> list[Case]:
         """Each case once for each variant, as `id[variant]`. A logged trace cannot vary."""
+        if not self.variants:
+            return list(self.cases)
         return [
             replace(case, id=f"{case.id}[{variant.label}]", variant=variant) if variant else case
             for case in self.cases
-            for variant in (self.variants if self.variants and not case.logged_traces else (None,))
+            for variant in ((None,) if case.logged_traces else self.variants)
         ]
 
     @property

@@ -67,9 +67,8 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 class SessionThread:
     """One thread for all of a session's blocking calls, since things like SQLite connections are bound to one."""
 
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None] | None] | None = None
-        self._last: Future[Any] | None = None
+    _work: queue.SimpleQueue[Callable[[], None] | None] | None = None
+    _last: Future[Any] | None = None
 
     @property
     def is_busy(self) -> bool:

@@ -103,7 +103,8 @@ def clip(text: str, limit: int = 200) -> str:
 
 
 def show(value: Any, limit: int = 200) -> str:
-    return clip(encode_basestring(value) if type(value) is str else _encode(plain(value)), limit)
+    text = encode_basestring(value) if type(value) is str else _encode(plain(value))
+    return text if len(text) <= limit else clip(text, limit)
 
 
 def show_call(name: str, args: Any) -> str:

@@ -1,9 +1,10 @@
 """How much of a trial's time limit the agent has used."""
 
 import asyncio
-import weakref
 from collections.abc import Callable
 from typing import ClassVar
+
+from msgspec import Struct, field
 
 from towtank.core.recorder import Recorder
 
@@ -11,31 +12,35 @@ NOTABLE_BLOCK = 1.0
 _SHORTEST_WAIT = 0.02
 
 
-class TrialClock:
+class TrialClock(Struct, eq=False):
     """Runs while a turn is with the agent. The limit grows by the time for which others block the event loop."""
 
     blocked: ClassVar[float] = 0.0
     """Seconds for which the watchdog has seen the loop blocked, in the whole process."""
 
-    def __init__(self, recorder: Recorder, limit: float) -> None:
-        self.recorder: Recorder = weakref.proxy(recorder)
-        """Weak, since the recorder holds the clock through its stand. Whoever asks has the trial or its position."""
-        self.limit = limit
-        self.own_blocks = 0.0
-        self.break_locks: Callable[[], None] | None = None
-        """Set for a trial that has the agent to itself, so that no other can be relying on them."""
-        self.turns: list[int] = []
-        """Those that are with the agent."""
-        self._used = self._excused = self._used_from = self._excused_from = 0.0
+    recorder: Recorder
+    """A weak proxy, since the recorder holds the clock through its stand."""
+    limit: float
+    own_blocks: float = 0.0
+    break_locks: Callable[[], None] | None = None
+    """Set for a trial that has the agent to itself, so that no other can be relying on them."""
+    turns: list[int] = field(default_factory=list)
+    """Those that are with the agent."""
+    _used: float = 0.0
+    _excused: float = 0.0
+    _used_from: float = 0.0
+    _excused_from: float = 0.0
 
     @property
     def used(self) -> float:
-        return self._used + (self.recorder.elapsed() - self._used_from if self.turns else 0)
+        return self._used + self.recorder.elapsed() - self._used_from if self.turns else self._used
 
     @property
     def left(self) -> float:
-        excused = self._excused + (self.blocked - self.own_blocks - self._excused_from if self.turns else 0)
-        return self.limit + excused - self.used
+        left = self.limit + self._excused
+        if self.turns:
+            return left + self.blocked - self.own_blocks - self._excused_from - self.used
+        return left - self._used
 
     def start(self, turn: int) -> None:
         if not self.turns:

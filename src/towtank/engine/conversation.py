@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+
 from towtank.core.agent import Answer, Driver, Opening, Session
 from towtank.core.errors import TrialOver, describe_exception
 from towtank.core.ids import random_bits
@@ -16,44 +18,40 @@ from towtank.engine.alarms import alarms_of
 
 def new_session_id() -> str:
     """Unique across runs too, since an agent may keep its sessions in a database."""
-    return f"towtank-{random_bits(64):016x}"
+    return "towtank-" + random_bits(64).to_bytes(8).hex()
 
 
-class Conversation:
+class Conversation(Struct, eq=False):
     """Opening, turns and closing all happen on the one task, as clients built on anyio's cancel scopes require."""
 
-    def __init__(
-        self,
-        driver: Driver,
-        opening: Opening,
-        at: Position,
-        beside: "Conversation | None" = None,
-        *,
-        has_one_turn: bool = False,
-    ) -> None:
-        """With `beside`, this one speaks in that one's session, and leaves opening and closing to it."""
-        self.at = at
-        self.opening = opening
-        self.session: Session | None = None
-        self._driver = driver
-        self._beside = beside
-        self._tried_opening: asyncio.Event | None = None
-        self._failure: BaseException | None = None
-        self._loop = asyncio.get_running_loop()
-        self._next: asyncio.Future[str | None] = self._loop.create_future()
-        self._outcome: asyncio.Future[Answer | BaseException | None] | None = None
-        self._is_working, self._has_one_turn = False, has_one_turn
-        context = contextvars.copy_context()
-        context.run(position.set, at)
-        self._task = self._loop.create_task(self._converse(), context=context)
-        at.recorder.when_over(self._wake)
+    driver: Driver
+    opening: Opening
+    at: Position
+    beside: "Conversation | None" = None
+    """This one speaks in that one's session, and leaves opening and closing to it."""
+    has_one_turn: bool = False
+    session: Session | None = None
+    _task: asyncio.Task[None] | None = None
+    _next: asyncio.Future[str | None] | None = None
+    """The text of a later turn, or None for the end."""
+    _outcome: asyncio.Future[Answer | BaseException | None] | None = None
+    _is_working: bool = False
+    _tried_opening: asyncio.Event | None = None
+    _failure: BaseException | None = None
 
     async def say(self, text: str, seconds: float, on_timeout: Callable[[], object]) -> Answer | BaseException | None:
         """The answer, what the agent raised, or None if the trial ended first."""
-        self._outcome = self._loop.create_future()
-        self._next.set_result(text)
-        alarms = alarms_of(self._loop)
-        alarms.set(self._loop, seconds, on_timeout)
+        loop = asyncio.get_running_loop()
+        self._outcome = asyncio.Future(loop=loop)
+        if self._task:
+            self._tell(text)
+        else:
+            context = contextvars.copy_context()
+            context.run(position.set, self.at)
+            self._is_working, self._task = True, loop.create_task(self._converse(text), context=context)
+            self.at.recorder.when_over(self._wake)
+        alarms = alarms_of(loop)
+        alarms.set(loop, seconds, on_timeout)
         try:
             return await self._outcome
         finally:
@@ -61,32 +59,42 @@ class Conversation:
 
     @property
     def has_ended(self) -> bool:
-        return self._task.done()
+        return self._task is None or self._task.done()
 
     def end(self) -> None:
         """Tells the session to close, without waiting for it."""
-        if self._is_working:
+        if self._task and self._is_working:
             self._task.cancel()
-        elif self._next.done():
-            self._next = self._loop.create_future()
-        if not self._next.done():
-            self._next.set_result(None)
+        self._tell(None)
 
     async def close(self, seconds: float) -> None:
         """An agent that ignores its cancellation is left behind."""
         self.end()
         # Most sessions close at once, and one turn of the loop costs far less than a timed wait.
         await asyncio.sleep(0)
-        if not self._task.done():
+        if self._task and not self._task.done():
             await asyncio.wait([self._task], timeout=min(seconds, 0.5) if self._is_working else seconds)
 
-    async def _converse(self) -> None:
+    def _tell(self, text: str | None) -> None:
+        if self._task:
+            if self._next is None or self._next.done():
+                self._next = self._task.get_loop().create_future()
+            self._next.set_result(text)
+
+    async def _next_text(self) -> str | None:
+        self._next = self._next or asyncio.Future()
+        await self._next
+        # The end may have taken the text's place meanwhile.
+        text, self._next = self._next.result(), None
+        return text
+
+    async def _converse(self, text: str | None) -> None:
         with counted_as_running():
-            while (text := await self._next) is not None and not self.at.recorder.over:
-                self._next, self._is_working = self._loop.create_future(), True
+            while text is not None and not self.at.recorder.over:
+                self._is_working = True
                 outcome: Any
                 try:
-                    session = self.session or await (self._beside._lend() if self._beside else self._open())
+                    session = self.session or await (self.beside._lend() if self.beside else self._open())
                     outcome = await session.say(text)
                 except GeneratorExit:
                     raise
@@ -94,15 +102,16 @@ class Conversation:
                     outcome = error
                 self._is_working = False
                 self._settle(outcome)
-                # Otherwise the reply is recorded first, and closing is not on the agent's time.
-                if self._has_one_turn and self.session and self.session.closes_unnoticed:
-                    break
+                # Any closing waits until the reply is recorded, so that it is not on the agent's time.
+                if self.has_one_turn and self.session and not self.session.needs_closing:
+                    return
+                text = await self._next_text()
             if self.session:
                 await self._close(self.session)
 
     async def _open(self) -> Session:
         try:
-            self._failure, self.session = None, await self._driver.open(self.opening)
+            self._failure, self.session = None, await self.driver.open(self.opening)
         except BaseException as error:
             self._failure = error
             raise
@@ -134,4 +143,4 @@ class Conversation:
     def _wake(self) -> None:
         if self._outcome and not self._outcome.done():
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self._settle, None)
+                self._outcome.get_loop().call_soon_threadsafe(self._settle, None)

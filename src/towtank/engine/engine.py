@@ -7,9 +7,11 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, 
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self, TypeVar
 
 from towtank.core.case import Case, every_check
+from towtank.core.check import that_define
 from towtank.core.errors import InputError
 from towtank.core.imports import short_path
 from towtank.core.options import Options
@@ -90,12 +92,12 @@ class Engine:
             if self.budget:
                 rig.shared[BUDGET] = rig.meter.account = Account(self.budget, suite.prices)
         # After the agent's import, since that may load a `.env` file.
-        for check in checks:
+        for check in that_define("require_settings", checks):
             check.require_settings(suite)
         for case in cases:
             if case.simulated_user:
                 case.simulated_user.endpoint(suite.judge)
-        return build_jobs(rig, cases)
+        return build_jobs(rig, cases, checks)
 
     def run(self, jobs: Iterable[Job], done: Done | None = None) -> Iterator[TrialResult]:
         """Results in the order in which they finish. Suites take turns, and so do their stages.
@@ -105,7 +107,7 @@ class Engine:
         previous, done = None, done or {}
         if done:
             jobs = (job for job in jobs if CaseResult(job.info, list(done.get(job.info.key, ()))).trials_not_run)
-        for rig, group in itertools.groupby(jobs, lambda job: job.rig):
+        for rig, group in itertools.groupby(jobs, attrgetter("rig")):
             if self.stopped_because:
                 break
             if previous:
@@ -114,7 +116,7 @@ class Engine:
             # Once trials have run, their results count for more than the exit status for bad input.
             if previous is None and isinstance(rig.stage.failure, InputError):
                 raise rig.stage.failure
-            yield from self._run_suite(rig, group, done)
+            yield from self._run_suite(rig, list(group), done)
             previous = rig
         if self.stopped_because:
             self.notices.append(f"{self.stopped_because}. No trial started after that")
@@ -129,7 +131,7 @@ class Engine:
         self.notices += [f"{rig.suite.name}: {notice}" for notice in rig.stage.notices]
         rig.stage.notices.clear()
 
-    def _run_suite(self, rig: Rig, jobs: Iterable[Job], done: Done) -> Iterator[TrialResult]:
+    def _run_suite(self, rig: Rig, jobs: list[Job], done: Done) -> Iterator[TrialResult]:
         results = Handover(self.store)
         running = self.start(self._run_all(rig, jobs, done, results))
         running.add_done_callback(lambda _: results.end())
@@ -171,25 +173,29 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(self, rig: Rig, jobs: Iterable[Job], done: Done, results: Handover) -> None:
+    async def _run_all(self, rig: Rig, jobs: list[Job], done: Done, results: Handover) -> None:
         async def one(job: Job, number: int) -> TrialResult | None:
-            async with slots:
-                if results.failure or self.stopped_because:
-                    return None
-                result = await run_guarded(job, number)
+            if results.failure or (self.budget and self.stopped_because):
+                return None
+            result = await run_guarded(job, number)
             await results.put(result)
             return result
+
+        async def in_slot(job: Job, number: int) -> TrialResult | None:
+            async with slots:
+                return await one(job, number)
 
         async def work(trials: Iterator[tuple[Job, int]]) -> None:
             for job, number in trials:
                 finished = done.get(job.info.key, ()) if done else ()
                 if job.info.stop_early:
-                    await _until_settled(job, partial(one, job), finished)
+                    await _until_settled(job, partial(run, job), finished)
                 elif not (finished and any(trial.number == number for trial in finished)):
-                    await one(job, number)
+                    await run(job, number)
 
         # One worker sees a case that may stop early through to its end, and its rounds take several slots.
         slots = asyncio.Semaphore(rig.concurrency)
+        run = in_slot if any(job.info.stop_early for job in jobs) else one
         trials = ((job, n + 1) for job in jobs for n in range(1 if job.info.stop_early else job.info.planned_trials))
         try:
             async with asyncio.TaskGroup() as workers:

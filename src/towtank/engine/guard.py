@@ -5,13 +5,13 @@ import contextvars
 from collections.abc import Coroutine
 from typing import Any
 
-from towtank.checks.base import InstantCheck
 from towtank.core.errors import describe_exception
 from towtank.core.imports import failure_place
 from towtank.core.result import TrialResult
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job
+from towtank.engine.judging import instant_checks
 from towtank.engine.loop import TaskLost
 from towtank.engine.retries import run_attempts
 from towtank.engine.watchdog import Suspect, suspect
@@ -24,10 +24,7 @@ def run_guarded(job: Job, number: int) -> Coroutine[Any, Any, TrialResult]:
 
 def _may_run_user_code(job: Job) -> bool:
     case = job.case
-    if job.rig.probe or case.turns or case.shared_agent or case.simulated_user or job.recording:
-        return True
-    checks = (*case.expect, *job.suite.expect)
-    return not checks or not all(isinstance(check, InstantCheck) for check in checks)
+    return bool(job.rig.probe or case.shared_agent or case.simulated_user or job.recording or not instant_checks(job))
 
 
 async def _run_on_own_task(job: Job, number: int) -> TrialResult:

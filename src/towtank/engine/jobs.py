@@ -2,7 +2,9 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from towtank.core.agent import Driver
 from towtank.core.case import Case
@@ -17,8 +19,10 @@ from towtank.engine.probes import Probe
 from towtank.engine.solitude import Floor
 from towtank.engine.stage import Stage
 from towtank.stubs.metering import Meter
-from towtank.stubs.recording.case_recording import CaseRecording
 from towtank.stubs.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from towtank.stubs.recording.case_recording import CaseRecording
 
 
 @dataclass(eq=False, slots=True)
@@ -49,20 +53,16 @@ class Rig:
             self.secrets.add(token)
 
 
-@dataclass(eq=False, slots=True)
-class Job:
+class Job(msgspec.Struct, eq=False):
     rig: Rig
+    suite: Suite
     case: Case
     info: CaseInfo
     traces: tuple[Trace, ...] = ()
     """For a case that is checked against logs: one for each trial."""
-    recording: CaseRecording | None = None
-    moves: list[Move] = field(default_factory=list)
+    recording: "CaseRecording | None" = None
+    moves: list[Move] = msgspec.field(default_factory=list)
     """Those of its latest trial, if the case has a schedule."""
-    suite: Suite = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.suite = self.rig.suite
 
     @property
     def timeout(self) -> float:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,18 +17,24 @@ from towtank.core.result import TrialResult
 from towtank.core.states import with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.usage import sum_usage
-from towtank.core.verdict import Verdict, worst
+from towtank.core.verdict import Status, Verdict, worst
 from towtank.engine.jobs import Job
 from towtank.engine.recordings import drop_stale_answers
 from towtank.engine.watchdog import suspect
 from towtank.wire.client import time_limit
 
 
+def instant_checks(job: Job) -> Sequence[InstantCheck]:
+    """The job's checks if all are instant and read the whole trial, and otherwise none."""
+    checks: Any = (*job.case.expect, *job.suite.expect)
+    return checks if not job.case.turns and all(map(isinstance, checks, repeat(InstantCheck))) else ()
+
+
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
-    written = job.case.own_checks()
-    for check in job.suite.expect:
-        written.append((check, None))
+    if not (problems or job.traces) and (checks := instant_checks(job)):
+        return list(map(_instant_verdict, checks, repeat(with_whole_states(trace)), repeat(job)))
+    written = job.case.own_checks() + [(check, None) for check in job.suite.expect]
     if problems and any(problem.status == "error" for problem in problems):
         return [_signed(Verdict("error", "not checked: the test could not be carried out"), *each) for each in written]
     verdicts = await evaluate_in_order(job, number, written, trace, problems)
@@ -118,14 +126,18 @@ def is_cancelled() -> bool:
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usages = [step.usage for step in trace.steps if step.usage]
-    usage = sum_usage(usages) if usages else {}
+    usage = {}
+    if detailed := [step for step in trace.steps if step.usage or step.meta]:
+        usage = sum_usage(step.usage for step in detailed if step.usage)
     if problems and (broken := [problem for problem in problems if problem.status == "error"]):
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
-    problems = _crashes(trace, verdicts) + problems
-    statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
-    status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
+    if detailed:
+        problems = _crashes(trace, verdicts) + problems
+    status: Status = "pass" if verdicts else "unknown"
+    for verdict in verdicts + problems:
+        if verdict.status != "pass" and not verdict.soft:
+            status = worst((status, verdict.status))
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
 
 

@@ -1,11 +1,11 @@
 """Everything that can be refused before a trial runs: agents, tools, checks and logs are all loaded here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from towtank import traces
 from towtank.core.agent import AgentSpec, Driver
-from towtank.core.case import Case, written_checks
-from towtank.core.check import Check, walk
+from towtank.core.case import Case
+from towtank.core.check import Check, that_define
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo
@@ -36,31 +36,30 @@ def build_rig(suite: Suite, cases: Sequence[Case], options: Options, environment
     return Rig(suite, options, driver, toolbox, concurrency, probe=probe)
 
 
-def build_jobs(rig: Rig, cases: Sequence[Case]) -> list[Job]:
+def build_jobs(rig: Rig, cases: Sequence[Case], checks: list[Check]) -> list[Job]:
+    """`checks` are `every_check` of the suite and these cases."""
     suite = rig.suite
     stubs = [*suite.stubs, *(stub for case in cases for stub in case.stubs)]
     for stub in stubs:
         faults.require_raisable(stub)
     stubbed = {stub.tool for stub in stubs if stub.tool}
     rig.stage.plan(cases)
-    checks = written_checks(suite.expect, cases)
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)
     untied.guard_tools(stubbed)
-    jobs = [_job(rig, case) for case in cases]
+    name = suite.name
+    jobs = [_job(rig, name, case) for case in cases]
     # A live run has no recording for each case, only the store that they share.
     for job in jobs[:1] if rig.options.mode == "live" else jobs:
         attach_recording(job)
     return jobs
 
 
-def prepare_checks(checks: Iterable[Check], suite: Suite) -> set[str]:
-    """Returns the tools that the checks ask about."""
-    names: set[str] = set()
-    for check in walk(checks):
+def prepare_checks(checks: list[Check], suite: Suite) -> set[str]:
+    """Returns the tools that the checks ask about. Those that they combine must be among them."""
+    for check in that_define("prepare", checks):
         check.prepare(suite.folder)
-        names.update(check.tool_names())
-    return names
+    return {name for check in checks for name in check.tool_names()}
 
 
 def _load_drivers(suite: Suite, environment: OfflineEnvironment | None) -> Driver:
@@ -87,13 +86,12 @@ def _logged_traces(case: Case, suite: Suite) -> tuple[Trace, ...]:
     return tuple(traces.load_trace(written, suite.folder, case.source) for written in case.logged_traces)
 
 
-def _job(rig: Rig, case: Case) -> Job:
+def _job(rig: Rig, name: str, case: Case) -> Job:
     suite = rig.suite
     logged = _logged_traces(case, suite) if case.logged_traces else ()
     trials = planned_trials(suite, case, rig.options)
-    needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, rig.options)
+    needed = passes_needed(suite, case, trials) if case.pass_on or suite.pass_on else None
+    early = trials > 1 and stops_early(suite, case, rig.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
-    info = CaseInfo(
-        case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early
-    )
-    return Job(rig, case, info, logged)
+    info = CaseInfo(case.id, name, case.weight, case.tags, case.description, source, trials, variant, needed, early)
+    return Job(rig, suite, case, info, logged)

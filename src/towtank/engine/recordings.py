@@ -14,13 +14,9 @@ from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job, Rig
 from towtank.stubs.fast_forward import FastForward
 from towtank.stubs.interception import intercept_time
-from towtank.stubs.recording.case_recording import CaseRecording, remove_orphans
 from towtank.stubs.recording.files import folder_for
 from towtank.stubs.recording.own_calls import FOLDER, OwnCalls
-from towtank.stubs.recording.replay_stand import ReplayStand
-from towtank.stubs.recording.tapes import RecordingTape
 from towtank.stubs.stand import Stand
-from towtank.stubs.stand_in import StandIn
 from towtank.stubs.tape import Tape
 from towtank.wire.client import STORE
 
@@ -33,6 +29,8 @@ def attach_recording(job: Job) -> None:
         shared[STORE] = OwnCalls(folder, job.suite.recording, job.rig.secrets)
         shared[STORE].repeats_trials = options.mode == "replay"
     if options.mode != "live" and not job.traces:
+        from towtank.stubs.recording.case_recording import CaseRecording
+
         job.recording = CaseRecording(
             folder,
             info.id,
@@ -45,26 +43,34 @@ def attach_recording(job: Job) -> None:
 
 
 def make_stand(job: Job, number: int, recorder: Recorder) -> Stand:
-    rig, settings = job.rig, job.suite.recording
-    secrets = Secrets(rig.secrets, settings.secrets)
+    rig, case, settings = job.rig, job.case, job.suite.recording
+    secrets, stubs = Secrets(rig.secrets, settings.secrets), (*case.stubs, *job.suite.stubs)
     tape = job.recording.tape(number, recorder, settings, secrets) if job.recording else Tape(secrets)
-    kind = ReplayStand if tape.is_offline else Stand
-    stand = kind(recorder, rig.toolbox, (*job.case.stubs, *job.suite.stubs), rig.named_tools, tape)
+    kind: Callable[..., Stand] = Stand
+    if tape.is_offline:
+        from towtank.stubs.recording.replay_stand import ReplayStand
+
+        kind = ReplayStand
+    stand = kind(recorder, rig.toolbox, stubs, rig.named_tools, tape)
     stand.is_remote = not rig.driver.in_process
-    if isinstance(stand, ReplayStand):
-        stand.guard()
-    if job.case.stand_in:
+    if case.stand_in:
+        from towtank.stubs.stand_in import StandIn
+
         stand.table.stand_in = StandIn(recorder, job.suite.tools)
-        if job.case.is_scripted:
+        if case.is_scripted:
             stand.use_script().is_excused = lambda: recorder.over
-    if job.case.fast_forward and not stand.is_remote:
+    if case.fast_forward and not stand.is_remote:
         stand.table.fast_forward = FastForward(recorder)
         intercept_time()
     return stand
 
 
 def keep_recording(job: Job, tape: Tape, result: TrialResult) -> str:
-    if job.recording and isinstance(tape, RecordingTape):
+    if not job.recording:
+        return ""
+    from towtank.stubs.recording.tapes import RecordingTape
+
+    if isinstance(tape, RecordingTape):
         try:
             job.recording.keep(tape, result)
             drop_stale_answers(job, result.number, [*result.checks, *result.problems])
@@ -84,6 +90,8 @@ def drop_stale_answers(job: Job, number: int, verdicts: list[Verdict]) -> None:
 
 
 def prune_files(rig: Rig) -> list[Path]:
+    from towtank.stubs.recording.case_recording import remove_orphans
+
     suite = rig.suite
     folder, ids = folder_for(suite.folder, suite.name), {case.id for case in suite.cases_to_run()}
     return [*remove_orphans(folder, ids), *remove_orphans(folder / FOLDER, ids)]

@@ -36,7 +36,8 @@ def stops_early(suite: Suite, case: Case, options: Options) -> bool:
 
 
 def review_repeats(suite: Suite, cases: Sequence[Case], options: Options) -> Iterator[str]:
-    single = [case for case in cases if planned_trials(suite, case, options) == 1 and not options.repeat]
+    with_rule = [case for case in cases if case.pass_on or suite.pass_on]
+    single = [case for case in with_rule if planned_trials(suite, case, options) == 1 and not options.repeat]
     for case in single:
         if case.pass_on not in (None, "all"):
             yield f'"pass_on" has no effect on {case.id}, since it has one trial. Set "repeat"'

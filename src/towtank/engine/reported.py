@@ -1,13 +1,15 @@
-"""Steps for what an agent says about itself."""
+"""Steps for an agent's reply, and for what it says about itself."""
 
 from towtank.core.agent import Answer
-from towtank.core.recorder import Position
+from towtank.core.recorder import Event, Position
+from towtank.core.trace import Step
 from towtank.core.values import UNSET, as_text
 
 
-def record_reported(at: Position, answer: Answer, since: int, now: float) -> None:
-    """`since` is the id of the turn's user step."""
+def record_answer(at: Position, answer: Answer, since: int) -> Step:
+    """Returns the reply step. `since` is the id of the turn's user step."""
     recorder = at.recorder
+    events: list[Event] = []
     if answer.route is not None:
         recorder.observed.add("route")
         first = answer.route[0] if isinstance(answer.route, list) and answer.route else answer.route
@@ -23,7 +25,8 @@ def record_reported(at: Position, answer: Answer, since: int, now: float) -> Non
                 seen.remove(call["name"])
                 continue
             error = as_text(call["error"]) if call.get("error") else None
-            recorder.add_to_turn(at.turn, now, "tool", call["name"], call["args"], call.get("result"), error)
+            events.append(("tool", call["name"], call["args"], call.get("result"), error, None))
     if answer.state is not UNSET:
         recorder.observed.add("state")
-        recorder.add(at, "state", output=answer.state)
+        events.append(("state", "", None, answer.state, None, None))
+    return recorder.add_to_turn(at.turn, *events, ("reply", "", None, answer.reply, None, None))

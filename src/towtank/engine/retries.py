@@ -4,7 +4,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any
 
 from towtank.core.case import Case
-from towtank.core.check import Check
+from towtank.core.check import Check, that_define
 from towtank.core.errors import InputError
 from towtank.core.recording import Mode
 from towtank.core.result import TrialResult
@@ -15,19 +15,20 @@ from towtank.engine.jobs import Job
 from towtank.engine.trial import run_trial
 
 
-def review_retries(suite: Suite, cases: Sequence[Case], checks: Sequence[Check], mode: Mode) -> Iterator[str]:
+def review_retries(suite: Suite, cases: Sequence[Case], checks: list[Check], mode: Mode) -> Iterator[str]:
     """Raises `InputError` for what is written wrongly, and yields a notice for what has no effect."""
-    written: list[Suite | Case] = [suite, *cases]
+    with_retries = [case for case in cases if case.retries]
+    written: list[Suite | Case] = [suite, *with_retries]
     for limits in written:
         if (limits.retries or 0) < 0:
             raise InputError(f'"retries" must be 0 or more, but is {limits.retries}.', limits.source)
-    for check in checks:
+    for check in that_define("inner", checks):
         for inner in check.inner():
             if inner.probabilistic:
                 message = f'"probabilistic" has no effect inside "{check.key}". Put it beside "{check.key}".'
                 raise InputError(message, inner.source)
-    for case in cases:
-        if case.retries and not _has_marked_check(suite, case):
+    for case in with_retries:
+        if not _has_marked_check(suite, case):
             yield f'"retries" has no effect on {case.id}, since none of its checks has "probabilistic: true"'
     if suite.retries and not any(_has_marked_check(suite, case) for case in suite.cases):
         yield '"retries" has no effect, since no check has "probabilistic: true"'

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from towtank.core.agent import Driver
-from towtank.core.case import Case
+from towtank.core.case import Case, every_check
 from towtank.core.errors import CannotTest, unknown_name
 from towtank.core.options import Options
 from towtank.core.recorder import Position
@@ -57,7 +57,8 @@ class ServedTies(Ties):
         driver = Driver()
         driver.in_process = False
         self.rig = Rig(suite, options, driver, Toolbox(()), 1)
-        self._jobs = {job.case.id: job for job in build_jobs(self.rig, cases)}
+        jobs = build_jobs(self.rig, cases, every_check(self.rig.suite.expect, cases))
+        self._jobs = {job.case.id: job for job in jobs}
         self._served: deque[_Served] = deque()
         self.mcp: McpProxy | None = None
 
@@ -155,5 +156,5 @@ class ServedTies(Ties):
         if len(self._served) > MAX_OPEN:
             oldest = self._served.popleft().trial
             oldest.recorder.end()
-            oldest.stand.close(ran_to_end=False)
+            oldest.stand.close()
         return self._served[-1]

@@ -1,5 +1,6 @@
 """What every trial has: a recorder, a stand and a clock, a way to take a turn, and a result."""
 
+import weakref
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude
 from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
-from towtank.engine.reported import record_reported
+from towtank.engine.reported import record_answer
 from towtank.engine.today import fix_today
 
 CLOSING_TIME = 5.0
@@ -29,11 +30,10 @@ class TrialBase:
         case = job.case
         self.job = job
         self.number = number
-        self.recorder = recorder = Recorder(job.max_steps)
-        recorder.seed = f"{job.info.suite}\n{job.info.id}\n{number}"
+        self.recorder = recorder = Recorder(job.max_steps, f"{job.info.suite}\n{job.info.id}\n{number}")
         self.at = Position(recorder, TurnState())
         self.stand = stand = make_stand(job, number, recorder)
-        self.clock = stand.clock = TrialClock(recorder, job.timeout)
+        self.clock = stand.clock = TrialClock(weakref.proxy(recorder), job.timeout)
         stand.variant, stand.meter = case.variant, job.rig.meter
         self._is_closed = False
         if today := case.today or job.suite.today:
@@ -49,7 +49,7 @@ class TrialBase:
         turn.number, turn.calls = number, 0
         outcome: Answer | BaseException | None = None
         try:
-            asked = recorder.add_to_turn(turn, recorder.now(), "user", "", text, meta={"user": user} if user else None)
+            asked = recorder.add_to_turn(turn, ("user", "", text, None, None, {"user": user} if user else None))
             if agent:
                 recorder.add(at, "agent", agent, agent=agent, meta={"addressed": True})
                 turn.agent, turn.handed_to = agent, (number, agent)
@@ -62,9 +62,7 @@ class TrialBase:
             if clock.left < 0:
                 self._time_out(number)
             if isinstance(outcome, Answer) and not recorder.over:
-                now = recorder.now()
-                record_reported(at, outcome, asked.id, now)
-                return recorder.add_to_turn(turn, now, "reply", "", None, outcome.reply)
+                return record_answer(at, outcome, asked.id)
             if isinstance(outcome, (CannotTest, InputError)):
                 recorder.stop("error", "agent", str(outcome))
         except TrialOver:
@@ -76,8 +74,9 @@ class TrialBase:
     def _end(self, *, ran_to_end: bool) -> None:
         """From here on, whatever is left of the agent can reach no tool or model."""
         self.recorder.end()
-        crashed = bool(self.recorder.last_crash()) and not self._expects_exception()
-        self.stand.close(ran_to_end=ran_to_end and not crashed)
+        self.stand.close()
+        if ran_to_end and self.stand.has_declarations and (not self.recorder.last_crash() or self._expects_exception()):
+            self.stand.report_unused()
         self._is_closed = True
 
     def trace(self) -> Trace:
@@ -90,10 +89,11 @@ class TrialBase:
 
     def result(self, verdicts: list[Verdict], trace: Trace | None = None) -> TrialResult:
         recorder, trace = self.recorder, trace or self.trace()
-        if problems := list(recorder.problems):
+        problems: list[Verdict] = []
+        if recorder.problems:
             # Spans from a service renumber the steps that the recorder's problems point at.
             moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
-            problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in problems]
+            problems = [problem._replace(step=moved.get(problem.step, problem.step)) for problem in recorder.problems]
         result = conclude(self.job, self.number, trace, verdicts, problems, self.clock.used)
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         hide_secrets(result, self.stand.tape.secrets)

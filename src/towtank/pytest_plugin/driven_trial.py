@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from towtank.core.check import Check
+from towtank.core.check import Check, walk
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
 from towtank.engine import Job, Trial
@@ -32,7 +32,7 @@ class DrivenTrial(Trial):
 
     def admit(self, checks: Sequence[Check], turn: int | None) -> None:
         """Loads what the checks need, and watches their tools from here on."""
-        names = prepare_checks(checks, self.job.suite)
+        names = prepare_checks(walk(checks), self.job.suite)
         self.stand.watch_tools(names)
         self.job.case.expect += tuple(checks)
         turns = self._watched_in_turn if turn is None else [self._watched_in_turn[turn - 1]]

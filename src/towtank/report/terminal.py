@@ -8,7 +8,6 @@ from typing import TextIO
 from towtank.core.imports import short_path
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.values import clip, count
-from towtank.report.baseline import baseline_lines
 from towtank.report.explanation import again_command, explain, headline
 from towtank.report.gates import has_passed
 from towtank.report.screen import STATUS_STYLES, Screen
@@ -83,7 +82,11 @@ class TerminalReporter:
         if run.folder and self._verbosity >= 0:
             write(f"stored in {short_path(run.folder)}", "dim")
         *details, totals = summary_lines(run, verbose=self._verbosity > 0)
-        for line in [*details, *(baseline_lines(baseline, run) if baseline else ())]:
+        if baseline:
+            from towtank.report.baseline import baseline_lines
+
+            details += baseline_lines(baseline, run)
+        for line in details:
             write(line)
         if interrupted:
             write("Interrupted. Every finished trial is kept.", "bold yellow")

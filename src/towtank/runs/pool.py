@@ -16,10 +16,9 @@ _PLACES = [("input", ("messages", "tools")), ("output", ("messages",))]
 
 def has_lists_to_pool(trace: Trace) -> bool:
     for step in trace.steps:
-        sent, received = step.input, step.output
-        if isinstance(sent, dict) and ("messages" in sent or "tools" in sent):
+        if type(step.input) is dict and ("messages" in step.input or "tools" in step.input):
             return True
-        if isinstance(received, dict) and "messages" in received:
+        if type(step.output) is dict and "messages" in step.output:
             return True
     return False
 

@@ -7,18 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from towtank.core.values import plain
+from towtank.core.version import VERSION
 
 
 def provenance(started: datetime.datetime, options: Any) -> dict[str, Any]:
-    from importlib import metadata
-
-    try:
-        version = metadata.version("towtank")
-    except metadata.PackageNotFoundError:
-        version = None
     return {
         "started": started.isoformat(timespec="milliseconds"),
-        "towtank": version,
+        "towtank": VERSION,
         "python": sys.version.split()[0],
         "platform": sys.platform,
         "git_commit": git_commit(Path.cwd()),

@@ -56,15 +56,15 @@ def dump(value: Any) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def dump_plain(record: Record | list[Record]) -> bytes:
-    """As `dump`, and ten times as fast for a record that holds JSON values only."""
+def dump_plain(value: Any) -> bytes:
+    """As `dump`, and ten times as fast for JSON values and the records of this module."""
     try:
         # msgspec writes an infinite number as null, so any null is checked the slow way.
-        if b"null" not in (encoded := _encode_plain(record)):
+        if b"null" not in (encoded := _encode_plain(value)):
             return encoded
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         pass
-    return dump(record)
+    return dump(value)
 
 
 def require_readable(header: Any, file: str) -> None:

@@ -45,8 +45,8 @@ class Run:
         """Returns the cases that were not yet planned."""
         new = []
         for info in infos:
-            if info.key not in self._by_key:
-                self._by_key[info.key] = case = CaseResult(info)
+            if (key := info.key) not in self._by_key:
+                self._by_key[key] = case = CaseResult(info)
                 self.cases.append(case)
                 new.append(info)
         return new

@@ -124,14 +124,16 @@ class RunWriter:
         """Stores the trials in one write, and drops their traces from memory. `Run.trace_of` reads one back."""
         lines = list(map(self._trial_line, trials))
         with self._lock:
-            if unplanned := [trial.case for trial in trials if self.run.find(trial.case.suite, trial.case.id) is None]:
+            run = self.run
+            if unplanned := [trial.case for trial in trials if not run.find(trial.case.suite, trial.case.id)]:
                 self.plan((), unplanned)
-            offset = self._write(b"".join(lines))
+            offset = self._write(b"\n".join([*lines, b""]))
             for trial, line in zip(trials, lines, strict=True):
-                for attempt in (*trial.earlier_attempts, trial):
-                    attempt.stored_at, attempt.trace = (self._path, offset), None
-                self.run.add(trial)
-                offset += len(line)
+                trial.stored_at, trial.trace = (self._path, offset), None
+                for earlier in trial.earlier_attempts:
+                    earlier.stored_at, earlier.trace = trial.stored_at, None
+                run.add(trial)
+                offset += len(line) + 1
 
     def note_environment(self, suite: str, facts: Mapping[str, Any]) -> None:
         """What a suite ran against, such as an image's digest."""
@@ -168,7 +170,7 @@ class RunWriter:
         record = {"type": "trial", "suite": trial.case.suite, "case": trial.case.id, **self._attempt_record(trial)}
         if trial.earlier_attempts:
             record["earlier_attempts"] = [self._attempt_record(earlier) for earlier in trial.earlier_attempts]
-        return records.dump_plain(record) + b"\n"
+        return records.dump_plain(record)
 
     def _attempt_record(self, attempt: TrialResult) -> records.Record:
         trace, record = attempt.trace or self.run.trace_of(attempt), records.trial_to_encode(attempt)

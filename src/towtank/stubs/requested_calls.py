@@ -3,6 +3,8 @@
 import itertools
 from typing import NamedTuple
 
+from msgspec import Struct, field
+
 from towtank.core.messages import Message, ToolCall
 from towtank.core.recorder import Position
 from towtank.core.trace import Step
@@ -14,11 +16,10 @@ class Requested(NamedTuple):
     call: ToolCall
 
 
-class RequestedCalls:
+class RequestedCalls(Struct):
     """The caller holds the recorder's lock."""
 
-    def __init__(self) -> None:
-        self.open: list[Requested] = []
+    open: list[Requested] = field(default_factory=list)
 
     def add(self, at: Position, model_step: Step, calls: list[ToolCall]) -> None:
         self.open += [Requested(at, model_step, call) for call in calls]

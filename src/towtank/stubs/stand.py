@@ -32,7 +32,9 @@ class Stand:
     ) -> None:
         """`named` are the tools that the suite mentions."""
         self._recorder = weakref.ref(recorder)
-        self.table = StubTable(stubs)
+        self.table = StubTable()
+        for stub in stubs:
+            self.table.add(stub)
         self.script: Script | None = None
         self.requested = RequestedCalls()
         self.offered: set[str] = set()
@@ -49,7 +51,7 @@ class Stand:
         """Whether the agent is in another process."""
         self.unreached: Callable[[], frozenset[str]] = frozenset
         """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
-        self.on_hooked: Callable[[frozenset[str]], None] = lambda _: None
+        self.on_hooked: Callable[[frozenset[str]], None] = _ignore
         """Told of every hooked tool whenever there may be more, before any of them can run."""
         self._named = set(named)
         self._toolboxes = [toolbox]
@@ -163,18 +165,21 @@ class Stand:
         for toolbox in self._toolboxes:
             if toolbox.declares_tools:
                 recorder.observed.add("tool")
-        blind = (self.unseen | self.unreached()) - self.offered
-        for requested in self.requested.open:
-            if self._only_on_wire(name := requested.call["name"]):
-                blind.add(name)
+        blind = self.unreached().union(self.unseen) - self.offered
+        if self.requested.open:
+            blind = blind.union(filter(self._only_on_wire, [each.call["name"] for each in self.requested.open]))
         recorder.blind_tools = blind
 
-    def close(self, *, ran_to_end: bool) -> None:
-        """Reports what was declared and never came into play, unless a crash or a limit explains that."""
+    def close(self) -> None:
         untied.leave(self)
         self.settle_evidence()
-        if not ran_to_end:
-            return
+
+    @property
+    def has_declarations(self) -> bool:
+        return bool(self.script or self.variant or not self.table.is_empty)
+
+    def report_unused(self) -> None:
+        """What was declared and never came into play. Not for a trial that a crash or a limit cut short."""
         if not self.table.is_empty:
             self._report_idle_stubs()
         if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in self.recorder.steps):
@@ -253,3 +258,7 @@ class Stand:
             reason = f'"{name}" is stubbed, but it runs in another process, where towtank cannot get in front of it\n'
             reason += "Serve it through gateway.mcp, or stub the service that it calls through gateway.http."
         self.recorder.report("error", "stub", reason, source=source)
+
+
+def _ignore(_: object) -> None:
+    pass

@@ -1,9 +1,9 @@
 """A trial's stubs, in the order in which they are tried."""
 
 import random
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct, field
 
 from towtank.core.match import Match
 from towtank.core.stub import ANY_TOOL, Stub
@@ -30,8 +30,7 @@ class Chosen(NamedTuple):
 _NOTHING = Chosen()
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(Struct):
     stub: Stub
     match: Match
     place: int
@@ -58,20 +57,17 @@ class _Entry:
         return True
 
 
-class StubTable:
-    def __init__(self, stubs: Iterable[Stub]) -> None:
-        self._entries: list[_Entry] = []
-        self._tool_names: set[str] = set()
-        self._fallbacks = 0
-        self.catch_all: Stub | None = None
-        """The first stub for every tool that keeps calls from the real one."""
-        self.has_http = False
-        self.stand_in: StandIn | None = None
-        """Answers the calls that a fault has led off the script or recording."""
-        self.fast_forward: FastForward | None = None
-        """Skips the pauses that follow a fault."""
-        for stub in stubs:
-            self.add(stub)
+class StubTable(Struct, eq=False):
+    _entries: list[_Entry] = field(default_factory=list)
+    _tool_names: set[str] = field(default_factory=set)
+    _fallbacks: int = 0
+    catch_all: Stub | None = None
+    """The first stub for every tool that keeps calls from the real one."""
+    has_http: bool = False
+    stand_in: "StandIn | None" = None
+    """Answers the calls that a fault has led off the script or recording."""
+    fast_forward: "FastForward | None" = None
+    """Skips the pauses that follow a fault."""
 
     @property
     def is_empty(self) -> bool:

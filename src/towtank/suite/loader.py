@@ -13,7 +13,7 @@ from towtank.core.collector import collector_paused
 from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.imports import import_module, short_path
 from towtank.core.located import LocatedDict, line_of_key, lines_of
-from towtank.core.shape import build, build_fields, written_fields
+from towtank.core.shape import build, build_fields, builder, written_fields
 from towtank.core.suite import Suite
 from towtank.core.values import show
 from towtank.core.variables import filled_text
@@ -154,10 +154,11 @@ def _cases(written: Any, folder: Path, settings: TableSettings, source: Source) 
     if written is None or written == []:
         raise InputError('there are no cases, so nothing would run. List at least one under "cases".', source)
     cases: list[Case] = []
+    build_case = builder(Case)
     for entry, at in each_entry(written, source):
-        is_file = isinstance(written, str) or _names_file(entry)
+        is_file = isinstance(entry, str) and (entry is written or _names_file(entry))
         for item, place in written_cases(filled_text(entry, at), folder, settings, at) if is_file else [(entry, at)]:
             mark_limits(item)
-            case = build_fields(Case, item, place.file, place.line, "case")
+            case = build_case(item, place.file, place.line, "case", {})
             cases += each_phrasing(case) if case.phrasings else [case]
     return tuple(cases)

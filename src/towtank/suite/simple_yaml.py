@@ -10,7 +10,7 @@ from sys import intern
 from typing import Any
 
 from towtank.core.located import LocatedDict, LocatedList
-from towtank.suite.syntax import TIGHT_HASH, unquoted
+from towtank.suite.syntax import TIGHT_HASH, WORDS, unquoted
 
 _MAX_DEPTH = 20
 # Tabs, controls, and the line breaks of Unicode.
@@ -21,9 +21,8 @@ _KEY = r"[a-z\w$][a-z\w$.-]{0,200}"
 _FIRST = r"""(?:[^-?:,\[\]{}#&*!|>'"%@` \n]|-(?=\d))"""
 _QUOTED = r"""(?:"[^"\\\n]*"|'[^'\n]*')"""
 _PLAIN = rf"{_FIRST}[^:#\n]*(?:(?::(?=[^ \n])|(?<! )#)[^:#\n]*)*"
-_LINE = re.compile(
-    rf"( *)(- +)?(?:({_KEY}):(?: +|$))?(?:({_PLAIN})(?:(?<= )#.*)?$|({_QUOTED})(?: +#.*| *)$|#.*|(.*))\n?", re.MULTILINE
-)
+_START = re.compile(rf"( *)(- +)?(?:({_KEY}):(?= |$))?")
+_SCALAR = re.compile(rf"({_PLAIN})(?:(?<= )#.*)?|({_QUOTED})(?: +#.*)?")
 _IN_BRACKETS = re.compile(rf" *(?:({_KEY}): +)?(?:({_FIRST}[^:#?,\[\]{{}}]*)|({_QUOTED})|(.|$)) *(,?)")
 
 
@@ -40,12 +39,20 @@ def read_simple_yaml(text: str) -> LocatedDict:
     block: Any = document
     outer: list[tuple[Any, int]] = []
     margin, open_key, is_list = 0, "", False
-    for line, (indent, dash, key, plain, quoted, rest) in enumerate(map(re.Match.groups, _LINE.finditer(text)), 1):
-        if not (key or dash):
-            if plain or quoted or rest:
-                raise NotSimple
-            continue
-        column = len(indent)
+    # A large file has few different things before a colon.
+    starts: dict[str, tuple[int, int, str]] = {}
+    for line, written in enumerate(text.split("\n"), 1):
+        head, colon, rest = written.partition(":")
+        if colon and head in starts and (not rest or rest[0] == " "):
+            column, dash, key = starts[head]
+        else:
+            column, dash, key, rest = _start(written)
+            if key:
+                starts[head] = column, dash, key
+            elif not dash:
+                if rest and rest[0] != "#":
+                    raise NotSimple
+                continue
         if open_key:
             if column > margin or (dash and column == margin):
                 outer.append((block, margin))
@@ -61,26 +68,27 @@ def read_simple_yaml(text: str) -> LocatedDict:
             is_list = type(block) is LocatedList
 
         value: Any
-        if plain or quoted:
-            value = _scalar(plain, quoted)
-        elif rest:
-            value = _bracketed(rest, line)
-        elif key:
+        rest = rest.strip(" ")
+        if not rest or (first := rest[0]) == "#":
+            if not key:
+                raise NotSimple
             value, open_key = None, key
+        elif first.isalpha() and ":" not in rest and "#" not in rest:
+            value = WORDS.get(rest, rest)
         else:
-            raise NotSimple
+            value = _bracketed(rest, line) if first in "[{" else _scalar(rest)
 
         block.lines.append(line)
         if not dash:
             if key in block:
                 raise NotSimple
-            block[intern(key)] = value
+            block[key] = value
         elif key:
             outer.append((block, margin))
             inner = LocatedDict()
-            inner[intern(key)], inner.lines = value, [line]
+            inner[key], inner.lines = value, [line]
             block.append(inner)
-            block, margin, is_list = inner, column + len(dash), False
+            block, margin, is_list = inner, column + dash, False
         else:
             block.append(value)
     if not document:
@@ -88,13 +96,21 @@ def read_simple_yaml(text: str) -> LocatedDict:
     return document
 
 
-def _scalar(plain: str, quoted: str) -> Any:
-    return unquoted(plain.rstrip(" ")) if plain else quoted[1:-1]
+def _start(written: str) -> tuple[int, int, str, str]:
+    """A line's column, the width of its dash, its key, and what follows."""
+    found = _START.match(written)
+    assert found
+    indent, dash, key = found.groups("")
+    return len(indent), len(dash), intern(key), written[found.end() :]
+
+
+def _scalar(text: str) -> Any:
+    if not (found := _SCALAR.fullmatch(text)):
+        raise NotSimple
+    return unquoted(found[1].rstrip(" ")) if found[1] else found[2][1:-1]
 
 
 def _bracketed(text: str, line: int) -> Any:
-    if text[0] not in "[{":
-        raise NotSimple
     tokens = iter(_IN_BRACKETS.findall(text, 1))
     value, comma = _entries(tokens, text[0], line, 0)
     if comma or any(next(tokens)):
@@ -105,13 +121,16 @@ def _bracketed(text: str, line: int) -> Any:
 def _entries(tokens: Iterator[tuple[str, ...]], opening: str, line: int, depth: int) -> tuple[Any, str]:
     """What stands up to the closing bracket, and the comma after that."""
     is_mapping = opening == "{"
-    entries: Any = LocatedDict() if is_mapping else LocatedList()
+    entries: Any
+    entries, closing = (LocatedDict(), "}") if is_mapping else (LocatedList(), "]")
     separator = opening
     for key, plain, quoted, mark, comma in tokens:
         value: Any
-        if plain or quoted:
-            value = _scalar(plain, quoted)
-        elif mark == ("}" if is_mapping else "]") and not key:
+        if plain:
+            value = unquoted(plain.rstrip(" "))
+        elif quoted:
+            value = quoted[1:-1]
+        elif mark == closing and not key:
             entries.lines = [line] * len(entries)
             return entries, comma
         elif mark in ("[", "{") and not comma and depth < _MAX_DEPTH:

@@ -1,6 +1,7 @@
 """A stand on which every tool counts as stubbed, since the recording answers for it."""
 
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import urlsplit
 
 from towtank.core.http_pattern import HttpPattern
@@ -21,6 +22,10 @@ class _AnyService(HttpPattern):
 
 class ReplayStand(Stand):
     tape: RecordingTape
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.guard()
 
     def guard(self) -> None:
         """Refuses the calls of threads that belong to no trial."""
