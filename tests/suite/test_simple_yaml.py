@@ -103,3 +103,7 @@ def test_a_suite_as_people_write_it_is_taken():
 def test_anything_else_is_left_to_the_full_reader(text):
     with pytest.raises(NotSimple):
         read_simple_yaml(text)
+
+
+def test_lines_are_counted_right_all_through_a_large_file():
+    assert is_read_alike("cases:\n" + "".join(f"  - id: c{n}\n{' ' * (n % 7)}\n    n: [{n}]\n" for n in range(3000)))

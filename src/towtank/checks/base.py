@@ -61,15 +61,8 @@ class ReplyCheck(InstantCheck):
 def reply_to_read(check: Check, trace: Trace) -> Step | Verdict:
     """With no reply the check is `unknown`, so that its negation cannot pass either."""
     reply = trace.last_reply
-    if reply is None or _work_follows(reply, trace):
+    if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in _WORK]:
         return Verdict("unknown", f"{check.key} has no reply to read: the trace ends without one")
     if reply.error:
         return Verdict("unknown", f"{check.key} has no reply to read: {clip(reply.error)}", reply.id)
     return reply
-
-
-def _work_follows(reply: Step, trace: Trace) -> bool:
-    for step in trace.steps:  # noqa: SIM110
-        if step.turn > reply.turn and step.kind in _WORK:
-            return True
-    return False

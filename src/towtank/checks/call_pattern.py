@@ -11,13 +11,6 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, count, show
 
 
-def _require_valid(key: str, pattern: Any) -> None:
-    try:
-        validate(pattern)
-    except ValueError as error:
-        raise BadKey(key, str(error)) from None
-
-
 @dataclass
 class CallPattern:
     shorthand: ClassVar[str] = "tool"
@@ -157,6 +150,13 @@ class CountedCall(CallPattern):
         if most is None:
             return f" at least {count(least, 'time')}" if least > 1 else ""
         return f" {count(most, 'time')}" if least == most else f" {least} to {most} times"
+
+
+def _require_valid(key: str, pattern: Any) -> None:
+    try:
+        validate(pattern)
+    except ValueError as error:
+        raise BadKey(key, str(error)) from None
 
 
 def why_unseen(patterns: Iterable[CallPattern], trace: Trace) -> str:

@@ -11,7 +11,7 @@ from towtank.cli import BAD_INPUT, FAILED, INTERRUPTED, PASSED, freezes, storing
 from towtank.cli.interrupts import take_each
 from towtank.cli.outputs import Outputs
 from towtank.cli.selection import Selection, load_baseline, showing_notices
-from towtank.core.collector import collector_paused, sparing_collector
+from towtank.core.collector import sparing_collector
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
 from towtank.core.suite import Suite
@@ -103,8 +103,7 @@ def run_suites(
             if earlier:
                 writer = storing.reopen(earlier, settings, inputs or {}, planned, root, reporter)
             else:
-                with collector_paused():
-                    writer = storing.begin([suite for suite, _ in chosen], settings, inputs, planned, root)
+                writer = storing.begin([suite for suite, _ in chosen], settings, inputs, planned, root)
             engine.writer, engine.store = cleanup.enter_context(writer), store
             cleanup.callback(reporter.stop)
             for notice in (*(storing.shard_notices(shard, writer.run, chosen) if shard else ()), *engine.notices):

@@ -167,7 +167,7 @@ class Recorder(Struct, eq=False, weakref=True):
             self.stop("fail", "step_limit", f"{reason}\nIf it needs that many, raise max_steps.")
 
     def add_to_turn(self, turn: TurnState, *events: Event) -> Step:
-        """For what the engine records outside any call, all at one moment. Returns the last. A reply is always taken."""
+        """For what the engine records outside any call. Returns the last step. A reply is always taken."""
         with self.lock:
             steps, now, session, number, agent = self.steps, self.now(), turn.session, turn.number, turn.agent
             for kind, name, input, output, error, meta in events:

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from json.encoder import encode_basestring
 from typing import Any, Final
 
+from towtank.core.frozen import Frozen
+
 MAX_DEPTH = 100
 
 
@@ -66,11 +68,11 @@ def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
         return value.isoformat()
     if isinstance(value, _AS_TEXT):
         return str(value)
+    if isinstance(value, Frozen):
+        return plain({name: getattr(value, name) for name in value.__struct_fields__}, within)
     try:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, within)
-        if fields := getattr(type(value), "__struct_fields__", None):
-            return plain({name: getattr(value, name) for name in fields}, within)
         if hasattr(type(value), "model_dump"):
             return plain(value.model_dump(warnings=False), within)
         if hasattr(type(value), "tolist"):

@@ -13,7 +13,9 @@ from towtank.core.errors import TrialOver, describe_exception
 from towtank.core.ids import random_bits
 from towtank.core.recorder import Position, position
 from towtank.core.threads import counted_as_running
-from towtank.engine.alarms import alarms_of
+
+Outcome = Answer | BaseException | None
+"""The answer, what the agent raised, or None if the trial ended first."""
 
 
 def new_session_id() -> str:
@@ -34,28 +36,25 @@ class Conversation(Struct, eq=False):
     _task: asyncio.Task[None] | None = None
     _next: asyncio.Future[str | None] | None = None
     """The text of a later turn, or None for the end."""
-    _outcome: asyncio.Future[Answer | BaseException | None] | None = None
+    _hear: Callable[[Outcome], object] | None = None
+    """Waits for the outcome of the turn."""
     _is_working: bool = False
     _tried_opening: asyncio.Event | None = None
     _failure: BaseException | None = None
 
-    async def say(self, text: str, seconds: float, on_timeout: Callable[[], object]) -> Answer | BaseException | None:
-        """The answer, what the agent raised, or None if the trial ended first."""
-        loop = asyncio.get_running_loop()
-        self._outcome = asyncio.Future(loop=loop)
+    def say(self, text: str, hear: Callable[[Outcome], object]) -> None:
+        """`hear` is called once, on the loop."""
+        self._hear = hear
         if self._task:
             self._tell(text)
+            if self.at.recorder.over:
+                self._wake()
         else:
             context = contextvars.copy_context()
             context.run(position.set, self.at)
-            self._is_working, self._task = True, loop.create_task(self._converse(text), context=context)
+            self._is_working = True
+            self._task = asyncio.get_running_loop().create_task(self._converse(text), context=context)
             self.at.recorder.when_over(self._wake)
-        alarms = alarms_of(loop)
-        alarms.set(loop, seconds, on_timeout)
-        try:
-            return await self._outcome
-        finally:
-            alarms.cancel(on_timeout)
 
     @property
     def has_ended(self) -> bool:
@@ -136,11 +135,12 @@ class Conversation(Struct, eq=False):
         except BaseException as error:
             self.at.recorder.warn(f"closing the session raised {describe_exception(error)}")
 
-    def _settle(self, outcome: Answer | BaseException | None) -> None:
-        if self._outcome and not self._outcome.done():
-            self._outcome.set_result(outcome)
+    def _settle(self, outcome: Outcome) -> None:
+        if hear := self._hear:
+            self._hear = None
+            hear(outcome)
 
     def _wake(self) -> None:
-        if self._outcome and not self._outcome.done():
+        if self._task and self._hear:
             with suppress(RuntimeError):
-                self._outcome.get_loop().call_soon_threadsafe(self._settle, None)
+                self._task.get_loop().call_soon_threadsafe(self._settle, None)

@@ -24,6 +24,7 @@ from towtank.engine.guard import run_guarded
 from towtank.engine.handover import Handover, Store
 from towtank.engine.jobs import Job, Rig
 from towtank.engine.preparation import build_jobs, build_rig
+from towtank.engine.questions import Questioner, are_questions
 from towtank.engine.recordings import prune_files
 from towtank.engine.repeats import review_repeats, rounds
 from towtank.engine.retries import retry_remark, review_retries
@@ -174,33 +175,33 @@ class Engine:
             self._tasks.discard(task)
 
     async def _run_all(self, rig: Rig, jobs: list[Job], done: Done, results: Handover) -> None:
+        def may_start(_: object = None) -> bool:
+            return not (results.failure or (self.budget and self.budget.closed_because))
+
         async def one(job: Job, number: int) -> TrialResult | None:
-            if results.failure or (self.budget and self.stopped_because):
-                return None
-            result = await run_guarded(job, number)
+            async with slots:
+                if not may_start():
+                    return None
+                result = await run_guarded(job, number)
             await results.put(result)
             return result
 
-        async def in_slot(job: Job, number: int) -> TrialResult | None:
-            async with slots:
-                return await one(job, number)
-
-        async def work(trials: Iterator[tuple[Job, int]]) -> None:
+        async def work() -> None:
             for job, number in trials:
-                finished = done.get(job.info.key, ()) if done else ()
                 if job.info.stop_early:
-                    await _until_settled(job, partial(run, job), finished)
-                elif not (finished and any(trial.number == number for trial in finished)):
-                    await run(job, number)
+                    await _until_settled(job, partial(one, job), done.get(job.info.key, ()))
+                else:
+                    await one(job, number)
 
         # One worker sees a case that may stop early through to its end, and its rounds take several slots.
-        slots = asyncio.Semaphore(rig.concurrency)
-        run = in_slot if any(job.info.stop_early for job in jobs) else one
-        trials = ((job, n + 1) for job in jobs for n in range(1 if job.info.stop_early else job.info.planned_trials))
+        slots, trials = asyncio.Semaphore(rig.concurrency), _trials_to_start(jobs, done)
         try:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(rig.concurrency):
-                    workers.create_task(work(trials))
+            if are_questions(rig, jobs):
+                await Questioner(rig.concurrency, results).ask_all(itertools.takewhile(may_start, trials))
+            else:
+                async with asyncio.TaskGroup() as workers:
+                    for _ in range(rig.concurrency):
+                        workers.create_task(work())
         finally:
             results.flush()
 
@@ -225,6 +226,18 @@ class Engine:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CLOSING_TIME)
         await asyncio.gather(*(rig.driver.close() for rig in self._rigs.values()), return_exceptions=True)
+
+
+def _trials_to_start(jobs: list[Job], done: Done) -> Iterator[tuple[Job, int]]:
+    """A case that may stop early comes once."""
+    for job in jobs:
+        if job.info.stop_early:
+            yield job, 1
+            continue
+        taken = {trial.number for trial in done.get(job.info.key, ())} if done else ()
+        for number in range(1, job.info.planned_trials + 1):
+            if number not in taken:
+                yield job, number
 
 
 async def _together(run: RunTrial, numbers: Iterable[int]) -> list[TrialResult]:

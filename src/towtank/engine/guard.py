@@ -11,7 +11,7 @@ from towtank.core.result import TrialResult
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.jobs import Job
-from towtank.engine.judging import instant_checks
+from towtank.engine.judging import has_instant_checks
 from towtank.engine.loop import TaskLost
 from towtank.engine.retries import run_attempts
 from towtank.engine.watchdog import Suspect, suspect
@@ -24,7 +24,9 @@ def run_guarded(job: Job, number: int) -> Coroutine[Any, Any, TrialResult]:
 
 def _may_run_user_code(job: Job) -> bool:
     case = job.case
-    return bool(job.rig.probe or case.shared_agent or case.simulated_user or job.recording or not instant_checks(job))
+    return bool(
+        job.rig.probe or case.shared_agent or case.simulated_user or job.recording or not has_instant_checks(job)
+    )
 
 
 async def _run_on_own_task(job: Job, number: int) -> TrialResult:

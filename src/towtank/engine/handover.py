@@ -24,9 +24,10 @@ class Handover:
         self.failure: Exception | None = None
         """What `store` raised. No further trial should start."""
 
-    async def put(self, result: TrialResult) -> None:
+    async def put(self, *results: TrialResult) -> None:
         if self._store is None:
-            self._results.put(result)
+            for result in results:
+                self._results.put(result)
             # Traces leave memory only once they are stored, so the reader sets the pace.
             while self._results.qsize() > MAX_UNREAD_RESULTS:
                 await asyncio.sleep(0.001)
@@ -34,8 +35,8 @@ class Handover:
         # Trials that end in one turn of the loop share a write. It comes before any later trial's agent starts.
         if not self._unstored:
             asyncio.get_running_loop().call_soon(self.flush)
-        self._unstored.append(result)
-        if len(self._unstored) == _MOST_IN_ONE_WRITE:
+        self._unstored += results
+        if len(self._unstored) >= _MOST_IN_ONE_WRITE:
             self.flush()
 
     def flush(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,20 +22,36 @@ from towtank.engine.recordings import drop_stale_answers
 from towtank.engine.watchdog import suspect
 from towtank.wire.client import time_limit
 
+_NOT_CHECKED = Verdict("error", "not checked: the test could not be carried out")
 
-def instant_checks(job: Job) -> Sequence[InstantCheck]:
-    """The job's checks if all are instant and read the whole trial, and otherwise none."""
+
+def has_instant_checks(job: Job) -> bool:
+    """Whether there are checks, and all are instant and read the whole trial."""
+    checks = (*job.case.expect, *job.suite.expect)
+    for check in checks:
+        if not isinstance(check, InstantCheck):
+            return False
+    return bool(checks) and not job.case.turns
+
+
+def instant_verdicts(job: Job, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
+    """As `evaluate_all`, for a job that `has_instant_checks`."""
     checks: Any = (*job.case.expect, *job.suite.expect)
-    return checks if not job.case.turns and all(map(isinstance, checks, repeat(InstantCheck))) else ()
+    if problems and _has_error(problems):
+        return [_signed(_NOT_CHECKED, check, None) for check in checks]
+    trace = with_whole_states(trace)
+    return [_instant_verdict(check, trace, job) for check in checks]
+
+
+def _has_error(problems: list[Verdict]) -> bool:
+    return any(problem.status == "error" for problem in problems)
 
 
 async def evaluate_all(job: Job, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
-    if not (problems or job.traces) and (checks := instant_checks(job)):
-        return list(map(_instant_verdict, checks, repeat(with_whole_states(trace)), repeat(job)))
     written = job.case.own_checks() + [(check, None) for check in job.suite.expect]
-    if problems and any(problem.status == "error" for problem in problems):
-        return [_signed(Verdict("error", "not checked: the test could not be carried out"), *each) for each in written]
+    if _has_error(problems):
+        return [_signed(_NOT_CHECKED, *each) for each in written]
     verdicts = await evaluate_in_order(job, number, written, trace, problems)
     if job.traces:
         # A logged trace has no recording of its own to end. Stale answers that cannot be removed do no harm.

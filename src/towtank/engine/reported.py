@@ -7,7 +7,7 @@ from towtank.core.values import UNSET, as_text
 
 
 def record_answer(at: Position, answer: Answer, since: int) -> Step:
-    """Returns the reply step. `since` is the id of the turn's user step."""
+    """Returns the reply step. `since` steps came before the agent's own."""
     recorder = at.recorder
     events: list[Event] = []
     if answer.route is not None:

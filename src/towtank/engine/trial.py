@@ -1,5 +1,6 @@
 """One attempt at one case. A suite's trial runs to its end; a test drives its own, turn by turn."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 
@@ -8,15 +9,15 @@ from towtank.core.result import TrialResult
 from towtank.core.secrets import Secrets
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
+from towtank.engine.conversation import Conversation, Outcome
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate_all, evaluate_in_order, is_cancelled
 from towtank.engine.link import Link
-from towtank.engine.question import Question, is_question
 from towtank.engine.recordings import hide_secrets
 from towtank.engine.sessions import Sessions
 from towtank.engine.solitude import Solitude
-from towtank.engine.trial_base import CLOSING_TIME, TrialBase
+from towtank.engine.trial_base import CLOSING_TIME, NO_REPLY, TrialBase
 from towtank.engine.turns import play_turns
 
 
@@ -31,10 +32,7 @@ async def run_trial(job: Job, number: int) -> TrialResult:
         return await _run_alone(job, number)
     await job.rig.floor.enter()
     try:
-        trial: TrialBase
-        if is_question(job):
-            await (trial := Question(job, number)).ask()
-        elif job.case.shared_agent:
+        if job.case.shared_agent:
             async with job.rig.sharing:
                 trial = await play(Trial(job, number))
         else:
@@ -116,7 +114,7 @@ class Trial(TrialBase):
                 await self.link.begin_turn(lane.tie, text)
                 if self.recorder.over and lane.conversation is None:
                     lane.tie.at.turn.number = number if self.turns else 0
-                    return self.recorder.add_reply(lane.tie.at, error="no reply: the trial ended first")
+                    return self.recorder.add_reply(lane.tie.at, error=NO_REPLY)
                 conversation, number = lane.conversation or self.sessions.open(lane), number or self.turns + 1
                 self.turns = max(self.turns, number)
                 speaker = self.sessions.users.get(conversation.at.turn.session, "")
@@ -129,6 +127,16 @@ class Trial(TrialBase):
             return reply
         finally:
             lane.is_busy = False
+
+    async def _take_turn(self, conversation: Conversation, text: str, number: int, user: str, agent: str) -> Step:
+        heard: asyncio.Future[Outcome] = asyncio.Future()
+        since = self._begin_turn(conversation.at, text, number, user, agent)
+        try:
+            conversation.say(text, lambda outcome: None if heard.done() else heard.set_result(outcome))
+            outcome = await heard
+        finally:
+            self.clock.stop(number)
+        return self._end_turn(conversation.at, since, outcome)
 
     async def check(self, checks: Iterable[Check], turn: int | None = None) -> list[Verdict]:
         """Judges the trace so far, or one turn of it."""

@@ -1,7 +1,6 @@
 """What every trial has: a recorder, a stand and a clock, a way to take a turn, and a result."""
 
 import weakref
-from functools import partial
 from typing import Any
 
 from towtank.core.agent import Answer
@@ -12,7 +11,7 @@ from towtank.core.result import TrialResult
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.clock import TrialClock
-from towtank.engine.conversation import Conversation
+from towtank.engine.conversation import Outcome
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude
@@ -21,10 +20,11 @@ from towtank.engine.reported import record_answer
 from towtank.engine.today import fix_today
 
 CLOSING_TIME = 5.0
+NO_REPLY = "no reply: the trial ended first"
 
 
 class TrialBase:
-    """Its async methods must all run on one event loop."""
+    """Its turns must all run on one event loop."""
 
     def __init__(self, job: Job, number: int = 1) -> None:
         case = job.case
@@ -41,34 +41,34 @@ class TrialBase:
         if case.script is not None:
             stand.use_script().add(case.script)
 
-    async def _take_turn(
-        self, conversation: Conversation, text: str, number: int, user: str = "", agent: str = ""
-    ) -> Step:
-        at, recorder, clock = conversation.at, self.recorder, self.clock
-        turn = at.turn
+    def _begin_turn(self, at: Position, text: str, number: int, user: str = "", agent: str = "") -> int:
+        """Starts the clock. Returns how many steps came before the agent's own."""
+        turn, recorder = at.turn, self.recorder
         turn.number, turn.calls = number, 0
-        outcome: Answer | BaseException | None = None
         try:
-            asked = recorder.add_to_turn(turn, ("user", "", text, None, None, {"user": user} if user else None))
+            recorder.add_to_turn(turn, ("user", "", text, None, None, {"user": user} if user else None))
             if agent:
                 recorder.add(at, "agent", agent, agent=agent, meta={"addressed": True})
                 turn.agent, turn.handed_to = agent, (number, agent)
-            left = clock.left
-            clock.start(number)
-            try:
-                outcome = await conversation.say(text, left, partial(clock.when_due, number, self._time_out))
-            finally:
-                clock.stop(number)
-            if clock.left < 0:
-                self._time_out(number)
-            if isinstance(outcome, Answer) and not recorder.over:
-                return record_answer(at, outcome, asked.id)
-            if isinstance(outcome, (CannotTest, InputError)):
-                recorder.stop("error", "agent", str(outcome))
         except TrialOver:
-            pass
+            pass  # The conversation sees that too, and does not call the agent.
+        self.clock.start(number, self._time_out)
+        return len(recorder.steps)
+
+    def _end_turn(self, at: Position, since: int, outcome: Outcome) -> Step:
+        """Returns the reply step. The clock must have stopped."""
+        recorder = self.recorder
+        if self.clock.left < 0:
+            self._time_out(at.turn.number)
+        if isinstance(outcome, Answer) and not recorder.over:
+            try:
+                return record_answer(at, outcome, since)
+            except TrialOver:
+                pass
+        elif isinstance(outcome, (CannotTest, InputError)):
+            recorder.stop("error", "agent", str(outcome))
         if recorder.over or not isinstance(outcome, BaseException):
-            return recorder.add_reply(at, error="no reply: the trial ended first")
+            return recorder.add_reply(at, error=NO_REPLY)
         return recorder.add_reply(at, **_raised(outcome))
 
     def _end(self, *, ran_to_end: bool) -> None:

@@ -6,6 +6,7 @@ it does not know, right or wrong, it gives up, and `yaml_reader` reads the file.
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from sys import intern
 from typing import Any
 
@@ -13,6 +14,7 @@ from towtank.core.located import LocatedDict, LocatedList
 from towtank.suite.syntax import TIGHT_HASH, WORDS, unquoted
 
 _MAX_DEPTH = 20
+_BLOCK = 2**14
 # Tabs, controls, and the line breaks of Unicode.
 _UNUSUAL = re.compile(r"[\x00-\t\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
@@ -41,7 +43,7 @@ def read_simple_yaml(text: str) -> LocatedDict:
     margin, open_key, is_list = 0, "", False
     # A large file has few different things before a colon.
     starts: dict[str, tuple[int, int, str]] = {}
-    for line, written in enumerate(text.split("\n"), 1):
+    for line, written in enumerate(chain.from_iterable(_blocks_of_lines(text)), 1):
         head, colon, rest = written.partition(":")
         if colon and head in starts and (not rest or rest[0] == " "):
             column, dash, key = starts[head]
@@ -94,6 +96,15 @@ def read_simple_yaml(text: str) -> LocatedDict:
     if not document:
         raise NotSimple
     return document
+
+
+def _blocks_of_lines(text: str) -> Iterator[list[str]]:
+    """Splitting a large file whole would take several times its size."""
+    start = 0
+    while (end := text.find("\n", start + _BLOCK)) >= 0:
+        yield text[start:end].split("\n")
+        start = end + 1
+    yield text[start:].split("\n")
 
 
 def _start(written: str) -> tuple[int, int, str, str]:

@@ -1,0 +1,143 @@
+"""A suite of single inputs has a runner of its own, which must end every trial as the general one does."""
+
+import sys
+import time
+
+import pytest
+
+from support.suites import call, run_suite
+from towtank.engine import Engine, engine
+from towtank.suite import load_suite
+
+BOT = """
+import asyncio, sys
+
+def lookup(order):
+    return "found"
+
+async def agent(text):
+    if text == "crash":
+        raise ValueError("no")
+    if text == "exit":
+        sys.exit(3)
+    if text == "hang":
+        await asyncio.sleep(60)
+    if text == "cancel":
+        asyncio.current_task().cancel()
+        await asyncio.sleep(0)
+    if text == "tool":
+        return lookup("7")
+    if text == "print":
+        print("hello")
+    calls = [{"name": "find", "args": {"id": "1"}, "result": "ok"}] * (9 if text == "many" else 1)
+    return {"reply": text, "tool_calls": "x" if text == "odd" else calls, "route": "sales", "state": {"n": 1}}
+
+def blocking(text):
+    return asyncio.run(agent(text)) if text not in ("hang", "cancel") else text
+
+async def make():
+    yield agent
+"""
+CHECKS = [{"contains": "fine"}, {"called": {"tool": "find", "args": {"id": "1"}}}, {"not_called": "x", "soft": True}]
+CASES = [
+    *({"input": text} for text in ("fine", "wrong", "crash", "exit", "cancel", "print", "odd")),
+    {"input": "hang", "timeout": 0.2},
+    {"input": "many", "max_steps": 3},
+    {"input": "tool", "stubs": [{"tool": "lookup", "returns": "fine"}]},
+    {"id": "idle-fault", "input": "fine", "stubs": [{"tool": "lookup", "fault": "error"}]},
+    {"id": "unused-script", "input": "fine", "script": [call("lookup")]},
+    {"id": "repeated", "input": "fine", "repeat": 3},
+]
+
+
+def without_times(value):
+    if isinstance(value, dict):
+        return {key: without_times(item) for key, item in value.items() if key not in ("start", "end", "duration")}
+    return list(map(without_times, value)) if isinstance(value, list) else value
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """What the engine's choice of runner was, each time."""
+    choices, choose = [], engine.are_questions
+    monkeypatch.setattr(engine, "are_questions", lambda *args: choices.append(choose(*args)) or choices[-1])
+    return choices
+
+
+@pytest.mark.parametrize("agent", ["bot:agent", "bot:blocking", {"factory": "bot:make"}], ids=str)
+def test_every_kind_of_ending_is_that_of_the_general_runner(write, monkeypatch, asked, agent):
+    write("bot.py", BOT)
+    suite = {"agent": agent, "tools": {"lookup": {"at": "bot:lookup"}}, "expect": CHECKS, "cases": CASES}
+    quick = run_suite(**suite).json["cases"]
+    assert asked == [True]
+    monkeypatch.setattr(engine, "are_questions", lambda *_: False)
+    assert without_times(quick) == without_times(run_suite(**suite).json["cases"])
+    assert {case["status"] for case in quick} == {"pass", "fail", "error", "unknown"}
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"history": [{"role": "user", "content": "a"}]},
+        {"retries": 1},
+        {"repeat": 2, "stop_early": True},
+        {"shared_agent": True},
+        {"expect": {"python": "bot:check"}},
+    ],
+    ids=lambda more: next(iter(more)),
+)
+def test_one_case_that_needs_more_takes_the_suite_to_the_general_runner(write, asked, more):
+    write("bot.py", "async def agent(text, history): return text\ndef check(trace): return True")
+    cases = [{"input": text, "expect": {"equals": text}} for text in "ab"]
+    assert run_suite(agent="bot:agent", cases=[cases[0], cases[1] | more]).exit_code == 0
+    assert asked == [False]
+
+
+def test_a_slow_trial_holds_one_place_and_no_more_are_open_than_asked(write, asked):
+    write(
+        "bot.py",
+        """
+        import asyncio
+        now, most, ended = 0, 0, 0
+        async def agent(text):
+            global now, most, ended
+            now += 1
+            most = max(most, now)
+            await asyncio.sleep(0)
+            while text == "0" and ended < 19:
+                await asyncio.sleep(0.001)
+            now, ended = now - 1, ended + 1
+            return text
+        """,
+    )
+    cases = [{"input": str(n), "expect": {"equals": str(n)}} for n in range(20)]
+    outcome = run_suite("--concurrency", 3, "--timeout", 10, agent="bot:agent", cases=cases)
+    assert (outcome.exit_code, sys.modules["bot"].most, asked) == (0, 3, [True])
+
+
+def test_open_sessions_are_cleaned_up_when_the_run_is_given_up(write, asked):
+    write(
+        "bot.py",
+        """
+        import asyncio
+        opened, closed = [], []
+        async def agent(text):
+            while text != "0" or len(opened) < 4:
+                await asyncio.sleep(0.001)
+            return text
+        async def make(session_id):
+            opened.append(session_id)
+            yield agent
+            closed.append(session_id)
+        """,
+    )
+    cases = "".join(f"- {{input: '{n}', expect: {{equals: '{n}'}}}}\n" for n in range(4))
+    suite = load_suite(write("a.tank.yaml", f"agent: {{factory: 'bot:make'}}\ncases:\n{cases}"))
+    with Engine() as running:
+        results = running.run(running.prepare(suite, suite.cases))
+        assert next(results).status == "pass"
+        results.close()
+    bot, deadline = sys.modules["bot"], time.monotonic() + 10
+    while len(bot.closed) < 4 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (sorted(bot.closed), len(bot.opened), asked) == (sorted(bot.opened), 4, [True])
