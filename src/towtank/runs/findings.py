@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from towtank.core.errors import InputError, Source
+from towtank.core.errors import Source
 from towtank.core.finding import Finding
 from towtank.runs import records
 from towtank.runs.files import atomic_write
 from towtank.runs.records import Record
 from towtank.runs.run import DAMAGE, Run, damaged
-from towtank.runs.versioned import version_fault
+from towtank.runs.versioned import require_version
 
 FORMAT = "towtank.findings"
 VERSION = 1
@@ -36,12 +36,9 @@ def read_findings(run: Run) -> Record | None:
         return None
     try:
         record: Record = json.loads(path.read_bytes())
-        version = record["version"]
+        if not isinstance(record, dict):
+            raise TypeError("it is not a mapping")
     except (OSError, *DAMAGE) as error:
         raise damaged(error, Source(str(path))) from error
-    if fault := version_fault(record):
-        raise InputError(f"these findings have {fault}. Restore the file, or run again.", Source(str(path)))
-    if version > VERSION:
-        message = f"these findings have format version {version}, and this towtank reads {VERSION}. Upgrade towtank."
-        raise InputError(message, Source(str(path)))
+    require_version(record, VERSION, "these findings have", "Restore the file, or run again.", Source(str(path)))
     return record

@@ -10,7 +10,7 @@ from towtank.core.errors import InputError, Source, describe_exception
 from towtank.core.imports import short_path
 from towtank.core.trace import Trace
 from towtank.runs.files import atomic_write
-from towtank.runs.versioned import describe_damage, version_fault
+from towtank.runs.versioned import describe_damage, require_version
 
 FORMAT = "towtank.labels"
 VERSION = 1
@@ -55,11 +55,7 @@ def read_labels(path: Path) -> dict[str, Label]:
         raise InputError(message, Source(file, getattr(error, "lineno", 0))) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"this is not a file of towtank labels. {_REMEDY}", Source(file))
-    if fault := version_fault(document):
-        raise InputError(f"these labels have {fault}. {_REMEDY}", Source(file))
-    if document["version"] > VERSION:
-        found = f"these labels have format version {document['version']}, and this towtank reads {VERSION}"
-        raise InputError(f"{found}. Upgrade towtank.", Source(file))
+    require_version(document, VERSION, "these labels have", _REMEDY, Source(file))
     try:
         return {label.key: label for label in map(_read_label, document["labels"])}
     except (LookupError, TypeError, ValueError) as error:

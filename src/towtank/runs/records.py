@@ -13,7 +13,7 @@ from towtank.core.shape import per_type
 from towtank.core.trace import Step, Trace
 from towtank.core.values import plain, show
 from towtank.core.verdict import STATUSES, Verdict
-from towtank.runs.versioned import version_fault
+from towtank.runs.versioned import require_version
 
 FORMAT = "towtank.run"
 VERSION = 1
@@ -70,11 +70,7 @@ def dump_plain(value: Any) -> bytes:
 def require_readable(header: Any, file: str) -> None:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError("this is not a towtank run. Give a stored run, or a file from `run --json`.", Source(file))
-    if fault := version_fault(header):
-        raise InputError(f"this run has {fault}. Restore it, or run again.", Source(file))
-    if header["version"] > VERSION:
-        found = f"this run has format version {header['version']}, and this towtank reads up to {VERSION}"
-        raise InputError(f"{found}. Upgrade towtank to open it.", Source(file))
+    require_version(header, VERSION, "this run has", "Restore it, or run again.", Source(file))
 
 
 def case_record(info: CaseInfo) -> Record:

@@ -9,13 +9,16 @@ from towtank.core.imports import short_path
 from towtank.core.values import show
 
 
-def version_fault(document: dict[str, Any]) -> str:
-    """What the file has in place of a version that some towtank could have written, if so. No upgrade mends that."""
+def require_version(document: dict[str, Any], newest: int, subject: str, remedy: str, file: Source) -> None:
+    """`subject` is as in "this run has". `remedy` is for a version that no towtank wrote, which no upgrade mends."""
     if "version" not in document:
-        return "no format version"
-    if type(version := document["version"]) is int and version >= 1:
-        return ""
-    return f"format version {show(version, 40)}, which is not a whole number from 1 up"
+        raise InputError(f"{subject} no format version. {remedy}", file)
+    if type(version := document["version"]) is not int or version < 1:
+        fault = f"format version {show(version, 40)}, which is not a whole number from 1 up"
+        raise InputError(f"{subject} {fault}. {remedy}", file)
+    if version > newest:
+        problem = f"{subject} format version {version}, and this towtank reads up to {newest}"
+        raise InputError(f"{problem}. Upgrade towtank.", file)
 
 
 def describe_damage(error: BaseException) -> str:
@@ -45,11 +48,7 @@ class Versioned(NamedTuple):
         file = Source(short_path(path))
         if not isinstance(document, dict) or document.get("format") != self.format:
             raise InputError(f"this is not a towtank {self.noun}. Restore the file, or {self.remake}.", file)
-        if fault := version_fault(document):
-            raise self.refusal(path, f"has {fault}")
-        if (version := document["version"]) > self.version:
-            problem = f"this {self.noun} has format version {version}, and this towtank reads {self.version}"
-            raise InputError(f"{problem}. Upgrade towtank, or {self.remake}.", file)
+        require_version(document, self.version, f"this {self.noun} has", f"Restore the file, or {self.remake}.", file)
         return document
 
     def encode(self, content: dict[str, Any]) -> bytes:
