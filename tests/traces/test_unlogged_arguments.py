@@ -111,3 +111,37 @@ def test_two_writes_are_a_duplicate_only_if_their_arguments_show(trial_of, given
     call = {"name": "refund", "result": "ok", **given}
     check = {"invariants": {"only": ["duplicate_effect"]}}
     assert statuses(trial_of(row(call, call), check, tools={"refund": {"effect": "write"}})) == [status]
+
+
+@pytest.mark.parametrize(("given", "status"), [({}, "unknown"), ({"args": {}}, "fail")])
+def test_failed_calls_are_retries_only_if_their_arguments_show(trial_of, given, status):
+    calls = [{"name": "refund", "error": "busy", **given}] * 4
+    trial = trial_of(row(*calls), {"invariants": {"only": ["endless_retry"], "attempts": 3}})
+    assert statuses(trial) == [status]
+
+
+@pytest.mark.parametrize(
+    ("given", "last", "status"),
+    [({}, {"result": "ok"}, "unknown"), ({"args": {}}, {"result": "ok"}, "pass"), ({}, {"error": "busy"}, "fail")],
+)
+def test_a_later_call_makes_a_failure_good_only_if_their_arguments_show(trial_of, given, last, status):
+    calls = [{"name": "refund", "error": "busy", **given}, {"name": "refund", **last, **given}]
+    trial = trial_of(row(*calls) | {"reply": "已为您退款成功。"}, {"no_false_success": True})
+    assert statuses(trial) == [status]
+    assert ("no arguments" in reasons(trial)) == (status == "unknown")
+
+
+@pytest.mark.parametrize(("given", "status"), [({}, "unknown"), ({"args": {}}, "fail")])
+def test_a_resent_request_had_a_second_effect_only_if_the_arguments_show(write, given, status):
+    write("reporting.py", f"def agent(text):\n    return {row({'name': 'refund', 'result': 'ok', **given})!r}\n")
+    case = {"turns": ["退款", "退款"], "expect": {"no_second_effect": True}}
+    assert statuses(run_case("reporting:agent", case, tools={"refund": {"effect": "write"}})) == [status]
+
+
+@pytest.mark.parametrize("given", [{}, {"args": {}}])
+def test_leak_check_says_which_arguments_it_could_not_read(write, given):
+    write("reporting.py", f"def agent(text):\n    return {row({'name': 'refund', **given})!r}\n")
+    turns = [{"user": "a", "say": "订单 8841207"}, {"user": "b", "say": "订单 5529316"}]
+    trial = run_case("reporting:agent", {"turns": turns, "expect": {"no_session_leak": True}})
+    assert statuses(trial) == ["pass"]
+    assert ("no arguments for refund" in reasons(trial)) == (not given)

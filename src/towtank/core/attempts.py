@@ -19,6 +19,11 @@ def purpose(step: Step, key: str | None = None) -> tuple[str, str, str]:
     return step.kind, step.name, json.dumps(lasting(given, key), sort_keys=True, default=str)
 
 
+def lacks_arguments(step: Step) -> bool:
+    """A call that is known by name alone may or may not be an attempt at what another of that name was."""
+    return step.kind == "tool" and step.input is None
+
+
 def is_spoiled(step: Step) -> bool:
     """Whether the caller was left without a whole result. A slow call that answered is not spoiled."""
     return bool(step.error) or step.fact("fault", "slow") != "slow"

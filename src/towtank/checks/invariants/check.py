@@ -8,6 +8,7 @@ from towtank.checks.invariants.answers import answer_violations, success_verdict
 from towtank.checks.invariants.effects import duplicate_effects, undecided_effects
 from towtank.checks.invariants.retries import retry_violations
 from towtank.checks.invariants.violation import Invariant, Violation
+from towtank.core.attempts import lacks_arguments
 from towtank.core.check import Check, CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Trace
@@ -63,7 +64,12 @@ class Invariants(Check):
 
     def _in_turn(self, turn: Trace, context: CheckContext, gaps: list[str]) -> list[Violation]:
         reply, tools = turn.last_reply, context.suite.tools
-        found = list(retry_violations(turn, self.attempts, has_ended=not (reply and was_stopped(reply))))
+        found, unsure = [], {step.id: step.name for step in turn.steps if lacks_arguments(step)}
+        for each in retry_violations(turn, self.attempts, has_ended=not (reply and was_stopped(reply))):
+            if each.step not in unsure:
+                found.append(each)
+            elif each.kind in self.only:
+                gaps.append(f"the trace holds no arguments for {unsure[each.step]}, so its calls may be retries")
         found += duplicate_effects(turn, tools)
         if "duplicate_effect" in self.only:
             gaps += undecided_effects(turn, tools)

@@ -8,7 +8,7 @@ from typing import Any
 
 from towtank.checks.grounding.outcomes import outcome_of
 from towtank.checks.invariants.violation import Violation
-from towtank.core.attempts import is_spoiled, outermost_tool, purpose
+from towtank.core.attempts import is_spoiled, lacks_arguments, outermost_tool, purpose
 from towtank.core.stub import ALTERING_FAULTS, ToolFacts
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
@@ -48,7 +48,7 @@ def duplicate_effects(turn: Trace, tools: Facts) -> Iterator[Violation]:
     alike: dict[Any, dict[str, Step]] = defaultdict(dict)
     for step in filter(took_effect, writes):
         is_idempotent = step.kind == "http" and step.name.startswith(("PUT ", "DELETE "))
-        if not (is_idempotent or (step.kind == "tool" and (step.id in seen_inside or step.input is None))):
+        if not (is_idempotent or lacks_arguments(step) or (step.kind == "tool" and step.id in seen_inside)):
             declared = tools[step.name].idempotency_key if step.name in tools else None
             key = key_of(step, declared) or key_of_tool_around(step, steps, tools)
             alike[purpose(step, declared)].setdefault(key or f"step {step.id}", step)
@@ -66,7 +66,7 @@ def undecided_effects(turn: Trace, tools: Facts) -> Iterator[str]:
     steps = (turn.whole or turn).steps
     writes = [step for step in turn.tool_calls if is_write(step, steps, tools) and took_effect(step)]
     times = Counter(step.name for step in writes)
-    for step in {step.name: step for step in writes if step.input is None and times[step.name] > 1}.values():
+    for step in {step.name: step for step in writes if lacks_arguments(step) and times[step.name] > 1}.values():
         yield f"the trace holds no arguments for {step.place}  {step.describe()}, so it may be a duplicate"
 
 

@@ -7,6 +7,7 @@ from towtank.checks.base import read_as_written, refuse_empty
 from towtank.checks.conversation import text_of
 from towtank.checks.isolation.leaks import Leak, Ownership
 from towtank.checks.isolation.marks import readable
+from towtank.core.attempts import lacks_arguments
 from towtank.core.check import Check, CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
@@ -49,7 +50,10 @@ class NoSessionLeak(Check):
             return self._unknown("nothing tells the sessions apart. Give each a name, an id or an amount of its own.")
         if silent := next((step for step in trace.of_kind("reply") if step.error), None):
             return self._unknown(f"{_name(silent)} has no reply to read in turn {silent.turn}")
-        unseen = "" if trace.requests else ", though no model request was visible"
+        gaps = [] if trace.requests else ["no model request was visible"]
+        if bare := next(filter(lacks_arguments, trace.steps), None):
+            gaps.append(f"the trace holds no arguments for {bare.name}")
+        unseen = f", though {' and '.join(gaps)}" if gaps else ""
         return Verdict("pass", f"no session's text turned up in another{unseen}", data={"leaks": []})
 
     def _unknown(self, why: str) -> Verdict:

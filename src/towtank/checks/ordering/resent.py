@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from towtank.checks.invariants.effects import Facts, is_write, key_of, key_of_tool_around, took_effect
-from towtank.core.attempts import outermost_tool, purpose
+from towtank.core.attempts import lacks_arguments, outermost_tool, purpose
 from towtank.core.check import Check, CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
@@ -30,14 +30,19 @@ class NoSecondEffect(Check):
         said = {step.turn: (step.session, step.input) for step in trace.of_kind("user") if step.turn}
         if len(set(said.values())) == len(said):
             return Verdict("unknown", f"{self.key} cannot tell: no request was sent twice in one session")
+        undecided = None
         for first, second in itertools.combinations(_effects(trace, tools), 2):
             is_resent = first.turn != second.turn and said.get(first.turn) == said.get(second.turn)
-            if is_resent and _purpose(first, tools) == _purpose(second, tools):
+            if is_resent and first.name == second.name and (lacks_arguments(first) or lacks_arguments(second)):
+                undecided = first.name
+            elif is_resent and _purpose(first, tools) == _purpose(second, tools):
                 keys = [_key(step, trace, tools) for step in (first, second)]
                 if not keys[0] or keys[0] != keys[1]:
                     why = "under two idempotency keys" if keys[0] else "with no idempotency key"
                     reason = f"{first.describe()} took effect twice for one request sent twice, {why}"
                     return Verdict("fail", reason, second.id)
+        if undecided:
+            return Verdict("unknown", f'{self.key} cannot tell: the trace holds no arguments for "{undecided}"')
         writes = [name for name, facts in tools.items() if facts.effect == "write"]
         if unseen := next((name for name in writes if not trace.sees_tool(name)), None):
             return Verdict("unknown", f'{self.key} cannot tell: the calls of "{unseen}" cannot be seen')
