@@ -187,3 +187,41 @@ def test_an_input_and_one_turn_give_the_same_trial(write, body):
         return trial["status"], reasons(trial), [step | {"start": 0, "end": 0} for step in trial["steps"]]
 
     assert seen(input="a") == seen(turns=["a"])
+
+
+@pytest.mark.parametrize("secret", ["plain-12345678", 'a"b\\c/1234567', "密钥\t\u2028\x7f12345678"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return key",
+        "return {'answer': key}",
+        "raise KeyError(key)",
+        "print(key); return 'ok'",
+        "raise ValueError(key)",
+        "return {'reply': 'ok', 'tool_calls': [{'name': 't', 'args': {key: [1]}}]}",
+        "return {'reply': '\\ud800', 'state': [{'a': f'<{key}>'}]}",
+    ],
+)
+def test_a_key_from_the_environment_is_hidden_wherever_it_is_echoed(write, monkeypatch, secret, body):
+    monkeypatch.setenv("SHOP_API_KEY", secret)
+    write("bot.py", f"import os\nkey = os.environ['SHOP_API_KEY']\nasync def agent(text):\n    {body}")
+    shown = str(run_case("bot:agent", {"input": "a", "expect": {"contains": "ok"}}))
+    assert "REDACTED" in shown
+    assert "1234567" not in shown
+
+
+@pytest.mark.parametrize("padding", [0, 30, 250, 370])
+def test_no_piece_of_a_key_stays_where_a_reason_cuts_it_short(write, monkeypatch, padding):
+    key = "sk-" + "".join(f"q{n}z" for n in range(40))
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    answer = {"reply": f"{'x' * padding}{key} end", "tool_calls": [{"name": "t", "args": {"k": key}}]}
+    write("bot.py", f"async def agent(text): return {answer!r}")
+    checks = [
+        {"contains": "y"},
+        {"not_contains": ["end"]},
+        {"not_contains": "q20z"},
+        {"called": {"tool": "t", "args": {"k": "1"}}},
+    ]
+    shown = reasons(run_case("bot:agent", {"input": "a", "expect": checks}))
+    assert "REDACTED…" in shown
+    assert not [piece for n in range(len(key) - 7) if (piece := key[n : n + 8]) in shown]

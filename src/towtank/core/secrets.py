@@ -1,6 +1,8 @@
 """Credentials: told by where they travel or by their form, and then removed wherever they are echoed."""
 
 import base64
+import functools
+import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -8,11 +10,14 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
+import msgspec
+
 from towtank.core.regexes import compile_regex
 
 REDACTED = "REDACTED"
 """Letters only, so that it stays the same in a URL, a header or JSON."""
 
+_SHORTEST = 8
 _FIELD = r"(?:[\w-]{0,30}(?:api[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|(?:access|refresh|auth|session)[_-]?token)"
 _FIELD += r"|id_token|private[_-]?key|authorization|cookie)"
 SECRET_FIELD = re.compile(_FIELD, re.I)
@@ -85,12 +90,34 @@ class Secrets:
 
         return _each_text(value, clean)
 
+    def may_be_in(self, value: Any) -> bool:
+        """If not, `without_known` would find nothing. This tells at a tenth of its cost."""
+        if self._patterns:
+            return True
+        try:
+            # JSON escapes each character by itself, so a part of a text stays a part of it.
+            written = msgspec.json.encode(value)
+            return any(msgspec.json.encode(text)[1:-1] in written for text in self._spellings())
+        except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
+            return True
+
     def without_known(self, value: Any) -> Any:
         """For a trace, which must show all else as it was."""
         return _each_text(value, self._remover())
 
+    def without_pieces(self, text: str) -> str:
+        """For a message that quotes long texts in part, and so may have cut a secret at an ellipsis."""
+        parts = text.split("…")
+        for secret in self._spellings() if len(parts) > 1 else ():
+            for n, part in enumerate(parts):
+                parts[n] = _without_piece(part, secret, is_cut_before=n > 0, is_cut_after=n < len(parts) - 1)
+        return "…".join(parts)
+
+    def _spellings(self) -> set[str]:
+        return self.known.union(*map(_escaped, self.known))
+
     def _remover(self) -> Callable[[str, str], str]:
-        longest_first = sorted(self.known, key=len, reverse=True)
+        longest_first = sorted(self._spellings(), key=len, reverse=True)
 
         def remove(text: str, _: str) -> str:
             for secret in longest_first:
@@ -107,10 +134,28 @@ class Secrets:
                 self.known |= {value, unquote(value), quote(value, safe="", errors="replace")}
 
 
+@functools.lru_cache(1024)
+def _escaped(secret: str) -> set[str]:
+    """As it stands inside quotes, and inside those again, such as where a reason quotes a reply that is JSON."""
+    once = {repr(secret)[1:-1], json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    return once | {json.dumps(text, ensure_ascii=False)[1:-1] for text in once}
+
+
+def _without_piece(text: str, secret: str, *, is_cut_before: bool, is_cut_after: bool) -> str:
+    if is_cut_before and is_cut_after and len(text) >= _SHORTEST and text in secret:
+        return REDACTED
+    sizes = range(min(len(secret), len(text)), _SHORTEST - 1, -1)
+    if is_cut_before and (size := next((n for n in sizes if text.startswith(secret[-n:])), 0)):
+        text = REDACTED + text[size:]
+    if is_cut_after and (size := next((n for n in sizes if text.endswith(secret[:n])), 0)):
+        text = text[:-size] + REDACTED
+    return text
+
+
 def _is_distinctive(value: str) -> bool:
     """A placeholder key such as "anything" or "not-needed" is also ordinary text, which replies must keep."""
     is_word = len(value) < 16 and not any(map(str.isdigit, value))
-    return len(value) >= 8 and not is_word and REDACTED not in value and not value.startswith("towtank-has-no-")
+    return len(value) >= _SHORTEST and not is_word and REDACTED not in value and not value.startswith("towtank-has-no-")
 
 
 def _each_text(value: Any, change: Callable[[str, str], str], name: str = "") -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from towtank.core.errors import InputError
 from towtank.core.limits import OverLimit
@@ -101,17 +100,24 @@ def hide_secrets(result: TrialResult, secrets: Secrets) -> None:
     """The checks have seen the real values by now."""
     if not secrets:
         return
+    steps = result.trace.steps if result.trace else ()
+    if not secrets.may_be_in([result.checks, result.problems, result.warnings, result.output, steps]):
+        return
     try:
-        _hide(result, secrets.without_known)
+        _hide(result, secrets)
     except OverLimit as error:
         reason = f"secrets could not be hidden, so nothing of this trial is kept: {error}"
         result.status, result.problems = "error", [Verdict("error", reason, check="limit")]
         result.checks, result.warnings, result.output, result.trace = [], [], "", Trace()
 
 
-def _hide(result: TrialResult, hide: Callable[[Any], Any]) -> None:
+def _hide(result: TrialResult, secrets: Secrets) -> None:
+    hide = secrets.without_known
     for verdicts in ("checks", "problems"):
-        shown = [v._replace(reason=hide(v.reason), data=hide(v.data)) for v in getattr(result, verdicts)]
+        shown = [
+            v._replace(reason=secrets.without_pieces(hide(v.reason)), data=hide(v.data))
+            for v in getattr(result, verdicts)
+        ]
         setattr(result, verdicts, shown)
     result.warnings, result.output = hide([result.warnings, result.output])
     if result.trace:
