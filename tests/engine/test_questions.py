@@ -1,7 +1,6 @@
 """A suite of single inputs has a runner of its own, which must end every trial as the general one does."""
 
 import sys
-import time
 
 import pytest
 
@@ -115,7 +114,8 @@ def test_a_slow_trial_holds_one_place_and_no_more_are_open_than_asked(write, ask
     assert (outcome.exit_code, sys.modules["bot"].most, asked) == (0, 3, [True])
 
 
-def test_open_sessions_are_cleaned_up_when_the_run_is_given_up(write, asked):
+def test_open_sessions_are_cleaned_up_when_the_run_is_given_up(write, monkeypatch, asked):
+    monkeypatch.setattr(engine, "UNWINDING_TIME", 0)
     write(
         "bot.py",
         """
@@ -128,6 +128,7 @@ def test_open_sessions_are_cleaned_up_when_the_run_is_given_up(write, asked):
         async def make(session_id):
             opened.append(session_id)
             yield agent
+            await asyncio.sleep(0.05)
             closed.append(session_id)
         """,
     )
@@ -137,7 +138,22 @@ def test_open_sessions_are_cleaned_up_when_the_run_is_given_up(write, asked):
         results = running.run(running.prepare(suite, suite.cases))
         assert next(results).status == "pass"
         results.close()
-    bot, deadline = sys.modules["bot"], time.monotonic() + 10
-    while len(bot.closed) < 4 and time.monotonic() < deadline:
-        time.sleep(0.01)
+    bot = sys.modules["bot"]
     assert (sorted(bot.closed), len(bot.opened), asked) == (sorted(bot.opened), 4, [True])
+
+
+def test_a_task_started_just_before_the_answer_is_seen_in_every_trial(write, asked):
+    write(
+        "bot.py",
+        """
+        import asyncio
+        kept = []
+        def audit(): pass
+        async def later(): audit()
+        async def agent(text):
+            kept.append(asyncio.create_task(later()))
+            return text
+        """,
+    )
+    outcome = run_suite(agent="bot:agent", expect={"called": "audit"}, cases=[{"input": text} for text in "abc"])
+    assert (outcome.exit_code, asked) == (0, [True]), outcome.output

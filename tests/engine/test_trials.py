@@ -3,6 +3,8 @@ import sys
 import pytest
 
 from support.suites import reasons, run_case, run_suite, steps
+from towtank import Check
+from towtank.core.lazy import Kinds
 
 ANY = {"matches": "."}
 
@@ -225,3 +227,37 @@ def test_no_piece_of_a_key_stays_where_a_reason_cuts_it_short(write, monkeypatch
     shown = reasons(run_case("bot:agent", {"input": "a", "expect": checks}))
     assert "REDACTED…" in shown
     assert not [piece for n in range(len(key) - 7) if (piece := key[n : n + 8]) in shown]
+
+
+@pytest.mark.parametrize(
+    ("made", "said"),
+    [
+        ("Verdict('ok')", 'the status "ok"'),
+        ("Verdict('fail', 'x', data=[1, 2])", "data is [1, 2]"),
+        ("Verdict('pass', None)", "reason is null"),
+        ("Verdict('fail', 'x', trace.steps[0])", "step is {"),
+        ("True", "bool in place of a Verdict"),
+    ],
+)
+def test_a_malformed_verdict_from_a_users_check_is_an_error(write, monkeypatch, made, said):
+    monkeypatch.setattr(Check, "kinds", Kinds(Check.kinds, {}))
+    write(
+        "bot.py",
+        f"""
+        from dataclasses import dataclass
+        from towtank import Check, Verdict
+        def agent(text): return text
+        @dataclass
+        class Odd(Check):
+            key = "odd"
+            async def evaluate(self, trace, context): return {made}
+        """,
+    )
+    trial = run_case("bot:agent", {"input": "a", "expect": [{"equals": "a"}, {"odd": {}}]}, plugins=["bot"])
+    assert (trial["status"], said in reasons(trial)) == ("error", True), reasons(trial)
+
+
+def test_state_is_not_observed_when_the_step_limit_came_before_it(write):
+    write("bot.py", "def agent(text): return {'reply': 'a', 'tool_calls': [{'name': 't'}] * 3, 'state': 1}")
+    trial = run_case("bot:agent", {"input": "a", "max_steps": 2, "expect": ANY})
+    assert (trial["status"], "state" in trial["observed"]) == ("fail", False)

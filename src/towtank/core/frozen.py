@@ -10,3 +10,6 @@ class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def _replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
+
+    def _asdict(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)

@@ -69,7 +69,7 @@ def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
     if isinstance(value, _AS_TEXT):
         return str(value)
     if isinstance(value, Frozen):
-        return plain({name: getattr(value, name) for name in value.__struct_fields__}, within)
+        return plain(value._asdict(), within)
     try:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, within)

@@ -16,13 +16,19 @@ from towtank.core.result import TrialResult
 from towtank.core.states import with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.usage import sum_usage
-from towtank.core.verdict import Status, Verdict, worst
+from towtank.core.values import show
+from towtank.core.verdict import STATUSES, Status, Verdict, worst
 from towtank.engine.jobs import Job
 from towtank.engine.recordings import drop_stale_answers
 from towtank.engine.watchdog import suspect
 from towtank.wire.client import time_limit
 
 _NOT_CHECKED = Verdict("error", "not checked: the test could not be carried out")
+_FIELD_KINDS: dict[str, tuple[Any, str]] = {
+    "reason": (str, "a text"),
+    "step": (int | None, "a step's id"),
+    "data": (dict | None, "a mapping"),
+}
 
 
 def has_instant_checks(job: Job) -> bool:
@@ -110,13 +116,25 @@ async def evaluate(check: Check, trace: Trace, context: CheckContext, seconds: f
     try:
         async with time_limit(seconds):
             verdict = await check.evaluate(trace, context)
-        if not isinstance(verdict, Verdict):
-            verdict = Verdict("error", f"the check returned {type(verdict).__name__} in place of a Verdict")
+        if fault := _fault_of(verdict):
+            verdict = Verdict("error", f"the check returned {fault}")
     except BaseException as error:
         verdict = _broken(error, seconds)
     finally:
         own_work.reset(token)
     return _signed(verdict, check, context.turn)
+
+
+def _fault_of(verdict: object) -> str:
+    """What a user's check may give that would be miscounted, or break a report."""
+    if not isinstance(verdict, Verdict):
+        return f"{type(verdict).__name__} in place of a Verdict"
+    if verdict.status not in STATUSES:
+        return f"the status {show(verdict.status, 40)}. Choose from: {', '.join(STATUSES)}."
+    for field, (kind, wanted) in _FIELD_KINDS.items():
+        if not isinstance(value := getattr(verdict, field), kind):
+            return f"a Verdict whose {field} is {show(value, 40)}. Give {wanted}."
+    return ""
 
 
 def _broken(error: BaseException, seconds: float) -> Verdict:

@@ -6,6 +6,7 @@ takes those that answer together through each phase together, which keeps that p
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice, starmap
 
@@ -92,8 +93,11 @@ class Questioner:
                     await self._finish_answered(closing)
                     self._ask(trials)
         finally:
-            # The engine cancels once more as it closes, and the sessions must hear of the end all the same.
-            await asyncio.shield(asyncio.gather(*map(Question.close, self._asked)))
+            closed = asyncio.gather(*map(Question.close, self._asked))
+            while not closed.done():
+                # The engine cancels once more as it closes, which must not cut an agent's clean-up short.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(closed)
 
     def _ask(self, trials: Iterator[tuple[Job, int]]) -> None:
         questions = list(starmap(Question, islice(trials, self._room)))
@@ -108,6 +112,8 @@ class Questioner:
 
     async def _finish_answered(self, closing: asyncio.TaskGroup) -> None:
         answered, self._answered = self._answered, {}
+        # A task that an agent started just before its answer gets to begin, as in any other trial.
+        await asyncio.sleep(0)
         for question, outcome in answered.items():
             question.take(outcome)
         ended = []

@@ -27,6 +27,9 @@ def record_answer(at: Position, answer: Answer, since: int) -> Step:
             error = as_text(call["error"]) if call.get("error") else None
             events.append(("tool", call["name"], call["args"], call.get("result"), error, None))
     if answer.state is not UNSET:
-        recorder.observed.add("state")
         events.append(("state", "", None, answer.state, None, None))
-    return recorder.add_to_turn(at.turn, *events, ("reply", "", None, answer.reply, None, None))
+    reply = recorder.add_to_turn(at.turn, *events, ("reply", "", None, answer.reply, None, None))
+    # Not before, since the step limit may end the trial among the calls.
+    if answer.state is not UNSET:
+        recorder.observed.add("state")
+    return reply
