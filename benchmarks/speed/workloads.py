@@ -142,7 +142,7 @@ def plugin(bench, scale):
         return cost.cpu
 
     # The least of many, since noise only adds and is as large as the difference.
-    ours, without = map(min, zip(*[(pytest(True), pytest(False)) for _ in range(bench.rounds * 5)], strict=True))
+    ours, without = map(min, zip(*[(pytest(True), pytest(False)) for _ in range(bench.rounds * 15)], strict=True))
     measured = f"{ours:.3f} s with it and {without:.3f} s without"
     yield Row("The plugin: CPU added to 100 unrelated tests", measured, 100 * (ours / without - 1), "%", most=5)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from towtank.pytest_plugin import flags
-from towtank.pytest_plugin.outcome import Outcome
 
 if TYPE_CHECKING:
     from towtank.pytest_plugin.fixture import Tank
@@ -21,7 +20,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     flags.require_valid(config)
-    config.pluginmanager.register(Outcome(config), "towtank-outcome")
+    if any(config.getoption(flag) is not None for flag in (*flags.OUTPUTS, "--tank-baseline")):
+        from towtank.pytest_plugin.outcome import store_of
+
+        store_of(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    from towtank.pytest_plugin.outcome import store_of
+
+    node.workerinput["towtank_token"] = store_of(node.config).token
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -19,7 +19,7 @@ from towtank.engine import Engine, Job
 from towtank.engine.recordings import attach_recording
 from towtank.pytest_plugin import flags
 from towtank.pytest_plugin.agent import Agent
-from towtank.pytest_plugin.store import STORE
+from towtank.pytest_plugin.outcome import store_of
 from towtank.pytest_plugin.written import caller, read_suite, refusing_plainly
 from towtank.report import explain
 from towtank.report.text import inert
@@ -31,7 +31,7 @@ class Tank:
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
         self._engine = Engine(replace(flags.engine_options(item.config), repeat=None))
-        self._engine.budget = item.config.stash[STORE].budget
+        self._engine.budget = store_of(item.config).budget
         self._cleanup = ExitStack()
         self._agents: list[Agent] = []
         self._opened = 0
@@ -69,7 +69,7 @@ class Tank:
         job.info = job.info._replace(suite=file)
         # The recording goes by the test's own file, also where a helper elsewhere opens the agent.
         attach_recording(job)
-        job.rig.stage.open(self._item.config.stash[STORE].writer if suite.environment else None)
+        job.rig.stage.open(store_of(self._item.config).writer if suite.environment else None)
         self._agents.append(Agent(self._engine, job))
         return self._agents[-1]
 
@@ -105,7 +105,7 @@ class Tank:
             result = agent._result(verdict)
             if unwritten := agent._trial.keep_recording(result):
                 objections.append(unwritten)
-            self._item.config.stash[STORE].writer.add(result)
+            store_of(self._item.config).writer.add(result)
             self._item.add_report_section(phase, "stdout", inert(result.output))
             if result.status == "pass" and (result.soft_failures or result.warnings):
                 self._item.add_report_section(phase, "towtank", explain(result))

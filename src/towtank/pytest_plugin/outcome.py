@@ -8,27 +8,32 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from towtank.pytest_plugin import flags
-from towtank.pytest_plugin.store import STORE, Store
+from towtank.pytest_plugin.store import Store
 
 if TYPE_CHECKING:
     from towtank.runs import Run
+
+_STORE = pytest.StashKey[Store]()
+
+
+def store_of(config: pytest.Config) -> Store:
+    """The first call sets up the session's ending too. An unrelated session never makes it."""
+    if _STORE not in config.stash:
+        store = config.stash[_STORE] = Store(config)
+        config.pluginmanager.register(Outcome(config, store), "towtank-outcome")
+    return config.stash[_STORE]
 
 
 class Outcome:
     """Learns of cases from their reports, which are all that an xdist controller sees."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._store = config.stash[STORE] = Store(config)
+    def __init__(self, config: pytest.Config, store: Store) -> None:
+        self._config, self._store = config, store
         self._failed_cases: Counter[str] = Counter()
         self._notices: dict[str, None] = {}
         self._lines: list[str] = []
         self._session: pytest.Session | None = None
         self._baseline = _load_baseline(config)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["towtank_token"] = self._store.token
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if facts := getattr(report, "towtank", None):

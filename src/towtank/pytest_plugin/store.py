@@ -86,6 +86,3 @@ class Store:
             shutil.rmtree(writer.folder)
             return False
         return True
-
-
-STORE = pytest.StashKey[Store]()

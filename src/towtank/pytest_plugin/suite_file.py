@@ -19,7 +19,7 @@ from towtank.core.suite import Suite
 from towtank.core.values import count
 from towtank.engine import Engine, Job, printed
 from towtank.pytest_plugin import flags, look_ahead
-from towtank.pytest_plugin.store import STORE
+from towtank.pytest_plugin.outcome import store_of
 from towtank.pytest_plugin.tags import add_markers
 from towtank.report import explain
 from towtank.report.text import inert, one_line
@@ -101,7 +101,7 @@ class CaseItem(pytest.Function):
             *earlier, last = failed
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
         if (case := CaseResult(self.info, self.trials)).trials_not_run and case.status != "pass":
-            budget = self.config.stash[STORE].budget
+            budget = store_of(self.config).budget
             raise CaseDidNotPass(f"{count(case.trials_not_run, 'trial')} not run: {budget and budget.closed_because}")
         if remarks := [explain(trial) for trial in silent if trial in failed or trial.soft_failures or trial.warnings]:
             self.add_report_section("call", "towtank", "\n\n".join(remarks))
@@ -121,13 +121,13 @@ class _OpenSuite:
 
     def __init__(self, file: SuiteFile) -> None:
         self._file = file
-        self._writer = file.config.stash[STORE].writer
+        self._writer = store_of(file.config).writer
         self._places = {item: at for at, item in enumerate(file.session.items) if item.parent is file}
         self._started: dict[CaseItem, Future[list[TrialResult]]] = {}
         items = [item for item in self._places if isinstance(item, CaseItem)]
         with ExitStack() as cleanup:
             self._engine = cleanup.enter_context(Engine(flags.engine_options(file.config)))
-            self._engine.writer, self._engine.budget = self._writer, file.config.stash[STORE].budget
+            self._engine.writer, self._engine.budget = self._writer, store_of(file.config).budget
             jobs = self._engine.prepare(file.suite, [item.case for item in items])
             self._jobs = dict(zip(items, jobs, strict=True))
             self._cleanup = cleanup.pop_all()
@@ -198,4 +198,4 @@ def plan_unreached(session: pytest.Session) -> None:
     """Cases lost to an early stop or a broken fixture stay in every denominator. Skipped ones are left out."""
     for item in session.items:
         if isinstance(item, CaseItem) and not item.was_skipped:
-            session.config.stash[STORE].writer.plan([item.parent.suite], [item.info])
+            store_of(session.config).writer.plan([item.parent.suite], [item.info])
