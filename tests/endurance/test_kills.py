@@ -86,8 +86,31 @@ def take_ran():
     return names
 
 
-def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs):
-    write_mixed(write, cases=20)
+def write_questions(write, cases):
+    """Single inputs with instant checks, which the engine runs in a way of their own."""
+    write(
+        "asked.py",
+        """
+        import asyncio, os
+        from towtank.core.recorder import position
+
+        async def agent(text):
+            with open("ran.txt", "a") as ran:
+                print(*position.get().recorder.seed.splitlines()[1:], file=ran)
+            await asyncio.sleep(float(os.environ.get("PAUSE", 0)))
+            return text
+        """,
+    )
+    rows = "".join(f"  - {{id: c{n}, input: n{n}, expect: {{not_contains: n3}}}}\n" for n in range(cases))
+    write("asked.tank.yaml", f"agent: asked:agent\nrepeat: 5\ngate: {{pass_rate: 0.5}}\ncases:\n{rows}")
+
+
+either_runner = pytest.mark.parametrize("write_suite", [write_mixed, write_questions])
+
+
+@either_runner
+def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs, write_suite):
+    write_suite(write, cases=20)
     whole = cli("run").json
     shutil.rmtree(".towtank")
     take_ran()
@@ -116,8 +139,9 @@ def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs
     assert len(list(Path(".towtank").glob("runs/*/run.json"))) == 1
 
 
-def test_ctrl_c_says_how_to_go_on_and_resume_completes_the_run(write, cli, runs):
-    write_mixed(write, cases=40)
+@either_runner
+def test_ctrl_c_says_how_to_go_on_and_resume_completes_the_run(write, cli, runs, write_suite):
+    write_suite(write, cases=40)
     runs.start("run --concurrency 2")
     wait_until(lambda: stored_lines() >= 5)
     assert runs.end(signal.SIGINT) == 130
