@@ -261,3 +261,11 @@ def test_state_is_not_observed_when_the_step_limit_came_before_it(write):
     write("bot.py", "def agent(text): return {'reply': 'a', 'tool_calls': [{'name': 't'}] * 3, 'state': 1}")
     trial = run_case("bot:agent", {"input": "a", "max_steps": 2, "expect": ANY})
     assert (trial["status"], "state" in trial["observed"]) == ("fail", False)
+
+
+def test_no_piece_of_a_key_stays_that_only_a_check_names(write, monkeypatch):
+    key = "sk-" + "".join(f"q{n}z" for n in range(40))
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    write("bot.py", "async def agent(text): return text")
+    trial = run_case("bot:agent", {"input": "a", "expect": {"not_contains": key}})
+    assert (trial["status"], reasons(trial)) == ("pass", 'not_contains "REDACTED…')

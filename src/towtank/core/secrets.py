@@ -91,13 +91,13 @@ class Secrets:
         return _each_text(value, clean)
 
     def may_be_in(self, value: Any) -> bool:
-        """If not, `without_known` would find nothing. This tells at a tenth of its cost."""
+        """If not, neither `without_known` nor `without_pieces` would find anything. This tells at far less cost."""
         if self._patterns:
             return True
         try:
             # JSON escapes each character by itself, so a part of a text stays a part of it.
             written = msgspec.json.encode(value)
-            return any(msgspec.json.encode(text)[1:-1] in written for text in self._spellings())
+            return any(msgspec.json.encode(text)[1:-1] in written for text in (*self._spellings(), "…"))
         except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
             return True
 
