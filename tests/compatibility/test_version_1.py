@@ -119,6 +119,7 @@ def test_a_later_version_is_refused_and_left_as_it_is(cli, name, command):
     refused = cli(*command)
     assert refused.exit_code == 2 or "error" in refused.statuses.values()
     assert re.search(r"format version 99.*Upgrade towtank", refused.output, re.S)
+    assert ("Upgrade towtank, or" in refused.output) == any(kind in name for kind in ("recordings/", "snapshots/"))
     assert Path(name).name in refused.output
     assert Path(name).read_bytes() == before
 

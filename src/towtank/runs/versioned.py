@@ -9,7 +9,9 @@ from towtank.core.imports import short_path
 from towtank.core.values import show
 
 
-def require_version(document: dict[str, Any], newest: int, subject: str, remedy: str, file: Source) -> None:
+def require_version(
+    document: dict[str, Any], newest: int, subject: str, remedy: str, file: Source, remake: str = ""
+) -> None:
     """`subject` is as in "this run has". `remedy` is for a version that no towtank wrote, which no upgrade mends."""
     if "version" not in document:
         raise InputError(f"{subject} no format version. {remedy}", file)
@@ -18,7 +20,7 @@ def require_version(document: dict[str, Any], newest: int, subject: str, remedy:
         raise InputError(f"{subject} {fault}. {remedy}", file)
     if version > newest:
         problem = f"{subject} format version {version}, and this towtank reads up to {newest}"
-        raise InputError(f"{problem}. Upgrade towtank.", file)
+        raise InputError(f"{problem}. Upgrade towtank{remake and f', or {remake}'}.", file)
 
 
 def describe_damage(error: BaseException) -> str:
@@ -48,7 +50,8 @@ class Versioned(NamedTuple):
         file = Source(short_path(path))
         if not isinstance(document, dict) or document.get("format") != self.format:
             raise InputError(f"this is not a towtank {self.noun}. Restore the file, or {self.remake}.", file)
-        require_version(document, self.version, f"this {self.noun} has", f"Restore the file, or {self.remake}.", file)
+        remedy = f"Restore the file, or {self.remake}."
+        require_version(document, self.version, f"this {self.noun} has", remedy, file, self.remake)
         return document
 
     def encode(self, content: dict[str, Any]) -> bytes:
