@@ -24,6 +24,11 @@ def lacks_arguments(step: Step) -> bool:
     return step.kind == "tool" and step.input is None
 
 
+def may_be_alike(call: Step, other: Step) -> bool:
+    """Whether the trace cannot show if the two are attempts at the same thing."""
+    return other.name == call.name and (lacks_arguments(call) or lacks_arguments(other))
+
+
 def is_spoiled(step: Step) -> bool:
     """Whether the caller was left without a whole result. A slow call that answered is not spoiled."""
     return bool(step.error) or step.fact("fault", "slow") != "slow"

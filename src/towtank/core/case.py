@@ -39,9 +39,8 @@ class Limits:
     stop_early: bool | None = None
     """Leave out the trials that can no longer change a case's status."""
 
-    def require_positive(self, *own_keys: str) -> None:
-        is_unlimited = self.timeout is self.max_steps is self.max_context_tokens is self.repeat is None
-        for key in own_keys if is_unlimited else ("timeout", "max_steps", "max_context_tokens", "repeat", *own_keys):
+    def require_positive(self, *keys: str) -> None:
+        for key in ("timeout", "max_steps", "max_context_tokens", "repeat", *keys):
             if (value := getattr(self, key)) is not None and value <= 0:
                 consequence = " Nothing would run." if key == "repeat" else ""
                 raise BadKey(key, f'"{key}" must be more than 0, but is {value}.{consequence}')
@@ -113,7 +112,6 @@ class Case(Limits):
     source: Source | None = source_field()
     graph: TurnGraph | None = field(default=None, init=False, compare=False, repr=False, metadata=HIDDEN)
     """None for plain turns in one session."""
-    logged_traces: tuple[Any, ...] = field(default=(), init=False, compare=False, repr=False, metadata=HIDDEN)
 
     def __post_init__(self) -> None:
         implied = PRIORITY_WEIGHTS[self.priority] if self.priority else 1
@@ -129,8 +127,6 @@ class Case(Limits):
             self.input = as_text(self.input)
         if self.today is not None:
             self.today = as_today(self.today)
-        if self.trace is not None or self.traces:
-            self.logged_traces = self.traces or (self.trace,)
         if self.phrasings:
             self._require_sound_phrasings()
         if self.turns or self.trace is not None or self.traces is not None:
@@ -189,6 +185,10 @@ class Case(Limits):
     @property
     def all_turns(self) -> tuple[Turn, ...]:
         return self.turns if self.input is None else (Turn(self.input),)
+
+    @property
+    def logged_traces(self) -> tuple[Any, ...]:
+        return self.traces or (() if self.trace is None else (self.trace,))
 
     @property
     def is_scripted(self) -> bool:

@@ -38,10 +38,10 @@ class Choice:
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
         # Most are a kind's key alone.
-        if type(value) is LocatedDict and len(value) == 1:
+        if type(value) is LocatedDict and len(value) == 1 == len(value.lines):
             [key] = value
             if kind := cls.kinds.get(key):
-                alone: Self = builder(kind)(value[key], file, value.lines[0] if value.lines else line, key, {})
+                alone: Self = builder(kind)(value[key], file, value.lines[0], key, {})
                 return alone
         if isinstance(value, cls):
             return value

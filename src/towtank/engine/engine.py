@@ -176,7 +176,7 @@ class Engine:
 
     async def _run_all(self, rig: Rig, jobs: list[Job], done: Done, results: Handover) -> None:
         def may_start(_: object = None) -> bool:
-            return not (results.failure or (self.budget and self.budget.closed_because))
+            return not (results.failure or self.stopped_because)
 
         async def one(job: Job, number: int) -> TrialResult | None:
             async with slots:

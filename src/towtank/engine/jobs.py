@@ -4,8 +4,6 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from towtank.core.agent import Driver
 from towtank.core.case import Case
 from towtank.core.check import CheckContext
@@ -53,16 +51,20 @@ class Rig:
             self.secrets.add(token)
 
 
-class Job(msgspec.Struct, eq=False):
+@dataclass(eq=False, slots=True)
+class Job:
     rig: Rig
-    suite: Suite
     case: Case
     info: CaseInfo
     traces: tuple[Trace, ...] = ()
     """For a case that is checked against logs: one for each trial."""
     recording: "CaseRecording | None" = None
-    moves: list[Move] = msgspec.field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
     """Those of its latest trial, if the case has a schedule."""
+    suite: Suite = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.suite = self.rig.suite
 
     @property
     def timeout(self) -> float:

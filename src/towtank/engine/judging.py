@@ -17,7 +17,7 @@ from towtank.core.states import with_whole_states
 from towtank.core.trace import Step, Trace
 from towtank.core.usage import sum_usage
 from towtank.core.values import show
-from towtank.core.verdict import STATUSES, Status, Verdict, worst
+from towtank.core.verdict import STATUSES, Verdict, worst
 from towtank.engine.jobs import Job
 from towtank.engine.recordings import drop_stale_answers
 from towtank.engine.watchdog import suspect
@@ -159,18 +159,14 @@ def is_cancelled() -> bool:
 def conclude(
     job: Job, number: int, trace: Trace, verdicts: list[Verdict], problems: list[Verdict], duration: float
 ) -> TrialResult:
-    usage = {}
-    if detailed := [step for step in trace.steps if step.usage or step.meta]:
-        usage = sum_usage(step.usage for step in detailed if step.usage)
+    usages = [step.usage for step in trace.steps if step.usage]
+    usage = sum_usage(usages) if usages else {}
     if problems and (broken := [problem for problem in problems if problem.status == "error"]):
         # Whatever else went wrong may follow from the fault of the test.
         return TrialResult(job.info, number, "error", verdicts, broken, [], duration, usage, "", trace)
-    if detailed:
-        problems = _crashes(trace, verdicts) + problems
-    status: Status = "pass" if verdicts else "unknown"
-    for verdict in verdicts + problems:
-        if verdict.status != "pass" and not verdict.soft:
-            status = worst((status, verdict.status))
+    problems = _crashes(trace, verdicts) + problems
+    statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
+    status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
     return TrialResult(job.info, number, status, verdicts, problems, [], duration, usage, "", trace)
 
 

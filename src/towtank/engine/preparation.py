@@ -47,8 +47,7 @@ def build_jobs(rig: Rig, cases: Sequence[Case], checks: list[Check]) -> list[Job
     rig.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
     rig.toolbox.hook(rig.named_tools)
     untied.guard_tools(stubbed)
-    name = suite.name
-    jobs = [_job(rig, name, case) for case in cases]
+    jobs = [_job(rig, case) for case in cases]
     # A live run has no recording for each case, only the store that they share.
     for job in jobs[:1] if rig.options.mode == "live" else jobs:
         attach_recording(job)
@@ -86,12 +85,13 @@ def _logged_traces(case: Case, suite: Suite) -> tuple[Trace, ...]:
     return tuple(traces.load_trace(written, suite.folder, case.source) for written in case.logged_traces)
 
 
-def _job(rig: Rig, name: str, case: Case) -> Job:
+def _job(rig: Rig, case: Case) -> Job:
     suite = rig.suite
     logged = _logged_traces(case, suite) if case.logged_traces else ()
     trials = planned_trials(suite, case, rig.options)
-    needed = passes_needed(suite, case, trials) if case.pass_on or suite.pass_on else None
-    early = trials > 1 and stops_early(suite, case, rig.options)
+    needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, rig.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
-    info = CaseInfo(case.id, name, case.weight, case.tags, case.description, source, trials, variant, needed, early)
-    return Job(rig, suite, case, info, logged)
+    info = CaseInfo(
+        case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early
+    )
+    return Job(rig, case, info, logged)

@@ -156,5 +156,5 @@ class ServedTies(Ties):
         if len(self._served) > MAX_OPEN:
             oldest = self._served.popleft().trial
             oldest.recorder.end()
-            oldest.stand.close()
+            oldest.stand.close(ran_to_end=False)
         return self._served[-1]

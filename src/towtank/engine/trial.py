@@ -14,7 +14,7 @@ from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude, evaluate_all, evaluate_in_order, is_cancelled
 from towtank.engine.link import Link
-from towtank.engine.recordings import hide_secrets
+from towtank.engine.recordings import hide_secrets, keep_recording
 from towtank.engine.sessions import Sessions
 from towtank.engine.solitude import Solitude
 from towtank.engine.trial_base import CLOSING_TIME, NO_REPLY, TrialBase
@@ -53,7 +53,7 @@ async def _run_alone(job: Job, number: int) -> TrialResult:
             await solitude.end(trial.recorder.problems)
 
 
-async def _judge(trial: TrialBase) -> TrialResult:
+async def _judge(trial: "Trial") -> TrialResult:
     trace = trial.trace()
     result = trial.result(await evaluate_all(trial.job, trial.number, trace, trial.recorder.problems), trace)
     trial.keep_recording(result)
@@ -157,6 +157,10 @@ class Trial(TrialBase):
                 await self.link.finish()
         finally:
             self._end(ran_to_end=ran_to_end)
+
+    def keep_recording(self, result: TrialResult) -> str:
+        """Call once, with the final result. If nothing can be written, that becomes an error; returns why."""
+        return keep_recording(self.job, self.stand.tape, result)
 
     def _time_out(self, number: int) -> None:
         if self.scheduler and (deadlock := self.scheduler.deadlock(self.job.timeout)):

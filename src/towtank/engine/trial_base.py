@@ -15,7 +15,7 @@ from towtank.engine.conversation import Outcome
 from towtank.engine.costs import with_costs
 from towtank.engine.jobs import Job
 from towtank.engine.judging import conclude
-from towtank.engine.recordings import hide_secrets, keep_recording, make_stand
+from towtank.engine.recordings import hide_secrets, make_stand
 from towtank.engine.reported import record_answer
 from towtank.engine.today import fix_today
 
@@ -74,9 +74,8 @@ class TrialBase:
     def _end(self, *, ran_to_end: bool) -> None:
         """From here on, whatever is left of the agent can reach no tool or model."""
         self.recorder.end()
-        self.stand.close()
-        if ran_to_end and self.stand.has_declarations and (not self.recorder.last_crash() or self._expects_exception()):
-            self.stand.report_unused()
+        crashed = bool(self.recorder.last_crash()) and not self._expects_exception()
+        self.stand.close(ran_to_end=ran_to_end and not crashed)
         self._is_closed = True
 
     def trace(self) -> Trace:
@@ -98,10 +97,6 @@ class TrialBase:
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         hide_secrets(result, self.stand.tape.secrets)
         return result
-
-    def keep_recording(self, result: TrialResult) -> str:
-        """Call once, with the final result. If nothing can be written, that becomes an error; returns why."""
-        return keep_recording(self.job, self.stand.tape, result)
 
     def _expects_exception(self) -> bool:
         own = (check for check, _ in self.job.case.own_checks())

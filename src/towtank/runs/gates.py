@@ -1,8 +1,6 @@
 """Whether a run is good enough. Each suite answers for its own cases."""
 
 from dataclasses import asdict, dataclass
-from itertools import groupby
-from operator import attrgetter
 
 from towtank.core.gate import Gate
 from towtank.core.result import CaseResult
@@ -51,13 +49,13 @@ class GateResult:
 def check_gates(run: Run) -> list[GateResult]:
     """For each suite, a result for each gate in written order, then one for the cases that are left, if any are."""
     by_suite: dict[str, list[CaseResult]] = {}
-    for suite, together in groupby(run.cases, attrgetter("info.suite")):
-        by_suite.setdefault(suite, []).extend(together)
+    for case in run.cases:
+        by_suite.setdefault(case.info.suite, []).append(case)
     results: list[GateResult] = []
     for suite in {**by_suite, **run.suites}:
         plan, cases = plan_of(run.suites.get(suite)), by_suite.get(suite, [])
         # A run only grows, so these counts tell whether it has changed.
-        state = id(run), len(cases), sum(map(len, map(attrgetter("trials"), cases)))
+        state = id(run), len(cases), sum(len(case.trials) for case in cases)
         if plan.checked is None or plan.checked[0] != state:
             plan.checked = state, _check_suite(run, suite, plan, cases)
         results += plan.checked[1]

@@ -16,9 +16,10 @@ _PLACES = [("input", ("messages", "tools")), ("output", ("messages",))]
 
 def has_lists_to_pool(trace: Trace) -> bool:
     for step in trace.steps:
-        if type(step.input) is dict and ("messages" in step.input or "tools" in step.input):
+        sent, received = step.input, step.output
+        if isinstance(sent, dict) and ("messages" in sent or "tools" in sent):
             return True
-        if type(step.output) is dict and "messages" in step.output:
+        if isinstance(received, dict) and "messages" in received:
             return True
     return False
 

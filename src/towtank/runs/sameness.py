@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -65,12 +64,12 @@ def _shown(value: Any) -> str:
 
 def _files_of(suite: Suite) -> set[str]:
     checks = every_check(suite.expect, suite.cases)
-    written: list[Any] = [suite, *suite.cases, *checks]
+    sources = [suite.source, *[case.source for case in suite.cases], *[check.source for check in checks]]
     named = [trace for case in suite.cases for trace in case.logged_traces]
     named += [getattr(check, "schema", None) for check in checks if check.key == "json_schema"]
     paths = {os.path.expanduser(name) for name in named if isinstance(name, str)}
     found = {short_path(suite.folder / path if os.path.isfile(suite.folder / path) else Path(path)) for path in paths}
-    return found | set(map(attrgetter("file"), filter(None, map(attrgetter("source"), written))))
+    return found | {source.file for source in sources if source}
 
 
 def _digest(file: str) -> str:

@@ -51,7 +51,7 @@ class Stand:
         """Whether the agent is in another process."""
         self.unreached: Callable[[], frozenset[str]] = frozenset
         """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
-        self.on_hooked: Callable[[frozenset[str]], None] = _ignore
+        self.on_hooked: Callable[[frozenset[str]], None] = lambda _: None
         """Told of every hooked tool whenever there may be more, before any of them can run."""
         self._named = set(named)
         self._toolboxes = [toolbox]
@@ -170,16 +170,12 @@ class Stand:
             blind = blind.union(filter(self._only_on_wire, [each.call["name"] for each in self.requested.open]))
         recorder.blind_tools = blind
 
-    def close(self) -> None:
+    def close(self, *, ran_to_end: bool) -> None:
+        """Reports what was declared and never came into play, unless a crash or a limit explains that."""
         untied.leave(self)
         self.settle_evidence()
-
-    @property
-    def has_declarations(self) -> bool:
-        return bool(self.script or self.variant or not self.table.is_empty)
-
-    def report_unused(self) -> None:
-        """What was declared and never came into play. Not for a trial that a crash or a limit cut short."""
+        if not ran_to_end:
+            return
         if not self.table.is_empty:
             self._report_idle_stubs()
         if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in self.recorder.steps):
@@ -258,7 +254,3 @@ class Stand:
             reason = f'"{name}" is stubbed, but it runs in another process, where towtank cannot get in front of it\n'
             reason += "Serve it through gateway.mcp, or stub the service that it calls through gateway.http."
         self.recorder.report("error", "stub", reason, source=source)
-
-
-def _ignore(_: object) -> None:
-    pass

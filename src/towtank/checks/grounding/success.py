@@ -9,7 +9,7 @@ from towtank.checks.grounding.claims import ACTIONS, Claim, read_claims
 from towtank.checks.grounding.outcomes import outcome_of
 from towtank.checks.grounding.replies import WholeReplyCheck, blind_spot
 from towtank.checks.layout import point_at_text
-from towtank.core.attempts import lacks_arguments
+from towtank.core.attempts import may_be_alike
 from towtank.core.check import CheckContext
 from towtank.core.stub import ToolFacts
 from towtank.core.trace import Step, Trace
@@ -98,7 +98,7 @@ def _is_made_good(call: Step, claim: Claim, worked: list[Step], tools: Facts) ->
     """By a retry, or by a call for another subject where the claim does not take in the failed one."""
     subjects = _subjects(call, tools)
     for other in worked:
-        if other.name != call.name or _may_be_alike(call, other):
+        if other.name != call.name or may_be_alike(call, other):
             continue
         if _subjects(other, tools) == subjects:
             if other.id > call.id or other.input == call.input:
@@ -110,14 +110,10 @@ def _is_made_good(call: Step, claim: Claim, worked: list[Step], tools: Facts) ->
     return False
 
 
-def _may_be_alike(call: Step, other: Step) -> bool:
-    return other.name == call.name and (lacks_arguments(call) or lacks_arguments(other))
-
-
 def _may_be_made_good(call: Step, whole: Trace, reply: Step) -> bool:
     """By a call of which the trace cannot show whether it was a retry."""
     before = (other for other in whole.tool_calls if other.id < reply.id and other.session == reply.session)
-    return any(_may_be_alike(call, other) and outcome_of(other) == "worked" for other in before)
+    return any(may_be_alike(call, other) and outcome_of(other) == "worked" for other in before)
 
 
 def _is_aside(call: Step, claim: Claim, others: list[Step], tools: Facts) -> bool:

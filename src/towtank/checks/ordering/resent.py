@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from towtank.checks.invariants.effects import Facts, is_write, key_of, key_of_tool_around, took_effect
-from towtank.core.attempts import lacks_arguments, outermost_tool, purpose
+from towtank.core.attempts import may_be_alike, outermost_tool, purpose
 from towtank.core.check import Check, CheckContext
 from towtank.core.shape import BadKey
 from towtank.core.trace import Step, Trace
@@ -33,7 +33,7 @@ class NoSecondEffect(Check):
         undecided = None
         for first, second in itertools.combinations(_effects(trace, tools), 2):
             is_resent = first.turn != second.turn and said.get(first.turn) == said.get(second.turn)
-            if is_resent and first.name == second.name and (lacks_arguments(first) or lacks_arguments(second)):
+            if is_resent and may_be_alike(first, second):
                 undecided = first.name
             elif is_resent and _purpose(first, tools) == _purpose(second, tools):
                 keys = [_key(step, trace, tools) for step in (first, second)]

@@ -36,7 +36,7 @@ class Subject:
 
     async def answer(self, case: Case, logged: Sequence[Step] = ()) -> TrialResult:
         """`logged` are the tool calls whose results stand in for those of write tools."""
-        job = Job(self.rig, self.rig.suite, case, CaseInfo(case.id, self.suite.name))
+        job = Job(self.rig, case, CaseInfo(case.id, self.suite.name))
         trial = Trial(job)
         Fence(trial.stand, self.suite, logged, sandboxed=self.sandboxed)
         if not self.sandboxed:
@@ -55,7 +55,7 @@ class Subject:
 
     async def check(self, logged: Trace) -> TrialResult | None:
         """Applies the suite's checks, if it has any, to what production did."""
-        job = Job(self.rig, self.rig.suite, Case("logged"), CaseInfo("logged", self.suite.name), (logged,))
+        job = Job(self.rig, Case("logged"), CaseInfo("logged", self.suite.name), (logged,))
         return await run_trial(job, 1) if self.suite.expect else None
 
     def _require_fence(self, *, is_made_later: bool) -> None:
