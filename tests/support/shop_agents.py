@@ -4,6 +4,20 @@ import pytest
 
 from support.suites import call, run_case, run_suite, steps
 
+# Those whose frameworks the dev group has.
+SHARED_AGENTS = (
+    "adk",
+    "anthropic",
+    "autogen",
+    "handoff",
+    "langchain",
+    "langgraph",
+    "openai",
+    "openai_agents",
+    "pydantic_ai",
+    "smolagents",
+)
+
 
 class ShopAgent:
     package = module = ""

@@ -1,11 +1,10 @@
 """Laying out a verdict's reason: what was expected, then lines that show what was found."""
 
 import json
-import unicodedata
 from collections.abc import Sequence
 
 from towtank.core.matching.patterns import Difference
-from towtank.core.sentences import Sentence, Text, as_sentence, lines, msg
+from towtank.core.sentences import Sentence, Text, as_sentence, lines, msg, width
 from towtank.core.trace import Step
 from towtank.core.values import UNSET, show, show_call
 
@@ -47,12 +46,6 @@ def found_at(step: Step, what: Text) -> Sentence:
 
 def nearest_label(step: Step) -> Sentence:
     return msg("nearest_step", "nearest: {place}  ", place=step.place)
-
-
-def width(text: Text) -> int:
-    """In the cells of a terminal."""
-    visible = [character for character in str(text) if unicodedata.category(character) not in ("Mn", "Me", "Cf")]
-    return len(visible) + sum(unicodedata.east_asian_width(character) in "WF" for character in visible)
 
 
 def shared_start(one: str, other: str) -> int:

@@ -145,6 +145,12 @@ def read_sentence(record: Any) -> Sentence:
     return sentence
 
 
+def width(text: Text) -> int:
+    """In the cells of a terminal."""
+    visible = [character for character in str(text) if unicodedata.category(character) not in ("Mn", "Me", "Cf")]
+    return len(visible) + sum(unicodedata.east_asian_width(character) in "WF" for character in visible)
+
+
 def use_catalog(catalog: gettext.NullTranslations) -> None:
     """Sets the language of every sentence that is shown from now on."""
     global _catalog
@@ -175,6 +181,4 @@ def _pieces(code: str, template: str, plural: str, count: Value) -> list[tuple[s
 def _laid_out(text: str, layout: str, after: str) -> str:
     if layout == "first":
         return text.partition("\n")[0]
-    line = after.rpartition("\n")[2]
-    width = len(line) + sum(unicodedata.east_asian_width(character) in "WF" for character in line)
-    return text.replace("\n", "\n" + " " * width)
+    return text.replace("\n", "\n" + " " * width(after.rpartition("\n")[2]))

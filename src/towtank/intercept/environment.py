@@ -4,14 +4,13 @@ import functools
 import io
 import os
 import re
-import warnings
 from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from towtank.core.errors import InputError, Notice, Source
+from towtank.core.errors import InputError, Source, notify
 from towtank.core.sentences import msg
 from towtank.core.settings.models import STAND_IN
 from towtank.files.reading import read_text
@@ -79,7 +78,7 @@ def _read(path: Path, real: dict[str, str], found: dict[str, Assignment]) -> Non
         source = Source(file, entry.original.line + text[: len(text) - len(text.lstrip())].count("\n"))
         if entry.error:
             # The line is not shown, since it may hold a key.
-            warnings.warn(f"{source}: this line is not NAME=value, so it is skipped.", Notice, stacklevel=2)
+            notify(msg("env_line_skipped", "this line is not NAME=value, so it is skipped."), source)
         elif entry.key and entry.value is not None and entry.key not in real:
             if "\0" in text or "=" in entry.key:
                 reason = msg("bad_variable", "no variable can have this name or value. Write NAME=value, in UTF-8.")

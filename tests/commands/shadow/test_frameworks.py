@@ -3,23 +3,11 @@
 import pytest
 
 from support.model_server import model_server
+from support.shop_agents import SHARED_AGENTS
 from towtank.protocols.codec import ModelReply
 
-FRAMEWORKS = (
-    "adk",
-    "anthropic",
-    "autogen",
-    "handoff",
-    "langchain",
-    "langgraph",
-    "openai",
-    "openai_agents",
-    "pydantic_ai",
-    "smolagents",
-)
 
-
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", SHARED_AGENTS)
 def test_read_runs_and_an_unlisted_tool_does_not(cli, write, shared, ledger, monkeypatch, framework):
     calls = [("query_logistics", {"order_id": "7"}), ("query_balance", {"user_id": "U1"})]
     if framework == "handoff":

@@ -3,20 +3,8 @@ import subprocess
 import sys
 
 from support.model_server import model_server
+from support.shop_agents import SHARED_AGENTS
 from towtank.protocols.codec import ModelReply
-
-AGENTS = [
-    "adk",
-    "anthropic",
-    "autogen",
-    "handoff",
-    "langchain",
-    "langgraph",
-    "openai",
-    "openai_agents",
-    "pydantic_ai",
-    "smolagents",
-]
 
 
 def shop_model(request):
@@ -36,7 +24,7 @@ def test_each_agent_is_recorded_and_then_replayed_in_a_new_process_without_its_m
     shared, write, cli, ledger, monkeypatch
 ):
     case = {"id": "where", "input": "订单7到哪了", "expect": [{"equals": "明天到"}, {"called": "query_logistics"}]}
-    for name in AGENTS:
+    for name in SHARED_AGENTS:
         # A copy, because a module that another test has imported holds a client for another server.
         write(f"recorded_{name}.py", shared(f"agents/shop_{name}.py").read_bytes())
         write(f"{name}.tank.yaml", json.dumps({"agent": f"recorded_{name}:agent", "cases": [case]}))
@@ -46,10 +34,10 @@ def test_each_agent_is_recorded_and_then_replayed_in_a_new_process_without_its_m
             patch.setenv(name, value)
         recorded = cli("run", "--mode", "record")
     assert recorded.exit_code == 0, recorded.output
-    assert ledger() == ["query_logistics 7"] * len(AGENTS)
+    assert ledger() == ["query_logistics 7"] * len(SHARED_AGENTS)
 
     write("ledger.txt", "")
     command = [sys.executable, "-m", "towtank", "run", "--mode", "replay"]
     replayed = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert f"{len(AGENTS)} passed" in replayed.stdout, replayed.stdout + replayed.stderr
+    assert f"{len(SHARED_AGENTS)} passed" in replayed.stdout, replayed.stdout + replayed.stderr
     assert (replayed.returncode, ledger()) == (0, [])

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from typing import Any, ClassVar, NamedTuple
 
 from towtank.checks.base import read_as_written
-from towtank.checks.layout import OR, connected, explain, found_at, nearest_label, point_at_call, width
+from towtank.checks.layout import OR, connected, explain, found_at, nearest_label, point_at_call
 from towtank.checks.tool_calls.patterns import (
     MIN_ZERO,
     CallPattern,
@@ -20,7 +20,7 @@ from towtank.checks.tool_calls.patterns import (
     why_unseen,
 )
 from towtank.checks.unread import Evidence
-from towtank.core.sentences import Sentence, Text, joined, lines, msg
+from towtank.core.sentences import Sentence, Text, joined, lines, msg, width
 from towtank.core.shape import BadKey
 from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
