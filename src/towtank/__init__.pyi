@@ -10,7 +10,8 @@ from towtank.checks.grounding.no_false_success import NoFalseSuccess
 from towtank.checks.http_requests import Requested
 from towtank.checks.invariants import Invariants
 from towtank.checks.isolation.check import NoSessionLeak
-from towtank.checks.judged import Judge, Manual
+from towtank.checks.judged import Judge
+from towtank.checks.manual import Manual
 from towtank.checks.model_requests import Sent
 from towtank.checks.multi_agent import AgentOrder, Handoffs, Routed
 from towtank.checks.rules.check import Rule

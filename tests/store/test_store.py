@@ -8,7 +8,8 @@ import pytest
 
 from support.cli import codes_in
 from support.results import HOSTILE, SUITE, info, new_writer, stored, suite, trial
-from towtank.analysis.gates import plan_gates, run_passed
+from towtank.analysis.gate_planning import plan_gates
+from towtank.analysis.gates import run_passed
 from towtank.core.errors import InputError
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict

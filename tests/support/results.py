@@ -1,6 +1,6 @@
 """Runs and trials made by hand, for testing the store and its views."""
 
-from towtank.analysis.gates import plan_gates
+from towtank.analysis.gate_planning import plan_gates
 from towtank.core.errors import Source
 from towtank.core.gate import Gate
 from towtank.core.result import CaseInfo, TrialResult

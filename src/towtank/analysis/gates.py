@@ -1,17 +1,14 @@
 """Whether a run is good enough: each gate's conditions, held against the evidence. Without evidence none is met."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
-from towtank.analysis.calls import recovery_of
-from towtank.analysis.pairing import is_unfinished, pair_cases, pass_share
-from towtank.analysis.review import trial_items
+from towtank.analysis.gate_evidence import Evidence, gather_evidence
+from towtank.analysis.pairing import is_unfinished, pass_share
 from towtank.analysis.statistics import (
     ALPHA,
-    Latencies,
     as_written,
     grouped,
     pass_rate,
@@ -21,150 +18,21 @@ from towtank.analysis.statistics import (
     samples_needed,
     sign_flip,
 )
-from towtank.core.errors import InputError, Source, nearest
 from towtank.core.gate import Gate
-from towtank.core.result import CaseInfo, CaseResult, TrialResult
+from towtank.core.result import CaseResult
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count
-from towtank.core.suite import Suite
-from towtank.core.trace import Trace, is_model_call, model_name, was_refused
-from towtank.core.values import is_number, plain
-from towtank.core.verdict import Verdict
-from towtank.store.gate_plan import Baseline, BaselineCase, GatePlan, PlannedGate
-from towtank.store.labels import labels_file, read_labels
+from towtank.core.values import plain
+from towtank.store.gate_plan import Baseline, GatePlan, PlannedGate
 from towtank.store.records import Record, reason_record
 from towtank.store.run import (
-    HEADER,
-    RUNS,
-    STORE,
     Run,
     count_cases,
     first_few,
-    load_run,
     shard_of,
-    stored_runs,
     whole_gates,
 )
 
-_TOTALS = {"unreviewed_low_scores", "cost"}
-"""These count every trial. The rest are rates and times, which stopping early would bias."""
-_ReadTraces = Callable[[], list[Trace]]
-"""Gives the trace of each attempt of a trial."""
 _NO_TRIAL = msg("gate_no_trial", "no trial ran")
-LATEST = "latest"
-
-
-@dataclass(slots=True)
-class Evidence:
-    """Sums over the trials of one gate."""
-
-    gate: Gate
-    cases: list[CaseResult]
-    latencies: Latencies = field(default_factory=Latencies)
-    tool_calls: int = 0
-    failed_tool_calls: int = 0
-    fell_back: int = 0
-    cost: float = 0.0
-    judged: int = 0
-    low_scores: set[str] = field(default_factory=set)
-    """The keys that their labels would have."""
-    gaps: dict[str, Sentence] = field(default_factory=dict)
-    """For each condition, the first reason why its figure cannot be known."""
-
-    @property
-    def trials(self) -> int:
-        """Those that rates and times are taken from."""
-        return sum(len(case.fair_trials) for case in self.cases)
-
-
-def _gather_evidence(run: Run, cases: list[CaseResult], gates: list[Gate]) -> list[Evidence]:
-    """A trace is read only if a condition needs it, and once."""
-    found = [Evidence(gate, [case for case in cases if gate.is_over(case.info.tags)]) for gate in gates]
-    asked = [(evidence, key) for evidence in found for key in _READERS if getattr(evidence.gate, key) is not None]
-    for case in cases if asked else ():
-        id = case.info.id
-        wanted = [(evidence, key) for evidence, key in asked if evidence.gate.is_over(case.info.tags)]
-        for position, trial in enumerate(case.trials):
-            read = functools.cache(functools.partial(_traces_of, run, trial))
-            for evidence, key in wanted:
-                counts = position < len(case.fair_trials) or key in _TOTALS
-                if counts and (why := _READERS[key](evidence, trial, read)):
-                    evidence.gaps.setdefault(key, msg("gate_gap_in_case", 'in "{case}" {why}', case=id, why=why))
-        if case.trials_not_run:
-            for evidence, key in wanted:
-                evidence.gaps.setdefault(key, msg("gap_case_unfinished", '"{case}" did not finish', case=id))
-    return found
-
-
-def _traces_of(run: Run, trial: TrialResult) -> list[Trace]:
-    return [run.trace_of(attempt) for attempt in (*trial.earlier_attempts, trial)]
-
-
-def _add_latency(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:
-    """Not the trial's duration, which for a logged trace is how long its checks took."""
-    trace = read()[-1]
-    answered = {(step.session, step.turn): step.end for step in trace.of_kind("reply")}
-    asked = grouped(((step.session, step.turn), step.start) for step in trace.of_kind("user") if step.turn)
-    for (session, turn), (start, *_) in asked.items():
-        end = answered.get((session, turn))
-        if start is None or end is None:
-            return msg("gap_untimed_reply", "turn {turn} has no timed reply", turn=turn)
-        evidence.latencies.add(max(end - start, 0.0))
-    return None if asked else msg("gap_no_turn", "no turn began")
-
-
-def _add_tool_calls(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:
-    trace = read()[-1]
-    evidence.tool_calls += len(trace.tool_calls)
-    evidence.failed_tool_calls += sum(bool(step.error) for step in trace.tool_calls)
-    return None if trace.sees_tool() else msg("gap_tools_unseen", "not every tool call is visible")
-
-
-def _add_fallback(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:
-    recovery = recovery_of(read()[-1])
-    evidence.fell_back += bool(recovery and recovery.fallbacks)
-    return None if recovery else msg("gap_calls_unseen", "no call is visible")
-
-
-def _add_cost(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:
-    """Not from the trial's `usage`, which does not say why it has no cost."""
-    for trace in read():
-        if "model" not in trace.observed:
-            return msg("gap_models_unseen", "model calls are not visible")
-        for step in filter(is_model_call, trace.steps):
-            usage = step.usage or {}
-            if is_number(usage.get("cost")):
-                evidence.cost += usage["cost"]
-            elif not was_refused(step):
-                if {"input_tokens", "output_tokens"} <= usage.keys():
-                    return msg("gap_no_price", '"{model}" has no price. Add it under "prices"', model=model_name(step))
-                return msg("gap_no_tokens", "a call reports no tokens")
-    return None
-
-
-def _add_scores(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:
-    scores = [verdict for verdict in trial.checks if _is_score(verdict)]
-    evidence.judged += len(scores)
-    if any(verdict.status not in ("pass", "fail") for verdict in scores):
-        return msg("gap_no_verdict", "the judge gave no verdict")
-    # Inside a combination, a low score may pass.
-    if any(verdict.status == "fail" or verdict.check in ("not", "any_of") for verdict in scores):
-        evidence.low_scores.update(item.key for item in trial_items(trial, lambda: read()[-1]) if item.judge is False)
-    return None
-
-
-def _is_score(verdict: Verdict) -> bool:
-    data = verdict.data or {}
-    return bool(data.get("judged")) and ("threshold" in data or verdict.status == "error")
-
-
-_READERS = {
-    "unreviewed_low_scores": _add_scores,
-    "latency": _add_latency,
-    "tool_success": _add_tool_calls,
-    "fallback_rate": _add_fallback,
-    "cost": _add_cost,
-}
-"""Each adds a trial to the evidence, or says why it cannot."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,7 +115,7 @@ def gates_wait(run: Run) -> bool:
 
 def _check_suite(run: Run, suite: str, plan: GatePlan, cases: list[CaseResult]) -> Iterator[GateResult]:
     if not shard_of(run):
-        found = _gather_evidence(run, cases, [planned.gate for planned in plan.gates])
+        found = gather_evidence(run, cases, [planned.gate for planned in plan.gates])
         for planned, evidence in zip(plan.gates, found, strict=True):
             yield _check_gate(suite, planned, evidence, plan.reviewed)
     for planned in plan.gates:
@@ -430,77 +298,3 @@ def _beside(value: float, most: float) -> str:
     """Four digits, or all of them where four would put it on the wrong side of its limit."""
     short = float(f"{value:.4g}")
     return f"{short if (short <= most) == (value <= most) else value:.9f}".rstrip("0").rstrip(".")
-
-
-def plan_gates(suites: Iterable[Suite], baseline: str | None = None, root: Path = Path()) -> dict[str, GatePlan]:
-    """What gates need from outside the run, by suite. `baseline` is the command line's, given in `root`."""
-    # Each baseline is loaded once, however many gates name it.
-    find = functools.partial(_find_baseline, given=baseline, root=root, load=functools.cache(load_run))
-    return {suite.name: _plan(suite, find) for suite in suites}
-
-
-def locate_baseline(given: str, root: Path, gate_folder: Path | None = None, source: Source | None = None) -> Path:
-    """Takes a file from `run --json`, a run's folder, or its id."""
-    for base in filter(None, (gate_folder, root, root / STORE / RUNS)):
-        if (base / given).is_file() or (base / given / HEADER).is_file():
-            return base / given
-    problem = msg("baseline_missing", 'there is no baseline "{baseline}", so nothing ran. ', baseline=given)
-    remedy = msg("name_a_baseline", "Give a run's id or folder, or a file from `run --json`. ")
-    remedy += msg("first_baseline", "The first baseline is a run without the gate.")
-    raise InputError(problem + remedy, source)
-
-
-def latest_run_of(
-    suites: Collection[str], root: Path, before: str | None = None, load: Callable[[Path], Run] = load_run
-) -> Run | None:
-    """The newest run, older than the id `before`, that has any of these suites. A shard is only a part of one."""
-    runs = (load(folder) for folder in stored_runs(root) if before is None or folder.name < before)
-    return next((run for run in runs if not run.suites.keys().isdisjoint(suites) and not shard_of(run)), None)
-
-
-def _find_baseline(gate: Gate, suite: Suite, given: str | None, root: Path, load: Callable[[Path], Run]) -> Run:
-    named = gate.baseline if given is None else given
-    if named is None:
-        problem = msg("baseline_not_given", '"no_regression" has no baseline, so nothing ran. ')
-        remedy = msg("add_baseline", 'Give the gate "baseline: FILE", or pass --baseline (in pytest, --tank-baseline).')
-        raise InputError(problem + remedy, gate.source)
-    if named != LATEST:
-        # A gate's own baseline may lie beside its suite.
-        return load(locate_baseline(named, root) if given else locate_baseline(named, root, suite.folder, gate.source))
-    if run := latest_run_of([suite.name], root, load=load):
-        return run
-    problem = msg(
-        "gate_has_no_latest_run",
-        'the baseline is "latest", but {store} has no run of this suite, so nothing ran. ',
-        store=STORE,
-    )
-    remedy = msg("run_without_gate", "Give the path of a run, or run once without the gate.")
-    raise InputError(problem + remedy, gate.source)
-
-
-def _plan(suite: Suite, find_baseline: Callable[[Gate, Suite], Run]) -> GatePlan:
-    gates = ({"": suite.gate} if suite.gate else {}) | {str(name): gate for name, gate in suite.gates.items()}
-    if not gates:
-        return GatePlan()
-    cases = suite.cases_to_run()
-    tags = {tag for case in cases for tag in case.tags}
-    planned = []
-    for name, gate in gates.items():
-        ids = [case.id for case in cases if gate.is_over(case.tags)]
-        unused = {tag: nearest(tag, sorted(tags)) for tag in gate.tags if tag not in tags}
-        baseline = _baseline(find_baseline(gate, suite), suite.name, ids) if gate.no_regression else None
-        planned.append(PlannedGate(name, gate, len(ids), unused, baseline))
-    if all(gate.unreviewed_low_scores is None for gate in gates.values()):
-        return GatePlan(tuple(planned))
-    return GatePlan(tuple(planned), frozenset(read_labels(labels_file(suite.folder, suite.name))))
-
-
-def _baseline(run: Run, suite: str, ids: Sequence[str]) -> Baseline:
-    # Where the baseline has this very suite, a new case must not take the verdict of a namesake in another.
-    candidates = [case for case in run.cases if case.info.suite == suite] or run.cases
-    pairs, _, _ = pair_cases(candidates, [CaseResult(CaseInfo(id, suite)) for id in ids])
-    known = {pair.id: pair.a for pair in pairs if pair.a.trials and pair.a.is_settled}
-    cases = {
-        id: BaselineCase(case.status == "pass", *pass_share(case).as_integer_ratio()) for id, case in known.items()
-    }
-    return Baseline(run.id, cases)

@@ -1,4 +1,4 @@
-"""The checks that a model or a person decides: `judge` and `manual`.
+"""The check that a model decides: what the judge is shown and asked, and how its scores become a verdict.
 
 A change to the wording of the judge's prompt, or to the form of its evidence, outdates users' recordings.
 """
@@ -18,12 +18,9 @@ from towtank.checks.base import (
     read_as_written,
     refuse_both,
     reply_to_read,
-    status_of,
     threshold_out_of_range,
 )
 from towtank.checks.conversation import call_as_json, with_asides
-from towtank.checks.layout import explain
-from towtank.checks.unread import THE_ANSWER
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.sentences import Text, lines, msg, sentence_of
 from towtank.core.settings.models import JudgeSettings, require_odd
@@ -36,7 +33,6 @@ from towtank.model_client import Completion, ModelClient, Unreadable
 from towtank.model_client.transport import variables
 from towtank.protocols.apis import require_known_apis
 from towtank.protocols.reading import Reading
-from towtank.store.labels import label_key, labels_file, read_labels
 
 DEFAULT_THRESHOLDS = {1: 0.7, 5: 3.0}
 RUBRIC = "rubric"
@@ -483,44 +479,3 @@ def _on_scale(score: float | None, criteria: Criteria) -> Text:
 
 def _one_line(text: str, limit: int = 500) -> str:
     return clip(" ".join(text.split()), limit)
-
-
-@dataclass
-class Manual(Check):
-    """A person has accepted this very reply in `towtank review`. Until then it is `unknown`."""
-
-    key: ClassVar[str] = "manual"
-    failure_kind = "judged_poor"
-    shorthand: ClassVar[str] = "question"
-    judged: ClassVar[bool] = True
-    rests_on = THE_ANSWER
-
-    question: str
-    """To be answered with yes for a pass."""
-
-    def __post_init__(self) -> None:
-        read_as_written(self)
-        if not self.question.strip():
-            said = msg("question_empty", '"manual" needs a question for the reviewer, such as "Is the tone polite?".')
-            raise BadKey("question", said)
-
-    async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        wanted, reply = msg("wants_review", "manual {question}", question=show(self.question)), trace.last_reply
-        if reply is None or trace.text is None or any(step.turn > reply.turn for step in trace.steps):
-            return Verdict("unknown", explain(wanted, msg("no_reply_to_review", "there is no reply to review")))
-        path = labels_file(context.suite.folder, context.suite.name)
-        slot = f"labels {path}"
-        if slot not in context.shared:
-            context.shared[slot] = read_labels(path)
-        # The key travels with the verdict, since a stored reply has lost its secrets and would give another.
-        key = label_key(context.case.id, [self.key, self.question], trace)
-        data = {"question": self.question, "label": key, "file": path.name}
-        label = context.shared[slot].get(key)
-        if label is None:
-            said = msg("not_reviewed", "this reply is not reviewed yet. Run: towtank review")
-            return Verdict("unknown", explain(wanted, said), reply.id, data)
-        said = msg("review_rejected", "rejected in review")
-        if label.human:
-            said = msg("review_accepted", "accepted in review")
-        note = f": {label.note}" if label.note else ""
-        return Verdict(status_of(label.human), explain(wanted, said + note), reply.id, data)

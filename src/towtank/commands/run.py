@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from towtank.analysis.gates import gates_wait, plan_gates
+from towtank.analysis.gate_planning import plan_gates
+from towtank.analysis.gates import gates_wait
 from towtank.commands.outputs import Outputs
 from towtank.commands.selection import Selected, Selection, load_baseline, showing_notices
 from towtank.core.errors import InputError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from towtank.analysis.gates import LATEST, latest_run_of
+from towtank.analysis.gate_planning import LATEST, latest_run_of
 from towtank.core.errors import InputError, Notice, Source, unknown_name
 from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Case, Suite

@@ -122,7 +122,7 @@ class SessionRun:
         return run
 
     def _conclude(self, session: pytest.Session, run: "Run") -> None:
-        from towtank.analysis.gates import LATEST, latest_run_of
+        from towtank.analysis.gate_planning import LATEST, latest_run_of
         from towtank.commands.outputs import Outputs
         from towtank.core.errors import InputError
         from towtank.report.summary import summary_lines
@@ -175,7 +175,7 @@ def _load_baseline(config: pytest.Config) -> "Run | None":
     given = config.option.tank_baseline
     if given is None:
         return None
-    from towtank.analysis.gates import LATEST, locate_baseline
+    from towtank.analysis.gate_planning import LATEST, locate_baseline
     from towtank.core.errors import InputError
     from towtank.store.run import load_run
 

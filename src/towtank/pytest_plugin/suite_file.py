@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 from msgspec import structs
 
-from towtank.analysis.gates import plan_gates
+from towtank.analysis.gate_planning import plan_gates
 from towtank.core.errors import InputError, Notice
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.suite import Case, Suite

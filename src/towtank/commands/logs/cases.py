@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from towtank.checks.judged import Manual
+from towtank.checks.manual import Manual
 from towtank.checks.tool_calls.checks import Calls
 from towtank.checks.tool_calls.patterns import CountedCall
 from towtank.commands.logs.redaction import Redact

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from towtank.checks.judged import Manual
+from towtank.checks.manual import Manual
 from towtank.checks.rules.check import Rule
 from towtank.commands.agents import IN_PROCESS
 from towtank.commands.arms.comparison import comparison_record
