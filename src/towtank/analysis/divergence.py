@@ -5,11 +5,11 @@ import functools
 import json
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
-from itertools import accumulate, groupby, zip_longest
+from itertools import groupby, zip_longest
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from towtank.analysis.prose_diff import diff_lines, edits
 from towtank.core.trace import Step, Trace
 from towtank.core.values import clip, parse_json
 from towtank.store.records import Record
@@ -20,11 +20,6 @@ _PORT = r"(?P<loopback>(?:127\.0\.0\.1|localhost):\d+)"
 _CLOCK = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _WIDTH = 120
 _LEAD = 30
-_SENTENCE_END = re.compile(r"\n|(?<=[。！？；])(?![”’」』）。！？\n])|(?<=[a-z)][.!?]) +(?=\S)")
-_TOKEN = re.compile(r"[A-Za-z0-9_]+|.", re.DOTALL)
-_ALIKE = 0.5
-_MOST_TOKENS = 2000
-"""Matching is quadratic, so longer sentences go unmarked."""
 Part = tuple[str, str]
 
 
@@ -213,7 +208,7 @@ class PromptChanges:
         for part, old, new in _differences(a, b, mask):
             lines = self._diff(old, new)
             change = {"part": part[0], "name": part[1], "a": old, "b": new, "lines": lines}
-            found.setdefault((part, _edits(lines)), change)
+            found.setdefault((part, edits(lines)), change)
         for edit, first in found.items():
             self._by_edit.setdefault(edit, first | {"cases": []})["cases"].append(case)
 
@@ -253,62 +248,3 @@ def _setups(trace: Trace, mask: VolatileMask) -> list[dict[Part, str]]:
         setup |= {("parameter", name): _json(mask(value)) for name, value in (request.get("params") or {}).items()}
         setups.append({part: text for part, text in setup.items() if text})
     return setups
-
-
-def diff_lines(a: str, b: str) -> list[Record]:
-    """A diff of prose. It goes by sentences and marks characters, since Chinese has long lines and no spaces.
-
-    Each line has a `sign` (`-`, `+`, a space for context, `…` for a gap), its `text`, and `marks`: `[start, stop]`.
-    A `whole` line has no like on the other side, and so no marks. The list is empty where only the white space
-    between sentences differs.
-    """
-    old, new = ([piece.rstrip() for piece in _SENTENCE_END.split(text) if piece.strip()] for text in (a, b))
-    lines = []
-    for number, group in enumerate(SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(1)):
-        if number:
-            lines.append(_line("…", ""))
-        for tag, i1, i2, j1, j2 in group:
-            if tag == "equal":
-                lines += [_line(" ", text) for text in old[i1:i2]]
-                continue
-            removed, added = [_line("-", text) for text in old[i1:i2]], [_line("+", text) for text in new[j1:j2]]
-            for before, after in zip(removed, added, strict=False):
-                _mark(before, after)
-            lines += removed + added
-    return lines
-
-
-def _edits(lines: list[Record]) -> tuple[tuple[str, str], ...]:
-    """What was taken out and put in, without its surroundings, which may differ from case to case."""
-    return tuple(
-        (line["sign"], line["text"][start:stop])
-        for line in lines
-        if line["sign"] in "-+"
-        for start, stop in ([(0, None)] if line["whole"] else line["marks"])
-    )
-
-
-def _line(sign: str, text: str) -> Record:
-    return {"sign": sign, "text": text, "marks": [], "whole": sign in "-+"}
-
-
-def _mark(before: Record, after: Record) -> None:
-    old, new = (_TOKEN.findall(line["text"]) for line in (before, after))
-    if max(len(old), len(new)) > _MOST_TOKENS:
-        return
-    matcher = SequenceMatcher(None, old, new, autojunk=False)
-    if matcher.ratio() < _ALIKE:
-        return
-    changes: list[list[int]] = []
-    for tag, i1, i2, j1, j2 in matcher.get_opcodes():
-        if tag == "equal":
-            continue
-        # A space that happens to match does not split one edit in two.
-        if changes and old[changes[-1][1] : i1] == [" "]:
-            changes[-1][1], changes[-1][3] = i2, j2
-        else:
-            changes.append([i1, i2, j1, j2])
-    for line, tokens, at in ((before, old, 0), (after, new, 2)):
-        offsets = [0, *accumulate(map(len, tokens))]
-        line["whole"] = False
-        line["marks"] = [[offsets[c[at]], offsets[c[at + 1]]] for c in changes if c[at] < c[at + 1]]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from towtank.analysis.prompts import variant_prompts
 from towtank.analysis.statistics import estimate, grouped, pass_rate, samples_needed
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.trace import sum_usage
@@ -33,7 +34,7 @@ def summarize(run: Run) -> dict[str, Any]:
     rules = {name: counts | {"pass_rate": rule_rates.get(name)} for name, counts in counted.items()}
     tags = grouped((tag, case) for case in cases for tag in set(case.info.tags))
     varied = grouped((case.info.variant, case) for case in cases if case.info.variant)
-    variants = {name: _variant_figures(group) for name, group in varied.items()}
+    variants = {name: _variant_figures(run, group) for name, group in varied.items()}
     return {
         **_case_figures(cases),
         **repeat_figures(cases),
@@ -63,8 +64,8 @@ def _case_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
     }
 
 
-def _variant_figures(cases: list[CaseResult]) -> dict[str, Any]:
-    latency, repeats = _latency_figures(cases), repeat_figures(cases)
+def _variant_figures(run: Run, cases: list[CaseResult]) -> dict[str, Any]:
+    latency, repeats, prompts = _latency_figures(cases), repeat_figures(cases), variant_prompts(run, cases)
     return {
         **_case_figures(cases),
         "pass_hat_k": repeats["pass_hat_k"],
@@ -73,6 +74,7 @@ def _variant_figures(cases: list[CaseResult]) -> dict[str, Any]:
         "median_seconds": latency["p50"],
         "usage": _total_usage(cases),
         **_routing(cases),
+        **({"prompts": prompts} if prompts else {}),
     }
 
 

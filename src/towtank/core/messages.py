@@ -1,6 +1,7 @@
 """One form for conversations, whichever API carried them."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from towtank.core.values import as_text, parse_json
@@ -70,6 +71,20 @@ def split_content(content: Any) -> tuple[str, list[Any]]:
         else:
             others.append(part)
     return "".join(texts), others
+
+
+def system_span(roles: Sequence[Any]) -> slice:
+    """Where a conversation has its system prompt: the first run of such messages. A later one is a reminder."""
+    is_system = [role in ("system", "developer") for role in roles]
+    if True not in is_system:
+        return slice(0, 0)
+    start = is_system.index(True)
+    return slice(start, [*is_system, False].index(False, start))
+
+
+def system_prompt(messages: Sequence[Mapping[str, Any]]) -> str:
+    span = system_span([message.get("role") for message in messages])
+    return "\n".join(as_text(message.get("content") or "") for message in messages[span])
 
 
 def estimate_tokens(text: str) -> int:

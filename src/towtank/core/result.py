@@ -24,6 +24,8 @@ class CaseInfo(Frozen, frozen=True, gc=False):
     passes_needed: int | None = None
     """None where every trial must pass."""
     stop_early: bool = False
+    prompts: tuple[str, ...] = ()
+    """The labels of the system prompts that its variant puts in."""
 
     @property
     def written_id(self) -> str:

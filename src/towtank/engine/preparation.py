@@ -317,8 +317,9 @@ def _prepare_case(loaded: LoadedSuite, case: Case) -> PreparedCase:
     trials = planned_trials(suite, case, loaded.options)
     needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, loaded.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
+    prompts = tuple(prompt.label for prompt in case.variant.system_prompt) if case.variant else ()
     info = CaseInfo(
-        case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early
+        case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early, prompts
     )
     return PreparedCase(loaded, case, info, logged)
 

@@ -269,6 +269,10 @@ def make_context(prepared: PreparedCase, number: int, recorder: Recorder) -> Tri
     context.is_remote = not loaded.driver.in_process
     context.allow_hosts, context.refuses_local_models = suite.allow_hosts, loaded.options.refuses_local_models
     context.variant, context.meter = case.variant, loaded.meter
+    if case.variant and case.variant.system_prompt:
+        from towtank.intercept.models.prompts import PromptSwap
+
+        context.prompts = PromptSwap(case.variant.system_prompt)
     if loaded.policy.holds_writes:
         context.hold_writes(as_written=case.as_written)
     if case.stand_in:

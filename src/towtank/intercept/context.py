@@ -24,6 +24,7 @@ from towtank.runtime.trial_clock import TrialClock
 
 if TYPE_CHECKING:
     from towtank.intercept.fast_forward import FastForward
+    from towtank.intercept.models.prompts import PromptSwap
     from towtank.intercept.models.stand_in import StandIn
 
 Moment = Literal["before", "after"]
@@ -81,6 +82,8 @@ class TrialContext:
     blocker: WriteBlocker | None = None
     meter: Meter | None = None
     variant: Variant | None = None
+    prompts: "PromptSwap | None" = None
+    """The variant's system prompts, if it has any."""
     allow_hosts: tuple[str, ...] = ()
     refuses_local_models = False
     is_remote = False
@@ -215,7 +218,9 @@ class TrialContext:
             return
         if self.table.stubs:
             self._report_idle_stubs()
-        if self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in recorder.steps):
+        if self.prompts:
+            self.prompts.close(recorder)
+        elif self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in recorder.steps):
             recorder.warn(f'no model request was seen, so the variant "{self.variant.label}" changed nothing')
         if self.script and (left := self.script.left_over()):
             reason = msg(

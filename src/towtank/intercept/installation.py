@@ -17,6 +17,7 @@ from towtank.intercept.tools import mcp_client
 from towtank.patching.function_code import restore_code
 from towtank.patching.patches import Patches
 from towtank.patching.threads import wrap_pool_tasks
+from towtank.protocols.apis import model_apis
 from towtank.runtime.frameworks import Framework, Hook, all_frameworks
 from towtank.runtime.recorder import at_call_site, call_site
 from towtank.runtime.threads import anything_running, counted_as_running
@@ -41,6 +42,7 @@ def begin_interception() -> None:
             wrap_pool_tasks(_patches, _carrying_call_site)
             switch_off_caches(_patches)
             http_hooks.install(_patches)
+            install_hooks(_patches, (hook for api in model_apis() for hook in api.hooks))
             for framework in all_frameworks():
                 for hook in framework.hooks:
                     _patches.on_import(hook.module, functools.partial(_hook_if_supported, framework, hook))

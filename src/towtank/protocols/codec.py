@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from towtank.core.errors import OverLimit
-from towtank.core.messages import Message, ToolCall, ToolSpec
+from towtank.core.errors import CannotTest, OverLimit
+from towtank.core.messages import Message, ToolCall, ToolSpec, system_span
+from towtank.core.sentences import msg
 from towtank.core.trace import Unread
 from towtank.core.values import as_text, clip, parse_json
 from towtank.protocols import sse
@@ -163,6 +164,15 @@ class Codec:
         given = {key: value for key, value in (("model", model), ("temperature", temperature)) if value is not None}
         return with_body(request, updated(json_body(request), given | params))
 
+    def with_system_prompt(self, request: HttpRequest, text: str) -> HttpRequest:
+        """A copy with this system prompt in place of its own, if it has one.
+
+        Raises `CannotTest` if the prompt is not in the request, such as one that the vendor's server holds.
+        """
+        with _refusing(f"The body does not have the form of a request to {self.name}"):
+            body = self._with_system_prompt(json_body(request), text)
+        return self.signed(with_body(request, body), request)
+
     def validate(self, request: ModelRequest) -> None:
         """Raises `BadRequest` for a conversation that the provider would refuse."""
         if request.refusal:
@@ -255,6 +265,10 @@ class Codec:
         """`reading` goes through the conversation with the tables of a reply, to find what is in no known form."""
         raise NotImplementedError
 
+    def _with_system_prompt(self, body: Json, text: str) -> Json:
+        """The usual place is among the messages."""
+        return body | {"messages": with_system_message(body["messages"], text)}
+
     def _check_conversation(self, request: ModelRequest) -> None:
         """Raises `BadRequest` in the provider's words, such as for a call without a result."""
 
@@ -308,6 +322,23 @@ def error_text(error: Any) -> str | None:
 
 def updated(settings: Json, changes: Json) -> Json:
     return {key: value for key, value in (settings | changes).items() if value is not None or key not in changes}
+
+
+def with_system_message(messages: list[Json], content: Any) -> list[Json]:
+    """One message in place of those that hold the system prompt. It keeps the role of the first, such as developer."""
+    span = system_span([message.get("role") for message in messages])
+    first = next(iter(messages[span]), {"role": "system"})
+    return [*messages[: span.start], first | {"content": content}, *messages[span.stop :]]
+
+
+def without_opening_system(messages: list[Json]) -> list[Json]:
+    """For an API with a field for the system prompt, which messages at the start may add to."""
+    span = system_span([message.get("role") for message in messages])
+    return messages[span.stop :] if span.start == 0 else messages
+
+
+def held_by_server(field: str) -> CannotTest:
+    return CannotTest(msg("prompt_held_by_server", "the vendor's server holds the prompt, as {field}", field=field))
 
 
 def with_body(request: HttpRequest, body: Json) -> HttpRequest:

@@ -6,13 +6,14 @@ from towtank.analysis.comparison import Comparison, compare_runs
 from towtank.analysis.statistics import percent
 from towtank.core.errors import InputError
 from towtank.core.values import clip, count
+from towtank.report.prompts import diff_rows
 from towtank.report.screen import Screen
 from towtank.report.text import aligned, inert, labelled, listed, one_line
 from towtank.store.records import Record
 from towtank.store.run import Run
 
 _MOST_CASES, _MOST_CHANGES, _MOST_LINES, _MOST_GROUPS = 10, 8, 30, 5
-_MOST_REASON, _WIDTH = 3, 116
+_MOST_REASON = 3
 _TESTS = {
     "mcnemar": "exact McNemar",
     "permutation": "exact paired permutation test",
@@ -95,22 +96,8 @@ def _show_prompts(screen: Screen, record: Record, verbose: bool) -> None:
 
 
 def _show_diff_line(screen: Screen, line: Record) -> None:
-    """Wrapped here and measured in cells, so that the carets stay under wide characters."""
-    from rich.cells import cell_len
-
-    style = {"-": "red", "+": "green"}.get(line["sign"], "dim")
-    marked = {at for start, stop in line["marks"] for at in range(start, stop)}
-    rows = [["", ""]]
-    for at, character in enumerate(line["text"]):
-        shown = one_line(character.replace("\t", " "))
-        if len(rows[-1][1]) + cell_len(shown) > _WIDTH - 4:
-            rows.append(["", ""])
-        rows[-1][0] += shown
-        rows[-1][1] += ("^" if at in marked else " ") * cell_len(shown)
-    for text, carets in rows:
-        screen.write(f"  {line['sign']} {text}".rstrip(), style)
-        if carets.strip():
-            screen.write(f"    {carets}".rstrip(), style)
+    for row in diff_rows(line):
+        screen.write(row, {"-": "red", "+": "green"}.get(line["sign"], "dim"))
 
 
 def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:

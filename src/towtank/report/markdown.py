@@ -17,6 +17,7 @@ from towtank.files.writing import atomic_write, explaining_failure
 from towtank.report.comparison import change_line, comparison_with
 from towtank.report.explanation import again_for, case_reason, explain, representative_trial
 from towtank.report.findings import DEFAULTS_HEADING, cause_lines, default_cells, findings_total, in_full, open_findings
+from towtank.report.prompts import prompt_lines
 from towtank.report.summary import (
     GATES_WAIT,
     interval_line,
@@ -155,6 +156,8 @@ def _figures(summary: Record) -> Iterator[str]:
     for title, groups in (("Variant", variants), ("Tag", tags)):
         rows = [[code(name, 100), *rate_cells(figures, " of ")] for name, figures in groups]
         yield from _rows([title, "Passed", "Pass rate", "95% interval"], rows)
+    if prompts := "\n".join(prompt_lines(dict(variants))).rstrip():
+        yield _fenced(prompts)
     if lines:
         yield _fenced("\n".join(lines))
 

@@ -176,7 +176,7 @@ class Recorder(Struct, eq=False, weakref=True):
                 self._count_call(turn)
             if self.over:
                 raise TrialOver(TRIAL_ENDED)
-            acting = agent or self._acting(at, kind, None if parent is UNSET else parent)
+            acting = agent or self.acting(at, kind, None if parent is UNSET else parent)
             if at.parent is None and kind != "agent":
                 turn.agent = acting
             if parent is UNSET:
@@ -215,7 +215,8 @@ class Recorder(Struct, eq=False, weakref=True):
                 )
             return steps[-1]
 
-    def _acting(self, at: CallSite, kind: Kind, parent: int | None) -> str:
+    def acting(self, at: CallSite, kind: Kind, parent: int | None = None) -> str:
+        """The agent whose step of this kind is about to be added."""
         asking = self.steps[parent - 1] if parent else None
         if asking and asking.kind == "model" and asking.agent:
             return asking.agent

@@ -57,7 +57,7 @@ def git_commit(folder: Path) -> str | None:
 
 
 def input_digests(suites: Iterable[Suite]) -> dict[str, str]:
-    """For each suite file, and each table, rules file, schema and logged trace that one names."""
+    """For each suite file, and each table, rules file, schema, prompt and logged trace that one names."""
     files = {file for suite in suites for file in _files_of(suite)}
     return {file: _file_digest(file) for file in sorted(files) if os.path.isfile(file)}
 
@@ -108,6 +108,8 @@ def _files_of(suite: Suite) -> set[str]:
     sources = filter(None, map(attrgetter("source"), (suite, *suite.cases, *checks)))
     named = [trace for case in suite.cases for trace in case.logged_traces]
     named += [getattr(check, "schema", None) for check in checks if check.key == "json_schema"]
+    prompts = [prompt for variant in suite.variants for prompt in variant.system_prompt]
+    named += [name for prompt in prompts for name in (prompt.file, prompt.replacing) if name]
     paths = {os.path.expanduser(name) for name in named if isinstance(name, str)}
     found = {short_path(suite.folder / path if os.path.isfile(suite.folder / path) else Path(path)) for path in paths}
     return found | set(map(attrgetter("file"), sources))

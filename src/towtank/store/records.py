@@ -80,7 +80,7 @@ def read_reason(record: Record) -> Text:
 
 def case_record(info: CaseInfo) -> Record:
     record = asdict(info)
-    for key in ("variant", "passes_needed", "stop_early"):
+    for key in ("variant", "passes_needed", "stop_early", "prompts"):
         if not record[key]:
             del record[key]
     return record

@@ -9,6 +9,7 @@ from typing import Any
 
 from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.sentences import Text, msg
+from towtank.core.settings.models import SystemPrompt
 from towtank.core.shape import (
     LocatedDict,
     LocatedList,
@@ -23,6 +24,7 @@ from towtank.core.suite import Case, Check, Limits, Suite
 from towtank.core.values import show
 from towtank.core.variables import Reference, filled_text
 from towtank.files.documents import DOCUMENT_SUFFIXES, located_items, read_document
+from towtank.files.reading import read_text
 from towtank.intercept.environment import OfflineEnvironment
 from towtank.runtime.garbage_collection import collector_paused
 from towtank.runtime.imports import find_file, import_module, short_path
@@ -84,10 +86,27 @@ def _build(document: dict[str, Any], folder: Path, file: str, *, with_cases: boo
         suite.cases = _cases(cases, folder, settings, source) if with_cases else ()
         for stub in (*suite.stubs, *(stub for case in suite.cases for stub in case.stubs)):
             stub.folder = folder
+        for variant in suite.variants:
+            for prompt in variant.system_prompt:
+                _read_prompt(prompt, folder)
         assign_ids(suite.cases)
         require_runnable(suite)
         note_unread_results(suite)
     return suite
+
+
+def _read_prompt(prompt: SystemPrompt, folder: Path) -> None:
+    def text_of(name: str) -> str:
+        path = find_file(name, folder, prompt.source)
+        text = read_text(path, short_path(path))
+        if not text.strip():
+            problem = msg("prompt_file_empty", '"{file}" is empty. Write the prompt in it.', file=name)
+            raise InputError(problem, prompt.source)
+        return text
+
+    prompt.text = text_of(prompt.file)
+    if prompt.replacing:
+        prompt.replaced_text = text_of(prompt.replacing).strip()
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@ import uuid
 
 from support.results import info, run_of, trial
 from towtank.analysis.comparison import compare_runs
-from towtank.analysis.divergence import diff_lines
+from towtank.analysis.prose_diff import diff_lines
 from towtank.core.trace import Step, Trace
 from towtank.importers.traces import trace_from_messages
 

@@ -6,7 +6,15 @@ from typing import Any, ClassVar, Literal
 
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
-from towtank.core.shape import BadKey, require_above_zero, require_not_negative, require_within, source_field, written
+from towtank.core.shape import (
+    HIDDEN,
+    BadKey,
+    require_above_zero,
+    require_not_negative,
+    require_within,
+    source_field,
+    written,
+)
 from towtank.core.values import as_text
 
 STAND_IN = "towtank-has-no-"
@@ -159,6 +167,36 @@ class Price:
 
 
 @dataclass(slots=True)
+class SystemPrompt:
+    """A file whose text a variant sends as the system prompt, and whose prompt it replaces."""
+
+    shorthand: ClassVar[str] = "file"
+
+    file: str
+    agent: str = ""
+    """Only this agent's, by the name that its framework or the suite's `agents` gives it."""
+    containing: str = ""
+    """Only a prompt that holds this text."""
+    replacing: str = ""
+    """A file with the part of the prompt to replace. What surrounds that part stays."""
+    required: bool = True
+    """False where some cases never reach that agent. Such a trial then has a warning, and is not `unknown`."""
+    text: str = field(default="", repr=False, metadata=HIDDEN)
+    """That of `file`, once the suite is loaded."""
+    replaced_text: str = field(default="", repr=False, metadata=HIDDEN)
+    """That of `replacing`."""
+    source: Source | None = source_field()
+
+    @property
+    def is_for_all(self) -> bool:
+        return not (self.agent or self.containing or self.replacing)
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent}={self.file}" if self.agent else self.file
+
+
+@dataclass(slots=True)
 class Variant:
     """One of several settings under which a whole suite runs."""
 
@@ -173,6 +211,8 @@ class Variant:
     """The variable that holds that server's key."""
     args: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for the agent's factory or function."""
+    system_prompt: tuple[SystemPrompt, ...] = ()
+    """Each request gets the first of these that is meant for it."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
@@ -186,15 +226,26 @@ class Variant:
                 url=self.base_url,
             )
             raise BadKey("base_url", reason)
+        if any(prompt.is_for_all for prompt in self.system_prompt[:-1]):
+            reason = msg(
+                "prompt_hides_others",
+                'a prompt without "agent", "containing" or "replacing" takes every request, so it must come last.',
+            )
+            raise BadKey("system_prompt", reason)
 
     @property
     def label(self) -> str:
         settings = {"temperature": self.temperature, **self.params, **self.args}
         named = [f"{key}={_shown(value)}" for key, value in settings.items() if value is not None]
-        return str(self.name) or ",".join(filter(None, [self.model, *named])) or "as-written"
+        prompts = [prompt.label for prompt in self.system_prompt]
+        return str(self.name) or ",".join(filter(None, [self.model, *prompts, *named])) or "as-written"
 
     @property
     def changes_requests(self) -> bool:
+        return self.changes_settings or bool(self.system_prompt)
+
+    @property
+    def changes_settings(self) -> bool:
         return bool(self.model or self.params or self.base_url) or self.temperature is not None
 
 

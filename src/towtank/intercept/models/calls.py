@@ -40,9 +40,9 @@ class ModelFault(Fault, strikes="model"):
 
 def call_model(at: CallSite, codec: Codec, sent: HttpRequest, timeout: float | None = None) -> CallFlow[Outcome]:
     context = context_of(at.recorder)
-    variant = context.variant
+    variant, prompts = context.variant, context.prompts
     try:
-        if variant and variant.changes_requests:
+        if variant and variant.changes_settings:
             sent = codec.with_settings(sent, variant.model, variant.temperature, variant.params)
         request = codec.read_request(sent, context.memory)
     except BadRequest as refusal:
@@ -51,9 +51,16 @@ def call_model(at: CallSite, codec: Codec, sent: HttpRequest, timeout: float | N
             return codec.write_error(refusal.status, str(refusal), refusal.code)
         # A real server may know forms that the codec does not.
         at.recorder.warn(f"a model request could not be read, so its step shows no messages: {refusal}")
+        if prompts:
+            prompts.note_unread(at.recorder)
         call = ModelCall(at, codec, sent, _outline(sent), timeout, is_read=False)
     else:
+        prompt = None
+        if prompts:
+            sent, request, prompt = prompts.apply(at, codec, sent, request, context.memory)
         call = ModelCall(at, codec, sent, request, timeout)
+        if prompt:
+            call.note(prompt=prompt)
     return (yield from call.run())
 
 

@@ -51,6 +51,8 @@ class ModelApi:
     """What else its SDKs need under a script or replay. It is told whether the agent is in another process."""
     offline_hooks: Sequence[Hook] = ()
     """The same for an agent in this process, where a variable will not do."""
+    hooks: Sequence[Hook] = ()
+    """Those that every run needs on its SDKs."""
     other_routes: str = ""
     """A regular expression for the paths that ask a model, and that no codec reads."""
     usage: Mapping[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from towtank.core.messages import Message, split_content
 from towtank.core.sentences import msg
 from towtank.core.values import as_text, parse_json
 from towtank.protocols.apis.anthropic import WITH_SAMPLING, WITHOUT_SAMPLING
-from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest
+from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest, without_opening_system
 from towtank.protocols.http import HttpRequest, HttpResponse, json_response
 from towtank.protocols.messages import (
     cannot_carry,
@@ -117,6 +117,13 @@ class AnthropicCodec(Codec):
             reading.take_fields(turn, _TURN_FIELDS)
         vertex = _VERTEX.search(sent.path)
         return replace(request, model=vertex[2] if vertex else request.model, refusal=refusal, native=whole)
+
+    def _with_system_prompt(self, body: Json, text: str) -> Json:
+        blocks = body["system"] if isinstance(body.get("system"), list) else []
+        # Without its mark the prompt would not be cached, and the variants' costs could not be compared.
+        marks = [{"cache_control": block["cache_control"]} for block in blocks if block.get("cache_control")]
+        system = [{"type": "text", "text": text, **marks[-1]}] if marks else text
+        return body | {"system": system, "messages": without_opening_system(body["messages"])}
 
     def _check_conversation(self, request: ModelRequest) -> None:
         turns = request.native["messages"]

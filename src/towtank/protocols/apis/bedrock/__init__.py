@@ -9,6 +9,7 @@ API = ModelApi(
     base_url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_BEDROCK_RUNTIME_ENDPOINT"),
     offline_hooks=credentials.HOOKS,
     offline_variables=credentials.variables,
+    hooks=credentials.SIGNING_HOOKS,
     other_routes=r"/model/[^/]+/invoke[\w-]*$",
     usage={"cache_read_beside": "cacheReadInputTokens", "cache_write_beside": "cacheWriteInputTokens"},
 )

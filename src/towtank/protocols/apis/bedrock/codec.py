@@ -12,7 +12,17 @@ from towtank.core.sentences import msg
 from towtank.core.values import as_text, parse_json
 from towtank.protocols.apis.bedrock import event_stream
 from towtank.protocols.apis.bedrock.signing import signed_again
-from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest, json_body, updated, with_body
+from towtank.protocols.codec import (
+    BadRequest,
+    Codec,
+    Finish,
+    ModelReply,
+    ModelRequest,
+    held_by_server,
+    json_body,
+    updated,
+    with_body,
+)
 from towtank.protocols.http import HttpRequest, HttpResponse, json_response
 from towtank.protocols.messages import cannot_carry, fragments, is_cut_call, read_tools, reply_from
 from towtank.protocols.reading import (
@@ -105,6 +115,12 @@ class ConverseCodec(Codec):
         config = body.get("toolConfig") or {}
         tools = _read_tools(config.get("tools"))
         return ModelRequest(unquote(found[1]), messages, tools, _params(body, config), bool(found[2]), body)
+
+    def _with_system_prompt(self, body: Json, text: str) -> Json:
+        if "promptVariables" in body:
+            raise held_by_server("promptVariables")
+        cache_points = [block for block in as_list(body.get("system")) if "cachePoint" in block]
+        return body | {"system": [{"text": text}, *cache_points[-1:]]}
 
     def _check_conversation(self, request: ModelRequest) -> None:
         waiting: list[str] = []

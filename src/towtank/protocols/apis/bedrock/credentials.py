@@ -1,4 +1,4 @@
-"""Stand-ins for the credentials and the region, without which an AWS client sends nothing."""
+"""An AWS client's credentials: stand-ins, without which it sends nothing, and the real ones that it signs with."""
 
 import functools
 import os
@@ -14,6 +14,8 @@ _REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
 _REGION = "us-east-1"
 _FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 _METADATA_SWITCH = "AWS_EC2_METADATA_DISABLED"
+_signed_with: dict[str, str] = {}
+"""The secret of each key that has signed for Bedrock in this process, whether from a profile, a role or the code."""
 
 
 def variables(environment: Mapping[str, str], is_remote: bool) -> dict[str, str]:
@@ -28,6 +30,20 @@ def variables(environment: Mapping[str, str], is_remote: bool) -> dict[str, str]
     if not any(map(environment.get, _REGIONS)):
         given |= dict.fromkeys(_REGIONS, _REGION)
     return given
+
+
+def secret_of(key: str) -> str | None:
+    return _signed_with.get(key) or os.environ.get("AWS_SECRET_ACCESS_KEY")
+
+
+def _noting_secret(sign: Method) -> Method:
+    @functools.wraps(sign)
+    def signature(signer: Any, string_to_sign: str, request: Any) -> Any:
+        if "/bedrock/aws4_request" in string_to_sign:
+            _signed_with[signer.credentials.access_key] = signer.credentials.secret_key
+        return sign(signer, string_to_sign, request)
+
+    return signature
 
 
 def _or_stand_ins(load: Method) -> Method:
@@ -49,6 +65,7 @@ def _in_any_region(create: Method) -> Method:
     return create_client
 
 
+SIGNING_HOOKS = (Hook("botocore.auth", "SigV4Auth.signature", _noting_secret, only_with="SigV4Auth.signature"),)
 HOOKS = (
     Hook("botocore.credentials", "CredentialResolver.load_credentials", _or_stand_ins),
     Hook("botocore.session", "Session.create_client", _in_any_region),

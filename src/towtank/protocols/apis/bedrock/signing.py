@@ -2,11 +2,11 @@
 
 import hashlib
 import hmac
-import os
 import re
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
+from towtank.protocols.apis.bedrock.credentials import secret_of
 from towtank.protocols.http import HttpRequest
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
@@ -17,9 +17,9 @@ _AUTHORIZATION = re.compile(
 
 
 def signed_again(request: HttpRequest, original: HttpRequest) -> HttpRequest:
-    """Only if the environment's key signed the original. Anyone who can reach the gateway could otherwise use it."""
+    """Only if the known secret signed the original. Anyone who can reach the gateway could otherwise use it."""
     found = _AUTHORIZATION.match(original.headers.get("authorization", ""))
-    secret = os.environ.get("AWS_SECRET_ACCESS_KEY")
+    secret = secret_of(found["key"]) if found else None
     if not (found and secret):
         return request
     key, scope = found["key"], found["scope"]

@@ -8,7 +8,17 @@ from typing import Any
 from towtank.core.values import as_text
 from towtank.protocols.apis.openai_chat.codec import CODEC as CHAT
 from towtank.protocols.apis.openai_chat.codec import MESSAGE_FIELDS
-from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest, json_body, updated, with_body
+from towtank.protocols.codec import (
+    BadRequest,
+    Codec,
+    Finish,
+    ModelReply,
+    ModelRequest,
+    json_body,
+    updated,
+    with_body,
+    with_system_message,
+)
 from towtank.protocols.http import HttpRequest, HttpResponse, encode_json, json_response, utf8
 from towtank.protocols.messages import fragments, read_message, reply_from, request_from, with_result_names
 from towtank.protocols.messages import write_message as write_chat_message
@@ -88,6 +98,14 @@ class DashScopeCodec(Codec):
         request.stream = asks_for_events or sent.headers.get("x-dashscope-sse") == "enable"
         request.body, request.native = body, {"is_multimodal": "multimodal" in self.route(sent.path)}
         return request
+
+    def _with_system_prompt(self, body: Json, text: str) -> Json:
+        messages = _conversation(body["input"])
+        # A multimodal model takes content only as a list of parts.
+        has_parts = any(isinstance(message.get("content"), list) for message in messages)
+        others = {key: value for key, value in body["input"].items() if key not in ("prompt", "history")}
+        messages = with_system_message(messages, [{"text": text}] if has_parts else text)
+        return body | {"input": others | {"messages": messages}}
 
     def _check_conversation(self, request: ModelRequest) -> None:
         """A result needs no id here, so only their number is checked."""

@@ -10,7 +10,17 @@ from urllib.parse import parse_qs, urlsplit
 from towtank.core.messages import Message
 from towtank.core.sentences import msg
 from towtank.core.values import as_text
-from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest, json_body, updated, with_body
+from towtank.protocols.codec import (
+    BadRequest,
+    Codec,
+    Finish,
+    ModelReply,
+    ModelRequest,
+    held_by_server,
+    json_body,
+    updated,
+    with_body,
+)
 from towtank.protocols.http import HttpRequest, HttpResponse, json_response
 from towtank.protocols.messages import cannot_carry, fragments, read_tools, reply_from
 from towtank.protocols.reading import (
@@ -102,6 +112,12 @@ class GeminiCodec(Codec):
         query = parse_qs(urlsplit(sent.url).query)
         native = {"as_events": "sse" in query.get("alt", query.get("$alt", []))}
         return ModelRequest(found[1], messages, tools, params, found[2] != "generateContent", body, native=native)
+
+    def _with_system_prompt(self, body: Json, text: str) -> Json:
+        if member(body, "cachedContent"):
+            raise held_by_server("cachedContent")
+        others = {key: value for key, value in body.items() if camel(key) != "systemInstruction"}
+        return others | {"systemInstruction": {"parts": [{"text": text}]}}
 
     def _check_conversation(self, request: ModelRequest) -> None:
         """Calls need no ids here, so only their number is checked."""

@@ -8,7 +8,16 @@ from typing import Any
 
 from towtank.core.messages import Message, parse_arguments, split_content
 from towtank.core.values import as_text
-from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest
+from towtank.protocols.codec import (
+    BadRequest,
+    Codec,
+    Finish,
+    ModelReply,
+    ModelRequest,
+    held_by_server,
+    with_system_message,
+    without_opening_system,
+)
 from towtank.protocols.http import HttpRequest, HttpResponse
 from towtank.protocols.messages import (
     fragments,
@@ -84,6 +93,16 @@ class ResponsesCodec(Codec):
             request.messages.insert(0, {"role": "system", "content": as_text(body["instructions"])})
         take_items(reading, items)
         return replace(request, refusal=next(iter(refusals), None), native={"items": items})
+
+    def _with_system_prompt(self, body: Json, text: str) -> Json:
+        if body.get("prompt"):
+            raise held_by_server("prompt")
+        items = body["input"] if isinstance(body.get("input"), list) else []
+        # A server keeps items for the next request, and not instructions, so the prompt stays where it was.
+        if not body.get("instructions") and any(item.get("role") in ("system", "developer") for item in items):
+            return body | {"input": with_system_message(items, text)}
+        changed = body | {"instructions": text}
+        return changed | {"input": without_opening_system(items)} if items else changed
 
     def _check_conversation(self, request: ModelRequest) -> None:
         asked: set[str] = set()

@@ -55,15 +55,18 @@ function partings({ id, suite, parting }) {
   return [parting, parting.calls].map((each) => each && h("div.sides", side(t("Baseline"), each.a), side(t("This run"), each.b, true)));
 }
 
-function promptChange({ part, name, lines, cases }, open) {
+function diffView(lines) {
   const line = ({ sign, text, marks }) => {
     // The marks count code points.
     const [characters, cuts] = [[...text], [0, ...marks.flat(), Infinity]];
     const pieces = cuts.slice(1).map((stop, at) => h(at % 2 ? "mark" : "span", characters.slice(cuts[at], stop).join("")));
     return h(`div.${{ "-": "fail", "+": "pass" }[sign] ?? ""}`, `${sign} `, pieces);
   };
-  return fold(dotted(t("Changed: {0}", t(PROMPT_PARTS[part], name)), count(cases.length, "case")),
-    () => some(lines, 30, (shown) => h("pre.diff", shown.map(line))), open);
+  return some(lines, 30, (shown) => h("pre.diff", shown.map(line)));
+}
+
+function promptChange({ part, name, lines, cases }, open) {
+  return fold(dotted(t("Changed: {0}", t(PROMPT_PARTS[part], name)), count(cases.length, "case")), () => diffView(lines), open);
 }
 
 // For the view of one trial.

@@ -18,6 +18,7 @@ function figureCards() {
     tableCard("variants", t("Variants"), [t("Variant"), ...groupHeads, t("Median time"), t("Tokens")],
       Object.entries(variants ?? {}).map(([name, of]) =>
         [...group("variant")([name, of]), of.latency.p50 == null ? "–" : duration(of.latency.p50), number(tokensOf(of.usage))])),
+    promptsCard(variants ?? {}),
     tableCard("deterministic", t("Deterministic checks"), checkHeads, checkRows(checks.deterministic)),
     tableCard("by-judge", t("Judged checks"), checkHeads, checkRows(checks.judged)),
     tableCard("soft", t("Soft checks"), checkHeads, checkRows(checks.soft)),
@@ -27,6 +28,16 @@ function figureCards() {
       ks.map((k) => [k, rate(every[k]), rate(any[k])])),
     tableCard("flaky", t("Flaky cases"), [t("Case"), t("Passed")], flaky.map((of) => [caseLink(of.id, of.suite), `${of.passes} / ${of.trials}`])),
   ];
+}
+
+function promptsCard(variants) {
+  const view = ({ lines }) => {
+    if (!lines) return h("span.chip.unknown", t("never sent to a model"));
+    return lines.length ? diffView(lines) : h("span.note", t("the same as the agent's own"));
+  };
+  const folds = Object.entries(variants).flatMap(([name, { prompts = [] }]) =>
+    prompts.map((prompt) => fold(dotted(...new Set([name, prompt.label, prompt.agent])), () => view(prompt), true)));
+  return folds.length > 0 && card("prompts", t("System prompts"), t("− the agent's own, + the variant's"), folds);
 }
 
 const MOST_ROUTES_DRAWN = 16;
