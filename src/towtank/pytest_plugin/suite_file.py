@@ -13,8 +13,10 @@ import pytest
 from msgspec import structs
 
 from towtank.analysis.gate_planning import plan_gates
+from towtank.analysis.replay_misses import miss_cause
 from towtank.core.errors import InputError, Notice
 from towtank.core.result import CaseResult, TrialResult
+from towtank.core.sentences import msg
 from towtank.core.suite import Case, Suite
 from towtank.core.values import count
 from towtank.engine.engine import Engine
@@ -26,6 +28,8 @@ from towtank.report.explanation import explain
 from towtank.report.text import inert, one_line
 from towtank.suite.loader import load_suite
 
+_FIRST_TO_MISS = pytest.StashKey[dict[str, str]]()
+"""For each cause of a replay miss, the test whose failure shows it."""
 # These would change how a case runs, and a tag does not under `towtank run`.
 _ACTING_MARKERS = {
     *("skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings"),
@@ -114,6 +118,11 @@ class CaseItem(pytest.Function):
         if failed and case.status != "pass":
             words = ["pytest", f"{self.info.suite}::{self.name}", *flags.for_running_again(self.config)]
             *earlier, last = failed
+            if cause := miss_cause(last):
+                first = self.config.stash.setdefault(_FIRST_TO_MISS, {}).setdefault(cause, self.nodeid)
+                if first != self.nodeid:
+                    same = msg("misses_like_other", "replay miss, for the same cause as {test}", test=first)
+                    raise CaseDidNotPass(one_line(str(same)))
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
         if case.trials_not_run and case.status != "pass":
             budget = run_of(self.config).budget()

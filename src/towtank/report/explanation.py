@@ -93,6 +93,22 @@ def again_for(run: Run) -> Callable[[CaseInfo], str]:
     return lambda case: again_command(case, [*flags, *ungating(case)])
 
 
+def record_command(run: Run, cases: Iterable[CaseInfo]) -> str:
+    """Records what these cases of a replay lack. Calls that have not changed are replayed, and their files stay."""
+    options = run.options
+    suites = list(dict.fromkeys(f"./{case.suite}" if case.suite.startswith("-") else case.suite for case in cases))
+    is_pytest = any(suite.endswith(".py") for suite in suites)
+    prefix = "--tank-" if is_pytest else "--"
+    words = ["pytest", *suites] if is_pytest else ["towtank", "run", *suites]
+    if options.get("keyword"):
+        words += ["-k", options["keyword"]]
+    for tag in options.get("tags") or ():
+        words += ["--tag", tag]
+    if options.get("repeat") is not None:
+        words += [f"{prefix}repeat", str(options["repeat"])]
+    return " ".join(map(_quote, [*words, f"{prefix}mode", "record", f"{prefix}only-missing"]))
+
+
 def _quote(word: str) -> str:
     # shlex would also quote plain Chinese, which no shell needs.
     if re.fullmatch(r"[\w@%+:,./-]+", word):

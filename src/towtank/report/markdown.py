@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from towtank.analysis.gates import gates_wait, run_passed
+from towtank.analysis.replay_misses import shared_misses
 from towtank.analysis.summary import summarize
 from towtank.core.errors import InputError
 from towtank.core.result import CaseResult
@@ -17,7 +18,7 @@ from towtank.files.writing import atomic_write, explaining_failure
 from towtank.report.comparison import change_line, comparison_with
 from towtank.report.explanation import again_for, case_reason, explain, representative_trial
 from towtank.report.findings import DEFAULTS_HEADING, cause_lines, default_cells, findings_total, in_full, open_findings
-from towtank.report.prompts import prompt_lines
+from towtank.report.prompts import miss_lines, prompt_lines
 from towtank.report.summary import (
     GATES_WAIT,
     interval_line,
@@ -135,7 +136,10 @@ def _failures(run: Run) -> Iterator[str]:
         return
     yield f"### {count(len(cases), 'case')} did not pass"
     yield from _rows(["Status", "Case", "Why"], [_case_row(case) for case in cases])
-    for case in cases[:EXPLAINED]:
+    if misses := "\n".join(miss_lines(run)).rstrip():
+        yield _fenced(misses)
+    alike = {info.key for miss in shared_misses(run) for info in miss.cases[1:]}
+    for case in [case for case in cases if case.info.key not in alike][:EXPLAINED]:
         if trial := representative_trial(case):
             text = f"{clip(explain(trial), LONGEST_EXPLANATION)}\n  again:   {again_for(run)(case.info)}"
             yield _fenced(text)

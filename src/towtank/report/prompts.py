@@ -1,13 +1,18 @@
-"""Changes of a prompt as plain text."""
+"""Changes of a prompt as plain text: those that variants make, and those that a replay has met."""
 
 from collections.abc import Iterator
 
+from towtank.analysis.replay_misses import shared_misses
 from towtank.core.sentences import Sentence, msg, msg_count
+from towtank.report.explanation import record_command
 from towtank.report.text import one_line
 from towtank.store.records import Record
+from towtank.store.run import Run
 
 _WIDTH = 112
 _MOST_LINES = 20
+_MOST_CASES = 20
+_MOST_CAUSES = 10
 
 
 def prompt_lines(variants: dict[str, Record], *, verbose: bool = False) -> Iterator[str]:
@@ -27,6 +32,22 @@ def prompt_lines(variants: dict[str, Record], *, verbose: bool = False) -> Itera
                 )
                 yield f"  {more}"
             yield ""
+
+
+def miss_lines(run: Run, *, verbose: bool = False) -> Iterator[str]:
+    """The cases that miss for one cause, which has been shown for only one of them, and how to record them all."""
+    misses = shared_misses(run)
+    shared = [miss.cases for miss in misses if len(miss.cases) > 1]
+    for cases in shared if verbose else shared[:_MOST_CAUSES]:
+        ids = [case.id for case in (cases if verbose else cases[:_MOST_CASES])]
+        line = msg("cases_share_miss", "{count} cases miss for one cause: {ids}", count=len(cases), ids=", ".join(ids))
+        if hidden := len(cases) - len(ids):
+            line += " " + msg("and_more", "and {count} more", count=hidden)
+        yield one_line(str(line))
+    if misses:
+        command = record_command(run, (case for miss in misses for case in miss.cases))
+        yield one_line(str(msg("record_what_changed", "record only what changed: {command}", command=command)))
+        yield ""
 
 
 def _heading(variant: str, prompt: Record) -> Sentence:

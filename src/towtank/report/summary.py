@@ -8,7 +8,7 @@ from towtank.analysis.gates import GateResult, check_gates, gates_wait
 from towtank.analysis.statistics import grouped, interval_text, percent
 from towtank.analysis.summary import NOWHERE, UNSEEN, summarize
 from towtank.core.values import clip, count
-from towtank.report.prompts import prompt_lines
+from towtank.report.prompts import miss_lines, prompt_lines
 from towtank.report.text import aligned, listed, one_line
 from towtank.store.run import Run
 
@@ -27,6 +27,7 @@ def summary_lines(run: Run, *, verbose: bool = False) -> list[str]:
     summary = summarize(run)
     variants = summary.get("variants", {})
     return [
+        *miss_lines(run, verbose=verbose),
         *prompt_lines(variants, verbose=verbose),
         *_variant_lines(run, variants),
         *(_routing_lines(summary["routing"], variants) if "routing" in summary else ()),

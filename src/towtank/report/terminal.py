@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from towtank.analysis.gates import run_passed
+from towtank.analysis.replay_misses import miss_cause
 from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.values import clip, count
@@ -35,6 +36,7 @@ class TerminalReporter:
         self._again: Callable[[CaseInfo], str] = again_command
         self._notices: set[str] = set()
         self._failures: set[tuple[str, str, str]] = set()
+        self._miss_causes: set[str] = set()
         self._soft_cases: set[tuple[str, str]] = set()
         self._warnings: dict[str, dict[tuple[str, str], None]] = {}
         self._hidden: Counter[str] = Counter()
@@ -118,6 +120,12 @@ class TerminalReporter:
                 self._hidden["soft failure"] += len(trial.soft_failures)
 
     def _failed(self, trial: TrialResult) -> None:
+        cause = miss_cause(trial)
+        if cause and self._verbosity == 0:
+            # The summary names the other cases.
+            if cause in self._miss_causes:
+                return
+            self._miss_causes.add(cause)
         # Repeats tend to fail alike, so each case is shown once for each status.
         key = *trial.case.key, trial.status
         is_new = key not in self._failures

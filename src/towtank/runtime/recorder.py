@@ -274,10 +274,16 @@ class Recorder(Struct, eq=False, weakref=True):
         return None
 
     def report(
-        self, status: Status, what: str, reason: Text, step: int | None = None, source: Source | None = None
+        self,
+        status: Status,
+        what: str,
+        reason: Text,
+        step: int | None = None,
+        source: Source | None = None,
+        **data: Any,
     ) -> None:
         """Notes a problem that counts even if the agent swallows the exception that goes with it."""
-        problem = Verdict(status, reason, step, check=what, source=str(source or ""))
+        problem = Verdict(status, reason, step, data or None, check=what, source=str(source or ""))
         with self.lock:
             if problem not in self.problems:
                 self.problems.append(problem)
@@ -287,12 +293,18 @@ class Recorder(Struct, eq=False, weakref=True):
             self.warnings.append(str(warning))
 
     def stop(
-        self, status: Status, what: str, reason: Text, step: int | None = None, source: Source | None = None
+        self,
+        status: Status,
+        what: str,
+        reason: Text,
+        step: int | None = None,
+        source: Source | None = None,
+        **data: Any,
     ) -> TrialOver:
         """Ends the trial with a problem. Returns the exception to raise inside the agent."""
         with self.lock:
             if not self.over:
-                self.report(status, what, reason, step, source)
+                self.report(status, what, reason, step, source, **data)
                 self.end()
         return TrialOver(reason)
 

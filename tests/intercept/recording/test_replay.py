@@ -47,7 +47,7 @@ def test_swallowed_miss_is_an_error_that_shows_the_diff(shop, monkeypatch):
     monkeypatch.setenv("PROMPT", "销售")
     outcome = shop.run("replay", agent="calm")
     assert outcome.statuses == {"a": "error"}
-    assert '- messages[0].content: "客服"\n+ messages[0].content: "销售"' in reasons(trial(outcome))
+    assert "- 客服\n+ 销售" in reasons(trial(outcome))
     assert "--mode replay" in outcome.output
 
 

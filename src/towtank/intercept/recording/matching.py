@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import hashlib
 import itertools
 import operator
 import re
@@ -10,8 +11,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from towtank.analysis.calls import stable_arguments
+from towtank.analysis.prose_diff import diff_lines, edits
 from towtank.core.matching.regexes import compile_regex
-from towtank.core.sentences import Sentence, lines, msg, msg_count
+from towtank.core.messages import system_prompt
+from towtank.core.sentences import Sentence, lines, msg, msg_count, width
 from towtank.core.settings.recording import RecordingSettings
 from towtank.core.trace import Step
 from towtank.core.values import as_text, clip
@@ -37,6 +40,8 @@ _DEFAULTS = re.compile(
     re.A,
 )
 MAX_DIFF_LINES = 12
+_LEAD = 40
+"""Characters that are shown before the place where a long line differs."""
 _REDACTION = re.compile(f"{REDACTED}|{REDACTED_NUMBER}")
 _MIXED = msg(
     "sessions_mixed",
@@ -54,6 +59,14 @@ class MaskedRequest(NamedTuple):
     """The kind and text of all that the default masks took out."""
 
 
+class Miss(NamedTuple):
+    """Why no recorded call answers a request."""
+
+    reason: Sentence
+    cause: str = ""
+    """A digest of the edit, without what surrounds it, so that cases which miss for one change have the same."""
+
+
 class Masks:
     """Takes out of a request the dates, ids and ports that differ from run to run, and what the suite masks."""
 
@@ -66,7 +79,8 @@ class Masks:
     def apply(self, entry: RecordedCall) -> MaskedRequest:
         request = entry.request
         if entry.kind == "model":
-            request = request | {"messages": _results_in_order(list(map(_without_blank_call, request["messages"])))}
+            messages = _results_in_order(list(map(_without_blank_call, request["messages"])))
+            request = request | {"messages": _with_numbered_calls(messages)}
         elif entry.kind == "tool":
             # Earlier recordings hold such arguments as the tool got them.
             request = request | {"args": unwrapped(request.get("args"))}
@@ -76,6 +90,9 @@ class Masks:
             shown.append(f'{path}: "{text}"' if isinstance(value, str) else f"{path}: {text}")
             volatile += taken
         return MaskedRequest(tuple(shown), tuple(volatile))
+
+    def prompt_of(self, entry: RecordedCall) -> str:
+        return self._masked(system_prompt(entry.request["messages"]))[0] if entry.kind == "model" else ""
 
     def volatile_in(self, value: Any) -> set[str]:
         texts = (leaf for _, leaf in _leaves(value, "") if isinstance(leaf, str))
@@ -108,6 +125,23 @@ def _results_in_order(messages: list[Any]) -> list[Any]:
     for are_results, run in itertools.groupby(messages, lambda message: message.get("role") == "tool"):
         ordered += sorted(run, key=lambda m: (str(m.get("name")), str(m.get("content"))) if are_results else ())
     return ordered
+
+
+def _with_numbered_calls(messages: list[Any]) -> list[Any]:
+    """A model that is asked again makes up new ids. Only which result answers which call is part of a request."""
+    numbers: dict[str, int] = {}
+
+    def numbered(holder: Any, key: str) -> Any:
+        if not isinstance(holder, dict) or key not in holder:
+            return holder
+        return holder | {key: numbers.setdefault(str(holder[key]), len(numbers) + 1)}
+
+    changed = []
+    for message in messages:
+        if isinstance(message.get("tool_calls"), list):
+            message = message | {"tool_calls": [numbered(call, "id") for call in message["tool_calls"]]}
+        changed.append(numbered(message, "tool_call_id"))
+    return changed
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -169,33 +203,46 @@ class CallMatcher:
         alike = (entry for entry in reversed(self.used) if entry.kind == asked.kind)
         return next((entry for entry in alike if self._masks.apply(_without_attempt(entry)).lines == wanted), None)
 
-    def explain_miss(self, asked: RecordedCall) -> Sentence:
+    def explain_miss(self, asked: RecordedCall) -> Miss:
         masked, used = self._masks.apply(asked), set(self.used)
         if times := sum(self._requests[entry] == masked for entry in used):
-            return msg_count(
+            reason = msg_count(
                 "call_repeated_too_often",
                 "it was recorded {count} time, and this is one time more",
                 "it was recorded {count} times, and this is one time more",
                 count=times,
             )
+            return Miss(reason)
         alike = [entry for entry in self._requests if entry.kind == asked.kind]
         if not alike:
-            return msg("no_such_call_recorded", "no {kind} call was recorded", kind=asked.kind)
+            return Miss(msg("no_such_call_recorded", "no {kind} call was recorded", kind=asked.kind))
         nearest = min(alike, key=lambda e: (len(set(masked.lines) ^ set(self._requests[e].lines)), e in used))
         near = self._requests[nearest]
-        if near.lines == masked.lines:
+        heading = msg("nearest_recorded_request", "the nearest recorded request (-) and this one (+):")
+        if changes := self._prompt_changes(nearest, asked):
+            heading = msg("recorded_prompt_changed", "the system prompt as it was recorded (-) and as it is now (+):")
+        elif near.lines == masked.lines:
             pairs = zip(near.volatile, masked.volatile, strict=False)
             changes = [line for then, now in pairs if then != now for line in (f"- {then[1]}", f"+ {now[1]}")]
         else:
             changes = list(_changes(near.lines, masked.lines))
-        heading = msg("nearest_recorded_request", "the nearest recorded request (-) and this one (+):")
         shown = lines(heading, *changes[:MAX_DIFF_LINES])
         left_out = len(changes) - MAX_DIFF_LINES
         if left_out > 0:
             shown = lines(
                 shown, msg_count("more_lines", "and {count} more line", "and {count} more lines", count=left_out)
             )
-        return lines(shown, _MIXED) if self._looks_mixed(nearest, asked) else shown
+        if self._looks_mixed(nearest, asked):
+            return Miss(lines(shown, _MIXED))
+        return Miss(shown, _cause(near.lines, masked.lines, changes))
+
+    def _prompt_changes(self, recorded: RecordedCall, asked: RecordedCall) -> list[str]:
+        """The diff of the system prompt, if nothing else differs."""
+        then, now = self._masks.prompt_of(recorded), self._masks.prompt_of(asked)
+        if then == now:
+            return []
+        rest = {self._masks.apply(_without_prompt(entry)).lines for entry in (recorded, asked)}
+        return [row for line in diff_lines(then, now) for row in _prompt_rows(line)] if len(rest) == 1 else []
 
     def _looks_mixed(self, recorded: RecordedCall, asked: RecordedCall) -> bool:
         """An edited input changes a user message, while another session's turn adds one."""
@@ -256,6 +303,34 @@ def _without_attempt(entry: RecordedCall) -> RecordedCall:
     return RecordedCall(entry.kind, {key: stable_arguments(value) for key, value in entry.request.items()})
 
 
+def _without_prompt(entry: RecordedCall) -> RecordedCall:
+    messages = [message for message in entry.request["messages"] if message.get("role") != "system"]
+    return RecordedCall(entry.kind, entry.request | {"messages": messages})
+
+
+def _cause(recorded: Sequence[str], asked: Sequence[str], shown: list[str]) -> str:
+    same = set(recorded) & set(asked)
+    gone, come = ([line.partition(": ") for line in side if line not in same] for side in (recorded, asked))
+    # A longer conversation moves the same change to another index.
+    paths = sorted({re.sub(r"\[\d+\]", "", path) for path, _, _ in gone + come})
+    before, after = ("\n".join(value for _, _, value in side) for side in (gone, come))
+    edit = edits(diff_lines(before, after)) or shown
+    return hashlib.sha256(ascii((paths, edit)).encode()).hexdigest()[:12]
+
+
+def _prompt_rows(line: dict[str, Any]) -> list[str]:
+    """A changed sentence, with carets under its first change."""
+    if line["sign"] not in "-+":
+        return []
+    text = line["text"]
+    if not line["marks"]:
+        return [f"{line['sign']} {clip(text, 160)}"]
+    start, stop = line["marks"][0]
+    lead = f"…{text[start - _LEAD : start]}" if start > 2 * _LEAD else text[:start]
+    row = f"{line['sign']} {lead}"
+    return [row + clip(text[start:], 120), " " * width(row) + "^" * min(width(text[start:stop]), 120)]
+
+
 def _is_redacted(masked: MaskedRequest) -> bool:
     return bool(_REDACTION.search("\n".join(masked.lines)))
 
@@ -286,5 +361,5 @@ def _changes(recorded: Sequence[str], asked: Sequence[str]) -> Iterator[str]:
 def _around(line: str, position: int) -> str:
     """A long prompt is cut down to the place where it differs."""
     path = line.partition(": ")[0]
-    shown = f"{path}: …{line[position - 40 :]}" if position > len(path) + 50 else line
+    shown = f"{path}: …{line[position - _LEAD :]}" if position > len(path) + 50 else line
     return clip(shown.replace("\n", "\\n"), 160)

@@ -20,7 +20,7 @@ from towtank.intercept.context import Passthrough, context_of
 from towtank.intercept.flow import CallFlow, Forward, NetworkFailure, Outcome
 from towtank.intercept.models.script import Script, id_suffix_for
 from towtank.intercept.recording import exchanges, python_values
-from towtank.intercept.recording.matching import CallMatcher, Masks
+from towtank.intercept.recording.matching import CallMatcher, Masks, Miss
 from towtank.intercept.recording.redaction import CallRedaction
 from towtank.intercept.tools.tracker import ToolTracker
 from towtank.protocols.apis import is_model_route
@@ -48,6 +48,7 @@ _HELD_AS_HTTP = msg(
     "model_recorded_as_http",
     "the recording holds the model's calls as plain HTTP, so they make no model steps, and a tool that it lacks runs.",
 )
+_NO_RECORDING = Miss(msg("recording_missing", "this case has no recording"), "no recording")
 _RECORD_AGAIN = msg("record_it_again", "Record it again with --mode record.")
 
 
@@ -209,10 +210,9 @@ class TrialRecording(Passthrough):
 
     def _miss(self, asked: RecordedCall, step: Step) -> TrialOver:
         miss = msg("replay_miss", "replay miss: {step}", step=step.describe())
-        if self.recorded is None:
-            return self._stop(step, miss, msg("recording_missing", "this case has no recording"), _RECORD)
+        why, cause = _NO_RECORDING if self.recorded is None else self._matcher.explain_miss(asked)
         remedy = msg("record_only_missing", "Record it with --mode record --only-missing.")
-        return self._stop(step, miss, self._matcher.explain_miss(asked), remedy)
+        return self._stop(step, miss, why, remedy, **({"cause": cause} if cause else {}))
 
     def _refuse_stand_ins(self, request: Any, step: Step) -> None:
         """A stand-in may be a stranger's number or address."""
@@ -276,9 +276,9 @@ class TrialRecording(Passthrough):
         reason = msg("recorded_call_damaged", "the recording of {step} is damaged ({cause})", step=call, cause=cause)
         return self._stop(step, reason, _RECORD_AGAIN)
 
-    def _stop(self, step: Step | None, *parts: Sentence) -> TrialOver:
+    def _stop(self, step: Step | None, *parts: Sentence, **data: str) -> TrialOver:
         reason = self.redactor.sentence(lines(*parts))
-        return self._recorder.stop("error", "replay", reason, step.id if step else None, self._source)
+        return self._recorder.stop("error", "replay", reason, step.id if step else None, self._source, **data)
 
 
 class _AnyService(HttpPattern):

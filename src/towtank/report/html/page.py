@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from towtank.analysis.comparison import compare_runs
 from towtank.analysis.failures import STAGES, classify, users_of
 from towtank.analysis.gates import check_gates, gates_wait, run_passed
+from towtank.analysis.replay_misses import shared_misses
 from towtank.analysis.summary import routing_figures, summarize
 from towtank.analysis.trend import trend
 from towtank.core.errors import InputError, unknown_name
@@ -23,7 +24,7 @@ from towtank.core.sentences import msg
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
 from towtank.files.writing import atomic_write
-from towtank.report.explanation import again_for
+from towtank.report.explanation import again_for, record_command
 from towtank.report.text import printable
 from towtank.store import records
 from towtank.store.records import Record, pack
@@ -107,7 +108,19 @@ def _overview(run: Run, baseline: Run | None, findings: Record | None) -> Record
         "gates": [gate | {"conditions": _without_sentences(gate["conditions"])} for gate in gates],
         "comparison": _without_sentences([compare_runs(baseline, run).record()])[0] if baseline else None,
         "trend": trend(run),
+        "misses": _misses(run),
     }
+
+
+def _misses(run: Run) -> list[Record]:
+    return [
+        {
+            "reason": miss.first.reason,
+            "cases": [{"id": case.id, "suite": case.suite} for case in miss.cases],
+            "command": record_command(run, miss.cases),
+        }
+        for miss in shared_misses(run)
+    ]
 
 
 class _Trials:

@@ -69,6 +69,13 @@ function promptChange({ part, name, lines, cases }, open) {
   return fold(dotted(t("Changed: {0}", t(PROMPT_PARTS[part], name)), count(cases.length, "case")), () => diffView(lines), open);
 }
 
+function missesCard() {
+  const links = (cases) => h("p.line", cases.map(({ id, suite }) => caseLink(id, suite)));
+  const miss = ({ reason, cases, command }, at) => fold(dotted(reason.split("\n")[0], count(cases.length, "case")),
+    () => [block(reason), some(cases, 20, links), againLine(command, t("Record what changed"))], at === 0);
+  return run.misses?.length > 0 && card("misses", t("Changed since the recording"), "", some(run.misses, 5, (shown) => shown.map(miss)));
+}
+
 // For the view of one trial.
 function regressionOf({ id, suite }) {
   const changed = run.comparison?.cases.find((each) => each.id === id && each.suite === suite && each.change === "regressed");

@@ -32,7 +32,7 @@ function topBar() {
 function overviewView() {
   const cards = run.findings
     ? [findingsCard(), probesCard()]
-    : [gatesCard(), comparisonCard(), failureCards(), trendCard(), h("div.grid", routingCard(), figureCards())];
+    : [gatesCard(), missesCard(), comparisonCard(), failureCards(), trendCard(), h("div.grid", routingCard(), figureCards())];
   return h("main.page", verdictHead(), cards, provenanceFold());
 }
 

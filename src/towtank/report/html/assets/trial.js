@@ -103,7 +103,7 @@ function conversation({ trace: { steps } }) {
   return { node: card("conversation", t("Conversation"), "", strip), point };
 }
 
-function againLine(command) {
+function againLine(command, label = t("Run it again")) {
   const code = h("code", command);
   const copy = async () => {
     getSelection().selectAllChildren(code);
@@ -111,5 +111,5 @@ function againLine(command) {
     await navigator.clipboard?.writeText(command).then(() => fill(button, t("Copied")), () => {});
   };
   const button = h("button", { onclick: copy }, t("Copy"));
-  return h("p.line.again", h("span.note", t("Run it again")), code, button);
+  return h("p.line.again", h("span.note", label), code, button);
 }
