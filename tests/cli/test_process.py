@@ -130,3 +130,26 @@ def test_help_imports_no_command(start):
     assert "Run suites." in output
     assert "towtank.cli" in imports
     assert not [name for name in ("towtank.engine", "towtank.store", "rich", "yaml", "asyncio") if name in imports]
+
+
+LEFT_OPEN = {
+    "a file": "log = open('left', 'w')\nlog.write('kept')",
+    "a file in a cycle": "cycle = [open('left', 'w')]\ncycle.append(cycle)\ncycle[0].write('kept')",
+    "a finalizer in a cycle": (
+        "import os\nclass Log:\n    def __del__(self, rename=os.rename):\n        rename('early', 'left')\n"
+        "with open('early', 'w') as file:\n    file.write('kept')\nlog = Log()\nlog.itself = log"
+    ),
+    "a library's finalizer": (
+        "import io, zipfile\nclass Sink(io.BytesIO):\n    def flush(self, open=open):\n"
+        "        with open('left', 'w') as file:\n            file.write('kept')\n"
+        "archive = zipfile.ZipFile(Sink(), 'w')"
+    ),
+}
+
+
+@pytest.mark.parametrize("left", LEFT_OPEN)
+def test_what_an_agent_leaves_open_is_finalized_at_exit(start, suite, write, left):
+    write("untidy.py", f"{LEFT_OPEN[left]}\ndef agent(text):\n    return text\n")
+    process = start("run", suite("ok", agent="untidy:agent"))
+    _, errors = process.communicate(timeout=60)
+    assert (process.returncode, errors, Path("left").read_text()) == (0, "", "kept")

@@ -1,5 +1,6 @@
 """The `towtank` command: options in, exit status out."""
 
+import atexit
 import contextlib
 import importlib
 import os
@@ -67,6 +68,7 @@ class _Commands(click.Group):
                 from towtank.cli.signals import interrupt_on_sigterm
 
                 interrupt_on_sigterm()
+                atexit.register(shutdown.prepare_teardown)
             return super().invoke(ctx)
         except InputError as error:
             from towtank.redaction import Redactor, environment_secrets

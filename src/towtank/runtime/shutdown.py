@@ -1,14 +1,42 @@
-"""Ending the process although an agent's threads have not."""
+"""Ending the process promptly, even if an agent's threads have not ended."""
 
 import atexit
+import gc
+import io
 import os
 import sys
 import threading
 from contextlib import suppress
+from types import FunctionType
 
 GRACE = 2.0
+_STDERR = 2
 is_own_process = False
 """Set by the console script. No other program goes on in this process after towtank."""
+
+
+def prepare_teardown() -> None:
+    """An exit handler, to run after all others. It lets Python close what the agent left open, and do little else."""
+    # Python empties the modules that outlive `sys.modules`, which closes their files. Nothing else would, since the
+    # event loop's thread holds the agent's globals to the end. `sys` itself is emptied last.
+    vars(sys)["_towtank_modules"] = list(sys.modules.values())
+    if not _has_cleanup_to_do():
+        # The search for cycles would go over every object four times, which takes nearly as long as importing an SDK.
+        gc.freeze()
+
+
+def _has_cleanup_to_do() -> bool:
+    """Whether a file is open for writing, or the user's code has a `__del__`. A cycle may hold either."""
+    for thing in gc.get_objects():
+        kind = type(thing)
+        if kind is FunctionType and thing.__name__ == "__del__":
+            from towtank.runtime.imports import is_user_file
+
+            if is_user_file(thing.__code__.co_filename):
+                return True
+        elif kind is io.FileIO and not thing.closed and thing.writable() and thing.fileno() > _STDERR:
+            return True
+    return False
 
 
 def limit_wait_at_exit(status: int) -> None:
