@@ -54,12 +54,11 @@ _NUMBERS = ("threshold", "weight", "timeout", "candidates_top", "repeat", "retri
 _SPOKEN = ("input", "phrasings", "turns", "script")
 _LISTS_OF_WORDS = ("tags", "expected_answer_contains", "expected_route")
 _CHECKED_TEXTS = ("expected_answer_contains", "forbidden_keywords", "requirement")
-_NOT_ONE_WORD = re.compile(
-    r"""[，、;；|｜\n\t\u3000]|,(?!\d{3})|(?<!\d),  # A list's separators, but not that of 1,000.
+# Left to be compiled on first use, since its ranges of characters take longer than the rest of this module.
+_NOT_ONE_WORD = r"""(?xi)
+    [，、;；|｜\n\t\u3000]|,(?!\d{3})|(?<!\d),  # A list's separators, but not that of 1,000.
     |[\u4e00-\u9fff][ /／\\&+]+[\u4e00-\u9fff]|\s/\s|^[a-z]{3,}(/[a-z]{3,})+$
-    |^["'“‘「《【\[].*["'”’」》】\]]$""",
-    re.VERBOSE | re.IGNORECASE,
-)
+    |^["'“‘「《【\[].*["'”’」》】\]]$"""
 _MEANT_AS_JSON = re.compile(r"""[\[{]\s*["'“‘\[{]|\[.*[,，、].*\]$|\{.*[:：].*\}$""", re.S)
 _MEANT_AS_MESSAGES = re.compile(r"""\[\s*\{\s*["'“‘]?(role|content)\b""")
 _ROUNDED = re.compile(r"\d(\.\d+)?E\+[1-9]\d")
@@ -344,7 +343,7 @@ def _one_item(column: str, text: str, source: Source) -> str | None:
         notify(empty + msg("list_the_text", ' For that text, write ["{text}"].', text=text), source)
         return None
     # No reply holds such a cell as it stands, so its check could never fail.
-    if column == "forbidden_keywords" and _NOT_ONE_WORD.search(text):
+    if column == "forbidden_keywords" and re.search(_NOT_ONE_WORD, text):
         problem = msg("cell_not_one_phrase", '"{column}" is {text}, which may not be one word or phrase.', **facts)
         remedy = msg("list_phrases", ' Write several as ["a", "b"], and one phrase as ["a, b"].')
         raise InputError(problem + remedy, source)
