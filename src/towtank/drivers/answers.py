@@ -1,11 +1,7 @@
 """Reading what an agent returned."""
 
-import marshal
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Annotated, Any, NotRequired, TypedDict
-
-import msgspec
+from typing import Any
 
 from towtank.core.agent import Answer
 from towtank.core.errors import AgentFailure, CannotTest
@@ -20,45 +16,22 @@ from towtank.runtime.sizes import require_within_limits
 
 THE_REPLY = msg("agents_reply", "the agent's reply")
 STOPPED_AT_STEP_LIMIT = msg("stopped_at_step_limit", "the run reached its limit of steps with no reply.")
-_REPORTED = ("reply", "tool_calls", "route", "state")
-_FEW = msgspec.Meta(max_length=30)
-_ShortText = Annotated[str, msgspec.Meta(max_length=20_000)]
-_Scalar = _ShortText | int | bool | None
-
-
-class _FlatCall(TypedDict):
-    """A reported call whose arguments and outcome are scalars."""
-
-    name: _ShortText
-    args: Annotated[dict[_ShortText, _Scalar], _FEW]
-    result: NotRequired[_Scalar]
-    error: NotRequired[_Scalar]
-
-
-class _FlatAnswer(msgspec.Struct, forbid_unknown_fields=True):
-    """The usual answer. It is within every limit, and msgspec checks and copies it at a tenth of the general cost."""
-
-    reply: _ShortText
-    tool_calls: Annotated[list[_FlatCall], _FEW] | None = None
+_REPORTED = frozenset(("reply", "tool_calls", "route", "state"))
 
 
 def read_answer(result: Any) -> Answer:
     """Text, or a mapping with `reply` and what else the agent reports. Any other value is a structured reply."""
-    if type(result) is dict:
-        with suppress(msgspec.ValidationError, ValueError):
-            flat: Any = msgspec.convert(result, _FlatAnswer)
-            # msgspec lets a subclass of str through, such as an enum's member, and marshal does not.
-            marshal.dumps((flat.reply, flat.tool_calls))
-            return Answer(flat.reply, flat.tool_calls)
     require_within_limits(result, THE_REPLY)
     if type(result) is str:
         return Answer(result)
     reading = answer_reading()
-    if not (isinstance(result, Mapping) and "reply" in result):
+    if not (isinstance(result, (dict, Mapping)) and "reply" in result):
         return answer_of(reading, _reply_in(reading, result))
-    calls = None if result.get("tool_calls") is None else read_calls(result["tool_calls"])
+    reported = result.get("tool_calls")
+    calls = None if reported is None else read_calls(reported)
     reply = _reply_in(reading, result["reply"])
-    take_unreported(reading, plain({key: result[key] for key in result if key not in _REPORTED}), reply, calls)
+    if not _REPORTED.issuperset(result):
+        take_unreported(reading, plain({key: result[key] for key in result if key not in _REPORTED}), reply, calls)
     state = plain(result["state"]) if "state" in result else UNSET
     return answer_of(reading, reply, calls, plain(result.get("route")), state)
 
@@ -115,6 +88,8 @@ def _names_on_trace() -> set[str]:
 
 
 def _reply_in(reading: Reading, value: Any) -> Any:
+    if type(value) is str:
+        return value
     if _is_message(value):
         return message_text(reading, value)
     reply = plain(value)
@@ -133,7 +108,7 @@ def read_calls(reported: Any) -> list[dict[str, Any]]:
             found=found,
         )
         raise CannotTest(problem)
-    return [_read_call(call) for call in calls]
+    return list(map(_read_call, calls))
 
 
 def _read_call(call: Any) -> dict[str, Any]:
