@@ -36,7 +36,7 @@ function promptsCard(variants) {
     return lines.length ? diffView(lines) : h("span.note", t("the same as the agent's own"));
   };
   const folds = Object.entries(variants).flatMap(([name, { prompts = [] }]) =>
-    prompts.map((prompt) => fold(dotted(...new Set([name, prompt.label, prompt.agent])), () => view(prompt), true)));
+    prompts.map((prompt) => fold(dotted(...new Set([name, prompt.agent || prompt.label])), () => view(prompt), true)));
   return folds.length > 0 && card("prompts", t("System prompts"), t("− the agent's own, + the variant's"), folds);
 }
 
