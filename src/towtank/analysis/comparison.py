@@ -2,18 +2,22 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal
 
 from msgspec import structs
 
 from towtank.analysis.divergence import PromptChanges, VolatileMask, find_call_divergence, find_divergence
 from towtank.analysis.pairing import Pair, is_unfinished, pair_cases, pass_share
+from towtank.analysis.sequential import LEAST_DROP, are_worse_together
 from towtank.analysis.statistics import ALPHA, FEWEST, concentrations, mean_interval, pass_rate, sign_flip
+from towtank.analysis.suspects import Suspect, find_suspects
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.result import CaseResult, TrialResult
-from towtank.core.sentences import Sentence, msg
+from towtank.core.sentences import Sentence, joined, msg
 from towtank.store.formats import COMPARISON
 from towtank.store.records import Record, reason_record
+from towtank.store.repeats import stored_rounds
 from towtank.store.run import Run, count_cases
 
 _SIGNIFICANT = {
@@ -40,9 +44,12 @@ class Comparison:
     test: str
     """`mcnemar`, or with repeats `permutation` or `permutation_approximate`."""
     only_significant: bool = False
+    suspects: list[Suspect] = field(default_factory=list)
+    """Those of `regressed` that chance may explain."""
 
     @property
     def regressed(self) -> list[Pair]:
+        """Passed only in A, whatever the cause."""
         return [pair for pair in self.pairs if pair.kind == "regressed"]
 
     @property
@@ -64,16 +71,63 @@ class Comparison:
         return self.p_value < ALPHA
 
     @property
+    def verdict(self) -> Literal["passed", "failed", "undecided"]:
+        if self._has_failed or any(suspect.is_presumed_regressed for suspect in self.suspects):
+            return "failed"
+        return "undecided" if self.open_suspects else "passed"
+
+    @property
     def passed(self) -> bool:
-        worse = self.significant and self.difference < 0
-        return not (worse or self.unproven or (self.regressed and not self.only_significant))
+        return self.verdict == "passed"
+
+    @property
+    def open_suspects(self) -> list[Suspect]:
+        """Those whose repeats could still change the verdict."""
+        return [] if self._has_failed else [suspect for suspect in self.suspects if suspect.verdict == "undecided"]
+
+    @property
+    def _has_failed(self) -> bool:
+        """For good: no repeat can change it."""
+        if self.unproven or (self.significant and self.difference < 0):
+            return True
+        if self.only_significant:
+            return False
+        is_certain = len(self.regressed) > len(self.suspects)
+        return is_certain or self._are_suspects_worse or any(each.verdict == "regressed" for each in self.suspects)
+
+    @property
+    def _are_suspects_worse(self) -> bool:
+        return are_worse_together([suspect.tally for suspect in self.suspects])
+
+    def sends_other_prompts(self, pairs: Sequence[Pair] | None = None) -> bool:
+        """Whether the prompt, tools or model differ in any of these cases, by default the suspects."""
+        prompts = PromptChanges()
+        for pair in [suspect.pair for suspect in self.suspects] if pairs is None else pairs:
+            self._divergence(pair, prompts)
+        return bool(prompts.records())
+
+    @property
+    def suspects_sentence(self) -> Sentence:
+        """How many of the cases that flipped are regressed, flaky and undecided."""
+        verdicts = [suspect.record()["verdict"] for suspect in self.suspects]
+        flaky, undecided = verdicts.count("flaky"), verdicts.count("undecided")
+        parts = []
+        if regressed := len(self.regressed) - flaky - undecided:
+            parts.append(msg("cases_regressed", "{cases} regressed", cases=count_cases(regressed)))
+        if self._are_suspects_worse:
+            parts.append(msg("repeats_worse", "B did significantly worse in the repeats"))
+        if undecided:
+            parts.append(msg("cases_undecided", "{cases} may be flaky or regressed", cases=count_cases(undecided)))
+        if flaky:
+            parts.append(msg("cases_proved_flaky", "{cases} proved flaky", cases=count_cases(flaky)))
+        return joined("; ", parts)
 
     @property
     def sentence(self) -> Sentence:
         is_worse, regressed = self.difference < 0, self.regressed
         reason = msg("no_case_regressed", "no case regressed")
         if regressed:
-            reason = msg("cases_regressed", "{cases} regressed", cases=count_cases(len(regressed)))
+            reason = self.suspects_sentence
         if self.significant:
             reason += _SIGNIFICANT[is_worse, bool(regressed)]
         elif regressed and self.only_significant:
@@ -90,7 +144,11 @@ class Comparison:
         return {
             **COMPARISON.header,
             "passed": self.passed,
+            "verdict": self.verdict,
             **reason_record(self.sentence),
+            "suspects": [suspect.record() for suspect in self.suspects],
+            "error_rate": ALPHA,
+            "least_drop": LEAST_DROP,
             "regressed": [pair.id for pair in self.regressed],
             "fixed": [pair.id for pair in self.fixed],
             "p_value": self.p_value,
@@ -142,6 +200,7 @@ class Comparison:
 
 
 def compare_runs(a: Run, b: Run, *, only_significant: bool = False) -> Comparison:
+    """Every repeat of these two runs that the store holds is counted."""
     matched, removed, added = pair_cases(a.cases, b.cases)
     if not matched:
         ids = [", ".join(case.info.id for case in run.cases[:3]) or msg("no_case", "no case") for run in (a, b)]
@@ -156,7 +215,10 @@ def compare_runs(a: Run, b: Run, *, only_significant: bool = False) -> Compariso
     test = "permutation" if is_exact else "permutation_approximate"
     if all(len(pair.a.trials) == len(pair.b.trials) == 1 for pair in pairs):
         test = "mcnemar"
-    return Comparison(a, b, pairs, unfinished, removed, added, p_value, test, only_significant)
+    comparison = Comparison(a, b, pairs, unfinished, removed, added, p_value, test, only_significant)
+    if comparison.regressed and not only_significant:
+        comparison.suspects = find_suspects(a, b, comparison.regressed, stored_rounds(a, b))
+    return comparison
 
 
 def _tools(run: Run, case: CaseResult) -> set[str]:
@@ -184,7 +246,7 @@ def variant_run(run: Run, variant: str) -> Run:
         raise InputError(msg("run_has_no_variants", 'the run "{run}" has no variants.', run=run.id))
     if variant not in names:
         raise InputError(unknown_name(msg("noun_variant", "variant"), variant, names))
-    part = replace(run, id=f"{run.id}[{variant}]")
+    part = replace(run, id=f"{run.id}[{variant}]", provenance=run.provenance | {"variant": variant})
     for case in run.cases:
         if case.info.variant == variant:
             info = structs.replace(case.info, id=case.info.written_id, variant="")

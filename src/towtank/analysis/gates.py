@@ -237,6 +237,8 @@ def _regression(cases: list[CaseResult], baseline: Baseline | None, only_signifi
         reason += msg("run_significantly_worse", ", and the run is significantly worse (p = {p:.2g})", p=p_value)
     elif only_significant and regressed:
         reason += msg("run_not_significantly_worse", ", but the run is not significantly worse")
+    elif regressed:
+        reason += msg("gate_may_be_flaky", ". For live cases, `towtank compare` tells flaky from regressed")
     met = p_value >= ALPHA and (only_significant or not regressed)
     return Condition(key, met, p_value if only_significant else len(regressed), limit, reason)
 

@@ -11,7 +11,7 @@ import click
 
 from towtank.runtime import shutdown
 
-PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+PASSED, FAILED, BAD_INPUT, UNDECIDED, INTERRUPTED = 0, 1, 2, 3, 130
 OWN_PROCESS = object()
 """The context's `obj` when the process is the command's own."""
 
@@ -28,7 +28,7 @@ COMMANDS = {
     "shadow": ("towtank.cli.shadow:shadow", "Replay or mirror production traffic against a candidate."),
     "init": ("towtank.cli.init:init", "Write a first suite for an agent."),
     "report": ("towtank.cli.reports:report", "Show a stored run, or write it as HTML or Markdown."),
-    "compare": ("towtank.cli.reports:compare", "Compare a run with a baseline."),
+    "compare": ("towtank.cli.compare:compare", "Compare a run with a baseline."),
     "merge": ("towtank.cli.reports:merge", "Join the shards of a run, and check its gates."),
     "review": ("towtank.cli.review:review", "Label manual checks and a judge's doubtful verdicts."),
     "calibrate": ("towtank.cli.review:calibrate", "Measure a judge against labels."),

@@ -1,19 +1,15 @@
-"""`towtank report`, `merge` and `compare`, which read stored runs."""
+"""`towtank report` and `merge`, which read stored runs."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from towtank.analysis.comparison import compare_runs, variant_run
 from towtank.analysis.gates import run_passed
 from towtank.cli.options import (
     exit_with,
-    file_option,
     from_flags,
-    language_option,
     output_options,
     quiet_option,
     verbose_option,
@@ -23,13 +19,11 @@ from towtank.commands.selection import load_baseline
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.core.values import count
-from towtank.report.comparison import show_comparison
 from towtank.report.findings import show_findings
 from towtank.report.screen import Screen
 from towtank.report.terminal import TerminalReporter, heading, show_runs
 from towtank.report.text import one_line
 from towtank.report.transcript import show_cases
-from towtank.store.records import write_record
 from towtank.store.run import load_run, read_findings
 from towtank.store.shards import load_shards, merge_shards
 
@@ -117,39 +111,3 @@ def merge(shards: tuple[str, ...], baseline: str | None, verbose: bool, quiet: b
     reporter.replay(run, earlier)
     outputs.write(run, earlier)
     exit_with(run_passed(run))
-
-
-@click.command()
-@click.argument("a", type=click.Path())
-@click.argument("b", type=click.Path(), required=False)
-@click.option("--only-significant", is_flag=True, help="Fail only when B is worse with p < 0.05.")
-@click.option("--variants", nargs=2, metavar="X Y", help="Compare variant X of A with variant Y of B, or of A itself.")
-@file_option("--json", "Write the comparison as JSON.")
-@file_option("--html", "Write B's report with the comparison.")
-@file_option("--markdown", "Write the same as Markdown.")
-@language_option
-@click.option("-v", "--verbose", is_flag=True, help="Show every case and every line of the prompt diff.")
-def compare(
-    a: str, b: str | None, only_significant: bool, variants: tuple[str, str] | None, verbose: bool, **files: Any
-) -> None:
-    """Compare run B with the baseline A. Each is a stored run's id or folder, `latest`, or a file from `run --json`.
-
-    Exit status: 0 no case regressed and B is not significantly worse, 1 otherwise, 2 bad usage or input.
-    """
-    if b is None and not variants:
-        raise click.UsageError("Give two runs, the baseline first, or one run with --variants X Y.")
-    outputs = Outputs(**files).checked(a, b)
-    baseline = load_run(a)
-    run = baseline if b is None else load_run(b)
-    if variants:
-        baseline, run = variant_run(baseline, variants[0]), variant_run(run, variants[1])
-    comparison = compare_runs(baseline, run, only_significant=only_significant)
-    record = comparison.record()
-    screen = Screen(sys.stdout)
-    if baseline.id == run.id:
-        screen.write("warning: A and B are the same run.\n", "yellow")
-    show_comparison(record, screen, verbose)
-    if outputs.json is not None:
-        write_record(outputs.json, record)
-    replace(outputs, json=None).write(run, baseline)
-    exit_with(comparison.passed)

@@ -23,6 +23,7 @@ from towtank.report.terminal import TerminalReporter
 from towtank.runtime.garbage_collection import sparing_collector
 from towtank.store.gate_plan import GatePlan, suites_record
 from towtank.store.provenance import (
+    addresses,
     git_commit,
     input_digests,
     provenance,
@@ -30,7 +31,7 @@ from towtank.store.provenance import (
     run_to_resume,
     trials_to_redo,
 )
-from towtank.store.run import Run, Shard, load_run
+from towtank.store.run import RUNS, Run, Shard, load_run
 from towtank.store.writer import RunWriter
 
 
@@ -52,6 +53,8 @@ class SuiteRunner:
     gates: bool = True
     log: Mapping[str, Any] | None = None
     """Facts of the log that the cases were made from. Its suite's file does not hold them, so it cannot be resumed."""
+    shelf: str = RUNS
+    """The folder that takes the run: one of the store, or an absolute path."""
     closing_notices: Sequence[str] = ()
     make_engine: Callable[[Options], Engine] = Engine
     # A front end that owns the process adds its handling of Ctrl-C and of a frozen interpreter with these three.
@@ -128,11 +131,13 @@ class SuiteRunner:
     def _create(self, chosen: Selected, planned: Sequence[CaseInfo]) -> RunWriter:
         origin = provenance(self._settings) | ({} if self.log else {"inputs": self._inputs})
         suites = [suite for suite, _ in chosen]
+        if found := addresses(suites):
+            origin["addresses"] = found
         ungated = {suite.name: GatePlan() for suite in suites}
         gates = plan_gates(suites, self.options.baseline, self._root) if self.gates else ungated
         if self.shard:
             origin["merge_gates"], gates = suites_record(gates), ungated
-        return RunWriter.create(origin, gates, planned, self._root)
+        return RunWriter.create(origin, gates, planned, self._root, self.shelf)
 
     def _reopen(self, header: Run, planned: Sequence[CaseInfo]) -> RunWriter:
         require_unchanged(header, self._settings, self._inputs, planned)

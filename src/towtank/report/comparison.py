@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from towtank.analysis.comparison import Comparison, compare_runs
 from towtank.analysis.statistics import percent
 from towtank.core.errors import InputError
+from towtank.core.sentences import Sentence, msg
 from towtank.core.values import clip, count
+from towtank.report.explanation import command_line
 from towtank.report.prompts import diff_rows
 from towtank.report.screen import Screen
 from towtank.report.text import aligned, inert, labelled, listed, one_line
@@ -27,24 +29,80 @@ _PARTS = {
     "parameter": "parameter {}",
 }
 _MEASURES = {"seconds": "time", "input_tokens": "tokens in", "output_tokens": "tokens out", "cost": "cost"}
+_SUSPECT_VERDICTS = {
+    "regressed": msg("suspect_regressed", "regressed"),
+    "flaky": msg("suspect_flaky", "flaky"),
+    "undecided": msg("suspect_undecided", "undecided"),
+}
 
 
 def show_comparison(record: Record, screen: Screen, verbose: bool = False) -> None:
     """The details first and the verdict last, where a terminal leaves it in view."""
-    cases = [case for case in record["cases"] if case["change"] == "regressed"]
+    verdicts = {(suspect["suite"], suspect["id"]): suspect["verdict"] for suspect in record["suspects"]}
+    flipped = [case for case in record["cases"] if case["change"] == "regressed"]
+    cases = [
+        case | {"verdict": verdict}
+        for verdict in ("regressed", "undecided")
+        for case in flipped
+        if verdicts.get((case["suite"], case["id"]), "regressed") == verdict
+    ]
     shown = cases if verbose else cases[:_MOST_CASES]
     for case in shown:
         _show_regression(screen, case, verbose)
     if rest := [case["id"] for case in cases[len(shown) :]]:
-        screen.write(f"{len(rest)} more regressed, which -v explains: {_names(rest, False)}\n", "red")
+        more = msg("more_flipped", "{count} more, which -v explains: {ids}", count=len(rest), ids=_names(rest, False))
+        screen.write(f"{more}\n", "red")
     _show_prompts(screen, record, verbose)
     _show_totals(screen, record, verbose)
+    _show_repeats(screen, record, verbose)
+    if record.get("commands"):
+        _show_offer(screen, record)
+    if record["verdict"] == "undecided":
+        said = msg("comparison_undecided", "comparison not yet decided: {why}", why=record["reason"])
+        screen.write(str(said), "bold yellow")
+        return
     verdict, style = ("passed", "bold green") if record["passed"] else ("failed", "bold red")
     screen.write(f"comparison {verdict}: {record['reason']}", style)
 
 
+def _show_repeats(screen: Screen, record: Record, verbose: bool) -> None:
+    suspects = [each for verdict in _SUSPECT_VERDICTS for each in record["suspects"] if each["verdict"] == verdict]
+    repeated = [suspect for suspect in suspects if suspect["trials"]]
+    if not repeated:
+        return
+    shown = repeated if verbose else repeated[:_MOST_LINES]
+    rows = [[str(msg("repeats_heading", "repeats passed")), "A", "B", ""]]
+    for suspect in shown:
+        shares = [f"{suspect[passes]}/{suspect['trials']}" for passes in ("a_passes", "b_passes")]
+        rows.append([suspect["id"], *shares, str(_SUSPECT_VERDICTS[suspect["verdict"]])])
+    screen.write("\n".join(["", *aligned(rows)]))
+    screen.left_out(len(repeated) - len(shown), "case")
+    meaning = msg(
+        "repeats_error_rate",
+        "An unchanged agent is found worse at most {rate:.0%} of the time. "
+        "Flaky means that a fall of {points:.0f} points is ruled out, at the same error rate.",
+        rate=record["error_rate"],
+        points=100 * record["least_drop"],
+    )
+    screen.write(f"{meaning}\n", "dim")
+
+
+def _show_offer(screen: Screen, record: Record) -> None:
+    offer = msg("offer_repeats", "To tell flaky from regressed, repeat only the suspects on both sides, live:")
+    if record["verdict"] == "failed":
+        offer = msg("offer_repeats_no_model", "No model call was seen. If the agent is random all the same, run:")
+    screen.write(f"\n{offer}")
+    for command in record["commands"]:
+        screen.write(f"  {one_line(command)}", "bold")
+    hint = msg("offer_sides", "If A needs other code or variables than this gives it, use --a-dir or --a-env.")
+    screen.write(f"{hint}\n", "dim")
+
+
 def _show_regression(screen: Screen, case: Record, verbose: bool) -> None:
-    screen.write(one_line(f"REGRESSED {case['id']}  {case['suite']}  {_was(case['a'])} -> {_was(case['b'])}"), "red")
+    label, style = msg("label_regressed", "REGRESSED"), "red"
+    if case["verdict"] == "undecided":
+        label, style = msg("label_suspect", "SUSPECT"), "yellow"
+    screen.write(one_line(f"{label} {case['id']}  {case['suite']}  {_was(case['a'])} -> {_was(case['b'])}"), style)
     why = inert(case["b"]["reason"]).splitlines()
     lines = labelled("why:", why if verbose else [clip(line, 200) for line in why[:_MOST_REASON]])
     if divergence := case["parting"]:
@@ -118,8 +176,15 @@ def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
     screen.write("\n".join([*gap, *aligned(_table(record)), ""]))
     p_value = f"p = {record['p_value']:.3g}" if record["p_value"] >= 0.0001 else "p < 0.0001"
     test = f"{p_value} ({_TESTS[record['test']]}), {'' if record['significant'] else 'not '}significant"
-    changes = f"{len(record['regressed'])} regressed, {len(record['fixed'])} fixed"
+    changes = _flips(len(record["regressed"]), len(record["fixed"]), record["suspects"])
     screen.write(f"{count(record['paired'], 'case')} paired: {changes}; {test}")
+
+
+def _flips(lost: int, won: int, suspects: Sequence[Record]) -> Sentence:
+    """A case is not called regressed while chance may explain it."""
+    if any(suspect["verdict"] != "regressed" for suspect in suspects):
+        return msg("flips_by_side", "{lost} passed only in A, {won} only in B", lost=lost, won=won)
+    return msg("flips", "{lost} regressed, {won} fixed", lost=lost, won=won)
 
 
 def _shift(case: Record) -> str:
@@ -168,6 +233,8 @@ def comparison_with(baseline: Run, run: Run) -> Comparison | InputError:
 def change_line(comparison: Comparison) -> str:
     """Figures only, so it is safe in any format."""
     parts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.fixed)} fixed"]
+    if _has_chance_flips(comparison):
+        parts[0] = str(comparison.suspects_sentence)
     others = {"new": len(comparison.added), "gone": len(comparison.removed), "unfinished": len(comparison.unfinished)}
     parts += [f"{number} {what}" for what, number in others.items() if number]
     direction = "worse" if comparison.difference < 0 else "better"
@@ -176,12 +243,20 @@ def change_line(comparison: Comparison) -> str:
     return ", ".join(parts) + test
 
 
+def _has_chance_flips(comparison: Comparison) -> bool:
+    return any(suspect.record()["verdict"] != "regressed" for suspect in comparison.suspects)
+
+
 def baseline_lines(baseline: Run, run: Run) -> list[str]:
     comparison = comparison_with(baseline, run)
     if isinstance(comparison, InputError):
         return [one_line(f"not compared with {baseline.id}: {comparison}")]
     lines = [f"against {one_line(baseline.id)}: {change_line(comparison)}"]
-    for what, pairs in (("regressed", comparison.regressed), ("fixed", comparison.fixed)):
+    lost = msg("label_flipped", "passed only before") if _has_chance_flips(comparison) else "regressed"
+    for what, pairs in ((lost, comparison.regressed), ("fixed", comparison.fixed)):
         if pairs:
             lines.append(f"  {what}: {_names([clip(pair.id, 80) for pair in pairs], False)}")
+    if comparison.verdict == "undecided":
+        command = command_line(["towtank", "compare", baseline.file or baseline.id, run.file or run.id])
+        lines.append(one_line(f"  {msg('offer_compare', 'to tell which: {command}', command=command)}"))
     return lines

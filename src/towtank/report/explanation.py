@@ -69,7 +69,7 @@ def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:
     if suite.endswith(".py"):
         # A test's second agent is stored as `name #2`.
         return f"pytest {_quote(suite + '::' + re.sub(r' #[0-9]+$', '', case.id))}"
-    return " ".join(map(_quote, ["towtank", "run", suite, "-k", case.id, *options]))
+    return command_line(["towtank", "run", suite, "-k", case.id, *options])
 
 
 def again_for(run: Run) -> Callable[[CaseInfo], str]:
@@ -109,9 +109,14 @@ def record_command(run: Run, cases: Iterable[CaseInfo]) -> str:
     return " ".join(map(_quote, [*words, f"{prefix}mode", "record", f"{prefix}only-missing"]))
 
 
+def command_line(words: Iterable[str]) -> str:
+    """Ready to paste into a shell."""
+    return " ".join(map(_quote, words))
+
+
 def _quote(word: str) -> str:
     # shlex would also quote plain Chinese, which no shell needs.
-    if re.fullmatch(r"[\w@%+:,./-]+", word):
+    if re.fullmatch(r"[\w@%+:,./-][\w@%+:,./=-]*", word):
         return word
     if one_line(word) == word and "\t" not in word:
         return shlex.quote(word)

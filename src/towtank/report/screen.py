@@ -49,6 +49,9 @@ class Screen:
             with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 
+    def redacted(self, text: str) -> str:
+        return self._redactor.message(text)
+
     def labelled(self, label: str, text: str, style: str, width: int = 13) -> None:
         for line in labelled(label, printable(text).split("\n"), width):
             self.write(line.rstrip(), style, width)

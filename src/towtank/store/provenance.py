@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
@@ -21,6 +22,9 @@ from towtank.store.run import Run, Shard, first_few, load_run, read_header, shar
 
 _HARMLESS_OPTIONS = ("concurrency", "max_cost")
 """They decide when a trial runs, and not how it ends."""
+_VARIABLE = re.compile(rb"\$\{(\w+)")
+_PLAIN_ADDRESS = re.compile(r"(https?://[\w.:\[\]-]+|localhost:\d+|[\d.]+:\d+)(/[a-z-]{0,20}\d?)*")
+"""It has no room for a credential: no user, no query, and no token in its path."""
 _FLAGS = {"keyword": "-k", "tags": "--tag"}
 
 
@@ -60,6 +64,20 @@ def input_digests(suites: Iterable[Suite]) -> dict[str, str]:
     """For each suite file, and each table, rules file, schema, prompt and logged trace that one names."""
     files = {file for suite in suites for file in _files_of(suite)}
     return {file: _file_digest(file) for file in sorted(files) if os.path.isfile(file)}
+
+
+def addresses(suites: Iterable[Suite]) -> dict[str, str]:
+    """The variables that say where the agent or its model is, so that `compare` can tell how two runs differed."""
+    names = {name for name in os.environ if name.endswith("_BASE_URL")}
+    for suite in suites:
+        if os.path.isfile(suite.name):
+            names.update(name.decode() for name in _VARIABLE.findall(Path(suite.name).read_bytes()))
+    found = {}
+    for name in sorted(names & os.environ.keys()):
+        value = os.environ[name]
+        if _PLAIN_ADDRESS.fullmatch(value) or (name.endswith("PORT") and value.isdigit() and len(value) <= 5):
+            found[name] = value
+    return found
 
 
 def changed_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Sentence]:

@@ -42,6 +42,8 @@ class Run:
     """None for a run that was read from a JSON file."""
     duration: float | None = None
     """None while it goes on, and for one that was killed."""
+    file: str | None = None
+    """The JSON file that it was read from, as it was named."""
     cases: list[CaseResult] = field(default_factory=list, init=False)
     """Every planned case in written order, whether it ran or not."""
     _by_key: dict[tuple[str, str], CaseResult] = field(default_factory=dict, init=False, repr=False)
@@ -165,7 +167,7 @@ def _add_plan(run: Run, record: Record) -> None:
 def _read_export(file: Path) -> Run:
     run, document = _read_plan(file)
     with RUN.reading(file):
-        run.duration = document["duration"]
+        run.duration, run.file = document["duration"], str(file)
         for case, written in zip(run.cases, document["cases"], strict=True):
             for record in written["trials"]:
                 trial = records.read_trial(record, case.info)

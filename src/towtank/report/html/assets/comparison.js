@@ -27,6 +27,7 @@ function comparisonCard() {
       figure(t(TESTS[comparison.test]), p < 0.0001 ? "p < 0.0001" : `p = ${+p.toPrecision(2)}`, significant ? t("significant") : t("not significant")),
       Object.entries(comparison.measures).map(([name, of]) =>
         figure(t(COMPARED[name][0]), of.change == null ? "–" : `${signed(100 * of.change)}%`, [of.a, of.b].map(COMPARED[name][1]).join(" → ")))),
+    comparison.suspects.some((each) => each.verdict !== "regressed") && h("p.line", comparison.reason),
     comparison.concentrations.slice(0, 5).map(concentration),
     regressed.length > 0 && fold(`${t("Regressed")} (${regressed.length})`, () =>
       some(comparison.cases.filter((each) => each.change === "regressed"), 3, (cases) => h("ul.verdicts", cases.map(regressedItem))), true),

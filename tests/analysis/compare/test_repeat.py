@@ -1,0 +1,121 @@
+import shlex
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from support.model_server import chat_server
+from towtank.store.run import stored_runs
+
+AGENT = """
+import json, os, urllib.request
+
+def agent(text):
+    messages = [{"role": "system", "content": "careful"}, {"role": "user", "content": text}]
+    body = json.dumps({"model": "m", "messages": messages}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, body, {"content-type": "application/json"})) as reply:
+        return json.load(reply)["choices"][0]["message"]["content"]
+"""
+SUITE = "agent: asker:agent\nexpect: {contains: right}\ncases: [{id: steady, input: a}, {id: 退款 x, input: b}]\n"
+
+
+@pytest.fixture
+def model(write, monkeypatch):
+    """Errs on its second answer to "b", and on every one for a careless prompt or a small model."""
+    asked = Counter()
+
+    def answer(body):
+        system, user = (message["content"] for message in body["messages"])
+        asked[user] += 1
+        is_wrong = user == "b" and (asked[user] == 2 or system == "careless" or body["model"] == "small")
+        return "wrong" if is_wrong else "right"
+
+    write("asker.py", AGENT)
+    write("s.tank.yaml", SUITE)
+    with chat_server(answer) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        yield asked
+
+
+def follow(cli, offered):
+    *preparations, command = map(shlex.split, offered.json["commands"])
+    for words in preparations:
+        subprocess.run(words, check=True, capture_output=True)
+    return cli(*command[1:], "--json", "c.json")
+
+
+def rows(outcome):
+    return [(s["id"], s["verdict"], s["a_passes"], s["b_passes"], s["trials"]) for s in outcome.json["suspects"]]
+
+
+def test_flip_by_chance_is_undecided_until_its_repeats_clear_it(cli, model):
+    cli("run", "--json", "a.json")
+    assert "towtank compare a.json" in cli("run", "--baseline", "a.json").output
+    first = cli("compare", "a.json", "latest", "--json", "c.json")
+    assert (first.exit_code, first.json["passed"], rows(first)) == (3, False, [("退款 x", "undecided", 0, 0, 0)])
+    assert cli("compare", "a.json", "latest", "--repeat", "--max-trials", "4").exit_code == 3
+    second = follow(cli, first)
+    assert (second.exit_code, rows(second)) == (0, [("退款 x", "flaky", 14, 14, 14)])
+    assert cli("compare", "a.json", "latest", "--repeat").exit_code == 0
+    assert (model, len(stored_runs())) == ({"a": 2, "b": 30}, 2)
+
+
+def test_edit_is_repeated_against_a_checkout_and_never_against_itself(cli, model, write):
+    for words in ("init", "add asker.py s.tank.yaml", "-c user.name=a -c user.email=a@b.test commit -m a"):
+        subprocess.run(["git", *words.split()], check=True, capture_output=True)
+    cli("run", "--json", "a.json")
+    write("asker.py", AGENT.replace("careful", "careless"))
+    cli("run", "--json", "b.json")
+    assert "sides_not_given" in cli("compare", "a.json", "b.json", "--repeat").codes
+    found = follow(cli, cli("compare", "a.json", "b.json", "--json", "c.json"))
+    assert (found.exit_code, rows(found)) == (1, [("退款 x", "regressed", 10, 0, 10)])
+
+
+def test_variants_are_repeated_in_full_despite_stopping_early(cli, model, write):
+    write("s.tank.yaml", SUITE + "stop_early: true\nvariants: [{name: old, model: m}, {name: new, model: small}]")
+    model["b"] = 2
+    cli("run")
+    found = follow(cli, cli("compare", "latest", "--variants", "old", "new", "--json", "c.json"))
+    assert (found.exit_code, rows(found)) == (1, [("退款 x", "regressed", 10, 0, 10)])
+
+
+def test_each_side_keeps_its_address_and_a_broken_baseline_is_not_counted(cli, model, monkeypatch):
+    model["b"] = 2
+    cli("run", "--json", "a.json")
+    with chat_server(lambda body: "right" if body["messages"][1]["content"] == "a" else "wrong") as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        cli("run", "--json", "b.json")
+        broken = cli("compare", "a.json", "b.json", "--repeat", "--a-env", "OPENAI_BASE_URL=")
+        assert "baseline_is_broken" in broken.codes
+        found = follow(cli, cli("compare", "a.json", "b.json", "--json", "c.json"))
+    assert (found.exit_code, rows(found)) == (1, [("退款 x", "regressed", 10, 0, 10)])
+
+
+def test_scripted_flip_is_a_regression_at_once(cli, model, write):
+    for name, reply in (("a", "right"), ("b", "wrong")):
+        write("s.tank.yaml", SUITE.replace("input: a", f"input: a, script: [{reply}]"))
+        cli("run", "-k", "steady", "--json", f"{name}.json")
+    found = cli("compare", "a.json", "b.json", "--repeat", "--json", "c.json")
+    assert (found.exit_code, found.json["suspects"], found.json["commands"]) == (1, [], [])
+
+
+def test_address_that_may_hold_a_credential_is_not_stored(cli, model, monkeypatch):
+    for number, address in enumerate(["http://u:pw@127.0.0.1", "http://127.0.0.1?k=pw", "http://127.0.0.1/T0a9Xk"]):
+        monkeypatch.setenv(f"N{number}_BASE_URL", address)
+    stored = cli("run").json["provenance"]["addresses"]
+    assert "OPENAI_BASE_URL" in stored and not any(name.startswith("N") for name in stored)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ("--repeat --only-significant", "repeat_or_significant"),
+        ("--a-dir .", "flag_needs_repeat"),
+        ("--repeat --a-env X", "side_variable_malformed"),
+    ],
+)
+def test_bad_flags_are_refused(cli, flags, code):
+    assert code in cli("compare", "a", "b", *flags.split()).codes
+    assert not Path(".towtank").exists()
