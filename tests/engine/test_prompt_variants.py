@@ -108,7 +108,7 @@ def test_summary_and_reports_show_the_diff_beside_the_figures(live):
 @pytest.mark.parametrize(
     ("agent", "choice", "status", "code"),
     [
-        ("silent", {}, "unknown", "no_model_request_seen"),
+        ("silent", {}, "unknown", "prompt_without_request"),
         ("chat", {"agent": "billing"}, "unknown", "prompt_agents_unseen"),
         ("chat", {"containing": "销售"}, "unknown", "prompt_text_absent"),
         ("chat", {"replacing": "new.txt"}, "unknown", "prompt_part_absent"),

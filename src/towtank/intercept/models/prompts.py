@@ -10,7 +10,7 @@ from towtank.protocols.codec import BadRequest, Codec, ModelRequest
 from towtank.protocols.http import HttpRequest
 from towtank.runtime.recorder import CallSite, Recorder
 
-_NO_REQUEST = msg("no_model_request_seen", "towtank saw no request to a model that it could read")
+_NO_REQUEST = msg("prompt_without_request", "towtank saw no request to a model that it could read")
 _INSIDE_TOOLS = msg(
     "prompt_only_inside_tools", 'every request came from inside a tool. Choose such a prompt with "containing".'
 )
