@@ -105,7 +105,7 @@ def _job(run: Run, cases: list[tuple[str, str]], trials: int, shelf: Path) -> _J
 def _run_side(name: str, side: Side, job: _Job) -> None:
     """In a process of its own, since the sides may be two versions of the same modules."""
     command = [sys.executable, "-P", "-m", "towtank", "compare", JOB_FLAG]
-    variables = {**os.environ, **side.variables}
+    variables = {**os.environ, **_own_imports(side.folder), **side.variables}
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
         given.write(msgspec.json.encode(job))
         given.seek(0)
@@ -122,6 +122,18 @@ def _run_side(name: str, side: Side, job: _Job) -> None:
             said.seek(0)
             last = said.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
             raise InputError(lines(msg("side_did_not_run", "side {side} could not be repeated:", side=name), *last))
+
+
+def _own_imports(folder: str | None) -> dict[str, str]:
+    """An editable install points at this checkout from any folder, so the other's namesakes must come before it."""
+    if folder is None:
+        return {}
+    here = Path.cwd()
+    top = next((base for base in (here, *here.parents) if (base / ".git").exists()), here)
+    entries = [Path(entry).resolve() for entry in sys.path]
+    own = [entry for entry in entries if entry.is_relative_to(top) and "site-packages" not in entry.parts]
+    moved = [str(Path(folder, os.path.relpath(entry, here)).resolve()) for entry in own]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [*moved, os.environ.get("PYTHONPATH")]))}
 
 
 def _usable_round(folder: Path) -> Round:

@@ -136,7 +136,9 @@ def _show_prompts(screen: Screen, record: Record, verbose: bool) -> None:
     for change in shown:
         cases = change["cases"]
         is_everywhere = 1 < len(cases) == len(record["regressed"])
-        where = f"all {len(cases)} regressed cases" if is_everywhere else _names(cases, verbose)
+        where = str(msg("all_cases_flipped", "all {count} cases that passed only in A", count=len(cases)))
+        if not is_everywhere:
+            where = _names(cases, verbose)
         verb = "REMOVED"
         if change["b"]:
             verb = "CHANGED" if change["a"] else "ADDED"
@@ -233,7 +235,7 @@ def comparison_with(baseline: Run, run: Run) -> Comparison | InputError:
 def change_line(comparison: Comparison) -> str:
     """Figures only, so it is safe in any format."""
     parts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.fixed)} fixed"]
-    if _has_chance_flips(comparison):
+    if has_chance_flips(comparison):
         parts[0] = str(comparison.suspects_sentence)
     others = {"new": len(comparison.added), "gone": len(comparison.removed), "unfinished": len(comparison.unfinished)}
     parts += [f"{number} {what}" for what, number in others.items() if number]
@@ -243,7 +245,7 @@ def change_line(comparison: Comparison) -> str:
     return ", ".join(parts) + test
 
 
-def _has_chance_flips(comparison: Comparison) -> bool:
+def has_chance_flips(comparison: Comparison) -> bool:
     return any(suspect.record()["verdict"] != "regressed" for suspect in comparison.suspects)
 
 
@@ -252,7 +254,7 @@ def baseline_lines(baseline: Run, run: Run) -> list[str]:
     if isinstance(comparison, InputError):
         return [one_line(f"not compared with {baseline.id}: {comparison}")]
     lines = [f"against {one_line(baseline.id)}: {change_line(comparison)}"]
-    lost = msg("label_flipped", "passed only before") if _has_chance_flips(comparison) else "regressed"
+    lost = msg("label_flipped", "passed only before") if has_chance_flips(comparison) else "regressed"
     for what, pairs in ((lost, comparison.regressed), ("fixed", comparison.fixed)):
         if pairs:
             lines.append(f"  {what}: {_names([clip(pair.id, 80) for pair in pairs], False)}")

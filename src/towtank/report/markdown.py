@@ -13,9 +13,10 @@ from towtank.analysis.replay_misses import shared_misses
 from towtank.analysis.summary import summarize
 from towtank.core.errors import InputError
 from towtank.core.result import CaseResult
+from towtank.core.sentences import msg
 from towtank.core.values import clip, count
 from towtank.files.writing import atomic_write, explaining_failure
-from towtank.report.comparison import change_line, comparison_with
+from towtank.report.comparison import change_line, comparison_with, has_chance_flips
 from towtank.report.explanation import again_for, case_reason, explain, representative_trial
 from towtank.report.findings import DEFAULTS_HEADING, cause_lines, default_cells, findings_total, in_full, open_findings
 from towtank.report.prompts import miss_lines, prompt_lines
@@ -125,7 +126,8 @@ def _changes(run: Run, baseline: Run) -> Iterator[str]:
         return
     yield change_line(comparison)
     rows = [[code(pair.id, 100), pair.b.status, code(case_reason(pair.b), 160)] for pair in comparison.regressed]
-    yield from _rows(["Regressed", "Now", "Why"], rows)
+    lost = str(msg("heading_flipped", "Passed only before")) if has_chance_flips(comparison) else "Regressed"
+    yield from _rows([lost, "Now", "Why"], rows)
     if fixed := comparison.fixed:
         yield f"Fixed: {listed([code(pair.id, 100) for pair in fixed], ROWS)}."
 

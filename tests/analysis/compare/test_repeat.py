@@ -1,3 +1,4 @@
+import os
 import shlex
 import subprocess
 from collections import Counter
@@ -62,11 +63,16 @@ def test_flip_by_chance_is_undecided_until_its_repeats_clear_it(cli, model):
     assert (model, len(stored_runs())) == ({"a": 2, "b": 30}, 2)
 
 
-def test_edit_is_repeated_against_a_checkout_and_never_against_itself(cli, model, write):
-    for words in ("init", "add asker.py s.tank.yaml", "-c user.name=a -c user.email=a@b.test commit -m a"):
+def test_edit_is_repeated_against_a_checkout_and_never_against_itself(cli, model, write, monkeypatch):
+    # As an editable install leaves it.
+    Path("src").mkdir()
+    Path("asker.py").rename("src/asker.py")
+    monkeypatch.syspath_prepend(Path("src").absolute())
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").absolute()), prepend=os.pathsep)
+    for words in ("init", "add src s.tank.yaml", "-c user.name=a -c user.email=a@b.test commit -m a"):
         subprocess.run(["git", *words.split()], check=True, capture_output=True)
     cli("run", "--json", "a.json")
-    write("asker.py", AGENT.replace("careful", "careless"))
+    write("src/asker.py", AGENT.replace("careful", "careless"))
     cli("run", "--json", "b.json")
     assert "sides_not_given" in cli("compare", "a.json", "b.json", "--repeat").codes
     found = follow(cli, cli("compare", "a.json", "b.json", "--json", "c.json"))
@@ -99,6 +105,15 @@ def test_scripted_flip_is_a_regression_at_once(cli, model, write):
         cli("run", "-k", "steady", "--json", f"{name}.json")
     found = cli("compare", "a.json", "b.json", "--repeat", "--json", "c.json")
     assert (found.exit_code, found.json["suspects"], found.json["commands"]) == (1, [], [])
+
+
+def test_flip_without_a_model_fails_and_still_offers_repeats(cli, write):
+    write("plain.py", "agent = lambda text: text")
+    for name, text in (("a", "right"), ("b", "wrong")):
+        suite = f"agent: plain:agent\ncases: [{{id: c, input: {text}, expect: {{contains: right}}}}]"
+        cli("run", write(f"{name}.tank.yaml", suite), "--json", f"{name}.json")
+    found = cli("compare", "a.json", "b.json", "--json", "c.json")
+    assert (found.exit_code, found.json["commands"]) == (1, ["towtank compare a.json b.json --repeat"])
 
 
 def test_address_that_may_hold_a_credential_is_not_stored(cli, model, monkeypatch):

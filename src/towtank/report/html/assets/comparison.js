@@ -16,6 +16,8 @@ function comparisonCard() {
   if (!comparison) return null;
   const { a, b, p_value: p, regressed, fixed, significant } = comparison;
   const change = b.pass_rate - a.pass_rate;
+  const mayBeChance = comparison.suspects.some((each) => each.verdict !== "regressed");
+  const lost = mayBeChance ? t("Passed only before") : t("Regressed");
   const idsOf = (kind) => comparison.cases.filter((each) => each.change === kind).map((each) => each.id);
   const named = (label, ids) => ids.length > 0 &&
     fold(`${label} (${ids.length})`, () => some(ids, 60, (shown) => h("p.line", shown.map((id) => h("span.chip", caseLink(id))))));
@@ -23,13 +25,13 @@ function comparisonCard() {
     h("div.figures",
       figure(t("Pass rate"), h(`span.${change < 0 ? "worse" : change > 0 ? "better" : ""}`, t("{0} pt", signed(100 * change))),
         `${percent(a.pass_rate)} → ${percent(b.pass_rate)}`),
-      figure(t("Regressed"), number(regressed.length), t("{0} fixed", fixed.length)),
+      figure(lost, number(regressed.length), t("{0} fixed", fixed.length)),
       figure(t(TESTS[comparison.test]), p < 0.0001 ? "p < 0.0001" : `p = ${+p.toPrecision(2)}`, significant ? t("significant") : t("not significant")),
       Object.entries(comparison.measures).map(([name, of]) =>
         figure(t(COMPARED[name][0]), of.change == null ? "–" : `${signed(100 * of.change)}%`, [of.a, of.b].map(COMPARED[name][1]).join(" → ")))),
-    comparison.suspects.some((each) => each.verdict !== "regressed") && h("p.line", comparison.reason),
+    mayBeChance && h("p.line", comparison.reason),
     comparison.concentrations.slice(0, 5).map(concentration),
-    regressed.length > 0 && fold(`${t("Regressed")} (${regressed.length})`, () =>
+    regressed.length > 0 && fold(`${lost} (${regressed.length})`, () =>
       some(comparison.cases.filter((each) => each.change === "regressed"), 3, (cases) => h("ul.verdicts", cases.map(regressedItem))), true),
     some(comparison.prompt_changes, 3, (changes) => changes.map((each) => promptChange(each, true))),
     named(t("Fixed"), fixed), named(t("Shifted"), idsOf("shifted")), named(t("Unfinished"), comparison.unfinished),
