@@ -4,7 +4,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from towtank.patching.patches import around
-from towtank.runtime.frameworks import Framework, Hook, Method
+from towtank.runtime.frameworks import Default, Framework, Hook, Method
 from towtank.runtime.recorder import CallSite, call_site
 from towtank.runtime.sub_agents import follow, start_agent
 
@@ -46,3 +46,10 @@ class AgentFramework(Framework):
         Hook("agent_framework._types", "ResponseStream.__anext__", _acts_while_read, only_with="ResponseStream"),
     )
     telemetry_variables = {"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true"}
+    defaults = (
+        Default("extra_arg", "RUNS", "middleware=[chat_middleware(...)]"),
+        Default("duplicate_call", "twice", "middleware=[chat_middleware(...)]"),
+        Default("empty_reply reasoning_only", "empty", "middleware=[chat_middleware(...)]"),
+        Default("truncated_text filtered_text", "partial", "middleware=[chat_middleware(...)]"),
+        Default("huge_result", "sent whole", "middleware=[function_middleware(...)]"),
+    )

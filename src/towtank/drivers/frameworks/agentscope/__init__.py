@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from towtank.core.values import as_text
-from towtank.runtime.frameworks import CacheSwitch, Framework, Hook, Method, always
+from towtank.runtime.frameworks import CacheSwitch, Default, Framework, Hook, Method, always
 from towtank.runtime.sub_agents import acts_as_agent
 
 
@@ -33,6 +33,11 @@ class AgentScope(Framework):
         *("generate_response", "reset_equipped_tools"),
     )
     internal_tools = ("Skill",)
+    defaults = (
+        Default("truncated_args", "RUNS", "MiddlewareBase.on_model_call"),
+        Default("empty_reply", "empty", "MiddlewareBase.on_model_call"),
+        Default("truncated_text filtered_text", "partial", "MiddlewareBase.on_model_call"),
+    )
 
     def tool_name(self, tool: Any) -> str | None:
         return tool.name if hasattr(tool, "original_func") else None

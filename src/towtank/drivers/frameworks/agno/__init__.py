@@ -1,6 +1,6 @@
 """Agno."""
 
-from towtank.runtime.frameworks import CacheSwitch, Framework, Hook, always
+from towtank.runtime.frameworks import CacheSwitch, Default, Framework, Hook, always
 from towtank.runtime.sub_agents import acts_as_agent
 
 
@@ -21,3 +21,9 @@ class Agno(Framework):
     )
     telemetry_variables = {"AGNO_TELEMETRY": "false"}
     control_tools = ("delegate_task_to_member", "delegate_task_to_members")
+    defaults = (
+        Default("empty_reply reasoning_only", "empty", "Agent(post_hooks=[...])"),
+        Default("truncated_text filtered_text", "partial", "Agent(post_hooks=[...])"),
+        Default("duplicate_call", "twice", "Agent(tool_hooks=[...])"),
+        Default("huge_result", "sent whole", "Agent(tool_hooks=[...])"),
+    )

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from towtank.patching.patches import around
-from towtank.runtime.frameworks import CacheSwitch, Framework, Hook, Method, always
+from towtank.runtime.frameworks import CacheSwitch, Default, Framework, Hook, Method, always
 from towtank.runtime.recorder import call_site
 from towtank.runtime.sub_agents import follow, start_agent
 
@@ -42,6 +42,11 @@ class CrewAI(Framework):
     control_tools = (
         *("delegate_work_to_coworker", "ask_question_to_coworker"),
         *("Delegate work to coworker", "Ask question to coworker"),
+    )
+    defaults = (
+        Default("extra_arg", "RUNS", "@before_tool_call"),
+        Default("duplicate_call", "twice", "@before_tool_call"),
+        Default("truncated_text filtered_text", "partial", "Task(guardrail=...)"),
     )
 
     def tool_name(self, tool: Any) -> str | None:

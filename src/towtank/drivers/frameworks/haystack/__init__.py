@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from towtank.runtime.frameworks import Framework, Hook, Method, always
+from towtank.runtime.frameworks import Default, Framework, Hook, Method, always
 
 
 class Haystack(Framework):
@@ -15,6 +15,13 @@ class Haystack(Framework):
     # The variable is read only at import.
     telemetry_hooks = (
         Hook("haystack.telemetry._telemetry", "Telemetry.send_event", lambda _: always(None), only_with="Telemetry"),
+    )
+    defaults = (
+        Default("null_arg", "RUNS", "Agent(hooks={'before_tool': [...]})"),
+        Default("duplicate_call", "twice", "Agent(hooks={'before_tool': [...]})"),
+        Default("huge_result", "sent whole", "Agent(hooks={'after_tool': [...]})"),
+        Default("truncated_args", "empty", "Agent(hooks={'on_exit': [...]})"),
+        Default("truncated_text filtered_text", "partial", "Agent(hooks={'on_exit': [...]})"),
     )
 
     def tool_parts(self, tool: Any) -> list[Any]:

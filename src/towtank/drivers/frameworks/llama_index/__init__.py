@@ -5,7 +5,7 @@ from typing import Any
 
 from towtank.core.values import as_text
 from towtank.patching.patches import around, around_async, before_async
-from towtank.runtime.frameworks import CacheSwitch, Framework, Hook, Method, always
+from towtank.runtime.frameworks import CacheSwitch, Default, Framework, Hook, Method, always
 from towtank.runtime.recorder import Actor, call_site
 from towtank.runtime.sub_agents import follow, note_handoff, note_start, with_actor
 
@@ -61,6 +61,13 @@ class LlamaIndex(Framework):
             "llama_index.core.base.embeddings.base", "BaseEmbedding.embeddings_cache", always(None), "embeddings"
         ),
         CacheSwitch("llama_index.core.ingestion.pipeline", "IngestionPipeline.disable_cache", always(True), "anything"),
+    )
+    defaults = (
+        Default("truncated_args null_arg", "RUNS", "FunctionAgent.take_step"),
+        Default("duplicate_call", "twice", "FunctionAgent.take_step"),
+        Default("empty_reply reasoning_only", "empty", "FunctionAgent.take_step"),
+        Default("truncated_text filtered_text", "partial", "FunctionAgent.take_step"),
+        Default("huge_result", "sent whole", "FunctionAgent.handle_tool_call_results"),
     )
 
     def tool_name(self, tool: Any) -> str | None:

@@ -4,7 +4,7 @@ import functools
 import json
 from typing import Any
 
-from towtank.runtime.frameworks import CacheSwitch, Framework, Hook, Method, always
+from towtank.runtime.frameworks import CacheSwitch, Default, Framework, Hook, Method, always
 from towtank.runtime.sub_agents import acts_as_agent
 
 
@@ -32,6 +32,12 @@ class QwenAgent(Framework):
     internal_tools = (
         *("retrieval", "doc_parser", "simple_doc_parser", "storage"),
         *("hybrid_search", "keyword_search", "front_page_search", "vector_search"),
+    )
+    defaults = (
+        Default("truncated_args extra_arg null_arg", "RUNS", "Agent._call_tool"),
+        Default("duplicate_call", "twice", "Agent._call_llm"),
+        Default("reasoning_only", "empty", "Agent._call_llm"),
+        Default("truncated_text filtered_text", "partial", "Agent._call_llm"),
     )
 
     def tool_caller(self, tool: Any) -> Method | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from towtank.core.values import as_text
 from towtank.patching.patches import around, before
-from towtank.runtime.frameworks import Framework, Hook, Method
+from towtank.runtime.frameworks import Default, Framework, Hook, Method
 from towtank.runtime.recorder import call_site
 from towtank.runtime.sub_agents import acts_as_agent
 
@@ -53,6 +53,14 @@ class Strands(Framework):
         Hook("strands.tools.tools", "PythonAgentTool.stream", _as_tool_result),
     )
     control_tools = ("handoff_to_agent",)
+    defaults = (
+        Default("extra_arg", "RUNS", "Agent(hooks=[...]): BeforeToolCallEvent"),
+        Default("duplicate_call", "twice", "Agent(hooks=[...]): BeforeToolCallEvent"),
+        Default("endless_loop", "past 100", "agent(..., limits={'turns': ...})"),
+        Default("huge_result", "sent whole", "Agent(hooks=[...]): AfterToolCallEvent"),
+        Default("empty_reply reasoning_only", "empty", "Agent(hooks=[...]): AfterModelCallEvent"),
+        Default("filtered_text", "partial", "Agent(hooks=[...]): AfterModelCallEvent"),
+    )
 
     def tool_name(self, tool: Any) -> str | None:
         name: str | None = vars(tool).get("_tool_name")
