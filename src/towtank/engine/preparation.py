@@ -251,7 +251,10 @@ def _require_holdable(loaded: LoadedSuite, cases: Sequence[Case]) -> None:
     # A factory's tools exist only once it is called, and an MCP server's once they are listed.
     elif cases and not (suite.has_factory or uses_mcp(loaded.driver.roots)):
         loaded.toolbox.hook(suite.tools)
-        policy.require_in_reach(loaded.toolbox.hooked, [*suite.stubs, *(stub for case in cases for stub in case.stubs)])
+        hooked = loaded.toolbox.hooked
+        # A dispatcher is found only as its tools are offered. Failing that, a trial stops before any is called.
+        if policy.is_shadow or hooked.issuperset(suite.tools) or not loaded.toolbox.may_dispatch():
+            policy.require_in_reach(hooked, [*suite.stubs, *(stub for case in cases for stub in case.stubs)])
 
 
 def _load_drivers(suite: Suite, environment: OfflineEnvironment | None) -> Driver:

@@ -101,6 +101,19 @@ LOOKALIKES = {
 def run_command(name, args): return work()
 def step(wanted, given): return run_command("ls", given) if wanted == "find_crate" else None""",
     "unused": "def call_tool(name, args): return name\ndef step(wanted, given): return work()",
+    "log, before work in memory": """
+def call_tool(name, args): return name
+def step(wanted, given):
+    call_tool(wanted, given)
+    import os; os.mkdir("ledger")  # No act that towtank watches.""",
+    "check whose result is kept": """
+def call_tool(name, args): return name
+def step(wanted, given):
+    is_allowed = call_tool(wanted, given)
+    return work() if is_allowed else None""",
+    "dispatcher of other tools": """
+def call_tool(name, args): return name
+def step(wanted, given): return work() if wanted.startswith("find") else call_tool(wanted, given)""",
 }
 
 
@@ -111,3 +124,19 @@ def test_tool_does_not_run_for_real_past_a_function_that_looks_like_a_dispatcher
     trial = run_case("depot:agent", case, stubs=STUBS)
     assert (trial["status"], Path("ledger").exists()) == ("error", False)
     assert "hold_by_function" in codes(trial)
+
+
+def test_result_that_went_past_a_dispatcher_is_no_pass(write):
+    route = "def step(wanted, given): return 'done' if wanted.startswith('find') else call_tool(wanted, given)"
+    write("depot.py", f"{LOOP}def call_tool(name, args): return name\n{route}")
+    case = {"input": "find_crate", "script": [call("find_crate", label="a"), "ok"], "expect": {"equals": "done"}}
+    trial = run_case("depot:agent", case, stubs=STUBS)
+    assert (trial["status"], "hook_stayed_silent" in codes(trial)) == ("unknown", True)
+
+
+def test_audit_reaches_a_listed_write_behind_a_dispatcher(write, cli):
+    write("depot.py", LOOP + SHAPES["environment"])
+    cases = "cases: [{input: find_crate, expect: {called: find_crate}}]"
+    write("depot.tank.yaml", f"agent: depot:agent\ntools: {{find_crate: {{effect: write}}}}\n{cases}")
+    audited = cli("audit", "depot.tank.yaml", "--input=find_crate", "--probe=sound_call")
+    assert (audited.exit_code, Path("ledger").exists()) == (0, False)

@@ -186,6 +186,7 @@ class _Survey:
             run, refusal = call_in(walk, name), told_after(walk)
             if walk.has_passed and (run or name in self._schema_only):
                 self._corrected |= {key: value for key, value in args.items() if value != full[key]}
+                self._loaded.toolbox.proven.add(name)
                 facts = self._written.tools.get(name, ToolFacts())
                 may_repeat = facts.effect == "read" or facts.idempotency_key in args
                 on_server = name in self._loaded.toolbox.listed

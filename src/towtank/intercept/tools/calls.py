@@ -137,7 +137,7 @@ class ToolInvocation(InterceptedCall):
             meta = {"steers": True} if tools.only_steers(names[0]) else None
             return self.recorder.begin(self.at, "tool", names[0], read_input(None), meta=meta)
         requested, given = next((pair for pair in candidates if pair[0].call["args"] == pair[1]), candidates[-1])
-        tools.take(requested)
+        tools.note_reached(requested)
         name = requested.call["name"]
         facts = {"call_id": requested.call.get("id"), **({"steers": True} if tools.only_steers(name) else {})}
         return self.recorder.begin(self.at, "tool", name, given, parent=requested.model_step.id, meta=facts)

@@ -1,15 +1,20 @@
-"""Telling a dispatcher: one function that does the work of tools which have no function of their own."""
+"""Telling a dispatcher: one function that does the work of tools which have no function of their own.
 
+A name and a signature only suggest one. The agent must also use what it returns, and `namesakes` watches each call.
+"""
+
+import ast
 import dis
 import inspect
 import itertools
 import re
-from collections.abc import Collection, Mapping
+import textwrap
+from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
 from towtank.core.values import parse_json
-from towtank.patching.function_code import original_code
+from towtank.patching.function_code import names_in, original_code
 
 _NAMES = ("name", "tool", "tool_name", "function_name", "func_name", "fn_name", "action", "action_name")
 _ARGUMENTS = re.compile(r"(tool_|func\w*_|fn_|action_)?(args|arguments|inputs?|params|parameters|kwargs|payload)")
@@ -22,7 +27,7 @@ _STARTS_PROGRAMS = {"subprocess", "system", "popen", "create_subprocess_shell"}
 
 def dispatchers_of(name: str, offer: Mapping[str, Any], functions: Collection[FunctionType]) -> list[FunctionType]:
     """`offer` has the schema of each tool in the request, and is empty if any of them has a function of its own."""
-    codes = {each: original_code(each) for each in functions if _DISPATCHER.fullmatch(each.__name__)}
+    codes = _candidates(functions)
     told = [function for function, code in codes.items() if _parameters_by_role(code)]
     if naming_it := [function for function in told if name in _texts(codes[function])]:
         return naming_it
@@ -36,6 +41,12 @@ def dispatchers_of(name: str, offer: Mapping[str, Any], functions: Collection[Fu
         return []
     runners = [function for function, code in codes.items() if _takes(code, list(map(str, required)))]
     return [function for function in runners if not function.__name__.startswith("_")] or runners
+
+
+def has_dispatcher(functions: Collection[FunctionType]) -> bool:
+    """Whether one of them may turn out to be one, once a request shows the tools."""
+    codes = _candidates(functions).values()
+    return any(_parameters_by_role(code) or _keys_read(code) or _starts_programs(code) for code in codes)
 
 
 def dispatched_name(code: CodeType, bound: dict[str, Any]) -> str | None:
@@ -55,6 +66,41 @@ def dispatched_arguments(code: CodeType, bound: dict[str, Any], asked: Any) -> d
         return bound
     # A harness keeps notes of its own there, such as the call's id.
     return {key: value for key, value in action.items() if not isinstance(asked, dict) or key in asked}
+
+
+def _candidates(functions: Collection[FunctionType]) -> dict[FunctionType, CodeType]:
+    named = [each for each in functions if _DISPATCHER.fullmatch(each.__name__)]
+    used = {name for name in {each.__name__ for each in named} if _gives_results(name, functions)}
+    return {each: original_code(each) for each in named if each.__name__ in used}
+
+
+def _gives_results(name: str, functions: Collection[FunctionType]) -> bool:
+    """Not if nothing refers to it, or its callers only drop or test what it returns, as with a log or an approval."""
+    for code in map(original_code, functions):
+        if name not in names_in(code) and name not in code.co_freevars:
+            continue
+        try:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+        except (OSError, SyntaxError):
+            continue
+        unused = {value.func for value in _unused_values(tree) if isinstance(value, ast.Call)}
+        for node in ast.walk(tree):
+            if name in (getattr(node, "id", None), getattr(node, "attr", None)) and node not in unused:
+                return True
+    return False
+
+
+def _unused_values(tree: ast.AST) -> Iterator[ast.expr]:
+    for node in ast.walk(tree):
+        values: list[ast.expr] = []
+        match node:
+            case ast.Expr(value) | ast.UnaryOp(ast.Not(), value):
+                values = [value]
+            case ast.If(test) | ast.IfExp(test) | ast.While(test) | ast.Assert(test):
+                values = test.values if isinstance(test, ast.BoolOp) else [test]
+            case ast.BoolOp(ast.And(), operands):
+                values = operands[:-1]
+        yield from (value.value if isinstance(value, ast.Await) else value for value in values)
 
 
 def _parameters(code: CodeType) -> list[str]:
@@ -85,14 +131,22 @@ def _tests_for(code: CodeType, name: str) -> bool:
 
 def _takes(code: CodeType, keys: Collection[str]) -> bool:
     """Whether it reads these keys from its first argument, or takes them by name and starts a program."""
-    names = _parameters(code)
-    if names[: len(keys)] == list(keys):
-        return not _STARTS_PROGRAMS.isdisjoint(code.co_names)
-    read, loaded = set(), None
+    if _parameters(code)[: len(keys)] == list(keys):
+        return _starts_programs(code)
+    return _keys_read(code).issuperset(keys)
+
+
+def _starts_programs(code: CodeType) -> bool:
+    return not _STARTS_PROGRAMS.isdisjoint(code.co_names)
+
+
+def _keys_read(code: CodeType) -> set[str]:
+    """Those that it looks up in its first argument."""
+    names, read, loaded = _parameters(code), set(), None
     for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_CONST" and [loaded] == names[:1]:
+        if instruction.opname == "LOAD_CONST" and [loaded] == names[:1] and isinstance(instruction.argval, str):
             read.add(instruction.argval)
         if instruction.argval != "get":
             is_local = instruction.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
             loaded = instruction.argval if is_local else None
-    return read.issuperset(keys)
+    return read

@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
 
 from towtank.core.trace import Step
-from towtank.intercept.tools.dispatchers import dispatchers_of
+from towtank.intercept.tools.dispatchers import dispatchers_of, has_dispatcher
 from towtank.patching.function_code import names_in
 from towtank.runtime.frameworks import Framework, Method, all_frameworks, frameworks_of
 from towtank.runtime.objects import Ownership, reachable
@@ -84,6 +84,9 @@ class ToolIndex:
         """The last resort for a tool that is offered. None of the known `tools` is taken for one."""
         functions = [each for called in self._functions.keys() - set(tools) for each in self._functions[called]]
         return [ToolFunction(function, form="dispatcher") for function in dispatchers_of(name, offer, functions)]
+
+    def has_dispatcher(self) -> bool:
+        return has_dispatcher([each for named in self._functions.values() for each in named])
 
     def names(self) -> set[str]:
         return self.declared | self._functions.keys() | self._entries.keys()

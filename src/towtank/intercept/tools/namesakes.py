@@ -13,17 +13,19 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from types import CodeType, FrameType, FunctionType
+from contextlib import suppress
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from towtank.core.sentences import Text, lines, msg
+from towtank.core.values import parse_json
 from towtank.intercept import guards
 from towtank.intercept.children import child
 from towtank.intercept.context import TrialContext, context_of
 from towtank.intercept.network.guard import line_of, package_of
 from towtank.intercept.tools import hooks
 from towtank.intercept.tools.finder import innermost, is_tool_named
-from towtank.intercept.tools.tracker import Act, RequestedCall, way_in
+from towtank.intercept.tools.tracker import Act, RequestedCall, is_beside, way_in
 from towtank.patching.function_code import names_in
 from towtank.runtime.imports import is_user_file
 from towtank.runtime.recorder import CallSite, call_site, own_work
@@ -55,9 +57,13 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     context = context_of(at.recorder)
     waiting = [each for each in context.tools.requested if _could_be_running(each, at)]
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())] if waiting else []
+    answered = [each for each in context.tools.dispatched if is_beside(each, at) and each.call["name"] in guards.tools]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())] if waiting or answered else []
     inner = itertools.takewhile(lambda frame: not _is_users(frame), frames)
     if not any(package_of(frame) in _HOUSEKEEPING for frame in inner):
+        for requested in (*answered, *waiting):
+            if context.tools.is_dispatched(requested.call["name"]) and (holder := _holder_of(requested, frames)):
+                _stop_bypass(context, requested, line_of(holder))
         for requested in waiting:
             _judge(context, requested, event, arguments, frames)
 
@@ -67,9 +73,8 @@ def _opens_to_write(path: object, mode: object, flags: int) -> bool:
 
 
 def _could_be_running(requested: RequestedCall, at: CallSite) -> bool:
-    is_here = requested.at.turn is at.turn and requested.at.parent is at.parent
     context, name = context_of(at.recorder), requested.call["name"]
-    return name in context.policy.schema_tools or (is_here and context.tools.is_guessed(name))
+    return name in context.policy.schema_tools or (is_beside(requested, at) and context.tools.is_guessed(name))
 
 
 def _judge(
@@ -133,6 +138,28 @@ def _runs(frame: FrameType, requested: RequestedCall, event: str) -> bool:
         return False
     parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
     return parameters == asked.keys()
+
+
+def _holder_of(requested: RequestedCall, frames: list[FrameType]) -> FrameType | None:
+    """The innermost frame of the user's that has the call's arguments at hand, and so could be doing its work."""
+    asked = requested.call["args"]
+    for frame in filter(_is_users, frames):
+        if not asked or any(_has_arguments(value, asked, _CALL_DEPTH) for value in list(frame.f_locals.values())):
+            return frame
+    return None
+
+
+def _has_arguments(value: Any, asked: Any, depth: int) -> bool:
+    """Lists are not searched, since the conversation is one, and holds every call."""
+    if type(value) is str:
+        return isinstance(asked, dict) and (value in asked.values() or parse_json(value) == asked)
+    if type(value) is dict and isinstance(asked, dict) and asked.keys() <= value.keys():
+        return True
+    members = value if type(value) is dict else {}
+    if not members and not issubclass(type(value), type | ModuleType):
+        with suppress(AttributeError):
+            members = object.__getattribute__(value, "__dict__")
+    return depth > 0 and any(_has_arguments(each, asked, depth - 1) for each in list(members.values()))
 
 
 def _is_program_for(name: str, arguments: Any) -> bool:

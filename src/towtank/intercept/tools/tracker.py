@@ -46,6 +46,8 @@ class Toolbox:
         """Those of them that an MCP server runs."""
         self.dispatched: frozenset[str] = frozenset()
         """Those of them that a dispatcher runs."""
+        self.proven: set[str] = set()
+        """Tools of which a survey has seen a sound call reach its hook."""
         self.bypasses: set[tuple[str, str]] = set()
         """Each tool and line of the agent that has acted on a call while its hook stayed silent."""
         self._unused: dict[str, bool] = {}
@@ -53,6 +55,10 @@ class Toolbox:
     @property
     def declares_tools(self) -> bool:
         return bool(self._index.declared & self.hooked)
+
+    def may_dispatch(self) -> bool:
+        """Whether tools may yet be found behind a dispatcher, which only a model's request can show."""
+        return self._index.has_dispatcher()
 
     def is_certain(self, name: str) -> bool:
         """Whether the suite or an MCP server has said what runs for this tool."""
@@ -170,12 +176,19 @@ class RequestedCall(NamedTuple):
     acts: list[Act]
 
 
+def is_beside(requested: RequestedCall, at: CallSite) -> bool:
+    """Whether the code at `at` is that of the loop which got the request, and not of a tool or another turn."""
+    return requested.at.turn is at.turn and requested.at.parent is at.parent
+
+
 class ToolTracker:
     """The tools of one trial. Whoever changes `requested` holds the recorder's lock."""
 
     def __init__(self, toolbox: Toolbox, named: Iterable[str], described: Collection[str], control: set[str]) -> None:
         """The suite mentions `named`, and lists `described` under `tools`. `control` is the recorder's own set."""
         self.requested: list[RequestedCall] = []
+        self.dispatched: list[RequestedCall] = []
+        """Calls that have reached a dispatcher. It is only a guess, so they are watched until the next request."""
         self.offered: set[str] = set()
         self.unseen: set[str] = set()
         """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
@@ -274,11 +287,17 @@ class ToolTracker:
     def take(self, requested: RequestedCall) -> None:
         self.requested = [other for other in self.requested if other is not requested]
 
+    def note_reached(self, requested: RequestedCall) -> None:
+        self.take(requested)
+        if self.is_dispatched(requested.call["name"]):
+            self.dispatched = [*self.dispatched, requested]
+
     def note_results(self, at: CallSite, messages: list[Message]) -> None:
         """For a tool that is not hooked, a result going back to the model is the only sign that it ran."""
         # Results before the last assistant message may reuse the ids of these calls.
         latest = list(itertools.takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
         with at.recorder.lock:
+            self.dispatched = [each for each in self.dispatched if not is_beside(each, at)]
             for result in reversed(latest):
                 if result["role"] == "tool" and (requested := self._asking_for(at, result)):
                     self.take(requested)
@@ -318,8 +337,11 @@ class ToolTracker:
             outcome = {"error" if result.get("is_error") else "output": result["content"]}
             facts: dict[str, Any] = {"parent": requested.model_step.id, "meta": {"call_id": call.get("id")}, **outcome}
             at.recorder.add(at, "tool", name, call["args"], inferred=True, **facts)
-        elif name in self.offered and (requested.acts or self._is_unused(name)):
+        elif name in self.offered and (requested.acts or self._is_unused(name) or self._is_unproven(name)):
             self._doubt(at.recorder, requested, requested.acts)
+
+    def _is_unproven(self, name: str) -> bool:
+        return self.is_dispatched(name) and name not in self._toolboxes[0].proven
 
     def _is_unused(self, name: str) -> bool:
         return self.is_guessed(name) and all(toolbox.is_unused(name) for toolbox in self._toolboxes)
