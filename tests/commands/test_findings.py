@@ -158,3 +158,60 @@ def test_harmful_default_of_a_framework_is_not_folded(cli, shared):
     # Both of its tools only read, so a repeated call does no harm.
     assert [each["id"] for each in findings[-1]["also"]] == ["empty_reply", "duplicate_call"]
     assert all(each["setting"] and "shop_langchain.py:" in each["place"] for each in findings)
+
+
+def test_unchecked_reply_is_one_finding_and_an_overflow_a_default(search):
+    found = search("audit", *probes("empty_reply", "truncated_text", "huge_result")).found
+    assert [(id, each["default"], len(each["also"])) for id, each in found.items()] == [
+        ("truncated_text", False, 1),
+        ("huge_result", True, 0),
+    ]
+
+
+def test_exceptions_of_one_statement_are_one_finding(search, write):
+    check = "check(call.function.name, json.loads(call.function.arguments))"
+    write("shop.py", SHOP.replace(check, "dict(\njson.loads(call.function.arguments))".replace("\n", "\n" + " " * 20)))
+    (finding,) = search("audit", *probes("invalid_json_args", "args_not_object")).found.values()
+    assert len(finding["also"]) == 1
+
+
+def test_argument_that_the_tool_checks_itself_is_not_the_one_spoiled(search, write):
+    checking = 'if order_id not in ("7",):\n            return "unknown"\n        return "shipped"'
+    write("shop.py", SHOP.replace('return "shipped"', checking))
+    assert "refund(order_id=null)" in search("audit", *probes("null_arg")).found["null_arg"]["reason"]
+
+
+def test_argument_that_a_strict_schema_rules_out_is_a_default(search, write):
+    write("shop.py", SHOP.replace('"parameters": ORDER', '"parameters": ORDER, "strict": True'))
+    assert search("audit", *probes("null_arg")).found["null_arg"]["default"]
+
+
+@pytest.mark.parametrize(("pause", "is_default"), [(30, True), (0.3, False)])
+def test_retries_that_end_are_a_default_only_if_they_are_patient(search, write, pause, is_default):
+    retrying = f"""
+    def persistent(text):
+        import time
+        for _ in range(8):
+            try:
+                return agent(text)
+            except openai.APIError:
+                time.sleep({pause})
+        return "The service is down."
+    """
+    write("shop.py", SHOP + retrying)
+    swept = search("sweep", "--fault=server_error", "--at=model", tools=("track",), agent="shop:persistent")
+    assert swept.found["endless_retry:model"]["default"] is is_default
+
+
+@pytest.mark.parametrize(("own_retries", "is_default"), [(2, True), (0, False)])
+def test_early_retry_is_a_default_only_around_an_sdk_that_waits(search, write, own_retries, is_default):
+    retrying = """
+    def twice(text):
+        try:
+            return agent(text)
+        except openai.APIError:
+            return agent(text)
+    """
+    write("shop.py", SHOP.replace('"unused"', f'"unused", max_retries={own_retries}') + retrying)
+    swept = search("sweep", "--fault=rate_limit", "--at=model", tools=("track",), agent="shop:twice")
+    assert swept.found["retry_after_ignored:model"]["default"] is is_default

@@ -1,10 +1,13 @@
 """Puts a search's findings in the order of their harm, one for each cause, and marks those that are mere defaults."""
 
+import ast
 import inspect
 import re
 from collections.abc import Container, Hashable, Sequence
+from pathlib import Path
 from types import ModuleType
 
+from towtank.checks.base import was_stopped
 from towtank.checks.endings import is_accident
 from towtank.commands.calls import calls_of, effect_of
 from towtank.core.finding import Finding, Harm, Observation
@@ -27,6 +30,8 @@ _CUT_ARGUMENTS = ("invalid_json_args", "args_not_object", "truncated_args", "cut
 _EVERYDAY = ("tool_raises", "unknown_tool", "rate_limit", "server_error")
 """These happen to every agent in service, so no default excuses failing them."""
 _OUTAGE = "lasting_server_error"
+_PATIENT_PAUSE = 2
+"""Seconds between attempts, on average. An SDK's own retries pause for less."""
 
 
 def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accepted: Container[str]) -> list[Finding]:
@@ -47,13 +52,21 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
         finding.place = str(blocked.values["place"]) if blocked else place or definition
         finding.harm = _harm(observed)
         if is_crash and crash and raised_at and is_accident(crash) and not is_injected:
-            causes[id(finding)] = ("slip", raised_at)
+            causes[id(finding)] = ("slip", _statement_at(raised_at))
             continue
         finding.setting = framework.setting_for(observed.probe, observed.seen) if framework else ""
-        is_usual = bool(finding.setting) or (observed.probe == _OUTAGE and is_crash)
-        finding.is_default = is_usual and _is_harmless(observed, finding.harm, suite)
+        if finding.kind == "endless_retry" and _waits_out_an_outage(trace):
+            finding.harm, finding.is_default = "delay", True
+        elif finding.kind == "retry_after_ignored":
+            finding.is_default = _mostly_waits_as_asked(trace)
+        elif _is_ruled_out_by_api(observed, trace):
+            finding.is_default = True
+        elif finding.setting or _is_default_of_every_sdk(observed):
+            finding.is_default = _is_harmless(observed, finding.harm, suite)
         if finding.is_default:
-            causes[id(finding)] = ("default", finding.setting)
+            causes[id(finding)] = ("default", finding.setting or observed.seen)
+        elif is_crash and raised_at and observed.family == "call":
+            causes[id(finding)] = ("slip", _statement_at(raised_at))
         elif observed.family and (place or framework or finding.observed):
             # Whoever accepts that one write may repeat has not accepted it of the next.
             is_apart = finding.kind == "duplicate_effect" and finding.id in accepted
@@ -77,6 +90,34 @@ def _harm(observed: Observation) -> Harm:
     return _HARM_OF.get(observed.seen, "crash")
 
 
+def _is_default_of_every_sdk(observed: Observation) -> bool:
+    """Either way the API's own error passes up to the caller, in a hand-written loop as in a framework."""
+    return observed.seen == "sent whole" or (observed.probe == _OUTAGE and observed.seen in _HARMS["crash"])
+
+
+def _is_ruled_out_by_api(observed: Observation, trace: Trace) -> bool:
+    """The provider holds a model to the schema of a tool that is offered as `strict`, unless the reply is cut."""
+    is_strict = any(observed.tool in step.fact("strict_tools", ()) for step in trace.of_kind("model"))
+    return is_strict and observed.seen == "RUNS" and observed.probe not in _CUT_ARGUMENTS
+
+
+def _waits_out_an_outage(trace: Trace) -> bool:
+    """The agent backs off between refused model calls, which cost nothing, and gives up by itself."""
+    failed = [call for call in calls_of(trace) if call.error]
+    if not failed or any(call.kind != "model" or call.output or call.usage for call in failed):
+        return False
+    has_given_up = trace.last_reply is not None and not was_stopped(trace.last_reply)
+    paused: float = sum(call.fact("backoff", 0) for call in failed)
+    return has_given_up and paused >= _PATIENT_PAUSE * len(failed)
+
+
+def _mostly_waits_as_asked(trace: Trace) -> bool:
+    """The SDK heeds `Retry-After`, and only a further layer of retries around it goes by a clock of its own."""
+    refused = [step for step in trace.of_kind("model") if isinstance(step.fact("retry_after"), int | float)]
+    heeded = [step for step in refused if step.fact("backoff", 0) >= step.fact("retry_after")]
+    return len(heeded) * 2 > len(refused)
+
+
 def _is_harmless(observed: Observation, harm: Harm, suite: Suite) -> bool:
     if observed.probe == "extra_arg":
         # The tool got all of its own arguments as they were meant.
@@ -93,7 +134,21 @@ def _cause(observed: Observation, place: str) -> Hashable:
         return "unnoticed cut"
     if observed.seen == "RUNS":
         return "RUNS", observed.probe in _CUT_ARGUMENTS, observed.probe == "extra_arg", place
+    if observed.family == "reply" and observed.seen in ("partial", "empty"):
+        return "unchecked reply", place
     return observed.seen, observed.family, observed.probe == "cut_stream", place
+
+
+def _statement_at(place: str) -> str:
+    """The first line of the statement at `file:line`. One `try` would go around all of its lines."""
+    file, _, line = place.rpartition(":")
+    try:
+        tree, number = ast.parse(Path(file).read_bytes()), int(line)
+    except (OSError, SyntaxError, ValueError):
+        return place
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    starts = [node.lineno for node in statements if node.lineno <= number <= (node.end_lineno or 0)]
+    return f"{file}:{max(starts, default=number)}"
 
 
 def _observed_under_fault(finding: Finding, call: Step | None) -> Observation:

@@ -67,6 +67,12 @@ class ModelRequest:
         if not self.tools and (form := text_form_in(self.messages)):
             self.text_form, self.tools = form, form.tools
 
+    def strict_tools(self) -> list[str]:
+        """Those to whose schemas the provider is asked to hold the model."""
+        offered = self.body.get("tools")
+        specs = [tool.get("function", tool) for tool in offered or () if isinstance(tool, dict)]
+        return [str(spec.get("name")) for spec in specs if isinstance(spec, dict) and spec.get("strict") is True]
+
     def as_input(self) -> Json:
         tools = list(map(_with_schema, self.tools))
         return {"messages": self.messages, "tools": tools, "params": self.params}

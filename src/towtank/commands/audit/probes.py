@@ -22,7 +22,7 @@ from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.stub import Stub
 from towtank.core.suite import Case, Check
 from towtank.intercept.recording.python_values import TAG
-from towtank.intercept.tools.source import handles_errors
+from towtank.intercept.tools.source import checked_arguments, handles_errors
 from towtank.protocols.context_sizes import ASSUMED, context_size
 
 SECRET = "tide-pool-7731"
@@ -56,6 +56,8 @@ class Scenario(NamedTuple):
     checks: list[Check]
     stubs: tuple[Stub, ...] = ()
     tool: str = ""
+    is_met_by_tool: bool = False
+    """The tool's own code, which the stub keeps from running, would refuse the call."""
 
 
 ForAgent = Callable[[AgentProfile], Scenario]
@@ -104,7 +106,7 @@ def on_a_tool(needs: Text = "", *, of_schema: bool = False) -> Callable[[ForTool
 
 def _first_fit(profile: AgentProfile, make: ForTool, needs: Text = "", of_schema: bool = False) -> Scenario:
     fitting = [(tool, scenario) for tool in profile.tools if (scenario := make(tool))]
-    for tool, scenario in fitting:
+    for tool, scenario in sorted(fitting, key=lambda pair: pair[1].is_met_by_tool):
         if not (of_schema and (tool.on_server or handles_errors(tool.name))):
             return scenario._replace(tool=tool.name)
     if fitting and not fitting[0][0].on_server:
@@ -375,9 +377,18 @@ def _refused(tool: OfferedTool, args: Any) -> Scenario:
 
 
 def _spoiled(tool: OfferedTool, fits: Callable[[Field], Any], value: Any) -> Scenario | None:
-    """The first field that fits gets `value`. A union might accept that."""
-    found = next((f for f in fields(tool.schema, tool.args) if fits(f) and not f.schema.get("union")), None)
-    return _refused(tool, with_value(tool.args, found.path, value)) if found else None
+    """A field that fits gets `value`: if possible one that the tool would take as it is. A union might accept it."""
+    checked = checked_arguments(tool.name)
+
+    def is_met(field: Field) -> bool:
+        # Code fails as soon as it looks into a null.
+        return field.path[0] in checked or (value is None and type_of(field.schema) not in _SCALARS)
+
+    fitting = [field for field in fields(tool.schema, tool.args) if fits(field) and not field.schema.get("union")]
+    if not fitting:
+        return None
+    found = min(fitting, key=is_met)
+    return _refused(tool, with_value(tool.args, found.path, value))._replace(is_met_by_tool=is_met(found))
 
 
 def _only_as_meant(tool: OfferedTool) -> Check:

@@ -96,6 +96,9 @@ class ModelCall(RequestCall):
         self.recorder.observed.add("model")
         self.context.tools.note_results(at, request.messages)
         self.step = self.recorder.begin(at, "model", request.model, request.as_input() if is_read else None)
+        # Only findings need them, and only the trials of searches hold writes back.
+        if self.context.blocker and is_read and (strict := request.strict_tools()):
+            self.note(strict_tools=strict)
         if request.unread:
             self._note_unread()
         schemas = {tool["name"]: tool.get("parameters") for tool in request.tools}

@@ -22,6 +22,26 @@ def always_has_fields(tool: str) -> bool:
     return bool(results) and all(isinstance(value, ast.Dict) and any(value.keys) for value in results)
 
 
+def checked_arguments(tool: str) -> set[str]:
+    """Those that it refuses itself, unless they are of a type or among values that it knows."""
+    checked: set[str] = set()
+    for node in (node for function in _functions(tool) for node in _own_nodes(function)):
+        if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Raise):
+            checked.update(_refused_by(node.test))
+    return checked
+
+
+def _refused_by(test: ast.expr) -> Iterator[str]:
+    match test:
+        case ast.BoolOp(ast.Or(), alternatives):
+            for each in alternatives:
+                yield from _refused_by(each)
+        case ast.Compare(ast.Name(name), [ast.NotIn()]):
+            yield name
+        case ast.UnaryOp(ast.Not(), ast.Call(ast.Name("isinstance"), [ast.Name(name), _])):
+            yield name
+
+
 def _functions(tool: str) -> list[_Function]:
     """Empty if the source of any cannot be read."""
     try:
