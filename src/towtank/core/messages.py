@@ -42,9 +42,9 @@ class ToolSpec(TypedDict):
 
 
 def parse_arguments(arguments: Any) -> Any:
-    if arguments is None or arguments == "":
-        return {}
-    parsed = parse_json(arguments)
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    parsed = parse_json(arguments or "{}")
     return parsed if isinstance(parsed, dict) else arguments
 
 

@@ -360,7 +360,7 @@ class Case(Limits):
 
 
 def any_scripted(cases: Iterable[Case]) -> bool:
-    return any(case.is_scripted for case in cases)
+    return any(case.is_scripted for case in cases if case.turns or case.script is not None)
 
 
 def every_check(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:

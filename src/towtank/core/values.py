@@ -19,6 +19,7 @@ from towtank.core.sentences import Sentence
 
 MAX_DEPTH = 100
 _encode = json.JSONEncoder(ensure_ascii=False).encode
+_decode = json.JSONDecoder(parse_constant=str).decode
 _AS_TEXT = (uuid.UUID, pathlib.PurePath, datetime.timedelta, Sentence)
 
 
@@ -45,9 +46,10 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
-    if id(value) in _within or len(_within) > MAX_DEPTH:
+    identity = id(value)
+    if identity in _within or len(_within) > MAX_DEPTH:
         return "..."
-    within = (*_within, id(value))
+    within = (*_within, identity)
     if kind is dict or (kind is not list and isinstance(value, Mapping)):
         copy = {}
         for key, item in list(value.items()):
@@ -102,7 +104,7 @@ def parse_json(text: Any) -> Any:
     if not isinstance(text, str):
         return text
     try:
-        return json.loads(text, parse_constant=str)
+        return _decode(text)
     except (ValueError, RecursionError):
         return text
 

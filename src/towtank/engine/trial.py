@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -204,11 +203,13 @@ class Trial:
                 return recorder.add_reply(at, error=_NO_REPLY)
             self.sessions.open(conversation)
         number = number or self.turns + 1
-        self.turns = max(self.turns, number)
+        if number > self.turns:
+            self.turns = number
         at.turn.number, at.turn.calls = number, 0
-        # The conversation sees the end too, and does not call the agent.
-        with suppress(TrialOver):
+        try:  # noqa: SIM105
             self._record_question(conversation, text)
+        except TrialOver:
+            pass  # The conversation sees the end too, and does not call the agent.
         self.clock.start(number, self._time_out)
         steps_before = len(recorder.steps)
         try:

@@ -16,6 +16,7 @@ from towtank.runtime.sizes import MAX_REPLY_BYTES
 _LIMIT = mebibytes(MAX_REPLY_BYTES)
 TOO_LONG = msg("response_too_long", "the response to a request of the agent did not end within {size}", size=_LIMIT)
 _MOST_MEMBERS = 4096
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(slots=True)
@@ -124,7 +125,7 @@ def utf8(text: str) -> bytes:
 
 
 def encode_json(value: Any) -> bytes:
-    return utf8(json.dumps(value, ensure_ascii=False))
+    return utf8(_encode(value))
 
 
 def json_response(value: Any, status: int = 200) -> HttpResponse:

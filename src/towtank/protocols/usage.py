@@ -89,24 +89,26 @@ def _counts(given: Any, depth: int) -> Counts:
     counts: Counts = {}
     for key, value in given.items() if isinstance(given, dict) else ():
         if type(value) in (int, float) and 0 <= value < 2**63 and value == int(value):
-            found = {_folded(str(key)): int(value)}
-        else:
-            found = _counts(value, depth - 1) if depth else {}
-        for name, number in found.items():
-            counts[name] = max(number, counts.get(name, 0))
+            name = _folded(str(key))
+            counts[name] = max(int(value), counts.get(name, 0))
+        elif depth:
+            for name, number in _counts(value, depth - 1).items():
+                counts[name] = max(number, counts.get(name, 0))
     return counts
 
 
 def _largest(counts: Counts, *kinds: str) -> int | None:
-    return max([counts[name] for kind in kinds for name in _names_of(kind) if name in counts], default=None)
+    given = _names_of(kinds).intersection(counts)
+    return max(map(counts.__getitem__, given)) if given else None
 
 
 @functools.cache
-def _names_of(kind: str) -> list[str]:
+def _names_of(kinds: tuple[str, ...]) -> frozenset[str]:
     tables = [_NAMES, *(api.usage for api in model_apis())]
-    return [_folded(name) for table in tables for name in table.get(kind, "").split()]
+    return frozenset(_folded(name) for table in tables for kind in kinds for name in table.get(kind, "").split())
 
 
+@functools.lru_cache(1024)
 def _folded(name: str) -> str:
     """In lower case and without separators, so that inputTokens is input_tokens."""
     return _SEPARATORS.sub("", name).lower()

@@ -49,11 +49,13 @@ class _TrialFacts(msgspec.Struct):
 
 def dump(value: Any) -> bytes:
     """One line of strict JSON in UTF-8."""
-    with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
+    try:
         line = _encode(value)
         # msgspec writes a number that is not finite as null, and only its binary format tells the two apart.
         if b"null" not in line or not _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=plain)):
             return line
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        pass
     # UTF-8 cannot hold a lone surrogate, and Python's escape for one is JSON's too.
     return json.dumps(plain(value), ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
 
