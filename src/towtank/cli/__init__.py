@@ -71,10 +71,7 @@ class _Commands(click.Group):
                 atexit.register(shutdown.prepare_teardown)
             return super().invoke(ctx)
         except InputError as error:
-            from towtank.redaction import Redactor, environment_secrets
-            from towtank.report.text import inert
-
-            click.echo(inert(Redactor(environment_secrets()).message(str(error))), err=True)
+            show_refusal(error)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
@@ -89,6 +86,13 @@ class _Commands(click.Group):
             if is_own and isinstance(ending.code, int):
                 _leave_abandoned_work(ending.code)
             raise
+
+
+def show_refusal(error: Exception) -> None:
+    from towtank.redaction import Redactor, environment_secrets
+    from towtank.report.text import inert
+
+    click.echo(inert(Redactor(environment_secrets()).message(str(error))), err=True)
 
 
 def _leave_abandoned_work(status: int) -> None:

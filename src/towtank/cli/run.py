@@ -6,6 +6,7 @@ import click
 
 from towtank.cli import BAD_INPUT, OWN_PROCESS
 from towtank.cli.options import (
+    Flags,
     exit_with,
     from_flags,
     mode_option,
@@ -16,16 +17,23 @@ from towtank.cli.options import (
     verbose_option,
 )
 from towtank.commands.outputs import Outputs
+from towtank.core.errors import InputError
 from towtank.core.options import Options
+from towtank.core.sentences import msg
 from towtank.runtime.garbage_collection import collector_paused
 
 if TYPE_CHECKING:
+    from towtank.commands.run import SuiteRunner
     from towtank.store.run import Run
 
 
 @click.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
 @selection_options("Only the case with this id, or else those that mention it. Takes and, or, not.")
+@click.option("--failed", is_flag=True, help="Only the cases that did not pass when they last ran.")
+@click.option("--watch", is_flag=True, help="Run, then again on each save, the last failures first.")
+@click.option("--spend", is_flag=True, help="With --watch: let a save ask live models.")
+@click.option("--real-writes", is_flag=True, help="With --watch: let a save run tools and requests that may write.")
 @positive_option("--repeat", "N", "Trials of each case.", int)
 @positive_option("--concurrency", "N", "Trials in flight at once.", int)
 @positive_option("--timeout", "SECONDS", "Time limit of one trial.")
@@ -42,32 +50,47 @@ if TYPE_CHECKING:
 @output_options
 @verbose_option
 @quiet_option
-def run(paths: tuple[str, ...], shard: str | None, ray: str | None, verbose: bool, quiet: bool, **flags: Any) -> None:
+def run(paths: tuple[str, ...], **flags: Any) -> None:
     """Run suites. A PATH is a suite, or a folder to search for *.tank.yaml and *.tank.json (default: this one).
 
     Exit status: 0 passed, 1 failed, 2 bad usage or input, 130 interrupted.
     """
+    from_flags(Options, flags).require_consistent()
+    if flags["watch"]:
+        from towtank.cli.watch import watch
+
+        watch(make_runner, paths, flags)
+    if flags["spend"] or flags["real_writes"]:
+        flag = "--spend" if flags["spend"] else "--real-writes"
+        raise InputError(msg("needs_watch", "{flag} goes with --watch. Any other run is as it is written.", flag=flag))
+    runner = make_runner(flags, is_own_process=click.get_current_context().obj is OWN_PROCESS)
+    from towtank.commands.selection import load_suites
+
+    exit_with_verdict(runner.run(load_suites(paths, runner.reporter)), runner.interrupted)
+
+
+def make_runner(flags: Flags, is_own_process: bool = True) -> "SuiteRunner":
     with collector_paused():
         from towtank.cli import freezes
         from towtank.cli.signals import take_each
         from towtank.commands.run import SuiteRunner
-        from towtank.commands.selection import Selection, load_suites
+        from towtank.commands.selection import Selection
         from towtank.report.terminal import TerminalReporter
         from towtank.store.run import Shard
 
     options, selection, outputs = from_flags(Options, flags), from_flags(Selection, flags), from_flags(Outputs, flags)
-    options.require_consistent()
+    shard, ray = flags["shard"], flags["ray"]
     part = None if shard is None else Shard.parse(shard)
-    reporter = TerminalReporter(verbose - quiet)
+    reporter = TerminalReporter(flags["verbose"] - flags["quiet"])
     runner = SuiteRunner(reporter, options, selection, outputs, flags["resume"], part, gates=not flags["no_gates"])
-    runner.take_each, runner.on_resume = take_each, freezes.fail_frozen
-    if click.get_current_context().obj is OWN_PROCESS and not ray:
+    runner.take_each, runner.on_resume, runner.failed = take_each, freezes.fail_frozen, flags["failed"]
+    if is_own_process and not ray:
         runner.watch = freezes.watched
     if ray is not None:
         from towtank.cluster.ray_engine import RayEngine
 
         runner.make_engine = lambda options: RayEngine(options, ray)
-    exit_with_verdict(runner.run(load_suites(paths, reporter)), runner.interrupted)
+    return runner
 
 
 def exit_with_verdict(run: "Run", interrupted: bool) -> NoReturn:

@@ -1,13 +1,14 @@
 """Runs suites, stores each trial and then reports it. Any front end can do so: nothing here owns the process."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from towtank.analysis.gate_planning import plan_gates
 from towtank.analysis.gates import gates_wait
+from towtank.commands.last_failed import CaseKey, only_failed
 from towtank.commands.outputs import Outputs
 from towtank.commands.selection import Selected, Selection, load_baseline, showing_notices
 from towtank.core.errors import InputError
@@ -56,6 +57,14 @@ class SuiteRunner:
     shelf: str = RUNS
     """The folder that takes the run: one of the store, or an absolute path."""
     closing_notices: Sequence[str] = ()
+    failed: bool = False
+    """Only the cases that did not pass when they last ran."""
+    first: Collection[CaseKey] = ()
+    """The cases to start with."""
+    is_watched: bool = False
+    """It is one of a series. So nobody resumes it, and once no case is left for `failed`, all run."""
+    on_prepared: Callable[[], None] = lambda: None
+    """Is called once the agents are imported, before anything is stored or run."""
     make_engine: Callable[[Options], Engine] = Engine
     # A front end that owns the process adds its handling of Ctrl-C and of a frozen interpreter with these three.
     take_each: Callable[[Iterator[TrialResult], Callable[[TrialResult], None]], None] = _take_each
@@ -68,6 +77,8 @@ class SuiteRunner:
     def run(self, suites: Sequence[Suite]) -> Run:
         """Raises `InputError` for bad input before any trial starts. After Ctrl-C it reports what had finished."""
         chosen = self.selection.apply(suites)
+        if self.failed:
+            chosen = only_failed(chosen, Path.cwd(), resumes=self.resume, else_all=self.is_watched)
         outputs = self.outputs.checked(runs=[self.options.baseline])
         self._root, self._settings = Path.cwd(), self._stored_options()
         self._inputs = {} if self.log else input_digests(suite for suite, _ in chosen)
@@ -90,6 +101,7 @@ class SuiteRunner:
 
     def _stored_options(self) -> dict[str, Any]:
         others = {"log": self.log, "shard": self.shard and str(self.shard), "no_gates": not self.gates}
+        others["failed"] = self.failed
         return asdict(self.options) | asdict(self.selection) | {key: value for key, value in others.items() if value}
 
     def _run_trials(self, chosen: Selected, earlier: Run | None) -> Run:
@@ -101,6 +113,7 @@ class SuiteRunner:
         try:
             with showing_notices(reporter), self.make_engine(self.options) as engine, contextlib.ExitStack() as cleanup:
                 prepared = [case for suite, cases in own for case in engine.prepare(suite, cases)]
+                self.on_prepared()
                 planned = [case.info for case in prepared]
                 writer = self._writer = self._reopen(earlier, planned) if earlier else self._create(chosen, planned)
                 engine.writer, engine.store = cleanup.enter_context(writer), self._store
@@ -113,7 +126,7 @@ class SuiteRunner:
                 done = {case.info.key: tuple(case.trials) for case in writer.run.cases if case.trials}
                 if self.watch:
                     cleanup.enter_context(self.watch(prepared, writer.folder))
-                self.take_each(engine.run(prepared, done), self._take)
+                self.take_each(engine.run(_starting_with(self.first, prepared), done), self._take)
                 if self.options.prune:
                     _prune_recordings(engine, [suite for suite, _ in own], writer.run)
         except KeyboardInterrupt:
@@ -123,7 +136,7 @@ class SuiteRunner:
         assert writer
         for notice in (*engine.notices, *self._snapshots, *self.closing_notices):
             reporter.notice(notice)
-        if self.interrupted and self._inputs:
+        if self.interrupted and self._inputs and not self.is_watched:
             reporter.notice("to run the rest, give the same command with --resume")
         # A second Ctrl-C can fall between storing a trial and counting it.
         return load_run(writer.folder) if self.interrupted else writer.run
@@ -185,6 +198,16 @@ class SuiteRunner:
         for verdict in trial.checks:
             if verdict.data and verdict.check == "snapshot" and "written" in verdict.data:
                 self._snapshots.append(verdict.reason)
+
+
+def _starting_with(first: Collection[CaseKey], cases: list[PreparedCase]) -> list[PreparedCase]:
+    """A suite's cases stay together, since its services start once."""
+    if not first:
+        return cases
+    suites = {suite for suite, _ in first}
+    in_front = [case for case in cases if case.info.suite in suites]
+    in_front.sort(key=lambda case: (case.info.suite, case.info.key not in first))
+    return in_front + [case for case in cases if case.info.suite not in suites]
 
 
 def _prune_recordings(engine: Engine, suites: Sequence[Suite], run: Run) -> None:

@@ -24,6 +24,10 @@ class Options:
     """The run that `no_regression` gates compare with, in place of their own `baseline`."""
     real_writes: bool = False
     """Writes run for real also in the trials that towtank makes up."""
+    holds_writes: bool = False
+    """Nobody asked for this very run, so every suite is treated as one with `hold_writes`."""
+    refuses_live_models: bool = False
+    """Likewise, no request goes to a real model, be it the agent's or the judge's."""
     refuses_local_models: bool = False
     """For `init`, which knows nothing of the agent: what may be a prompt does not reach this machine's servers."""
 

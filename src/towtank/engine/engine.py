@@ -17,7 +17,7 @@ from towtank.core.options import Options
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import Text, sentence_of
 from towtank.core.suite import Case, Suite, any_scripted, every_check, that_define
-from towtank.engine import loop
+from towtank.engine import loop, on_save
 from towtank.engine.costs import Account, Budget
 from towtank.engine.preparation import LoadedSuite, PreparedCase, load_agents, prepare_cases
 from towtank.engine.repeats import Finished, missing_numbers, review_repeats, review_retries, rounds, trials_left
@@ -71,7 +71,7 @@ class Engine:
         return self
 
     def __exit__(self, kind: object = None, *_: object) -> None:
-        self.notices += real_calls.notes_after(self.real_calls)
+        self.notices += real_calls.notes_after(self.real_calls) + on_save.advice(self.options, self.real_calls)
         watchdog = loop.shared_watchdog()
         watchdog.is_impatient = kind is KeyboardInterrupt or bool(self._tasks)
         try:
@@ -97,7 +97,7 @@ class Engine:
         With `may_be_live`, the cases' scripts are not certain to be used, so the import may use the network.
         """
         is_scripted = not may_be_live and any_scripted(cases)
-        if not (is_scripted or self.options.mode == "replay"):
+        if not (is_scripted or self.options.mode == "replay" or self.options.refuses_live_models):
             return self._prepare(suite, cases, policy)
         try:
             with guard.loading(suite.allow_hosts):
@@ -162,13 +162,15 @@ class Engine:
         self.notices += [f"{suite.name}: {notice}" for notice in notices]
         loaded = self._suites.get(id(suite))
         if loaded is None:
-            loaded = self._suites[id(suite)] = load_agents(suite, cases, self.options, self.environment, policy)
+            loaded = self._suites[id(suite)] = self._load(suite, cases, policy)
             loaded.policy.log = self.real_calls
-            if loaded.policy.holds_writes:
+            if loaded.policy.holds_writes and not self.options.holds_writes:
                 loaded.toolbox.hook(())
                 tools = [name for name in loaded.toolbox.hooked if not loaded.toolbox.only_steers(name)]
                 self.announce(real_calls.notice_before(loaded.policy, tools, cases, suite.stubs))
-            if self.budget:
+            if self.options.refuses_live_models:
+                loaded.shared[BUDGET] = loaded.meter.account = on_save.ClosedAccount()
+            elif self.budget:
                 loaded.shared[BUDGET] = loaded.meter.account = Account(self.budget, suite.prices)
         # After the agent's import, since that may load a `.env` file.
         for check in that_define("require_settings", checks):
@@ -177,6 +179,18 @@ class Engine:
             if case.simulated_user:
                 case.simulated_user.endpoint(suite.judge)
         return prepare_cases(loaded, cases, checks)
+
+    def _load(self, suite: Suite, cases: Sequence[Case], policy: RealCallPolicy | None) -> LoadedSuite:
+        if policy is None and self.options.holds_writes:
+            policy = RealCallPolicy(suite.tools, holds_writes=True)
+        try:
+            loaded = load_agents(suite, cases, self.options, self.environment, policy)
+        except InputError as error:
+            if self.options.holds_writes and error.sentence.find("remote_writes_unheld"):
+                raise on_save.out_of_sight(suite) from None
+            raise
+        on_save.require_model_in_sight(loaded, cases)
+        return loaded
 
     def _run_suite(self, loaded: LoadedSuite, cases: list[PreparedCase], done: Finished) -> Iterator[TrialResult]:
         results = ResultQueue(self.store)

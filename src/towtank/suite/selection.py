@@ -36,12 +36,12 @@ def find_suites(paths: Iterable[str | Path]) -> list[Path]:
 
 def _search(top: Path) -> Iterator[Path]:
     for folder, inner, files in os.walk(top, onerror=_refuse_unreadable):
-        inner[:] = [name for name in inner if not _is_skipped(Path(folder, name))]
+        inner[:] = [name for name in inner if not is_skipped(Path(folder, name))]
         # Hidden files include editors' locks and the "._" twins that macOS leaves in archives.
         yield from (Path(folder, name) for name in files if name.lower().endswith(SUITE_ENDINGS) and name[0] != ".")
 
 
-def _is_skipped(folder: Path) -> bool:
+def is_skipped(folder: Path) -> bool:
     if folder.name.startswith(".") or folder.name in _SKIPPED_FOLDERS:
         return True
     return any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
