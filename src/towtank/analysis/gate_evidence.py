@@ -60,7 +60,8 @@ def gather_evidence(run: Run, cases: list[CaseResult], gates: list[Gate]) -> lis
             read = functools.cache(functools.partial(_traces_of, run, trial))
             for evidence, key in wanted:
                 counts = position < len(case.fair_trials) or key in _TOTALS
-                if counts and (why := _READERS[key](evidence, trial, read)):
+                reader = _add_nothing if trial.is_stale else _READERS[key]
+                if counts and (why := reader(evidence, trial, read)):
                     evidence.gaps.setdefault(key, msg("gate_gap_in_case", 'in "{case}" {why}', case=id, why=why))
         if case.trials_not_run:
             for evidence, key in wanted:
@@ -70,6 +71,10 @@ def gather_evidence(run: Run, cases: list[CaseResult], gates: list[Gate]) -> lis
 
 def _traces_of(run: Run, trial: TrialResult) -> list[Trace]:
     return [run.trace_of(attempt) for attempt in (*trial.earlier_attempts, trial)]
+
+
+def _add_nothing(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:
+    return msg("gap_not_rechecked", "no trace could be rechecked")
 
 
 def _add_latency(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sentence | None:

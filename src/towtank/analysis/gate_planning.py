@@ -25,10 +25,15 @@ from towtank.store.run import (
 LATEST = "latest"
 
 
-def plan_gates(suites: Iterable[Suite], baseline: str | None = None, root: Path = Path()) -> dict[str, GatePlan]:
-    """What gates need from outside the run, by suite. `baseline` is the command line's, given in `root`."""
+def plan_gates(
+    suites: Iterable[Suite], baseline: str | None = None, root: Path = Path(), before: str | None = None
+) -> dict[str, GatePlan]:
+    """What gates need from outside the run, by suite. `baseline` is the command line's, given in `root`.
+
+    With the id `before`, `latest` is the newest run that is older.
+    """
     # Each baseline is loaded once, however many gates name it.
-    find = functools.partial(_find_baseline, given=baseline, root=root, load=functools.cache(load_run))
+    find = functools.partial(_find_baseline, given=baseline, root=root, before=before, load=functools.cache(load_run))
     return {suite.name: _plan(suite, find) for suite in suites}
 
 
@@ -51,7 +56,9 @@ def latest_run_of(
     return next((run for run in runs if not run.suites.keys().isdisjoint(suites) and not shard_of(run)), None)
 
 
-def _find_baseline(gate: Gate, suite: Suite, given: str | None, root: Path, load: Callable[[Path], Run]) -> Run:
+def _find_baseline(
+    gate: Gate, suite: Suite, given: str | None, root: Path, before: str | None, load: Callable[[Path], Run]
+) -> Run:
     named = gate.baseline if given is None else given
     if named is None:
         problem = msg("baseline_not_given", '"no_regression" has no baseline, so nothing ran. ')
@@ -60,7 +67,7 @@ def _find_baseline(gate: Gate, suite: Suite, given: str | None, root: Path, load
     if named != LATEST:
         # A gate's own baseline may lie beside its suite.
         return load(locate_baseline(named, root) if given else locate_baseline(named, root, suite.folder, gate.source))
-    if run := latest_run_of([suite.name], root, load=load):
+    if run := latest_run_of([suite.name], root, before, load):
         return run
     problem = msg(
         "gate_has_no_latest_run",
@@ -72,7 +79,7 @@ def _find_baseline(gate: Gate, suite: Suite, given: str | None, root: Path, load
 
 
 def _plan(suite: Suite, find_baseline: Callable[[Gate, Suite], Run]) -> GatePlan:
-    gates = ({"": suite.gate} if suite.gate else {}) | {str(name): gate for name, gate in suite.gates.items()}
+    gates = suite.named_gates
     if not gates:
         return GatePlan()
     cases = suite.cases_to_run()

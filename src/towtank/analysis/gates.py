@@ -97,7 +97,9 @@ def check_gates(run: Run) -> list[GateResult]:
     A shard cannot speak for a whole gate, so it answers only for failures that no gate could allow.
     """
     # A run only grows, so these counts tell whether it has changed.
-    return list(_checked(run, len(run.suites), len(run.cases), sum(len(case.trials) for case in run.cases)))
+    return list(
+        _checked(run, len(run.suites), len(run.cases), sum(len(case.trials) for case in run.cases), len(run.searches))
+    )
 
 
 @functools.lru_cache(1)
@@ -117,7 +119,7 @@ def _check_suite(run: Run, suite: str, plan: GatePlan, cases: list[CaseResult]) 
     if not shard_of(run):
         found = gather_evidence(run, cases, [planned.gate for planned in plan.gates])
         for planned, evidence in zip(plan.gates, found, strict=True):
-            yield _check_gate(suite, planned, evidence, plan.reviewed)
+            yield _check_gate(run, suite, planned, evidence, plan.reviewed)
     for planned in plan.gates:
         cases = [case for case in cases if not _may_allow_failure(planned, case)]
     if cases:
@@ -130,9 +132,12 @@ def _may_allow_failure(planned: PlannedGate, case: CaseResult) -> bool:
     return (planned.gate.limits_failures or is_compared) and planned.gate.is_over(case.info.tags)
 
 
-def _check_gate(suite: str, planned: PlannedGate, evidence: Evidence, reviewed: frozenset[str]) -> GateResult:
+def _check_gate(run: Run, suite: str, planned: PlannedGate, evidence: Evidence, reviewed: frozenset[str]) -> GateResult:
     cases, written = evidence.cases, planned.written_cases or 0
-    conditions = tuple(_conditions(evidence, planned.baseline, reviewed)) if cases else ()
+    conditions: tuple[Condition, ...] = ()
+    if cases:
+        searches = (_search(run, suite, planned, command, len(cases)) for command in planned.gate.searches)
+        conditions = (*_conditions(evidence, planned.baseline, reviewed), *searches)
     met = bool(conditions) and all(condition.met for condition in conditions)
     reasons = [condition.sentence for condition in conditions if condition.met == met] or [_why_empty(planned)]
     if 0 < len(cases) < written:
@@ -189,6 +194,21 @@ def _conditions(evidence: Evidence, baseline: Baseline | None, reviewed: frozens
         yield _fallback_rate(evidence, gate.fallback_rate)
     if gate.cost is not None:
         yield _cost(evidence, gate.cost)
+
+
+def _search(run: Run, suite: str, planned: PlannedGate, command: str, cases: int) -> Condition:
+    if search := run.searches.get((suite, planned.name, command)):
+        return Condition(command, search.passed, search.faults, 0, search.sentence)
+    if cases < (planned.written_cases or 0):
+        remedy = msg("run_whole_suite", "Run the whole suite to meet it")
+    elif "rechecked" in run.provenance:
+        remedy = msg("search_needs_agent", "A recheck runs no agent, so run the suite again")
+    elif "inputs" in run.provenance:
+        remedy = msg("search_follows_cases", "It runs once all cases have, but not under --watch. See --resume")
+    else:
+        remedy = msg("search_needs_run", "Only `towtank run` runs it")
+    reason = msg("gate_search_not_run", "{command} did not run. ", command=command)
+    return Condition(command, False, None, 0, reason + remedy)
 
 
 def _unknown(key: str, figure: Sentence, limit: float, why: Sentence) -> Condition:
@@ -252,7 +272,7 @@ def _low_scores(evidence: Evidence, reviewed: frozenset[str], most: int) -> Cond
     reason = msg_count("n_low_scores", "{count} unreviewed low score", "{count} unreviewed low scores", count=low)
     reason += msg("low_scores_allowed", ", allows {limit}", limit=most)
     if low > most:
-        reason += msg("label_low_scores", ". Label them with `towtank review`, then run again")
+        reason += msg("label_then_recheck", ". Label them with `towtank review`, then run with `--recheck latest`")
     return Condition(key, low <= most, low, most, reason)
 
 

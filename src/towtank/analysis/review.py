@@ -21,6 +21,8 @@ from towtank.files.tables import TABLE_SUFFIXES, header_key, read_table
 from towtank.store.labels import Label, label_key, labels_file, read_labels
 from towtank.store.run import STORE, Run
 
+OVERRULED = "overruled"
+"""The key, in the data of a verdict that a label overruled, of what the judge had said."""
 COLUMNS = ("human", "judge")
 _WORDS = {
     **dict.fromkeys(["true", "1", "1.0", "yes", "y", "pass", "是", "通过"], True),
@@ -55,6 +57,8 @@ class ReviewItem:
     @property
     def judge(self) -> bool | None:
         """Whether the judge accepted the reply; None if it gave no verdict."""
+        if overruled := self.fact(OVERRULED):
+            return None if overruled["judge"] is None else bool(overruled["judge"])
         if self.is_manual or self.verdict.status not in ("pass", "fail"):
             return None
         threshold = self.fact("threshold")

@@ -39,7 +39,8 @@ class Python(Check):
     """Passed by keyword, after the trace."""
     tools: tuple[str, ...] = ()
     """The tools that the function asks about. They are watched, and if they cannot be the verdict is `unknown`."""
-    _loaded: Any = field(default=None, init=False, compare=False, repr=False)
+    loaded: Any = field(default=None, init=False, compare=False, repr=False)
+    """The function, once the check is prepared."""
 
     def __post_init__(self) -> None:
         if not callable(self.function) and not isinstance(self.function, str):
@@ -56,7 +57,7 @@ class Python(Check):
         return self.tools
 
     def prepare(self, folder: Path) -> None:
-        if self._loaded is None:
+        if self.loaded is None:
             found = resolve(self.function, folder, self.source) if isinstance(self.function, str) else self.function
             try:
                 inspect.signature(found).bind(None, **self.args)
@@ -64,7 +65,7 @@ class Python(Check):
                 said = msg("check_not_callable", '"{name}" cannot be called: {error}.', name=self.name, error=error)
                 said += msg("write_check_as", " Write it as def check({args}).", args=", ".join(["trace", *self.args]))
                 raise InputError(said, self.source) from None
-            self._loaded = found
+            self.loaded = found
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         self.prepare(context.suite.folder)
@@ -72,8 +73,8 @@ class Python(Check):
         if unseen := [name for name in self.tools if not trace.sees_tool(name)]:
             return Verdict("unknown", explain(wanted, calls_unseen(", ".join(unseen))))
         try:
-            call = functools.partial(self._loaded, trace, **self.args)
-            result = call() if inspect.iscoroutinefunction(self._loaded) else await in_thread(call)
+            call = functools.partial(self.loaded, trace, **self.args)
+            result = call() if inspect.iscoroutinefunction(self.loaded) else await in_thread(call)
             if inspect.isawaitable(result):
                 result = await result
         except AssertionError as error:
@@ -86,7 +87,7 @@ class Python(Check):
             text, place = describe_exception(error), failure_place(error)
             said = msg("python_check_raised", "the check raised{place}: {error}", place=place, error=text)
             return Verdict("error", explain(wanted, said))
-        return _verdict(result, self._loaded, wanted)
+        return _verdict(result, self.loaded, wanted)
 
 
 def _verdict(result: Any, function: Callable[..., Any], wanted: Sentence) -> Verdict:

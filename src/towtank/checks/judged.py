@@ -33,6 +33,8 @@ from towtank.model_client import Completion, ModelClient, Unreadable
 from towtank.model_client.transport import variables
 from towtank.protocols.apis import require_known_apis
 from towtank.protocols.reading import Reading
+from towtank.redaction.marks import has_mark
+from towtank.store.fingerprints import digest_of
 
 DEFAULT_THRESHOLDS = {1: 0.7, 5: 3.0}
 RUBRIC = "rubric"
@@ -360,6 +362,14 @@ async def ask(criteria: Criteria, evidence: dict[str, Any], context: CheckContex
     if hidden := cannot_show(evidence):
         return Verdict("unknown", msg("judge_cannot_see", "the judge cannot be shown {what}", what=hidden), data=data)
     votes = votes or settings.votes
+    question = digest_of([client.model, settings.params, votes, instructions(criteria, evidence), evidence])
+    if stored := _stored_answers(question, context):
+        context.answers[question] = stored
+        scores = [dict(zip(criteria.dimensions, map(Score._make, each), strict=True)) for each in stored]
+        return _decide(criteria, [_weigh(criteria, each) for each in scores], data | {"model": client.model})
+    if context.earlier is not None and has_mark(evidence):
+        said = msg("judge_evidence_hidden", "not asked: a secret was hidden in the stored trace. Run the case again")
+        return Verdict("unknown", said, data=data)
 
     async def vote(number: int) -> Completion | Exception:
         try:
@@ -380,6 +390,7 @@ async def ask(criteria: Criteria, evidence: dict[str, Any], context: CheckContex
     failure = next((answer for answer in answers if isinstance(answer, Exception)), None)
     if failure is None:
         weighed = [_weigh(criteria, each.value) for each in answers if isinstance(each, Completion)]
+        context.answers[question] = [[list(score) for score in each.scores.values()] for each in weighed]
         return _decide(criteria, weighed, data)
     if ATTACHMENTS in evidence and getattr(failure, "status", None) in _REFUSES_CONTENT:
         said = msg("judge_refused_images", "the judge did not take the images that the user saw\n{why}", why=failure)
@@ -389,6 +400,12 @@ async def ask(criteria: Criteria, evidence: dict[str, Any], context: CheckContex
         said = msg("judge_unreadable", "the judge's answer cannot be read: {why}\nit said: ", why=failure) + answer
         return Verdict("error", said, data=data | {"raw": clip(failure.raw, LONGEST_RAW)})
     return Verdict("error", sentence_of(failure), data=data | {"raw": getattr(failure, "said", "")[:LONGEST_RAW]})
+
+
+def _stored_answers(question: str, context: CheckContext) -> Any:
+    """In a recheck, each vote's scores and reasons, if the trial has put this very question."""
+    known = ((verdict.data or {}).get("answers") for verdict in context.earlier or ())
+    return next((each[question] for each in known if isinstance(each, dict) and question in each), None)
 
 
 def judge_of(context: CheckContext) -> JudgeSettings:

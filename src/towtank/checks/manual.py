@@ -15,6 +15,7 @@ from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Trace
 from towtank.core.values import show
 from towtank.core.verdict import Verdict
+from towtank.redaction.marks import has_mark
 from towtank.store.labels import label_key, labels_file, read_labels
 
 
@@ -47,6 +48,9 @@ class Manual(Check):
             context.shared[slot] = read_labels(path)
         # The key travels with the verdict, since a stored reply has lost its secrets and would give another.
         key = label_key(context.case.id, [self.key, self.question], trace)
+        if context.earlier and has_mark([[step.input for step in trace.of_kind("user")], trace.text]):
+            then = (each.data or {} for each in context.earlier if each.turn == context.turn)
+            key = next((data["label"] for data in then if data.get("question") == self.question), key)
         data = {"question": self.question, "label": key, "file": path.name}
         label = context.shared[slot].get(key)
         if label is None:

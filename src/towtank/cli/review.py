@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def review(which: str, everything: bool, relabel: bool, export: str | None) -> N
     try:
         _step_through(run, queue, answered, screen)
     finally:
-        _sum_up(queue, list(answered.values()), screen)
+        _sum_up(queue, list(answered.values()), run.id if run.folder else which, screen)
 
 
 def _step_through(run: Run, queue: list[ReviewItem], answered: dict[int, ReviewItem], screen: Screen) -> None:
@@ -96,15 +97,20 @@ def _ask(screen: Screen) -> tuple[str, str]:
         screen.write(HELP)
 
 
-def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], screen: Screen) -> None:
+def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, screen: Screen) -> None:
     files = ", ".join(sorted({short_path(item.file) for item in answered if item.file}))
     left = sum(item.label is None for item in queue)
     where = f" in {files}" if files else ""
     screen.write(f"\nSaved {count(len(answered), 'label')}{where}; {left} left.", "bold")
     if left:
         screen.write("The same command goes on from here.")
-    if any(item.is_manual for item in answered):
-        screen.write("Manual checks take their labels in the next run.")
+    if answered:
+        suites = dict.fromkeys(item.trial.case.suite for item in answered)
+        command = shlex.join(["towtank", "run", *suites, "--recheck", which])
+        said = msg("recheck_to_apply", "To apply the labels to this run: {command}", command=command)
+        if any(suite.endswith(".py") for suite in suites):
+            said = msg("labels_in_next_run", "Manual checks take their labels in the next run.")
+        screen.write(str(said))
     if any(not item.is_manual for item in answered):
         screen.write("To measure the judge: towtank review --export labels.csv && towtank calibrate labels.csv")
 

@@ -26,6 +26,8 @@ class CaseInfo(Frozen, frozen=True, gc=False):
     stop_early: bool = False
     prompts: tuple[str, ...] = ()
     """The labels of the system prompts that its variant puts in."""
+    inputs: str = ""
+    """A digest of all that the agent is given, by which a recheck knows a changed case. Older runs have none."""
 
     @property
     def written_id(self) -> str:
@@ -69,6 +71,13 @@ class TrialResult(Struct):
     """Those that failed and were retried. `usage` includes theirs."""
     raw_trace: Trace | None = None
     """Where `trace` is redacted: the values as the agent used them, to make further cases from. Never written."""
+    definitions: tuple[str, ...] = ()
+    """A digest of each check, where the stored trace alone would not give its verdict again."""
+
+    @property
+    def is_stale(self) -> bool:
+        """A recheck had no trace that speaks for the case."""
+        return not self.checks and any(problem.check == "recheck" for problem in self.problems)
 
     @property
     def passed_on_retry(self) -> bool:

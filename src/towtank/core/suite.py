@@ -4,7 +4,7 @@ They share a module because they refer to each other: a check is told of the sui
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
@@ -58,6 +58,10 @@ class CheckContext:
     """The check stands inside `not`, so what it looks for is unwanted."""
     is_inner: bool = False
     """The check stands inside another, such as `any_of`."""
+    earlier: Sequence[Verdict] | None = None
+    """In a recheck, the trial's stored verdicts. Its trace has then lost its secrets."""
+    answers: dict[str, Any] = field(default_factory=dict)
+    """The judge's answers to the check under way, by question. Its verdict keeps them, for a recheck."""
 
 
 @dataclass
@@ -449,6 +453,11 @@ class Suite(Limits):
             else:
                 cases += [replace(case, id=f"{case.id}[{each.label}]", variant=each) for each in self.variants]
         return cases
+
+    @property
+    def named_gates(self) -> dict[str, Gate]:
+        """`gate` has the empty name."""
+        return ({"": self.gate} if self.gate else {}) | {str(name): gate for name, gate in self.gates.items()}
 
     @property
     def has_factory(self) -> bool:

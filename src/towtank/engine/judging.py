@@ -1,7 +1,7 @@
 """From a trace to a trial's verdicts and status. Every check is evaluated here."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from towtank.analysis.calls import with_declared_failures
@@ -16,18 +16,24 @@ from towtank.core.verdict import STATUSES, Status, Verdict, worst
 from towtank.engine.loop import check_watch
 from towtank.engine.preparation import PreparedCase
 from towtank.model_client import time_limit
+from towtank.redaction.marks import marked_steps
 from towtank.runtime.imports import failure_place
 from towtank.runtime.recorder import unwatched
 from towtank.runtime.sub_agents import with_whole_states
+from towtank.store.fingerprints import check_digest
 
 _NOT_CHECKED = msg("not_checked", "not checked: the test could not be carried out")
+Evaluate = Callable[[Check, int | None, Trace, CheckContext, float, bool], Awaitable[Verdict]]
+"""`evaluate_check`, or a recheck's function that stands in front of it."""
 
 
-async def evaluate_all(prepared: PreparedCase, number: int, trace: Trace, problems: list[Verdict]) -> list[Verdict]:
+async def evaluate_all(
+    prepared: PreparedCase, number: int, trace: Trace, problems: list[Verdict], evaluate: Evaluate | None = None
+) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
     if problems and any(problem.status == "error" for problem in problems):
         return [_labelled(Verdict("error", _NOT_CHECKED), check, turn) for check, turn in prepared.checks()]
-    return await evaluate_checks(prepared, number, prepared.checks(), trace, problems)
+    return await evaluate_checks(prepared, number, prepared.checks(), trace, problems, evaluate)
 
 
 async def evaluate_checks(
@@ -36,9 +42,10 @@ async def evaluate_checks(
     checks: Sequence[tuple[Check, int | None]],
     trace: Trace,
     problems: Sequence[Verdict],
+    evaluate: Evaluate | None = None,
 ) -> list[Verdict]:
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
-    trace = with_whole_states(trace)
+    trace, evaluate = with_whole_states(trace), evaluate or evaluate_check
     if prepared.suite.tools:
         trace = with_declared_failures(trace, prepared.suite.tools)
     verdicts, judged = [], []
@@ -48,13 +55,13 @@ async def evaluate_checks(
         if not check.instant and is_judged(check) and not check.expects_exception():
             judged.append((place, check, turn))
         else:
-            verdicts.append(await _evaluate(check, turn, trace, context, seconds, has_unread))
+            verdicts.append(await evaluate(check, turn, trace, context, seconds, has_unread))
     skipped = _skipped_for_failure(verdicts, trace, problems) if judged else None
     for place, check, turn in judged:
         if skipped:
             verdicts.insert(place, _labelled(Verdict("unknown", skipped, data={"skipped": True}), check, turn))
         else:
-            verdicts.insert(place, await _evaluate(check, turn, trace, context, seconds, has_unread))
+            verdicts.insert(place, await evaluate(check, turn, trace, context, seconds, has_unread))
     return verdicts
 
 
@@ -80,12 +87,19 @@ def conclude(
     return TrialResult(prepared.info, number, status, verdicts, problems, usage=usage, trace=trace)
 
 
+def note_definitions(prepared: PreparedCase, result: TrialResult) -> None:
+    """Lets a recheck keep the verdicts of unchanged checks, where the stored trace has lost a secret."""
+    trace = result.trace
+    if trace and prepared.info.inputs and (marked_steps(trace) or any(step.fact("digests") for step in trace.steps)):
+        result.definitions = tuple(check_digest(check, turn, prepared.suite) for check, turn in prepared.checks())
+
+
 def is_cancelled() -> bool:
     task = asyncio.current_task()
     return bool(task and task.cancelling())
 
 
-async def _evaluate(
+async def evaluate_check(
     check: Check, turn: int | None, trace: Trace, context: CheckContext, seconds: float, has_unread: bool
 ) -> Verdict:
     if turn is not None:
@@ -103,6 +117,9 @@ async def _evaluate(
             _require_sound(verdict)
             # A user's check may give the same object every time.
             verdict = verdict.replace()
+            if context.answers:
+                verdict.data = (verdict.data or {}) | {"answers": dict(context.answers)}
+                context.answers.clear()
         if has_unread:
             verdict = allow_for_unread(check, verdict, trace)
     except BaseException as error:

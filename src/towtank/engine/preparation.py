@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,6 +47,7 @@ from towtank.intercept.tools.tracker import Toolbox
 from towtank.model_client import STORE
 from towtank.redaction import REDACTORS, environment_secrets
 from towtank.runtime.imports import find_file, resolve
+from towtank.store.fingerprints import case_digest, setting_digest
 from towtank.store.recordings import folder_for
 
 if TYPE_CHECKING:
@@ -78,12 +79,15 @@ class LoadedSuite:
     meter: Meter = field(init=False)
     context: Any = UNSET
     """The suite's, with its factories imported."""
+    digest: str = field(init=False)
+    """Of what the suite gives to every case."""
 
     def __post_init__(self) -> None:
         self.services = SuiteServices(self.suite, self.driver, self.options.mode)
         # Closing over `self` would make a cycle, and keep a whole suite alive until the collector finds it.
         named, toolbox = self.named_tools, self.toolbox
         self.isolation = Isolation(self.driver, lambda: named | toolbox.hooked, self.services.notices)
+        self.digest = setting_digest(self.suite)
         self.slots = asyncio.Semaphore(self.concurrency)
         self.meter = Meter(self.suite.requests_per_minute)
         self.shared[REDACTORS] = weakref.WeakValueDictionary()
@@ -223,6 +227,15 @@ def prepare_cases(loaded: LoadedSuite, cases: Sequence[Case], checks: list[Check
     return all_prepared
 
 
+def prepare_without_agent(loaded: LoadedSuite, cases: Sequence[Case], checks: list[Check]) -> list[PreparedCase]:
+    """For checking stored traces. Nothing that the agent alone needs is imported, not even a context's factory."""
+    prepare_checks(checks, loaded.suite)
+    all_prepared = [_prepare_case(loaded, case, with_context=False) for case in cases]
+    for prepared in all_prepared[:1]:
+        prepared.attach_recording()
+    return all_prepared
+
+
 def prepare_checks(checks: list[Check], suite: Suite) -> set[str]:
     """Returns the tools that the checks ask about. Those that they combine must be among them."""
     for check in that_define("prepare", checks):
@@ -307,7 +320,7 @@ def _overlaid(under: Any, over: Any) -> Any:
     return under | {key: _overlaid(under.get(key), value) for key, value in over.items()}
 
 
-def _prepare_case(loaded: LoadedSuite, case: Case) -> PreparedCase:
+def _prepare_case(loaded: LoadedSuite, case: Case, *, with_context: bool = True) -> PreparedCase:
     suite = loaded.suite
     logged: tuple[Trace, ...] = ()
     if case.logged_traces:
@@ -321,10 +334,22 @@ def _prepare_case(loaded: LoadedSuite, case: Case) -> PreparedCase:
     needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, loaded.options)
     source, variant = str(case.source or ""), case.variant.label if case.variant else ""
     prompts = tuple(prompt.label for prompt in case.variant.system_prompt) if case.variant else ()
+    inputs = case_digest(case, suite.folder, loaded.digest)
     info = CaseInfo(
-        case.id, suite.name, case.weight, case.tags, case.description, source, trials, variant, needed, early, prompts
+        case.id,
+        suite.name,
+        case.weight,
+        case.tags,
+        case.description,
+        source,
+        trials,
+        variant,
+        needed,
+        early,
+        prompts,
+        inputs=inputs,
     )
-    return PreparedCase(loaded, case, info, logged)
+    return PreparedCase(loaded, case if with_context else replace(case, context=UNSET), info, logged)
 
 
 class MultiAgentDriver(Driver):

@@ -22,7 +22,7 @@ from towtank.core.verdict import Verdict
 from towtank.drivers.attachments import read_attachments
 from towtank.engine.costs import with_costs
 from towtank.engine.isolation import let_unwind
-from towtank.engine.judging import conclude, evaluate_all
+from towtank.engine.judging import conclude, evaluate_all, note_definitions
 from towtank.engine.loop import CheckWatch, TaskLost, check_watch
 from towtank.engine.preparation import PreparedCase
 from towtank.engine.trial import Trial
@@ -194,6 +194,8 @@ def _play_watched(trial: Trial) -> Coroutine[Any, Any, Trial]:
 
 async def _judge(trial: Trial) -> TrialResult:
     result = trial.result(await trial.evaluate())
+    if result.raw_trace:
+        note_definitions(trial.prepared, result)
     trial.keep_recording(result)
     return result
 
@@ -208,6 +210,8 @@ async def _check_log(prepared: PreparedCase, number: int) -> TrialResult:
     result = conclude(prepared, number, trace, verdicts, [])
     result.duration = time.perf_counter() - began
     redact_result(result, Redactor(prepared.loaded.secrets, prepared.suite.recording.secrets))
+    if result.raw_trace:
+        note_definitions(prepared, result)
     return result
 
 

@@ -24,6 +24,7 @@ def write_json(run: Run, path: str | Path) -> None:
         "passed": run_passed(run),
         "summary": summarize(run),
         "gates": [result.record() for result in check_gates(run)],
+        "searches": [search.record() for search in run.searches.values()],
         "duration": run.duration,
         "provenance": run.provenance,
         "suites": gate_plan.suites_record(run.suites),

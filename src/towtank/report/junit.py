@@ -14,9 +14,11 @@ from towtank.core.values import clip, count
 from towtank.files.writing import atomic_write
 from towtank.report.explanation import again_for, case_reason, explain
 from towtank.report.findings import cause_lines, findings_total
+from towtank.report.searches import search_text
 from towtank.report.text import first_line, inert, one_line
 from towtank.store.records import Record
 from towtank.store.run import Run, read_finding, read_findings
+from towtank.store.searches import SearchResult
 
 LONGEST_TEXT = 20_000
 TEXT_IN_ALL = 5_000_000
@@ -59,6 +61,19 @@ def _of_run(run: Run) -> Iterator[Element]:
         for case in cases.get(name, ()):
             _add_case(suite, case, again(case.info))
         yield from (group for group in (missed, suite) if group.findall("testcase"))
+    yield from map(_of_search, run.searches.values())
+
+
+def _of_search(search: SearchResult) -> Element:
+    name = " ".join(filter(None, [search.suite, search.gate, search.command]))
+    if search.result and search.command != "load":
+        return _of_findings(search.result, name)
+    suite, text = Element("testsuite", name=name), search_text(search)
+    if search.passed:
+        _add_test(suite, search.command, "pass", "", "", text)
+    else:
+        _add_test(suite, search.command, "fail" if search.faults else "error", str(search.sentence), text)
+    return suite
 
 
 def _add_case(suite: Element, case: CaseResult, again: str) -> None:
@@ -72,14 +87,14 @@ def _add_case(suite: Element, case: CaseResult, again: str) -> None:
     _add_test(suite, case.info.id, status, case_reason(case), "\n\n".join(failed), "\n".join(printed), seconds)
 
 
-def _of_findings(record: Record) -> Element:
+def _of_findings(record: Record, name: str = "") -> Element:
     """The search is a test too, so that finding nothing leaves no empty report, which servers take for a fault."""
     faults = list(record["errors"])
     if record["interrupted"]:
         faults.append("interrupted")
     if not record["tried"]:
         faults.append("nothing was tried")
-    suite = Element("testsuite", name=f"{record['suite']} {record['command']}".strip())
+    suite = Element("testsuite", name=name or f"{record['suite']} {record['command']}".strip())
     status = "error" if faults else "pass"
     _add_test(suite, record["command"], status, "; ".join(faults), "\n".join(faults), findings_total(record))
     for finding in record["findings"]:

@@ -20,6 +20,7 @@ from towtank.report.comparison import change_line, comparison_with, has_chance_f
 from towtank.report.explanation import again_for, case_reason, explain, representative_trial
 from towtank.report.findings import DEFAULTS_HEADING, cause_lines, default_cells, findings_total, in_full, open_findings
 from towtank.report.prompts import miss_lines, prompt_lines
+from towtank.report.searches import search_text, search_title
 from towtank.report.summary import (
     GATES_WAIT,
     interval_line,
@@ -82,6 +83,9 @@ def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
     if baseline:
         yield from _changes(run, baseline)
     yield from _failures(run)
+    for search in sorted(run.searches.values(), key=lambda search: search.passed):
+        title = f"### {'✅' if search.passed else '❌'} {code(str(search_title(search)))}"
+        yield f"{title}\n\n{_fenced(clip(search_text(search), EXPLAINED * LONGEST_EXPLANATION))}"
     yield from _figures(summary)
     commit = run.provenance.get("git_commit")
     yield f"Run {code(run.id)}" + (f" at commit {code(str(commit)[:12])}." if commit else ".")

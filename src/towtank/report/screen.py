@@ -19,13 +19,13 @@ _NOTE_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold magenta", "a
 class Screen:
     """Writes text that is redacted and inert."""
 
-    def __init__(self, stream: TextIO, redactor: Redactor | None = None) -> None:
+    def __init__(self, stream: TextIO, redactor: Redactor | None = None, *, is_plain: bool = False) -> None:
         self._stream = stream
         self._redactor = redactor or Redactor(environment_secrets())
         self._encoding = getattr(stream, "encoding", None) or "utf-8"
         self._console: Console | None = None
         self._progress: Progress | None = None
-        if stream.isatty() or os.environ.get("FORCE_COLOR"):
+        if not is_plain and (stream.isatty() or os.environ.get("FORCE_COLOR")):
             import rich.console
 
             self._console = rich.console.Console(file=stream, markup=False, emoji=False, highlight=False)

@@ -14,6 +14,7 @@ from towtank.core.values import clip, count
 from towtank.report.explanation import again_command, again_for, explain, headline
 from towtank.report.findings import findings_total
 from towtank.report.screen import STATUS_STYLES, Screen
+from towtank.report.searches import search_title, show_search
 from towtank.report.summary import summary_lines
 from towtank.report.text import aligned, first_line, one_line
 from towtank.runtime.imports import short_path
@@ -85,6 +86,10 @@ class TerminalReporter:
             self._show_warnings()
         for what, number in self._hidden.items():
             self._screen.left_out(number, f"more {what}")
+        for search in run.searches.values() if self._verbosity >= 0 else ():
+            write(one_line(str(search_title(search))), "bold")
+            show_search(self._screen, search, self._verbosity > 0)
+            write()
         if run.folder and self._verbosity >= 0:
             write(f"stored in {short_path(run.folder)}", "dim")
         *details, totals = summary_lines(run, verbose=self._verbosity > 0)

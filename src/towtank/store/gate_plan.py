@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from towtank.core.gate import Gate, Latency
+from towtank.core.gate import SEARCH_GOALS, Gate, Latency
 from towtank.core.shape import written_fields
 from towtank.core.values import plain
 from towtank.store.migration import migrate_suite
@@ -79,6 +79,7 @@ def read_suites(records: list[Record]) -> dict[str, GatePlan]:
 def _gate_record(gate: Gate) -> Record:
     values = {key: getattr(gate, key) for key in written_fields(Gate)}
     given = {key: value for key, value in values.items() if not (value is None or value is False or value == ())}
+    given |= {command: plain(given[command]) for command in gate.searches}
     return given | {"latency": gate.latency.limits} if gate.latency else given
 
 
@@ -86,6 +87,7 @@ def _read_planned(record: Record) -> PlannedGate:
     """Unlike other unknown keys, an unknown condition is not skipped: the gate would be met without it."""
     given = record["gate"]
     latency = Latency(**given["latency"]) if "latency" in given else None
-    gate = Gate(**given | {"tags": tuple(given.get("tags", ())), "latency": latency})
+    goals = {key: msgspec.convert(given[key], bool | kind) for key, kind in SEARCH_GOALS.items() if key in given}
+    gate = Gate(**given | goals | {"tags": tuple(given.get("tags", ())), "latency": latency})
     baseline = msgspec.convert(record.get("baseline"), Baseline | None)
     return PlannedGate(record["name"], gate, record.get("written_cases"), record.get("unused_tags", {}), baseline)

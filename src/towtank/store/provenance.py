@@ -63,7 +63,7 @@ def git_commit(folder: Path) -> str | None:
 def input_digests(suites: Iterable[Suite]) -> dict[str, str]:
     """For each suite file, and each table, rules file, schema, prompt and logged trace that one names."""
     files = {file for suite in suites for file in _files_of(suite)}
-    return {file: _file_digest(file) for file in sorted(files) if os.path.isfile(file)}
+    return {file: file_digest(file) for file in sorted(files) if os.path.isfile(file)}
 
 
 def addresses(suites: Iterable[Suite]) -> dict[str, str]:
@@ -133,7 +133,7 @@ def _files_of(suite: Suite) -> set[str]:
     return found | set(map(attrgetter("file"), sources))
 
 
-def _file_digest(file: str) -> str:
+def file_digest(file: str) -> str:
     digest = hashlib.sha256()
     with open(file, "rb") as stream:
         # Git may give each machine of a matrix its own line endings.

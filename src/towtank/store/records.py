@@ -45,6 +45,7 @@ class _TrialFacts(msgspec.Struct):
     usage: Record | None
     output: str
     attempt: Annotated[int, Meta(ge=0)] = 1
+    definitions: tuple[str, ...] = ()
 
 
 def dump(value: Any) -> bytes:
@@ -82,7 +83,7 @@ def read_reason(record: Record) -> Text:
 
 def case_record(info: CaseInfo) -> Record:
     record = asdict(info)
-    for key in ("variant", "passes_needed", "stop_early", "prompts"):
+    for key in ("variant", "passes_needed", "stop_early", "inputs", "prompts"):
         if not record[key]:
             del record[key]
     return record
@@ -112,6 +113,8 @@ def trial_record(trial: TrialResult) -> Record:
     }
     if trial.attempt > 1:
         record["attempt"] = trial.attempt
+    if trial.definitions:
+        record["definitions"] = list(trial.definitions)
     return record
 
 

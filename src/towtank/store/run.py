@@ -19,6 +19,7 @@ from towtank.store.formats import DAMAGE, FINDINGS, RUN
 from towtank.store.gate_plan import GatePlan, read_suites
 from towtank.store.migration import migrate_finding
 from towtank.store.records import Record, read_reason, read_trace, reason_record, unpack, write_record
+from towtank.store.searches import SearchResult, read_search
 
 STORE = ".towtank"
 RUNS, EXPLORED = "runs", "explored"
@@ -46,6 +47,8 @@ class Run:
     """The JSON file that it was read from, as it was named."""
     cases: list[CaseResult] = field(default_factory=list, init=False)
     """Every planned case in written order, whether it ran or not."""
+    searches: dict[tuple[str, str, str], SearchResult] = field(default_factory=dict, init=False)
+    """Those that ran for its gates, by suite, gate and command."""
     _by_key: dict[tuple[str, str], CaseResult] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -87,6 +90,9 @@ class Run:
         while at and trials[at - 1].number > trial.number:
             at -= 1
         trials.insert(at, trial)
+
+    def add_search(self, search: SearchResult) -> None:
+        self.searches[search.key] = search
 
     def resume(self, dropped: Iterable[tuple[str, str, int]]) -> None:
         """The run goes on again without these trials, each given by suite, case and number."""
@@ -168,6 +174,8 @@ def _read_export(file: Path) -> Run:
     run, document = _read_plan(file)
     with RUN.reading(file):
         run.duration, run.file = document["duration"], str(file)
+        for search in document.get("searches", ()):
+            run.add_search(read_search(search))
         for case, written in zip(run.cases, document["cases"], strict=True):
             for record in written["trials"]:
                 trial = records.read_trial(record, case.info)
@@ -197,6 +205,8 @@ def _read_part(run: Run, file: str) -> None:
                 _add_plan(run, record)
             elif record["type"] == "environment":
                 run.note_environment(record["suite"], record["facts"])
+            elif record["type"] == "search":
+                run.add_search(read_search(record))
             elif record["type"] == "resume":
                 run.resume(record["dropped"])
             elif record["type"] == "end":

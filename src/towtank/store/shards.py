@@ -65,6 +65,8 @@ def merge_shards(parts: Sequence[ShardRun], root: Path) -> Run:
     with RunWriter.create(origin, whole_gates(runs[0]), [case.info for case in cases], root) as writer:
         for case in cases:
             writer.add(*case.trials)
+        for search in runs[0].searches.values():
+            writer.add_search(search)
         writer.close(max(run.duration or 0.0 for run in runs))
     return writer.run
 

@@ -21,6 +21,7 @@ from towtank.store.formats import RUN
 from towtank.store.gate_plan import GatePlan
 from towtank.store.records import pack
 from towtank.store.run import HEADER, RUNS, STORE, Run, load_run, read_header
+from towtank.store.searches import SearchResult
 
 TRIALS = "trials.jsonl"
 
@@ -114,6 +115,11 @@ class RunWriter:
                     attempt.stored_at, attempt.trace, attempt.raw_trace = (self._path, offset), None, None
                 run.add(trial)
                 offset += len(line) + 1
+
+    def add_search(self, search: SearchResult) -> None:
+        with self._lock:
+            self._append({"type": "search", **search.record()})
+            self.run.add_search(search)
 
     def note_environment(self, suite: str, facts: Mapping[str, Any]) -> None:
         """What a suite ran against, such as an image's digest."""

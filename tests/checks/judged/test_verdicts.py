@@ -22,6 +22,7 @@ WHOLE = json.dumps(GOOD)
 def test_verdict_holds_the_facts_that_reports_read(serve):
     check = judged(serve(BAD))
     assert (check["status"], check["reason"]) == ("fail", 'judge "如实回答": scored 0 of 1, needs 0.7\n编造了物流状态')
+    assert list(check["data"].pop("answers").values()) == [[[[0, BAD["reason"]]]]]
     assert check["data"] == {
         "judged": True,
         "criteria": "如实回答",

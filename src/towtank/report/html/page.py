@@ -25,6 +25,7 @@ from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
 from towtank.files.writing import atomic_write
 from towtank.report.explanation import again_for, record_command
+from towtank.report.searches import search_text, search_title
 from towtank.report.text import printable
 from towtank.store import records
 from towtank.store.records import Record, pack
@@ -106,6 +107,10 @@ def _overview(run: Run, baseline: Run | None, findings: Record | None) -> Record
         "passed": run_passed(run),
         "summary": summarize(run),
         "gates": [gate | {"conditions": _without_sentences(gate["conditions"])} for gate in gates],
+        "searches": [
+            {"title": str(search_title(search)), "passed": search.passed, "text": search_text(search)}
+            for search in run.searches.values()
+        ],
         "comparison": _without_sentences([compare_runs(baseline, run).record()])[0] if baseline else None,
         "trend": trend(run),
         "misses": _misses(run),

@@ -78,10 +78,11 @@ function gatesCard() {
   };
   const met = sum(run.gates, (gate) => +gate.met);
   return card("gates", t("Gates"), waiting || t("{0} of {1} met", met, run.gates.length),
-    some(run.gates.toSorted((a, b) => a.met - b.met), 8, (gates) => h("ul.verdicts", gates.map(item))));
+    some(run.gates.toSorted((a, b) => a.met - b.met), 8, (gates) => h("ul.verdicts", gates.map(item))),
+    run.searches?.map(({ title, passed, text }) => fold(title, () => block(text), !passed)));
 }
 
-const isToldByFigures = ({ key, met, value }) => met || (key === "pass_rate" && value != null);
+const isToldByFigures = ({ key, met, value }) => met || !CONDITIONS[key.split(".")[0]] || (key === "pass_rate" && value != null);
 
 function conditionText({ key, met, value, limit, reason }) {
   const [name, percentile] = key.split(".");
