@@ -20,7 +20,7 @@ class Suspect:
     tally: Tally = field(default_factory=Tally)
     verdict: SuspectVerdict = "undecided"
     needs_repeats: bool = True
-    """False if its agent was seen to call no model. The flip then stands, unless repeats show chance at work."""
+    """False for an agent in towtank's process that called no model. The flip stands unless repeats clear it."""
 
     @property
     def is_presumed_regressed(self) -> bool:
@@ -79,11 +79,12 @@ def _model_sources(run: Run, case: CaseResult) -> set[str]:
     """What answered the case's model calls. A model that could not be seen counts as live."""
     if run.options.get("mode") == "replay":
         return {"replay"}
+    is_remote = case.info.suite in run.provenance.get("remote_suites", ())
     sources: set[str] = set()
     for trial in case.trials:
         trace = run.trace_of(trial)
         seen = {step.served_by for step in trace.steps if is_model_call(step)}
-        may_hide_model = "model" not in trace.observed or any(s.served_by == "live" for s in trace.of_kind("http"))
+        may_hide_model = is_remote or any(step.served_by == "live" for step in trace.of_kind("http"))
         sources |= seen or ({"live"} if may_hide_model else set())
     # A fault says nothing of what the other calls would have reached.
     return sources - {"fault"}
