@@ -21,6 +21,7 @@ from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.sentences import msg
 from towtank.runtime.garbage_collection import collector_paused
+from towtank.runtime.shutdown import leave_to_exit
 
 if TYPE_CHECKING:
     from towtank.commands.run import SuiteRunner
@@ -66,7 +67,10 @@ def run(paths: tuple[str, ...], **flags: Any) -> None:
     runner = make_runner(flags, is_own_process=click.get_current_context().obj is OWN_PROCESS)
     from towtank.commands.selection import load_suites
 
-    exit_with_verdict(runner.run(load_suites(paths, runner.reporter)), runner.interrupted)
+    suites = load_suites(paths, runner.reporter)
+    finished = runner.run(suites)
+    leave_to_exit(suites, finished)
+    exit_with_verdict(finished, runner.interrupted)
 
 
 def make_runner(flags: Flags, is_own_process: bool = True) -> "SuiteRunner":

@@ -21,7 +21,7 @@ from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
 from towtank.report.summary import GATES_WAIT
 from towtank.report.terminal import TerminalReporter
-from towtank.runtime.garbage_collection import sparing_collector
+from towtank.runtime.garbage_collection import make_all_old, sparing_collector
 from towtank.store.gate_plan import GatePlan, suites_record
 from towtank.store.provenance import (
     addresses,
@@ -126,6 +126,7 @@ class SuiteRunner:
                 done = {case.info.key: tuple(case.trials) for case in writer.run.cases if case.trials}
                 if self.watch:
                     cleanup.enter_context(self.watch(prepared, writer.folder))
+                make_all_old()  # The agent and the prepared cases last as long as the run.
                 self.take_each(engine.run(_starting_with(self.first, prepared), done), self._take)
                 if self.options.prune:
                     _prune_recordings(engine, [suite for suite, _ in own], writer.run)

@@ -18,7 +18,7 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            _make_all_old()
+            make_all_old()
             gc.enable()
 
 
@@ -26,7 +26,7 @@ def collector_paused() -> Iterator[None]:
 def sparing_collector() -> Iterator[None]:
     """What exists on entry is taken to last. Left alone, the collector takes a quarter of a large run's time."""
     young, middle, old = gc.get_threshold()
-    _make_all_old()
+    make_all_old()
     # A threshold of 0 means that the user has switched collection off.
     gc.set_threshold(young and max(young, _ALLOCATIONS_BETWEEN_COLLECTIONS), max(middle, _YOUNG_TO_ONE_OLDER), old)
     try:
@@ -35,7 +35,7 @@ def sparing_collector() -> Iterator[None]:
         gc.set_threshold(young, middle, old)
 
 
-def _make_all_old() -> None:
+def make_all_old() -> None:
     """At no cost. Young objects are gone over twice on their way there. What others have frozen must stay so."""
     if not gc.get_freeze_count():
         gc.freeze()

@@ -2,17 +2,24 @@
 
 import atexit
 import gc
-import io
 import os
+import stat
 import sys
 import threading
 from contextlib import suppress
 from types import FunctionType
 
 GRACE = 2.0
-_STDERR = 2
 is_own_process = False
 """Set by the console script. No other program goes on in this process after towtank."""
+_never_freed: list[object] = []
+_never_freed.append(_never_freed)  # A cycle, which outlives this module.
+
+
+def leave_to_exit(*things: object) -> None:
+    """For plain data that is needed to the end. The system frees at once what Python would free object by object."""
+    if is_own_process:
+        _never_freed.extend(things)
 
 
 def prepare_teardown() -> None:
@@ -20,22 +27,41 @@ def prepare_teardown() -> None:
     # Python empties the modules that outlive `sys.modules`, which closes their files. Nothing else would, since the
     # event loop's thread holds the agent's globals to the end. `sys` itself is emptied last.
     vars(sys)["_towtank_modules"] = list(sys.modules.values())
-    if not _has_cleanup_to_do():
-        # The search for cycles would go over every object four times, which takes nearly as long as importing an SDK.
+    # The search for cycles goes over every object four times, which takes nearly as long as importing an SDK.
+    if not (_has_open_file() or _has_user_finalizer()):
         gc.freeze()
 
 
-def _has_cleanup_to_do() -> bool:
-    """Whether a file is open for writing, or the user's code has a `__del__`. A cycle may hold either."""
-    for thing in gc.get_objects():
-        kind = type(thing)
-        if kind is FunctionType and thing.__name__ == "__del__":
-            from towtank.runtime.imports import is_user_file
+def _has_open_file() -> bool:
+    """Whether this process has opened a file for writing, and not closed it. Where that cannot be told, it may have."""
+    try:
+        import fcntl
 
-            if is_user_file(thing.__code__.co_filename):
+        descriptors = list(map(int, os.listdir("/dev/fd")))
+    except (ImportError, OSError):
+        return True
+    for descriptor in descriptors:
+        with suppress(OSError):
+            # Those that came from the parent process are inheritable, and Python's own are not.
+            is_own_file = not os.get_inheritable(descriptor) and stat.S_ISREG(os.fstat(descriptor).st_mode)
+            if is_own_file and fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR):
                 return True
-        elif kind is io.FileIO and not thing.closed and thing.writable() and thing.fileno() > _STDERR:
-            return True
+    return False
+
+
+def _has_user_finalizer() -> bool:
+    """Whether any class has a `__del__` from the user's own code."""
+    from towtank.runtime.imports import is_user_file
+
+    classes, seen = [object], set()
+    while classes:
+        kind = classes.pop()
+        if id(kind) not in seen:
+            seen.add(id(kind))
+            classes += type.__subclasses__(kind)
+            finalizer = vars(kind).get("__del__")
+            if isinstance(finalizer, FunctionType) and is_user_file(finalizer.__code__.co_filename):
+                return True
     return False
 
 
