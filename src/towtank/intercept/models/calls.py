@@ -114,7 +114,7 @@ class ModelCall(RequestCall):
         if self._script is None:
             outcome = self._exchange(Forward(self.sent, [self._received], [self._failed]))
             if isinstance(outcome, HttpResponse):
-                self.finish(self.codec.read_reply(outcome), "replay", outcome.status)
+                self.finish(self._read_replayed(outcome), "replay", outcome.status)
             return outcome
         reply = self._scripted_reply(self._script)
         if isinstance(reply, HttpResponse):
@@ -171,6 +171,12 @@ class ModelCall(RequestCall):
                 self.codec.remember(self.request, on_wire, self.context.memory)
         if self.context.blocker and not self._is_live:
             self.context.blocker.admit_calls(self.step, [call["name"] for call in reply.tool_calls])
+
+    def _read_replayed(self, response: HttpResponse) -> ModelReply:
+        """Ends the trial if the reply asks for a tool that would run for real."""
+        reply = self.codec.read_reply(response)
+        self.context.passthrough.admit_tools(self.context.tools, [call["name"] for call in reply.tool_calls])
+        return reply
 
     def _read_in_form(self, reply: ModelReply) -> ModelReply:
         """A step shows calls and answers alike, however they travelled."""
@@ -239,7 +245,7 @@ class ModelCall(RequestCall):
         real = yield from self._fetch(self._exchange(Forward(self.sent)))
         if isinstance(real, NetworkFailure):
             return real
-        reply = self.codec.read_reply(real)
+        reply = self._read_replayed(real) if self.served_by == "replay" else self.codec.read_reply(real)
         if reply.error:
             self.finish(reply, "live", real.status)
             return real

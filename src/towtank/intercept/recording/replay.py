@@ -242,8 +242,6 @@ class TrialRecording(Passthrough):
                 step=step.describe(),
             )
             raise self._stop(step, miss, _RECORD)
-        requested = (call["name"] for call in codec.read_reply(response).tool_calls)
-        self.admit_tools(context_of(self._recorder).tools, requested)
         return response
 
     def _restored(self, found: RecordedCall, codec: Codec | None, request: ModelRequest | None) -> Any:
