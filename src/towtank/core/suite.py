@@ -62,6 +62,8 @@ class CheckContext:
     """In a recheck, the trial's stored verdicts. Its trace has then lost its secrets."""
     answers: dict[str, Any] = field(default_factory=dict)
     """The judge's answers to the check under way, by question. Its verdict keeps them, for a recheck."""
+    redactor: Any = None
+    """The `Redactor` of a trial that has just run, which has also seen the headers of its requests."""
 
 
 @dataclass

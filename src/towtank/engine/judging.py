@@ -16,6 +16,7 @@ from towtank.core.verdict import STATUSES, Status, Verdict, worst
 from towtank.engine.loop import check_watch
 from towtank.engine.preparation import PreparedCase
 from towtank.model_client import time_limit
+from towtank.redaction import Redactor
 from towtank.redaction.marks import marked_steps
 from towtank.runtime.imports import failure_place
 from towtank.runtime.recorder import unwatched
@@ -28,12 +29,17 @@ Evaluate = Callable[[Check, int | None, Trace, CheckContext, float, bool], Await
 
 
 async def evaluate_all(
-    prepared: PreparedCase, number: int, trace: Trace, problems: list[Verdict], evaluate: Evaluate | None = None
+    prepared: PreparedCase,
+    number: int,
+    trace: Trace,
+    problems: list[Verdict],
+    evaluate: Evaluate | None = None,
+    redactor: Redactor | None = None,
 ) -> list[Verdict]:
     """One verdict for each written check, the case's own first."""
     if problems and any(problem.status == "error" for problem in problems):
         return [_labelled(Verdict("error", _NOT_CHECKED), check, turn) for check, turn in prepared.checks()]
-    return await evaluate_checks(prepared, number, prepared.checks(), trace, problems, evaluate)
+    return await evaluate_checks(prepared, number, prepared.checks(), trace, problems, evaluate, redactor)
 
 
 async def evaluate_checks(
@@ -43,6 +49,7 @@ async def evaluate_checks(
     trace: Trace,
     problems: Sequence[Verdict],
     evaluate: Evaluate | None = None,
+    redactor: Redactor | None = None,
 ) -> list[Verdict]:
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
     trace, evaluate = with_whole_states(trace), evaluate or evaluate_check
@@ -50,6 +57,7 @@ async def evaluate_checks(
         trace = with_declared_failures(trace, prepared.suite.tools)
     verdicts, judged = [], []
     context, seconds, has_unread = prepared.check_context(number), prepared.timeout, bool(trace.unread)
+    context.redactor = redactor
     for place, (check, turn) in enumerate(checks):
         # Whether an exception is a crash is only known once the checks that may expect it have run.
         if not check.instant and is_judged(check) and not check.expects_exception():

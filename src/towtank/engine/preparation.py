@@ -1,7 +1,6 @@
 """Suites and cases made ready to run. All that can be refused before a trial is refused here."""
 
 import asyncio
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
@@ -45,7 +44,7 @@ from towtank.intercept.tools.finder import uses_mcp
 from towtank.intercept.tools.hooks import make_toolbox
 from towtank.intercept.tools.tracker import Toolbox
 from towtank.model_client import STORE
-from towtank.redaction import REDACTORS, environment_secrets
+from towtank.redaction import environment_secrets
 from towtank.runtime.imports import find_file, resolve
 from towtank.store.fingerprints import case_digest, setting_digest
 from towtank.store.recordings import folder_for
@@ -90,7 +89,6 @@ class LoadedSuite:
         self.digest = setting_digest(self.suite)
         self.slots = asyncio.Semaphore(self.concurrency)
         self.meter = Meter(self.suite.requests_per_minute)
-        self.shared[REDACTORS] = weakref.WeakValueDictionary()
         if token := self.services.settings.token:
             self.secrets |= {token}
 

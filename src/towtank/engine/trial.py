@@ -34,7 +34,7 @@ from towtank.intercept.clock import intercept_time
 from towtank.intercept.context import Passthrough, TrialContext
 from towtank.intercept.fast_forward import FastForward
 from towtank.model_client import STORE
-from towtank.redaction import REDACTORS, Redactor
+from towtank.redaction import Redactor
 from towtank.redaction.traces import redact_result
 from towtank.runtime.imports import failure_line
 from towtank.runtime.recorder import CallSite, Event, Recorder, TurnState
@@ -71,6 +71,7 @@ class Trial:
         self.recorder = recorder = Recorder(prepared.max_steps, f"{prepared.info.suite}\n{prepared.info.id}\n{number}")
         self.at = CallSite(recorder, TurnState())
         self.context = make_context(prepared, number, recorder)
+        self._redactor = self.context.passthrough.redactor
         self.clock = self.context.clock = TrialClock(weakref.proxy(recorder), prepared.timeout)
         if not loaded.services.is_bare:
             self.link = GatewayLink(prepared, self.at)
@@ -153,8 +154,8 @@ class Trial:
         """The verdicts of all written checks. Call it once the trial is closed."""
         if self._watched and "model" in self.recorder.observed:
             await self._watched.detector.settle(self._watched)
-        self._evaluated = self.trace()
-        return await evaluate_all(self.prepared, self.number, self._evaluated, self.recorder.problems)
+        trace = self._evaluated = self.trace()
+        return await evaluate_all(self.prepared, self.number, trace, self.recorder.problems, redactor=self._redactor)
 
     async def check(self, checks: Sequence[Check], turn: int | None, blind_tools: frozenset[str]) -> list[Verdict]:
         """The verdicts of a test's checks on the trace so far, or one turn of it. `blind_tools` may have run unseen."""
@@ -163,7 +164,8 @@ class Trial:
         trace = self.trace()
         trace = msgspec.structs.replace(trace, blind_tools=trace.blind_tools | blind_tools)
         written = [(check, turn) for check in checks]
-        return await evaluate_checks(self.prepared, self.number, written, trace, self.recorder.problems)
+        problems = self.recorder.problems
+        return await evaluate_checks(self.prepared, self.number, written, trace, problems, redactor=self._redactor)
 
     def result(self, verdicts: list[Verdict]) -> TrialResult:
         """With its secrets hidden."""
@@ -176,7 +178,7 @@ class Trial:
         result = conclude(self.prepared, self.number, trace, verdicts, problems, self._failures)
         result.duration = self.clock.used
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
-        redact_result(result, self.context.passthrough.redactor)
+        redact_result(result, self._redactor)
         return result
 
     def keep_recording(self, result: TrialResult) -> str:
@@ -260,7 +262,7 @@ class Trial:
 def make_context(prepared: PreparedCase, number: int, recorder: Recorder) -> TrialContext:
     """All that answers the agent's calls in one trial, as the case and its suite ask."""
     loaded, case, suite = prepared.loaded, prepared.case, prepared.suite
-    redactor = loaded.shared[REDACTORS][id(case), number] = Redactor(loaded.secrets, suite.recording.secrets)
+    redactor = Redactor(loaded.secrets, suite.recording.secrets)
     passthrough = Passthrough(redactor)
     if prepared.recording:
         passthrough = prepared.recording.for_trial(number, recorder, suite, case, redactor)

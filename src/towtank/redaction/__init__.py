@@ -7,7 +7,4 @@ replace personal data. The last three modules' patterns are compiled only once a
 from towtank.redaction.names import REDACTED, REDACTED_NUMBER
 from towtank.redaction.redactor import Redactor, each_text, environment_secrets
 
-__all__ = ["REDACTED", "REDACTED_NUMBER", "REDACTORS", "Redactor", "each_text", "environment_secrets"]
-
-REDACTORS = "towtank.redactors"
-"""The key in `CheckContext.shared` of the redactors of the trials under way, by `id(case)` and trial number."""
+__all__ = ["REDACTED", "REDACTED_NUMBER", "Redactor", "each_text", "environment_secrets"]

@@ -38,7 +38,7 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, parse_json, plain
 from towtank.core.verdict import Verdict
 from towtank.files.writing import atomic_write
-from towtank.redaction import REDACTORS, Redactor, each_text, environment_secrets
+from towtank.redaction import Redactor, each_text, environment_secrets
 from towtank.redaction.personal import MaskedStandIns, Said
 from towtank.redaction.traces import learn_trace
 from towtank.runtime.imports import short_path
@@ -253,8 +253,7 @@ class Snapshot(Check):
 
     def _redactor(self, seen: list[Observation], context: CheckContext, trace: Trace) -> Redactor:
         redactor = Redactor(environment_secrets(), context.suite.recording.secrets)
-        # The trial's own has also seen the headers of its requests.
-        if of_trial := context.shared.get(REDACTORS, {}).get((id(context.case), context.trial)):
+        if of_trial := context.redactor:
             redactor.known, redactor.learned = redactor.known | of_trial.known, of_trial.learned
         learn_trace(trace.whole or trace, redactor)
         redactor.learn([each.value for each in seen])
