@@ -39,7 +39,7 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __str__(self) -> str:
         text, values = "", self.values
-        for words, name, layout in _pieces(self.code, self.template, self.plural, values.get("count")):
+        for words, name, layout in _pieces(self.code, self.template, self.plural, self.plural and values.get("count")):
             text += words.format_map(values)
             if layout:
                 text += _laid_out(str(values[name]), layout, after=text)

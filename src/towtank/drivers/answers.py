@@ -43,7 +43,7 @@ def answer_reading() -> Reading:
 def answer_of(
     reading: Reading, reply: Any, calls: list[dict[str, Any]] | None = None, route: Any = None, state: Any = UNSET
 ) -> Answer:
-    asides = [text for text in reading.asides if text.strip() and text != reply]
+    asides = reading.asides and [text for text in reading.asides if text.strip() and text != reply]
     return Answer(reply, calls, route, state, asides, reading.media, reading.unread)
 
 

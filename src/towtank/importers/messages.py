@@ -3,8 +3,9 @@
 import ast
 import re
 import warnings
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import field
 
 from towtank.core.messages import Message, parse_arguments
 from towtank.core.values import as_text, plain, show
@@ -53,7 +54,6 @@ _LANGCHAIN_TYPES = {"human": "HumanMessage", "ai": "AIMessage", "system": "Syste
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
-@dataclass
 class LoggedMessage(Reading):
     """What has been made of one message of a log."""
 

@@ -63,7 +63,7 @@ class StubTable(Struct, eq=False):
 
     @property
     def stubs(self) -> list[Stub]:
-        return [entry.stub for entry in self._entries]
+        return [entry.stub for entry in self._entries] if self._entries else []
 
     def add(self, stub: Stub) -> None:
         """A "*" without a fault takes what the others leave over, wherever it is written."""

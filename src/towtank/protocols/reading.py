@@ -7,8 +7,9 @@ cannot read, is kept as unread, so a table can be incomplete without a check pas
 import functools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from towtank.core.messages import ToolCall, parse_arguments
 from towtank.core.sentences import msg
@@ -31,8 +32,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "input", "tool_input", "toolInput", "para
 Readers = Mapping[str, Callable[["Reading", Any], object]]
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(Struct):
     """What has been made of one reply or request so far."""
 
     source: str

@@ -14,7 +14,6 @@ MAX_REPLY_BYTES = 64 * 2**20
 MAX_REPLY_VALUES = 2_000_000
 _SMALL = frozenset({int, float, bool, type(None)})
 _TEXTS = (str, bytes, bytearray)
-_MAPPINGS = (dict, Mapping)
 _COLLECTIONS = (list, tuple, set, frozenset)
 
 
@@ -28,12 +27,13 @@ def require_within_limits(value: Any, what: Text) -> None:
         if len(within) > MAX_DEPTH and parts:
             raise _too_large(what, msg("value_too_deep", "is nested more than {limit} deep", limit=MAX_DEPTH))
         for part in parts:
-            if isinstance(part, _TEXTS):
+            kind = type(part)
+            if kind is str or (kind is not dict and isinstance(part, _TEXTS)):
                 characters += len(part)
             # A copy has "..." where a value holds itself, and nothing is lost by that.
-            elif type(part) not in _SMALL and id(part) not in within:
+            elif kind not in _SMALL and id(part) not in within:
                 inner: Collection[Any]
-                if type(part) is not list and isinstance(part, _MAPPINGS):
+                if kind is dict or (kind is not list and isinstance(part, Mapping)):
                     inner = [*part, *part.values()]
                     values += len(part)
                 else:

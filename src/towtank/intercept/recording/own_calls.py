@@ -1,5 +1,6 @@
 """The answers to towtank's own model calls, such as the judge's: one file for each case, beside the agent's."""
 
+import functools
 import hashlib
 import json
 import threading
@@ -8,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import InputError
-from towtank.core.matching.regexes import compile_regex
+from towtank.core.matching.regexes import Regex, compile_regex
 from towtank.core.sentences import Sentence, msg
 from towtank.core.settings.recording import RecordingSettings
-from towtank.intercept.recording.matching import RANDOM_ID
 from towtank.model_client.answers import noun_for
 from towtank.redaction import REDACTED, REDACTED_NUMBER, Redactor
 from towtank.runtime.imports import short_path
@@ -36,7 +36,6 @@ class OwnCalls:
     def __init__(self, folder: Path, settings: RecordingSettings, known: frozenset[str]) -> None:
         self.folder = folder / FOLDER
         self._settings, self._known = settings, known
-        self._masks = [compile_regex(p) for p in (*settings.masks, *([RANDOM_ID] if settings.default_masks else []))]
         self._calls: dict[str, dict[_Key, dict[str, Any]]] = {}
         self._used: dict[str, set[_Key]] = {}
         self._outcomes: dict[str, dict[int, bool]] = {}
@@ -45,6 +44,14 @@ class OwnCalls:
         """Whether a trial that was not recorded may take another's answer to the same request."""
         self.redactions: weakref.WeakValueDictionary[tuple[str, int], CallRedaction] = weakref.WeakValueDictionary()
         """Of the trials under way, by case and number. A judge must be shown what their recordings will show."""
+
+    @functools.cached_property
+    def _masks(self) -> list[Regex]:
+        """Every run has a store, and few ask it anything."""
+        from towtank.intercept.recording.matching import RANDOM_ID
+
+        own = list(map(compile_regex, self._settings.masks))
+        return [*own, compile_regex(RANDOM_ID)] if self._settings.default_masks else own
 
     def replay(self, case_id: str, trial: int, request: dict[str, Any]) -> Any:
         digest, redaction = self._digest(case_id, trial, request), self.redactions.get((case_id, trial))
