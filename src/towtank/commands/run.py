@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towtank.analysis.gate_planning import plan_gates
 from towtank.analysis.gates import gates_wait
@@ -34,6 +34,9 @@ from towtank.store.provenance import (
 )
 from towtank.store.run import RUNS, Run, Shard, load_run
 from towtank.store.writer import RunWriter
+
+if TYPE_CHECKING:
+    from towtank.commands.gate_searches import GateSearch
 
 
 def _take_each(trials: Iterator[TrialResult], take: Callable[[TrialResult], None]) -> None:
@@ -88,7 +91,8 @@ class SuiteRunner:
         if self.resume and not earlier:
             self.reporter.notice("there is no run of these suites to resume, so a new one starts")
         baseline = load_baseline(self.options.baseline, names, before=earlier.id if earlier else None)
-        run = self._run_trials(chosen, earlier)
+        self._searches, self._spent = self._plan_searches(chosen), 0.0
+        run = self._run_searches(self._run_trials(chosen, earlier))
         self.reporter.finish(run, self.interrupted, baseline)
         try:
             outputs.write(run, baseline)
@@ -98,6 +102,32 @@ class SuiteRunner:
             )
             raise InputError(error.sentence + remedy, error.source) from None
         return run
+
+    def _plan_searches(self, chosen: Selected) -> "list[GateSearch]":
+        """Of the shards, the first runs them, over all cases. A saved file starts none, since they write and spend."""
+        is_wanted = self.gates and not (self.log or self.is_watched) and (self.shard is None or self.shard.number == 1)
+        if not (is_wanted and any(gate.searches for suite, _ in chosen for gate in suite.named_gates.values())):
+            return []
+        from towtank.commands.gate_searches import gate_searches
+
+        return list(gate_searches(chosen))
+
+    def _run_searches(self, run: Run) -> Run:
+        """Those that the run lacks, once its trials are done. They share what is left of the cost cap."""
+        waiting, cap = [search for search in self._searches if search.key not in run.searches], self.options.max_cost
+        if not waiting or self.interrupted or not run.is_complete or (cap and self._spent >= cap):
+            return run
+        from towtank.commands.gate_searches import search_options
+
+        options = search_options(self.options, cap and (cap - self._spent) / len(waiting))
+        assert run.folder
+        with showing_notices(self.reporter), RunWriter.reopen(run.folder) as writer:
+            try:
+                for search in waiting:
+                    writer.add_search(search.run(options, lambda text: self.reporter.notice(str(text))))
+            except KeyboardInterrupt:
+                self.interrupted = True
+        return writer.run
 
     def _stored_options(self) -> dict[str, Any]:
         others = {"log": self.log, "shard": self.shard and str(self.shard), "no_gates": not self.gates}
@@ -135,6 +165,7 @@ class SuiteRunner:
                 raise
             self.interrupted = True
         assert writer
+        self._spent = engine.budget.spent if engine.budget else 0.0
         for notice in (*engine.notices, *self._snapshots, *self.closing_notices):
             reporter.notice(notice)
         if self.interrupted and self._inputs and not self.is_watched:
@@ -159,7 +190,7 @@ class SuiteRunner:
         writer, notice = RunWriter.reopen(header.folder), self.reporter.notice
         run = writer.run
         redone = trials_to_redo(run)
-        is_over = run.is_complete and not redone
+        is_over = run.is_complete and not redone and all(search.key in run.searches for search in self._searches)
         if run.provenance.get("git_commit") != git_commit(self._root):
             if is_over:
                 writer.close()
