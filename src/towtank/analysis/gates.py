@@ -273,6 +273,7 @@ def _low_scores(evidence: Evidence, reviewed: frozenset[str], most: int) -> Cond
     reason += msg("low_scores_allowed", ", allows {limit}", limit=most)
     if low > most:
         reason += msg("label_then_recheck", ". Label them with `towtank review`, then run with `--recheck latest`")
+        reason += msg("label_needs_same_reply", ". A new run needs a recording to give the same replies")
     return Condition(key, low <= most, low, most, reason)
 
 

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 @click.option("--baseline", metavar="RUN", help="Say what changed since this run. no_regression gates use it too.")
 @click.option("--no-gates", is_flag=True, help="Leave the gates out, so that every selected case must pass.")
 @click.option("--resume", is_flag=True, help="Go on with the last run of these suites, and run only what it lacks.")
+@click.option("--recheck", metavar="RUN", help="Apply today's checks, labels and gates to that run's stored traces.")
 @click.option("--shard", metavar="I/N", help="Run part I of N. `towtank merge` joins the parts and checks the gates.")
 @positive_option("--max-cost", "AMOUNT", "Start no more trials once the run has cost this much.")
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
@@ -57,6 +58,10 @@ def run(paths: tuple[str, ...], **flags: Any) -> None:
     Exit status: 0 passed, 1 failed, 2 bad usage or input, 130 interrupted.
     """
     from_flags(Options, flags).require_consistent()
+    if flags["recheck"] is not None:
+        from towtank.cli.recheck import run_recheck
+
+        exit_with_verdict(run_recheck(paths, flags), interrupted=False)
     if flags["watch"]:
         from towtank.cli.watch import watch
 

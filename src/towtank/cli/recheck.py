@@ -1,0 +1,46 @@
+"""`towtank run --recheck`."""
+
+from collections.abc import Sequence
+
+from towtank.cli.options import Flags, from_flags
+from towtank.commands.outputs import Outputs
+from towtank.commands.recheck.command import find_run, first_id, recheck
+from towtank.commands.selection import Selection, load_baseline, load_suites, showing_notices
+from towtank.core.errors import InputError
+from towtank.core.options import Options
+from towtank.core.sentences import msg
+from towtank.report.terminal import TerminalReporter
+from towtank.store.run import Run
+
+_FOR_NEW_TRIALS = (
+    *("resume", "shard", "ray", "workers", "watch", "failed"),
+    *("spend", "real_writes", "repeat", "prune", "update_snapshots"),
+)
+
+
+def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
+    """Shows the new run, and writes its files."""
+    given = ["--" + name.replace("_", "-") for name in _FOR_NEW_TRIALS if flags.get(name)]
+    given += ["--mode record"] if flags["mode"] == "record" else []
+    if given:
+        problem = msg("recheck_runs_nothing", "--recheck runs no agent, so it takes no {flag}. ", flag=given[0])
+        raise InputError(problem + msg("leave_one_out", "Leave one of the two out."))
+    options, selection = from_flags(Options, flags), from_flags(Selection, flags)
+    # The stored run is never replaced, not even by the JSON.
+    outputs = from_flags(Outputs, flags).checked(flags["recheck"], runs=[options.baseline])
+    reporter = TerminalReporter(flags["verbose"] - flags["quiet"])
+    suites = load_suites(paths, reporter)
+    stored = find_run(flags["recheck"], suites)
+    baseline = load_baseline(options.baseline, [suite.name for suite in suites], before=first_id(stored))
+    with showing_notices(reporter):
+        run = recheck(
+            suites,
+            stored,
+            options=options,
+            selection=selection,
+            gates=not flags["no_gates"],
+            on_notice=lambda text: reporter.notice(str(text)),
+        )
+    reporter.replay(run, baseline)
+    outputs.write(run, baseline)
+    return run

@@ -1,0 +1,1 @@
+"""`run --recheck`: today's checks, labels and gates on the traces of a stored run."""
