@@ -24,13 +24,13 @@ from towtank.report.terminal import TerminalReporter
 from towtank.runtime.garbage_collection import make_all_old, sparing_collector
 from towtank.store.gate_plan import GatePlan, suites_record
 from towtank.store.provenance import (
-    addresses,
     git_commit,
     input_digests,
     provenance,
     require_unchanged,
     run_to_resume,
     trials_to_redo,
+    whereabouts,
 )
 from towtank.store.run import RUNS, Run, Shard, load_run
 from towtank.store.writer import RunWriter
@@ -176,8 +176,7 @@ class SuiteRunner:
     def _create(self, chosen: Selected, planned: Sequence[CaseInfo]) -> RunWriter:
         origin = provenance(self._settings) | ({} if self.log else {"inputs": self._inputs})
         suites = [suite for suite, _ in chosen]
-        if found := addresses(suites):
-            origin["addresses"] = found
+        origin |= whereabouts(suites)
         ungated = {suite.name: GatePlan() for suite in suites}
         gates = plan_gates(suites, self.options.baseline, self._root) if self.gates else ungated
         if self.shard:

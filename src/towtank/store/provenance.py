@@ -66,8 +66,18 @@ def input_digests(suites: Iterable[Suite]) -> dict[str, str]:
     return {file: file_digest(file) for file in sorted(files) if os.path.isfile(file)}
 
 
-def addresses(suites: Iterable[Suite]) -> dict[str, str]:
-    """The variables that say where the agent or its model is, so that `compare` can tell how two runs differed."""
+def whereabouts(suites: Sequence[Suite]) -> dict[str, Any]:
+    """Where the agents ran. From this `compare` tells how two runs differed, and which models it could not see."""
+    found = {"addresses": _addresses(suites), "remote_suites": [suite.name for suite in suites if _is_remote(suite)]}
+    return {key: value for key, value in found.items() if value}
+
+
+def _is_remote(suite: Suite) -> bool:
+    return any(spec and spec.key not in ("python", "factory") for spec in (suite.agent, *suite.agents.values()))
+
+
+def _addresses(suites: Iterable[Suite]) -> dict[str, str]:
+    """The variables that say where an agent or its model is."""
     names = {name for name in os.environ if name.endswith("_BASE_URL")}
     for suite in suites:
         if os.path.isfile(suite.name):

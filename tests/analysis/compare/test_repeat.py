@@ -2,11 +2,12 @@ import os
 import shlex
 import subprocess
 from collections import Counter
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
-from support.model_server import chat_server
+from support.model_server import chat_server, listening
 from towtank.store.run import stored_runs
 
 AGENT = """
@@ -114,6 +115,23 @@ def test_flip_without_a_model_fails_and_still_offers_repeats(cli, write):
         cli("run", write(f"{name}.tank.yaml", suite), "--json", f"{name}.json")
     found = cli("compare", "a.json", "b.json", "--json", "c.json")
     assert (found.exit_code, found.json["commands"]) == (1, ["towtank compare a.json b.json --repeat"])
+
+
+def test_flip_of_a_service_whose_model_is_unseen_is_undecided(cli, write):
+    class Echo(BaseHTTPRequestHandler):
+        def do_POST(self):
+            is_right = b"right" in self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(b'{"reply": "right"}' if is_right else b'{"reply": "wrong"}')
+
+    with listening(Echo) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        for name, text in (("a", "right"), ("b", "wrong")):
+            suite = f"agent: {{http: '{address}'}}\ncases: [{{id: c, input: {text}, expect: {{contains: right}}}}]"
+            cli("run", write(f"{name}.tank.yaml", suite), "--json", f"{name}.json")
+    assert cli("compare", "a.json", "b.json").exit_code == 3
 
 
 def test_address_that_may_hold_a_credential_is_not_stored(cli, model, monkeypatch):
