@@ -13,6 +13,9 @@ import pytest
 
 from support.cli import Outcome
 from support.model_server import chat_server
+from towtank.commands.saves import Saves
+from towtank.commands.warm.usage import Files
+from towtank.files.watching import stamp_of
 
 
 def until(condition):
@@ -182,6 +185,21 @@ def test_a_save_does_not_run_an_agent_that_could_spend_unseen(watching, write):
     write("prompt.md", "new")
     assert "--spend" in watch.next().output
     assert Path("ran").read_text() == "x"
+
+
+def test_what_a_run_writes_starts_no_other(write):
+    prompt, state, log = (str(write(name, "0")) for name in ("prompt.txt", "state.json", "service.txt"))
+    saves = Saves()
+
+    def run_that_changes(*paths):
+        files = Files({path: stamp_of(path) for path in (prompt, state)}, {state})
+        for path in paths:
+            Path(path).write_text(Path(path).read_text() + "1")
+        return saves.after_run(files)
+
+    assert run_that_changes(state, prompt) == run_that_changes(state, prompt) == {prompt}
+    # Another process wrote this one. That shows only when it happens again.
+    assert [run_that_changes(log), run_that_changes(log)] == [{log}, set()]
 
 
 def test_no_run_outlives_a_killed_watcher(write):

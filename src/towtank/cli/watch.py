@@ -1,6 +1,7 @@
 """`towtank run --watch`: runs in a fresh process, and again on each save."""
 
 import contextlib
+import os
 import queue
 import sys
 import threading
@@ -110,7 +111,13 @@ def _waiting_line() -> Sentence:
 
 
 def _has_keyboard() -> bool:
-    return bool(sys.stdin) and sys.stdin.isatty()
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    try:
+        # Reading would suspend a job in the shell's background.
+        return sys.platform == "win32" or os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _lines_entered() -> "queue.SimpleQueue[bytes]":

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-_INTERVAL = 0.015
+_INTERVAL = 0.01
 _REST_PER_WORK = 20
 """Polling rests this many times as long as it worked, so a large project costs no more CPU than a small one."""
 _LONGEST_SETTLING = 0.5

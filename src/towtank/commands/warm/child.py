@@ -12,13 +12,11 @@ import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
+from towtank.commands.warm.preloading import Preloaded
+from towtank.commands.warm.usage import Imports, Usage, worth_preloading
 from towtank.runtime import shutdown
-
-if TYPE_CHECKING:
-    from towtank.commands.warm.preloading import Preloaded
-    from towtank.commands.warm.usage import Imports, Usage
 
 STOPPING_TIME = 10.0
 """For a job that was told to stop, to store its trials and take its services down."""
@@ -27,7 +25,7 @@ STOPPING_TIME = 10.0
 class Channel:
     """A job's end of its connection to the front end. Messages are pickled, so they hold none of the user's classes."""
 
-    def __init__(self, connection: Connection, usage: "Usage", preloaded: "Preloaded") -> None:
+    def __init__(self, connection: Connection, usage: Usage, preloaded: Preloaded) -> None:
         self._connection, self._usage, self._preloaded = connection, usage, preloaded
         self._sending = threading.Lock()
         self._is_loaded = False
@@ -56,7 +54,7 @@ class Channel:
         if self._usage.has_run_user_code and not self._is_loaded:
             self._require_suitable(self._usage.imports())
 
-    def _require_suitable(self, imports: "Imports") -> None:
+    def _require_suitable(self, imports: Imports) -> None:
         readers = self._preloaded.readers_of(self._usage.user_variables)
         if readers or not self._preloaded.suits(imports):
             self._tell("unsuitable", readers)
@@ -71,7 +69,7 @@ class Channel:
         self._tell("result", function(self, *args))
 
 
-def run_job(connection: Connection, work: bytes, usage: "Usage", preloaded: "Preloaded") -> NoReturn:
+def run_job(connection: Connection, work: bytes, usage: Usage, preloaded: Preloaded) -> NoReturn:
     """`work` is a pickled function with its arguments."""
     channel, status = Channel(connection, usage, preloaded), 1
     try:
@@ -88,16 +86,16 @@ def run_job(connection: Connection, work: bytes, usage: "Usage", preloaded: "Pre
         try:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             _flush()
-            channel._tell("used", (usage.imports().modules, usage.files()))
+            channel._tell("used", (worth_preloading(), usage.files()))
             _run_exit_handlers()
         finally:
             _exit(status)
 
 
-def _start_afresh(usage: "Usage") -> None:
-    if sys.platform != "win32" and os.getsid(0) != os.getpid():
+def _start_afresh(usage: Usage) -> None:
+    if sys.platform != "win32":
         # So that killing the job also ends what it started.
-        os.setsid()
+        os.setpgid(0, 0)
     shutdown.is_own_process = True
     usage.reset()
     importlib.invalidate_caches()

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from towtank.commands.warm.usage import Imports, Usage, installed_modules
+from towtank.commands.warm.usage import Imports, Usage, installed_modules, package_of
 from towtank.files.watching import Stamp, differs, stamp_of
 from towtank.intercept import network
 from towtank.intercept.environment import OfflineEnvironment, telemetry_variables
@@ -36,10 +36,10 @@ class Preloaded:
         self._imports = imports
         with _silenced(), self._surrounded(imports.variables):
             for name in imports.modules:
-                self._package = name.partition(".")[0]
+                self._package = package_of(name)
                 # The job meets the same failure, and reports it.
                 with contextlib.suppress(Exception, SystemExit):
-                    importlib.import_module(name)
+                    _load(name)
         self._stamp_files()
 
     def is_outdated(self) -> bool:
@@ -93,6 +93,13 @@ class Preloaded:
             return read(environment, name)
 
         patches.set(type(os.environ), "__getitem__", reading)
+
+
+def _load(name: str) -> None:
+    module, _, model = name.partition(":")
+    imported = importlib.import_module(module)
+    if model:
+        getattr(imported, model).model_rebuild()
 
 
 def _installed_names() -> set[str]:

@@ -20,7 +20,7 @@ from multiprocessing import reduction, resource_tracker
 from typing import Any, Self
 
 from towtank.commands.warm import child, server
-from towtank.commands.warm.usage import Files, Imports
+from towtank.commands.warm.usage import Files, Imports, package_of
 
 _INTERVAL = 0.05
 _LONGEST_EXIT = 3.0
@@ -118,14 +118,11 @@ class WarmProcess:
             if self._server.imports and not self._server.imports.has_surroundings_of(imports):
                 self._replace_server()
             known = self._server.modules
-            new = [name for name in imports.modules if name not in known and not self._is_left_out(name)]
+            new = [name for name in imports.modules if name not in known and package_of(name) not in self._left_out]
             if new:
                 known.update(dict.fromkeys(new))
                 self._server.imports = imports
                 self._server.send(replace(imports, modules=new))
-
-    def _is_left_out(self, module: str) -> bool:
-        return module.partition(".")[0] in self._left_out
 
     def _replace_server(self) -> None:
         """The old one ends by itself, once its jobs have."""

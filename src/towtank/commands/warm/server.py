@@ -13,6 +13,8 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 
 from towtank.commands.warm.child import kill, run_job
+from towtank.commands.warm.preloading import Preloaded
+from towtank.commands.warm.usage import Imports, Usage
 
 _REAPING_INTERVAL = 0.01
 
@@ -22,11 +24,10 @@ def serve(control: Connection, may_fork: bool) -> None:
     # Only the front end hears Ctrl-C, and it passes that on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
-        os.setsid()
+        os.setpgid(0, 0)
+        # Outside the terminal's foreground, `stty tostop` would suspend a job that prints.
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    from towtank.commands.warm.preloading import Preloaded
-    from towtank.commands.warm.usage import Imports, Usage
-
     usage = Usage()
     preloaded = Preloaded(usage)
     jobs: dict[int, Connection] = {}
@@ -38,6 +39,8 @@ def serve(control: Connection, may_fork: bool) -> None:
             request = control.recv()
             if isinstance(request, Imports):
                 preloaded.add(request)
+                # A job's collector would otherwise soon go over, and so copy, all that is imported.
+                gc.collect()
                 continue
             connection, work = type(control)(reduction.recv_handle(control)), request
             if sys.platform != "win32":
@@ -49,7 +52,7 @@ def serve(control: Connection, may_fork: bool) -> None:
                 control.close()
                 connection.send(("in_place", None))
                 run_job(connection, work, usage, preloaded)
-            elif process := _fork():
+            elif process := os.fork():
                 jobs[process] = connection
             else:
                 for inherited in (control, *jobs.values()):
@@ -63,12 +66,6 @@ def serve(control: Connection, may_fork: bool) -> None:
 def _is_safe_to_fork() -> bool:
     """A thread that an import started would be missing in the child. macOS's own libraries crash after a fork."""
     return hasattr(os, "fork") and sys.platform != "darwin" and threading.active_count() == 1
-
-
-def _fork() -> int:
-    # The child's collector would otherwise go over, and so copy, all that is imported.
-    gc.freeze()
-    return os.fork()
 
 
 def _reap(jobs: dict[int, Connection], flags: int) -> None:

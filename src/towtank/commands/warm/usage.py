@@ -31,6 +31,7 @@ class Imports:
     """The installed modules that a job used, and the surroundings in which it imported them."""
 
     modules: list[str] = field(default_factory=list)
+    """Also, as `module:class`, the Pydantic models that it built on first use."""
     variables: dict[str, str] = field(default_factory=dict)
     """What towtank had put in the environment, from `.env` files and for a script."""
     namesakes: set[str] = field(default_factory=set)
@@ -63,7 +64,7 @@ class Usage:
     def reset(self) -> None:
         self._files = Files()
         self.variables: dict[str, str] = {}
-        """The first value that each was given, other than by the user's code."""
+        """The first value that each was given, by towtank."""
         self.user_variables: set[str] = set()
         """Those that were set or removed while the user's code ran."""
 
@@ -72,7 +73,7 @@ class Usage:
 
     def imports(self) -> Imports:
         modules = list(installed_modules())
-        packages = {name.partition(".")[0] for name in modules}
+        packages = set(map(package_of, modules))
         own = [entry for entry in sys.path if entry not in self._search_path or is_user_file(os.path.abspath(entry))]
         # Only names that are there are looked up, since a look-up costs a system call for each folder.
         present = {name.partition(".")[0] for folder in own if os.path.isdir(folder) for name in os.listdir(folder)}
@@ -111,15 +112,30 @@ class Usage:
     def _note_variable(self, name: str, value: str | None = None) -> None:
         if value and value.startswith(STAND_IN):
             return
-        if _is_in_user_code():
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        if any(is_user_file(frame.f_code.co_filename) for frame in frames):
             self.user_variables.add(name)
-        elif value is not None:
+        # What a library sets as it is imported, it sets in the warm process too.
+        elif value is not None and not any(frame.f_code.co_name == "exec_module" for frame in frames):
             self.variables.setdefault(name, value)
 
 
-def _is_in_user_code() -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(is_user_file(frame.f_code.co_filename) for frame in frames)
+def package_of(name: str) -> str:
+    return name.partition(":")[0].partition(".")[0]
+
+
+def worth_preloading() -> list[str]:
+    """For `Imports.modules`. SDKs put off building their Pydantic models, which makes a first request slow."""
+    modules = installed_modules()
+    models: list[Any] = [sys.modules["pydantic.main"].BaseModel] if "pydantic.main" in modules else []
+    built = []
+    while models:
+        model = models.pop()
+        models += type.__subclasses__(model)
+        is_built = vars(model).get("__pydantic_complete__") and model.model_config.get("defer_build")
+        if is_built and model.__module__ in modules and model.__qualname__.isidentifier():
+            built.append(f"{model.__module__}:{model.__qualname__}")
+    return [*modules, *built]
 
 
 def installed_modules() -> dict[str, str]:
