@@ -219,3 +219,19 @@ def test_run_of_version_1_is_rechecked_as_far_as_its_traces_show_the_inputs(cli,
     suite.write_text(suite.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
     then = {case.info.id: case.status for case in load_run("result.json").cases}
     assert cli("run", suite, "--recheck", "result.json").statuses == then | {"labelled": "pass"} | changed
+
+
+def test_credential_of_a_request_keeps_its_verdict_and_another_cannot_be_told():
+    Path("caller.py").write_text(
+        "import httpx\n\ndef agent(text):\n"
+        f"    return httpx.get('http://shop.invalid/orders', headers={{'authorization': 'Bearer {SECRET}'}}).text\n"
+    )
+
+    def requested(key):
+        return {"requested": {"url": "http://shop.invalid/orders", "headers": {"authorization": f"Bearer {key}"}}}
+
+    suite = {"agent": "caller:agent", "stubs": [{"http": "http://shop.invalid/orders", "returns": "shipped"}]}
+    assert run(says("a", requested(SECRET)), **suite).exit_code == 0
+    checks = requested(SECRET), requested("another-4f9a8b7c"), {"requested": "http://shop.invalid/orders"}
+    outcome = run(says("a", *checks), flags=AGAIN, **suite)
+    assert [check["status"] for check in checks_of(outcome)] == ["pass", "unknown", "pass"]

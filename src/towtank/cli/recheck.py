@@ -24,7 +24,7 @@ def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
     given += ["--mode record"] if flags["mode"] == "record" else []
     if given:
         problem = msg("recheck_runs_nothing", "--recheck runs no agent, so it takes no {flag}. ", flag=given[0])
-        raise InputError(problem + msg("leave_one_out", "Leave one of the two out."))
+        raise InputError(problem + msg("leave_one_flag_out", "Leave one of the two out."))
     options, selection = from_flags(Options, flags), from_flags(Selection, flags)
     # The stored run is never replaced, not even by the JSON.
     outputs = from_flags(Outputs, flags).checked(flags["recheck"], runs=[options.baseline])

@@ -23,7 +23,7 @@ from towtank.engine.costs import with_costs
 from towtank.engine.judging import conclude, evaluate_all, evaluate_check, note_definitions
 from towtank.engine.preparation import PreparedCase
 from towtank.redaction import Redactor
-from towtank.redaction.marks import marked_steps, with_marks_unread
+from towtank.redaction.marks import has_mark, marked_steps, with_marks_unread
 from towtank.redaction.traces import redact, redact_result
 from towtank.store.fingerprints import check_digest
 from towtank.store.labels import Label
@@ -52,7 +52,7 @@ class TrialRecheck:
     async def result(self, labels: Mapping[str, Label]) -> TrialResult:
         prepared, stored, trace = self._prepared, self._stored, self._trace
         # Whether an exception is a crash is for today's checks to say.
-        problems = [problem for problem in stored.problems if problem.check != "crash"]
+        problems = [problem for problem in stored.problems if problem.check not in ("crash", "recheck")]
         verdicts = await evaluate_all(prepared, stored.number, trace, problems, self._evaluate)
         result = self._concluded(verdicts, problems)
         # Labels are keyed by what `review` saw, so the verdicts must be as they are stored.
@@ -97,8 +97,8 @@ class TrialRecheck:
         if (hidden or asks_model) and not keys & _READ_OTHER_FILES and (kept := self._unchanged(check, turn)):
             return kept.replace(source=str(check.source or ""), soft=check.soft)
         verdict = await evaluate_check(check, turn, trace, context, seconds, has_unread)
-        reading = [part for part in parts if not part.inner() and _reads_hidden_values(part)]
-        if not (hidden and reading) or verdict.status not in ("pass", "fail"):
+        reading = [part for part in parts if hidden and not part.inner() and _reads_hidden_values(part, hidden)]
+        if not reading or verdict.status not in ("pass", "fail"):
             return verdict
         step = hidden[0].id
         if not any(_cannot_allow_for_gaps(part, hidden) for part in reading):
@@ -160,12 +160,14 @@ def _was_asked(check: Judge, old: Verdict, prepared: PreparedCase) -> bool:
     return terms == today and data.get("criteria") == show(check.rubric, len(check.rubric) * 6 + 2).strip('"')
 
 
-def _reads_hidden_values(check: Check) -> bool:
+def _reads_hidden_values(check: Check, hidden: list[Step]) -> bool:
     """Any check may, unless it is known not to."""
     if not type(check).__module__.startswith("towtank."):
         return True
     if check.key in _OF_CALLS:
         return _has_key(written(check), "args", "result")
+    if check.key == "requested" and not _has_key(written(check), "query", "headers", "body"):
+        return any(has_mark(step.input["url"]) for step in hidden if step.kind == "http")
     return check.key not in _MIND_REDACTION | _READ_NO_TEXT
 
 
