@@ -26,7 +26,7 @@ COVERAGE_FLOOR := 87
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
-.PHONY: help demo test coverage test-integration test-frameworks real-model bench fuzz lint format install pins clean
+.PHONY: help demo test coverage test-integration test-frameworks real-model bench fuzz lint format translations install pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
@@ -77,6 +77,9 @@ lint: $(DEV)/ready ## Check style, types and layers
 format: $(DEV)/ready ## Sort imports and format the code
 	$(DEV)/bin/ruff check --select I --fix .
 	$(DEV)/bin/ruff format .
+
+translations: $(DEV)/ready ## Bring the Chinese catalogues up to the source, and compile them
+	$(DEV)/bin/python translations/build.py
 
 install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which the demo, tests and lint need no network
 

@@ -16,6 +16,9 @@ SHARED = ROOT.parent / "shared"
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Tests of wording expect English, whatever the developer's locale.
+os.environ.pop("TOWTANK_LANG", None)
+os.environ.update(LC_ALL="C.UTF-8")
 
 
 @pytest.fixture(scope="session")

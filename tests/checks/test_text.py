@@ -1,4 +1,3 @@
-import gettext
 import re
 from decimal import Decimal
 
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from support.cli import codes_in
 from towtank import json_schema, matches
 from towtank.core.errors import InputError
-from towtank.core.sentences import use_catalog
+from towtank.core.languages import speaking
 from towtank.language.figures.reader import stated_numbers
 
 
@@ -49,16 +48,9 @@ def test_caret_stands_under_a_forbidden_text_after_wide_characters():
 
 
 def test_caret_stays_in_place_when_the_label_is_translated():
-    class Chinese(gettext.NullTranslations):
-        def pgettext(self, code, template):
-            return "回复：" if code == "reply_label" else template
-
     found = verdict({"not_contains": "抱歉"}, reply("非常抱歉"))
-    use_catalog(Chinese())
-    try:
-        assert found.reason.splitlines()[1:] == ['回复："非常抱歉"', "           ^ here"]
-    finally:
-        use_catalog(gettext.NullTranslations())
+    with speaking("zh"):
+        assert found.reason.splitlines()[1:] == ['实际回复："非常抱歉"', "               ^ 此处"]
 
 
 def test_crash_gives_no_text_to_pass_on():

@@ -131,7 +131,6 @@ def test_findings_are_reported_as_the_search_left_them(cli, write):
         ("--trial 1", "trial_needs_case"),
         ("-k ok --html a.html", "case_or_run"),
         ("--list out.json", "list_stands_alone"),
-        ("--lang zh", "lang_needs_html"),
         ("--markdown=", "output_name_empty"),
         ("out.json --html out.json", "output_taken"),
         ("--html a --markdown a", "output_taken"),

@@ -3,7 +3,6 @@
 A check's Python keywords are its keys in a suite, so they are pinned once, under [suite].
 """
 
-import importlib
 import inspect
 import json
 import subprocess
@@ -17,7 +16,7 @@ import pytest
 
 import towtank
 from towtank.checks import judged
-from towtank.cli import COMMANDS
+from towtank.cli import COMMANDS, main
 from towtank.commands.logs import redaction
 from towtank.core.fault import all_faults
 from towtank.core.matching.patterns import _MATCHERS
@@ -64,11 +63,10 @@ def python_names():
 
 
 def commands():
-    for name, (home, _) in COMMANDS.items():
-        module, _, attribute = home.partition(":")
+    for name in COMMANDS:
         yield name
         arguments = 0
-        for one in getattr(importlib.import_module(module), attribute).params:
+        for one in main.get_command(click.Context(main), name).params:
             if isinstance(one, click.Argument):
                 arguments += 1
                 yield f"{name} argument {arguments}" + "..." * (one.nargs < 0)

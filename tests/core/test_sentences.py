@@ -6,8 +6,10 @@ import msgspec
 import pytest
 
 from support import ROOT
+from towtank.core import sentences
 from towtank.core.errors import CannotTest, InputError, Source
-from towtank.core.sentences import Sentence, lines, msg, msg_count, read_sentence, sentence_of, use_catalog
+from towtank.core.languages import speaking
+from towtank.core.sentences import Sentence, lines, msg, msg_count, read_sentence, sentence_of
 from towtank.core.verdict import Verdict
 from towtank.redaction.redactor import Redactor
 
@@ -18,10 +20,10 @@ class Chinese(gettext.NullTranslations):
 
 
 @pytest.fixture
-def in_chinese():
-    use_catalog(Chinese())
-    yield
-    use_catalog(gettext.NullTranslations())
+def in_chinese(monkeypatch):
+    monkeypatch.setattr(sentences, "catalog", lambda _: Chinese())
+    with speaking("test"):
+        yield
 
 
 def missing():

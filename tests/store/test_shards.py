@@ -151,4 +151,3 @@ def test_compare_writes_its_report_in_the_language_asked_for(write, cli):
     cli("run")
     assert cli("compare", "latest", "latest", "--html", "zh.html", "--lang", "zh").exit_code == 0
     assert re.search(r'<html[^>]* lang="zh', Path("zh.html").read_text())
-    assert cli("compare", "latest", "latest", "--lang", "zh").exit_code == 2

@@ -5,10 +5,13 @@ import contextlib
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from towtank.cli.language import help_text, language_of, translated
+from towtank.core.languages import catalog, language
 from towtank.runtime import shutdown
 
 PASSED, FAILED, BAD_INPUT, UNDECIDED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -53,12 +56,15 @@ class _Commands(click.Group):
 
             ctx.fail(str(unknown_name(msg("noun_command", "command"), cmd_name, COMMANDS)))
         module, _, name = COMMANDS[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(module), name)
-        return command
+        return translated(getattr(importlib.import_module(module), name))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        with formatter.section(catalog(language()).gettext("Commands")):
+            formatter.write_dl([(name, help_text(summary)) for name, (_, summary) in COMMANDS.items()])
+
+    def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> Any:
+        with language_of(sys.argv[1:] if args is None else args):
+            return click.Group.main(translated(self), args, *more, **settings)
 
     def invoke(self, ctx: click.Context) -> Any:
         from towtank.core.errors import InputError
@@ -74,7 +80,9 @@ class _Commands(click.Group):
             show_refusal(error)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
+            from towtank.core.sentences import msg
+
+            click.echo(str(msg("command_interrupted", "Interrupted.")), err=True)
             ctx.exit(INTERRUPTED)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -108,6 +116,6 @@ def _leave_abandoned_work(status: int) -> None:
 
 
 @click.group("towtank", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="towtank", message="towtank %(version)s")
+@click.version_option(package_name="towtank", message="towtank %(version)s", help="Show the version and exit.")
 def main() -> None:
     """Test an unedited AI agent with a scripted, recorded or live model."""

@@ -9,7 +9,7 @@ import click
 from towtank.analysis.comparison import Comparison, compare_runs, variant_run
 from towtank.analysis.sequential import MOST_TRIALS
 from towtank.cli import FAILED, INTERRUPTED, PASSED, UNDECIDED
-from towtank.cli.options import file_option, from_flags, language_option, positive_option, repeatable_option
+from towtank.cli.options import file_option, from_flags, positive_option, repeatable_option
 from towtank.cli.signals import take_each
 from towtank.commands.outputs import Outputs
 from towtank.commands.repeat import JOB_FLAG, Side, repeat_suspects, run_job
@@ -56,7 +56,6 @@ def _variables(_context: click.Context, option: click.Parameter, given: tuple[st
 @file_option("--json", "Write the comparison as JSON.")
 @file_option("--html", "Write B's report with the comparison.")
 @file_option("--markdown", "Write the same as Markdown.")
-@language_option
 @click.option("-v", "--verbose", is_flag=True, help="Show every case and every line of the prompt diff.")
 def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bool, **flags: Any) -> None:
     """Compare run B with the baseline A. Each is a stored run's id or folder, `latest`, or a file from `run --json`.

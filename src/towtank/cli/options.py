@@ -75,12 +75,10 @@ def _not_blank(_context: click.Context, _option: click.Parameter, text: str | No
 real_writes_option = click.option(
     "--real-writes", is_flag=True, help="Let tools and requests that have no stub run for real in every trial."
 )
-language_option = click.option(
-    "--lang", "language", type=click.Choice(["en", "zh"]), help="Of --html (default: the browser's)."
-)
+language_option = together()
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
-output_options = together(*(file_option(f"--{name}", text) for name, text in FORMATS.items()), language_option)
+output_options = together(*(file_option(f"--{name}", text) for name, text in FORMATS.items()))
 _SAID = "What the user says. It must lead to a model request."
 agent_options = together(
     click.option("--factory", is_flag=True, help="AGENT makes the agent, and is called once for each session."),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import InputError, Source
+from towtank.core.languages import chosen_language
 from towtank.core.sentences import msg
 
 if TYPE_CHECKING:
@@ -24,13 +25,17 @@ GivenPath = str | Path | None
 
 @dataclass(frozen=True)
 class Outputs:
-    """The path of each file that was asked for, and the language of the HTML."""
+    """The path of each file that was asked for."""
 
     json: str | Path | None = None
     junit: str | Path | None = None
     markdown: str | Path | None = None
     html: str | Path | None = None
-    language: str | None = None
+
+    @property
+    def language(self) -> str | None:
+        """Of the HTML. If the user chose none, the reader's browser does."""
+        return chosen_language()
 
     @property
     def files(self) -> dict[str, str | Path]:
@@ -43,9 +48,6 @@ class Outputs:
         """
         from towtank.files.writing import require_writable
 
-        if self.language and self.html is None:
-            problem = msg("lang_needs_html", "--lang is the language of the HTML report. ")
-            raise InputError(problem + msg("add_html", "Add --html FILE, or leave it out."))
         for name, path in self.files.items():
             siblings = [other for flag, other in self.files.items() if flag != name]
             require_output_name(name, path, [*others, *siblings, *(() if name == "json" else runs)])

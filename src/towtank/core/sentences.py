@@ -10,7 +10,6 @@ context and the English template is the message id. A field may carry a format o
 """
 
 import functools
-import gettext
 import re
 import string
 import unicodedata
@@ -19,11 +18,11 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from towtank.core.languages import catalog, language
+
 Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
 _FIELD = re.compile(r"\w+:(hang|first|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
-
-_catalog = gettext.NullTranslations()
 
 
 class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -39,7 +38,8 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __str__(self) -> str:
         text, values = "", self.values
-        for words, name, layout in _pieces(self.code, self.template, self.plural, self.plural and values.get("count")):
+        count = self.plural and values.get("count")
+        for words, name, layout in _pieces(language(), self.code, self.template, self.plural, count):
             text += words.format_map(values)
             if layout:
                 text += _laid_out(str(values[name]), layout, after=text)
@@ -151,20 +151,13 @@ def width(text: Text) -> int:
     return len(visible) + sum(unicodedata.east_asian_width(character) in "WF" for character in visible)
 
 
-def use_catalog(catalog: gettext.NullTranslations) -> None:
-    """Sets the language of every sentence that is shown from now on."""
-    global _catalog
-    _catalog = catalog
-    _pieces.cache_clear()
-
-
 @functools.lru_cache(4096, typed=True)
-def _pieces(code: str, template: str, plural: str, count: Value) -> list[tuple[str, str, str]]:
+def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) -> list[tuple[str, str, str]]:
     """The translated template, cut at each field with a layout: a format string, then that field and its layout."""
     if plural and isinstance(count, int):
-        template = _catalog.npgettext(code, template, plural, count)
+        template = catalog(spoken).npgettext(code, template, plural, count)
     elif template:
-        template = _catalog.pgettext(code, template)
+        template = catalog(spoken).pgettext(code, template)
     pieces, words = [], ""
     for literal, name, spec, _ in string.Formatter().parse(template):
         words += literal.replace("{", "{{").replace("}", "}}")
