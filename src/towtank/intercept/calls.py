@@ -77,9 +77,10 @@ class InterceptedCall:
                 self.choice = self.context.table.choose(step, self.recorder.seed)
             except OverLimit as error:
                 raise self._stop("limit", sentence_of(error)) from None
-            if self.choice.fault and self.context.fast_forward:
-                self.context.fast_forward.note_fault(step)
-                self.note(backoff=0)
+            if fast_forward := self.context.fast_forward:
+                fast_forward.note_call(step, is_struck=bool(self.choice.fault))
+                if self.choice.fault:
+                    self.note(backoff=0)
 
     def _answer(self) -> CallFlow[Any]:
         """That of the fault which strikes the call, or else the usual one."""

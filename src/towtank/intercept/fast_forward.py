@@ -1,9 +1,9 @@
 """Back-off without the wait, for a case with `fast_forward: true`.
 
 The first sleep after a failed call, in the code that made the call or waited for it, moves the trial's clock on and
-returns at once. So do the further sleeps of a back-off that polls the clock. The trial's own code then reads every
-clock that much later, and its timers fall due that much sooner, so that it keeps its deadlines. Whenever that might
-change what the agent does, the sleep is real.
+returns at once. So do the further sleeps of a back-off that polls the clock, and one long sleep between two calls, such
+as a rate limiter's. The trial's own code then reads every clock that much later, and its timers fall due that much
+sooner, so that it keeps its deadlines. Whenever that might change what the agent does, the sleep is real.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ from towtank.runtime.recorder import Recorder, call_site
 _Worker = tuple[int, asyncio.Task[Any] | None]
 """A thread, and the task that it is running."""
 _pool_work = threading.local()
+_SHORTEST_PAUSE = 2.0
+"""Seconds. With no failure before it, a shorter sleep may well be a wait for some work of the agent's own."""
 
 
 class _Caller(NamedTuple):
@@ -31,15 +33,15 @@ class _Caller(NamedTuple):
     returned: threading.Event | None = None
     """Set once the pool has done that work."""
 
-    def has_handed_failure_to(self, worker: _Worker) -> bool:
+    def has_returned_to(self, worker: _Worker) -> bool:
         thread, task = self.worker
         if thread != worker[0] or (self.returned and not self.returned.is_set()):
             return False
         return task is worker[1] or (task is not None and task.done() and worker[1] in self.others)
 
 
-class _Struck(NamedTuple):
-    """A call that a fault struck, and who may back off from it."""
+class _Call(NamedTuple):
+    """A call, and who may back off from it or pause after it."""
 
     step: Step
     callers: list[_Caller]
@@ -55,14 +57,17 @@ class FastForward:
         self.ahead = 0.0
         self.clock_reads = 0
         self._recorder = recorder
-        self._struck: dict[_Worker, _Struck] = {}
+        self._struck: dict[_Worker, _Call] = {}
+        self._latest: _Call | None = None
         self._pollers: set[_Worker] = set()
         """Those that also sleep when nothing has failed, as a heartbeat does."""
 
-    def note_fault(self, step: Step) -> None:
+    def note_call(self, step: Step, *, is_struck: bool) -> None:
         """Call it in the thread and task that made the call."""
-        self._struck.pop(_worker(), None)
-        self._struck[_worker()] = _Struck(step, _callers(), {})
+        self._latest = _Call(step, _callers(), {})
+        if is_struck:
+            self._struck.pop(_worker(), None)
+            self._struck[_worker()] = self._latest
 
     def skip(self, seconds: Any, *, is_async: bool) -> float:
         """Returns how much of this sleep has been dealt with."""
@@ -70,11 +75,13 @@ class FastForward:
             return 0.0
         recorder = self._recorder
         with recorder.lock:
-            step = None if recorder.over else self._backs_off_from(_worker())
-            if step is None:
+            if recorder.over:
+                return 0.0
+            if step := self._backs_off_from(_worker()):
+                recorder.note(step, backoff=step.fact("backoff", 0) + seconds)
+            elif not (step := self._pauses_after(_worker(), seconds)):
                 self._pollers.add(_worker())
                 return 0.0
-            recorder.note(step, backoff=step.fact("backoff", 0) + seconds)
             skipped = self._hasten_timers(step, seconds) if is_async else seconds
             recorder.skip(skipped)
             self.ahead += skipped
@@ -83,7 +90,7 @@ class FastForward:
     def _backs_off_from(self, worker: _Worker) -> Step | None:
         for maker, struck in reversed(self._struck.items()):
             step = self._recorder.steps[struck.step.id - 1]
-            if not (any(each.has_handed_failure_to(worker) for each in struck.callers) and self._is_unmended(step)):
+            if not (any(each.has_returned_to(worker) for each in struck.callers) and self._is_unmended(step)):
                 continue
             if worker in struck.slept:
                 is_polling = self.clock_reads > struck.slept[worker] and not self._has_call_beside(step)
@@ -92,6 +99,18 @@ class FastForward:
             struck.slept[worker] = self.clock_reads
             return step
         return None
+
+    def _pauses_after(self, worker: _Worker, seconds: float) -> Step | None:
+        """The latest call, if this is its caller's first sleep since, and the trial has nothing else under way."""
+        latest, steps = self._latest, self._recorder.steps
+        if latest is None or seconds < _SHORTEST_PAUSE or worker in latest.slept:
+            return None
+        if any(step.kind in CALL_KINDS and step.end is None and not step.inferred for step in steps):
+            return None
+        if worker in self._pollers or not any(each.has_returned_to(worker) for each in latest.callers):
+            return None
+        latest.slept[worker] = self.clock_reads
+        return steps[latest.step.id - 1]
 
     def _is_unmended(self, step: Step) -> bool:
         """Whether it failed, and the agent has not gone on since. A sibling request to a model does not count."""

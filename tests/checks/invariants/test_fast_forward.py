@@ -120,6 +120,23 @@ def polls(text):
         time.sleep(50 if text == "fast" else 0)
         return str([in_another_thread, really_sleeps()])
 
+def limits_its_rate(text):
+    began = monotonic()
+    ask()
+    sleep(60)
+    return ask() if monotonic() - began >= 60 else "Too soon"
+
+async def limits_its_rate_async(text):
+    await asyncio.create_task(ask_async())
+    await asyncio.sleep(60)
+    return await ask_async()
+
+async def has_a_watchdog(text):
+    watchdog = asyncio.create_task(asyncio.sleep(60))
+    answer = await ask_async()
+    await asyncio.sleep(0.01)
+    return "Barked" if watchdog.done() else answer
+
 def asks_once(text):
     return ask()
 """
@@ -165,6 +182,15 @@ def test_back_off_passes_on_the_trials_clock_alone(name):
 def test_agent_keeps_its_own_deadline(name, attempts):
     trial = run_case(f"bot:{name}", case(LIMITED, "Gave up", timeout=20))
     assert (trial["status"], len(steps(trial, "model"))) == ("pass", attempts), reasons(trial)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_skipped"), [("limits_its_rate", True), ("limits_its_rate_async", True), ("has_a_watchdog", False)]
+)
+def test_long_pause_between_calls_is_skipped_for_the_caller_alone(name, is_skipped):
+    trial = run_case(f"bot:{name}", case(None, "Hello", timeout=20, stubs=[]))
+    assert trial["status"] == "pass", reasons(trial)
+    assert (steps(trial, "reply")[0]["end"] >= 60) == is_skipped
 
 
 def test_other_sleeps_threads_and_trials_really_wait():
