@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SHORTEST_PIECE = 8
 _SHORTEST_LEARNED = 6
 _LONGEST_REMEMBERED = 4000
+_LONGEST_PROMPT = 100_000
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _encode = msgspec.json.Encoder().encode
 
@@ -223,7 +224,9 @@ def _can_be_echoed(secret: str) -> bool:
 
 
 def _credentials_in(text: str) -> list[Found]:
-    return _find(text) if len(text) > _LONGEST_REMEMBERED else _find_remembering(text)
+    if len(text) <= _LONGEST_REMEMBERED:
+        return _find_remembering(text)
+    return _find_in_prompt(text) if len(text) <= _LONGEST_PROMPT else _find(text)
 
 
 def _find(text: str) -> list[Found]:
@@ -235,6 +238,8 @@ def _find(text: str) -> list[Found]:
 
 
 _find_remembering = functools.lru_cache(2048)(_find)
+# An application's long system prompt is in every trial. Few such texts are kept, since each takes room.
+_find_in_prompt = functools.lru_cache(32)(_find)
 
 
 @functools.lru_cache(256)
