@@ -75,3 +75,12 @@ def test_host_that_is_needed_at_import_is_named_with_the_flag(cli, write, outsid
     outcome = cli("init", "bot:agent")
     assert (outcome.exit_code, outside.looked_up) == (2, [])
     assert "config.test at bot.py:2" in outcome.output and "--allow-host" in outcome.output
+
+
+@pytest.mark.parametrize("source", ["{load}\ndef agent(text): ...", "def agent(text): {load}"])
+def test_refused_vocabulary_comes_with_the_way_to_fetch_it(source, cli, write, outside):
+    load = "import tiktoken.load; tiktoken.load.load_tiktoken_bpe('http://vocabulary.test/base')"
+    write("bot.py", source.format(load=load))
+    outcome = cli("init", "bot:agent")
+    assert (outcome.exit_code, outside.looked_up) == (2, [])
+    assert "tiktoken_download" in outcome.codes

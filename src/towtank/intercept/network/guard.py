@@ -26,6 +26,22 @@ from towtank.runtime.recorder import CallSite, Recorder, call_site, for_agent, o
 
 _ORIGIN = "_towtank_origin"
 """The attribute of a thread that holds its `Origin`."""
+_DOWNLOADS = {
+    "tiktoken": msg(
+        "tiktoken_download",
+        "This is tiktoken, which downloads a vocabulary on first use and then keeps it. Or fetch that beforehand:\n"
+        "python -c \"import tiktoken; [tiktoken.get_encoding(name) for name in ('cl100k_base', 'o200k_base')]\"\n"
+        "In CI, set TIKTOKEN_CACHE_DIR to a folder that is kept between runs.",
+    ),
+    "huggingface_hub": msg(
+        "hugging_face_download",
+        "This may be the download of a model or tokenizer. Or load it once outside towtank, which fills its cache, "
+        "and then set HF_HUB_OFFLINE=1.",
+    ),
+}
+"""Advice for libraries that fetch their data on first use."""
+_DOWNLOADED_BY = {"openaipublic.blob.core.windows.net": "tiktoken", "huggingface.co": "huggingface_hub"}
+"""A framework often calls them, and is then the library that a refusal names."""
 
 
 class Loading(NamedTuple):
@@ -242,7 +258,8 @@ def refusal(held: Limit, host: Text, by: Caller, step: int | None = None) -> Bas
         where=where(by),
         when=msg("while_imported", " as it was imported") if held.loading else "",
     )
-    reason = lines(reason, _other_way(held))
+    library = _DOWNLOADED_BY.get(str(host), str(by.library))
+    reason = lines(reason, _DOWNLOADS.get(library) or _other_way(held))
     is_background = by.is_library_import or not (held.is_agents_work or by.line)
     if held.loading and not is_background:
         held.loading.refusals.append(reason)
