@@ -25,11 +25,12 @@ from towtank.cli.progress import progress_lines
 from towtank.commands.audit.command import Audit, suite_to_audit
 from towtank.commands.explorer import Search, SearchOutcome, read_accepted
 from towtank.commands.outputs import Outputs
-from towtank.commands.race.command import RaceSearch, RaceSettings
+from towtank.commands.race.command import CPU_SECONDS, RaceSearch, RaceSettings
 from towtank.commands.race.races import KINDS
 from towtank.commands.selection import Selection, showing_notices
 from towtank.commands.sweep.command import Sweep
 from towtank.commands.sweep.faults import DEFAULT_MAX_PAIRS, SweepSettings
+from towtank.commands.sweep.thinning import WHOLE_UP_TO
 from towtank.core.options import Options
 from towtank.core.values import count
 from towtank.report.findings import (
@@ -152,6 +153,7 @@ def audit(target: str, factory: bool, method: str | None, text: str | None, **fl
 )
 @repeatable_option("--invariant", "invariants", "KIND", "Only findings of this kind.")
 @positive_option("--answer-within", "SECONDS", "A later answer is a finding, timeouts included.")
+@click.option("--full", is_flag=True, help=f"Try every fault at every step, even if there are over {WHOLE_UP_TO}.")
 @click.option("--pairs", is_flag=True, help="Also try a second fault after each one that the agent survived.")
 @positive_option("--max-pairs", "N", f"Try at most N pairs (default {DEFAULT_MAX_PAIRS}).", int)
 @click.option("--seed", metavar="N", type=int, default=0, help="Picks the pairs where there are more than that.")
@@ -201,6 +203,10 @@ def sweep(path: str, pairs: bool, **flags: Any) -> None:
     "--switches", metavar="N", type=click.IntRange(0), default=2, help="Try every order with up to N switches (2)."
 )
 @click.option("--orders", metavar="N", type=click.IntRange(4), default=60, help="The most orders of one race (60).")
+@click.option(
+    "--full", is_flag=True, help=f"Go on after {CPU_SECONDS} s of processor time, until every race has ended."
+)
+@positive_option("--max-orders", "N", "End after about N orders in all, however long they take.", int)
 @click.option("--seed", metavar="N", type=int, default=0, help="For the orders beyond that bound (0).")
 @positive_option("--timeout", "SECONDS", "Time limit of one order, and so of a deadlock.")
 @mode_option("Where a case without a script gets its model's replies, once.")

@@ -52,6 +52,8 @@ class SearchOutcome:
     accepted: Accepted = field(default_factory=dict)
     is_partial: bool = False
     """Only a selection was tried, so an accepted finding that did not appear may still be there."""
+    is_cut_short: bool = False
+    """The search itself left some of its work out, to end in good time."""
     interrupted: bool = False
     folder: Path | None = None
     """Where it is stored."""
@@ -73,6 +75,11 @@ class SearchOutcome:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def leave_out(self, what: Sentence) -> None:
+        """`what` says what was not tried, and how to get it."""
+        self.is_partial = self.is_cut_short = True
+        self.note(str(what))
 
     def accepts(self, finding: Finding) -> bool:
         return any(name in self.accepted for name in finding.ids)
@@ -109,6 +116,7 @@ class SearchOutcome:
             "passed": self.passed,
             "interrupted": self.interrupted,
             "tried": self.tried,
+            "cut_short": self.is_cut_short,
             "findings": [finding_record(finding, self.accepts(finding)) for finding in self.findings],
             "stale_accepted": self.stale,
             **each_text({"notes": self.notes, "errors": errors, **self.extra}, self.redactor.message),

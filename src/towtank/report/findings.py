@@ -23,6 +23,7 @@ _STYLES = {"pass": "green", "FAIL": "bold red", "ERROR": "bold magenta", "?": "b
 _STYLES |= {"known": "yellow", "usual": "yellow"}
 DEFAULTS_HEADING = f"Defaults that do no harm here (--accept {DEFAULTS} passes them, -v explains them):"
 _NO_SETTING = "no setting: handle it in your own code"
+_NOT_ALL_TRIED = msg("not_all_tried", "Not all was tried: --full does the rest too.")
 _LABELS = {"pass": "pass", "fail": "FAIL", "error": "ERROR", "unknown": "?"}
 _CELL = 14
 _MOST_PROBES_NAMED = 7
@@ -81,6 +82,7 @@ def findings_total(record: Record) -> str:
     parts += [count(defaults, "default")] if defaults else []
     parts += [f"{accepted} accepted"] if accepted else []
     parts += [count(len(record["errors"]), "error")] if record["errors"] else []
+    parts += [str(msg("search_cut_short", "not all was tried"))] if record.get("cut_short") else []
     return ", ".join([*parts, "interrupted"] if record["interrupted"] else parts)
 
 
@@ -173,6 +175,8 @@ def show_totals(screen: Screen, record: Record, unit: str) -> None:
         totals += f", {known} accepted"
     if record["errors"]:
         totals += f", {count(len(record['errors']), 'error')}"
+    if record["cut_short"]:
+        totals += f". {_NOT_ALL_TRIED}"
     if not record["tried"]:
         totals = f"No {unit} was tried, so nothing is known."
     if record["interrupted"]:

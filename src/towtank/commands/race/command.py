@@ -2,9 +2,11 @@
 
 import itertools
 import math
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from towtank.checks.concurrency import NoSecondEffect
 from towtank.checks.invariants import is_write
@@ -33,6 +35,8 @@ MOST_IN_DEPTH = 20
 """Of each kind."""
 FEW_ORDERS = 6
 SHORTEST_LIMIT = 3
+CPU_SECONDS = 30
+"""For the orders of a search at its defaults. With an application's import and its cases, that is under a minute."""
 _NONE_PASSES = msg("no_case_passes_alone", "no case passes alone, so none can be raced. `towtank run` shows why.")
 _SIMILAR = msg("race_twin_similar", "the same with other details")
 
@@ -45,6 +49,22 @@ class RaceSettings:
     orders: int = 60
     seed: int = 0
     only: tuple[str, ...] = ()
+    max_orders: int | None = None
+    """In all races together. The race whose turn it is may still try its few."""
+    full: bool = False
+
+    @property
+    def has_time_limit(self) -> bool:
+        """Whoever asks for more than the defaults gets it all."""
+        return not self.full and self.switches <= RaceSettings.switches and self.orders <= RaceSettings.orders
+
+
+class _Running(NamedTuple):
+    """A race, with its search and the orders that are still to come."""
+
+    race: Race
+    search: OrderSearch
+    orders: Iterator[None]
 
 
 class RaceSearch(Search):
@@ -80,10 +100,9 @@ class RaceSearch(Search):
                 f"a race inside {listed(tools)}, such as a lost update or a leak through what a tool keeps, cannot "
                 f"show, since a held-back tool always gives the same result. {way_to_allow(min(tools))}"
             )
-        for _, group in itertools.groupby(sorted(customers, key=_variant), _variant):
-            for race in self._races(list(group)):
-                if race.kind not in self._hanging_kinds and not self._search(race):
-                    return
+        groups = itertools.groupby(sorted(customers, key=_variant), _variant)
+        planned = [race for _, group in groups for race in self._races(list(group))]
+        self._take_turns(deque(map(self._start, _varied_first(planned))))
         self._note_coverage()
 
     def _alone(self, case: Case) -> TrialResult:
@@ -190,8 +209,7 @@ class RaceSearch(Search):
         if not writing:
             self.outcome.note('no request was sent twice, since no case calls a tool that has "effect: write"')
 
-    def _search(self, race: Race) -> bool:
-        """Returns whether further races can run."""
+    def _start(self, race: Race) -> _Running:
         settings = self._settings
         self._shapes[race.shape] += 1
         self._shapes[race.kind] += self._shapes[race.shape] <= IN_DEPTH
@@ -199,17 +217,62 @@ class RaceSearch(Search):
         most = settings.orders if in_depth else min(settings.orders, FEW_ORDERS)
         limited = replace(race, case=replace(race.case, timeout=self._limit(race)))
         search = OrderSearch(self._explorer, self.setting, limited)
-        found = search.failing(settings.switches, most, settings.seed)
+        return _Running(race, search, search.try_orders(settings.switches, most, settings.seed))
+
+    def _take_turns(self, waiting: deque[_Running]) -> None:
+        """Each race gets a few orders before any gets more, so that a search which ends early has been a broad one."""
+        began = time.process_time()
+        while waiting and not self._is_spent(began):
+            running = waiting.popleft()
+            if running.race.kind in self._hanging_kinds:
+                self._report(running)
+            elif len(list(itertools.islice(running.orders, FEW_ORDERS))) == FEW_ORDERS:
+                waiting.append(running)
+            elif not self._conclude(running):
+                self._report(*waiting)
+                return
+        if waiting:
+            self._stop_early(waiting)
+
+    def _is_spent(self, began: float) -> bool:
+        """By the processor's time, which other work on the machine hardly changes."""
+        settings = self._settings
+        if settings.max_orders:
+            return self.outcome.tried >= settings.max_orders
+        return settings.has_time_limit and time.process_time() - began > CPU_SECONDS
+
+    def _stop_early(self, unfinished: deque[_Running]) -> None:
+        begun = [running for running in unfinished if running.search.carried_out]
+        self.outcome.leave_out(
+            msg(
+                "race_stopped_early",
+                "the search was cut short. Races not begun: {unbegun}. Begun but not finished: {begun}. "
+                "--full runs them all, and --max-orders {tried} repeats this search on any machine",
+                unbegun=len(unfinished) - len(begun),
+                begun=len(begun),
+                tried=self.outcome.tried,
+            )
+        )
+        self._report(*begun)
+
+    def _conclude(self, running: _Running) -> bool:
+        """Returns whether further races can run."""
+        race, search = running.race, running.search
+        found = search.failing
         if search.trouble:
             self._note_trouble(race, search)
         if not found:
             self._covered[search.covers_bound] += bool(search.carried_out) and not search.trouble
             return True
-        for failing in found:
-            self._report(race, search, failing)
+        self._report(running)
         return not found[-1].played.has_hung or self._can_go_on_after_hang(race)
 
-    def _report(self, race: Race, search: OrderSearch, failing: FailingOrder) -> None:
+    def _report(self, *races: _Running) -> None:
+        for race, search, _ in races:
+            for failing in search.failing:
+                self._report_order(race, search, failing)
+
+    def _report_order(self, race: Race, search: OrderSearch, failing: FailingOrder) -> None:
         key = (failing.symptom.kind, failing.symptom.signature)
         if key in self._seen:
             return
@@ -256,6 +319,19 @@ class RaceSearch(Search):
             self.outcome.note(f"{count(whole, 'race')} without a finding ran in {bound}, and released together")
         if part:
             self.outcome.note(f"{count(part, 'race')} without a finding had more orders than were tried. See --orders.")
+
+
+def _varied_first(planned: list[Race]) -> list[Race]:
+    """First the races whose cases are new to their kind, and then the rest. In both, the kinds alternate."""
+    seen, places, ranks = set[Hashable](), Counter[Hashable](), []
+    for race in planned:
+        parts = [(race.kind, customer.shape) for customer in race.customers[:2]]
+        is_repeat = not seen.isdisjoint(parts)
+        if not is_repeat:
+            seen.update(parts)
+        places[race.kind, is_repeat] += 1
+        ranks.append((is_repeat, places[race.kind, is_repeat]))
+    return [race for _, race in sorted(zip(ranks, planned, strict=True), key=lambda pair: pair[0])]
 
 
 def _variant(customer: Customer) -> str:

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import random
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from towtank.checks.concurrency import SerialOutcome, TrialOutcome, explain_not_serial, observed_outcome
@@ -304,15 +304,20 @@ class OrderSearch:
         """Why an order could not be carried out."""
         self.carried_out = 0
         self.covers_bound = False
+        self._first: FailingOrder | None = None
         self._crashes: dict[str, FailingOrder] = {}
         """By their kind, those that did not end the search."""
         self._explorer, self._setting, self._race = explorer, setting, race
 
-    def failing(self, bound: int, most: int, seed: int) -> list[FailingOrder]:
+    def try_orders(self, bound: int, most: int, seed: int) -> Iterator[None]:
+        """Pauses after each order that does not end the search, so that races can take turns."""
+        self._first = yield from self._first_failing(bound, most, seed)
+
+    @property
+    def failing(self) -> list[FailingOrder]:
         """A hang, after which little can run, comes last."""
-        first = self._first_failing(bound, most, seed)
         crash = self._crashes.get("broken_session") or self._crashes.get("crash")
-        return list(filter(None, (crash, first)))
+        return list(filter(None, (crash, self._first)))
 
     def shrunk(self, failing: FailingOrder) -> FailingOrder:
         """A hang takes the whole time limit each time, and comes in an order with the fewest switches as it is."""
@@ -334,7 +339,7 @@ class OrderSearch:
         case = self.serial_orders.reproduction(played, symptom)
         return Finding(symptom.kind, self._race.case.id, symptom.reason, how, case, played.result)
 
-    def _first_failing(self, bound: int, most: int, seed: int) -> FailingOrder | None:
+    def _first_failing(self, bound: int, most: int, seed: int) -> Generator[None, None, FailingOrder | None]:
         orders, serial_orders = Orders(bound), self.serial_orders
         for _ in range(min(MOST_SERIAL, max(most // 2, 2))):
             if not orders.has_serial:
@@ -345,6 +350,7 @@ class OrderSearch:
             if symptom := serial_orders.symptom(played, is_serial=True):
                 return FailingOrder(played, symptom)
             serial_orders.add(played)
+            yield
         serial_orders.is_complete = not orders.has_serial
         while orders.has_serial:
             orders.next()
@@ -353,6 +359,7 @@ class OrderSearch:
                 if failing.symptom.ends_search:
                     return failing
                 self._crashes.setdefault(failing.symptom.kind, failing)
+            yield
         return None
 
     def _interleaved(self, orders: Orders, most: int, chance: random.Random) -> Iterator[OrderResult]:

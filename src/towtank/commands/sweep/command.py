@@ -15,6 +15,7 @@ from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.held_writes import as_written, run_as_written, way_to_allow
 from towtank.commands.sweep.faults import PlannedFault, SweepSettings, check_of, faults_in, outages_from
 from towtank.commands.sweep.findings import Bug, Diagnosis, Evidence, SweptCase, diagnose
+from towtank.commands.sweep.thinning import Attempt, thinned
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count
@@ -128,13 +129,6 @@ def _in_a_line(text: Text) -> str:
     return re.sub(r"\s*\n\s*", "; ", str(text))
 
 
-class Attempt(NamedTuple):
-    """A case, with the faults to try on it."""
-
-    swept: SweptCase
-    faults: tuple[PlannedFault, ...]
-
-
 class Sweep(Search):
     """Tries each fitting fault at each call of the cases that pass."""
 
@@ -158,7 +152,7 @@ class Sweep(Search):
     def explore(self, explorer: Explorer) -> None:
         self._explorer = explorer
         try:
-            singles = self._plan(list(self._passing_cases()))
+            singles = self._within_bound(self._plan(list(self._passing_cases())))
             pairs = self._try_singles(singles)
             if self._settings.max_pairs:
                 self._try_pairs(pairs, set(singles))
@@ -217,6 +211,22 @@ class Sweep(Search):
         coverage.swept = [swept.id for swept in cases]
         coverage.is_live = any(swept.context.is_live for swept in cases)
         return [Attempt(swept, (fault,)) for swept in cases for fault in planned[swept]]
+
+    def _within_bound(self, singles: list[Attempt]) -> list[Attempt]:
+        """Whoever names the faults, or asks for pairs, gets them all."""
+        settings = self._settings
+        chosen = singles if settings.full or settings.faults or settings.max_pairs else thinned(singles)
+        if left_out := len(singles) - len(chosen):
+            self.outcome.leave_out(
+                msg(
+                    "sweep_thinned",
+                    "{count} of {planned} faults were not tried. Every call of every case was struck, and every "
+                    "tool and the model met each of their faults, but not at every call. --full tries them all",
+                    count=left_out,
+                    planned=len(singles),
+                )
+            )
+        return chosen
 
     def _try_singles(self, singles: list[Attempt]) -> list[Attempt]:
         """Returns the pairs. A second fault strikes what follows the first, retries and fallbacks included."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 from towtank.analysis.calls import attempt_key
 from towtank.checks.base import was_stopped
@@ -36,6 +36,8 @@ class SweepSettings:
     seed: int = 0
     answer_within: float | None = None
     """Seconds, on the trial's clock."""
+    full: bool = False
+    """A large sweep is not thinned."""
 
     def __post_init__(self) -> None:
         known = {_ALL, *(fault.name for fault in all_faults())}
@@ -84,6 +86,8 @@ class PlannedFault:
     """They go after all other stubs."""
     ends_after: int | None = None
     """The number of calls that a lasting fault strikes, if it is an outage that ends."""
+    follows: Literal["read", "write", ""] = field(compare=False, default="")
+    """What the agent has done by then, apart from asking its model."""
 
     def describe(self) -> Sentence:
         target = msg("the_model", "the model") if self.target == "model" else self.target
@@ -111,6 +115,7 @@ def faults_in(trace: Trace, context: FaultContext, settings: SweepSettings, afte
         numbers[target] += 1
         if step.id <= after or step.fact("fault") or not (can_stub(step, trace) and settings.covers(step.kind, target)):
             continue
+        follows = _done_before(step, trace, context.tools)
         for fault in settings.faults_for(step.kind):
             if fault.fits(step) and (not fault.needs_write or is_known_write(step, trace, context.tools)):
                 keys, number = fault.sweep_keys(step, is_remote=context.is_remote), numbers[target]
@@ -118,7 +123,14 @@ def faults_in(trace: Trace, context: FaultContext, settings: SweepSettings, afte
                 fallbacks = (stub_for(step, forward=True, gives_consent=False),) if "returns" in keys else ()
                 for lasting in (False, True):
                     stub = stub_for(step, fault=fault.name, **_when(step, number, lasting, calls, context), **keys)
-                    yield PlannedFault(fault.name, target, number, lasting, stub, fallbacks)
+                    yield PlannedFault(fault.name, target, number, lasting, stub, fallbacks, follows=follows)
+
+
+def _done_before(step: Step, trace: Trace, tools: Tools) -> Literal["read", "write", ""]:
+    earlier = [call for call in calls_of(trace) if call.id < step.id and call.kind != "model"]
+    if any(is_known_write(call, trace, tools) for call in earlier):
+        return "write"
+    return "read" if earlier else ""
 
 
 def outages_from(lasting: PlannedFault, trace: Trace) -> list[PlannedFault]:
