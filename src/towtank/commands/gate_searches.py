@@ -72,10 +72,10 @@ class GateSearch:
 
     def _finder(self, goal: SweepGoal | RaceGoal, options: Options) -> Search:
         if isinstance(goal, RaceGoal):
-            settings = RaceSettings(goal.switches, goal.orders, goal.seed, goal.only)
+            settings = RaceSettings(goal.switches, goal.orders, goal.seed, goal.only, full=goal.full)
             return RaceSearch(self.suite, self.cases, settings, options)
         faults = SweepSettings(goal.faults, goal.at, goal.invariants, goal.max_pairs, goal.seed, goal.answer_within)
-        return Sweep(self.suite, self.cases, faults, options)
+        return Sweep(self.suite, self.cases, replace(faults, full=goal.full), options)
 
     def _find(self, goal: SweepGoal | RaceGoal, options: Options, notify: Notify) -> SearchResult:
         search = self._finder(goal, options)

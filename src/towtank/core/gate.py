@@ -40,6 +40,8 @@ class _CleanSearch:
     accept_file: str | None = None
     """A file of such ids, one on a line."""
     seed: int = 0
+    full: bool = True
+    """Unlike the command, a gate cuts a large search short only if this is false."""
 
 
 @dataclass(slots=True, kw_only=True)
