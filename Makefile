@@ -9,6 +9,8 @@ DEV := .venv-dev
 REAL := .venv-real
 BENCH := .venv-bench
 FUZZ := .venv-fuzz
+# The front end's linter and type checker. Only `make lint` and `make format` need them, and so Node.js.
+NODE_TOOLS := node_modules
 # Frameworks whose pins conflict: one environment for each of these files in requirements/frameworks.
 FRAMEWORKS ?= current lowest crewai crewai-lowest agent-framework-lowest
 FRAMEWORK_ENVS := $(addprefix .venv-frameworks-,$(FRAMEWORKS))
@@ -68,20 +70,23 @@ bench: $(BENCH)/ready ## Measure speed beside the peers; ARGS="w1 w2 --quick" se
 fuzz: $(FUZZ)/ready ## Fuzz the parsers; ARGS="..." goes to fuzz/run.py
 	.ci/loopback-only $(FUZZ)/bin/python fuzz/run.py $(ARGS)
 
-lint: $(DEV)/ready ## Check style, types and layers
+lint: $(DEV)/ready $(NODE_TOOLS)/ready ## Check style, types and layers, of the Python and the front end
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy --strict src
 	$(DEV)/bin/lint-imports
+	$(NODE_TOOLS)/.bin/biome check --error-on-warnings
+	$(NODE_TOOLS)/.bin/tsc
 
-format: $(DEV)/ready ## Sort imports and format the code
+format: $(DEV)/ready $(NODE_TOOLS)/ready ## Sort imports and format the code
 	$(DEV)/bin/ruff check --select I --fix .
 	$(DEV)/bin/ruff format .
+	$(NODE_TOOLS)/.bin/biome check --write
 
 translations: $(DEV)/ready ## Bring the Chinese catalogues up to the source, and compile them
 	$(DEV)/bin/python translations/build.py
 
-install: $(CORE)/ready $(DEV)/ready ## Build the environments, after which the demo, tests and lint need no network
+install: $(CORE)/ready $(DEV)/ready $(if $(shell command -v npm),$(NODE_TOOLS)/ready) ## Build the environments, after which the demo, tests and lint need no network
 
 pins: $(UV_ENV)/ready ## Bring the pins up to pyproject.toml; ARGS="-P NAME" upgrades a package
 	$(COMPILE) $(addprefix --extra ,$(PINNED_EXTRAS)) --group dev -o requirements/dev.txt $(ARGS)
@@ -92,7 +97,11 @@ pins: $(UV_ENV)/ready ## Bring the pins up to pyproject.toml; ARGS="-P NAME" upg
 		$(COMPILE) requirements/frameworks/pytest.in $$name.in -o $$name.txt $(ARGS) || exit; done
 
 clean: ## Remove the environments that make built
-	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL) $(BENCH) $(FUZZ) .venv-frameworks-*
+	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL) $(BENCH) $(FUZZ) $(NODE_TOOLS) .venv-frameworks-*
+
+$(NODE_TOOLS)/ready: package.json
+	npm install --silent --no-audit --no-fund --ignore-scripts
+	@touch $@
 
 $(UV_ENV)/ready: requirements/uv.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed. Try: make PYTHON=python3.11")'

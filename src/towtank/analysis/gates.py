@@ -1,7 +1,7 @@
 """Whether a run is good enough: each gate's conditions, held against the evidence. Without evidence none is met."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -59,11 +59,15 @@ class GateResult:
     pass_rate: float
     sentence: Sentence
     conditions: tuple[Condition, ...]
-    cases: int
+    case_ids: tuple[str, ...]
     name: str = ""
     """Its key under `gates`; empty for a suite's `gate`, and where there is no gate."""
     baseline: str | None = None
     """The id of the run that it compared with."""
+
+    @property
+    def cases(self) -> int:
+        return len(self.case_ids)
 
     @property
     def reason(self) -> str:
@@ -147,7 +151,7 @@ def _check_gate(run: Run, suite: str, planned: PlannedGate, evidence: Evidence, 
         reasons.append(msg("gate_tag_unused", 'no case has the tag "{tag}"', tag=tag) + hint)
     rate, reason = float(pass_rate(cases)), joined("; ", reasons)
     baseline = planned.baseline.run if planned.baseline else None
-    return GateResult(suite, planned.gate, met, rate, reason, conditions, len(cases), planned.name, baseline)
+    return GateResult(suite, planned.gate, met, rate, reason, conditions, _ids(cases), planned.name, baseline)
 
 
 def _why_empty(planned: PlannedGate) -> Sentence:
@@ -173,7 +177,11 @@ def _all_must_pass(suite: str, cases: list[CaseResult], has_gates: bool) -> Gate
         reason += msg("failure_not_allowed", ", and no gate allows the failure of {ids}", ids=first_few(failed))
     rate = float(pass_rate(cases)) if failed else 1.0
     condition = Condition("pass_rate", not failed, rate, 1, reason)
-    return GateResult(suite, None, not failed, rate, reason, (condition,), len(cases))
+    return GateResult(suite, None, not failed, rate, reason, (condition,), _ids(cases))
+
+
+def _ids(cases: Iterable[CaseResult]) -> tuple[str, ...]:
+    return tuple(case.info.id for case in cases)
 
 
 def _conditions(evidence: Evidence, baseline: Baseline | None, reviewed: frozenset[str]) -> Iterator[Condition]:

@@ -1,9 +1,7 @@
 import base64
-import json
 import re
 import weakref
 import zlib
-from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -11,25 +9,12 @@ import pytest
 from support import ROOT
 from support.made_runs import store, trial
 from support.results import info, stored
-from towtank.analysis.failures import KINDS, STAGES
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.report.html.page import write_html
 from towtank.store.run import Run
-
-ASSETS = resources.files("towtank.report.html") / "assets"
-
-
-def test_every_phrase_has_chinese_with_the_same_places():
-    chinese = json.loads((ASSETS / "zh.json").read_text(encoding="utf-8"))
-    source = "".join(file.read_text(encoding="utf-8") for file in ASSETS.iterdir() if file.name.endswith(".js"))
-    phrases = {*re.findall(r'\bt\("([^"]+)"', source), *STAGES, *(kind.replace("_", " ") for kind in KINDS)}
-    phrases |= {f"{{0}} {noun}" for noun in re.findall(r'\bcount\([^,]+, "([^"]+)"\)', source)}
-    assert len(phrases) > 100
-    assert phrases - chinese.keys() == set()
-    assert [e for e, c in chinese.items() if sorted(re.findall(r"\{\d\}", e)) != sorted(re.findall(r"\{\d\}", c))] == []
 
 
 def test_writing_lets_go_of_each_trace(monkeypatch):

@@ -1,0 +1,65 @@
+// A step in one line, and the icon of its kind.
+
+import { h } from "../base/dom.js";
+import { asText, isRecord, listOf } from "../base/values.js";
+import { t } from "../base/words.js";
+import { icon } from "../controls/icons.js";
+
+/** @type {Record<string, string>} */
+const ICONS = {
+  user: "user",
+  reply: "chat",
+  aside: "chat",
+  model: "spark",
+  tool: "tool",
+  http: "globe",
+  route: "route",
+  agent: "bot",
+  state: "eye",
+  unread: "alert",
+};
+
+/** @param {Step} step */
+export function kindIcon({ kind }) {
+  const known = Object.hasOwn(ICONS, kind) ? kind : "unread";
+  return h(`span.kind.of-${known}`, { role: "img", "aria-label": t(kind), title: t(kind) }, icon(ICONS[known]));
+}
+
+/**
+ * @param {string} name
+ * @param {Json} args
+ */
+export function callText(name, args) {
+  if (!isRecord(args)) return `${name}(${asText(args ?? "")})`;
+  const pairs = Object.entries(args).map(([key, value]) => `${key}=${JSON.stringify(value)}`);
+  return `${name}(${pairs.join(", ")})`;
+}
+
+/**
+ * @param {Step} step
+ * @returns {string}
+ */
+export function stepSummary(step) {
+  switch (step.kind) {
+    case "tool":
+      return callText(step.name ?? "", step.input);
+    case "user":
+      return asText(step.input);
+    case "reply":
+      return step.error ?? asText(step.output);
+    case "model":
+      return step.error ?? modelSummary(step);
+    case "state":
+      return step.output == null ? (step.name ?? "") : asText(step.output);
+    case "agent":
+      return step.input?.from ? `${asText(step.input.from)} → ${step.name}` : (step.name ?? "");
+    default:
+      return step.name || asText(step.output);
+  }
+}
+
+/** @param {Step} step */
+function modelSummary({ output, name }) {
+  const calls = listOf(output?.tool_calls).map((call) => call?.name);
+  return calls.length ? `→ ${calls.join(", ")}` : asText(output?.text || name);
+}

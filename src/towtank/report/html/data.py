@@ -1,0 +1,86 @@
+"""Results as the front end takes them. `frontend/base/types.d.ts` has the same shapes."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from towtank.analysis.failures import classify
+from towtank.core.languages import LANGUAGES, speaking
+from towtank.core.result import TrialResult
+from towtank.core.sentences import Text
+from towtank.core.trace import Step, Trace
+from towtank.core.verdict import Verdict
+from towtank.store import records
+from towtank.store.records import Record
+from towtank.store.run import Run, read_finding
+
+Said = str | dict[str, str]
+"""A sentence by language, or one text where they agree."""
+
+
+def said(text: Text) -> Said:
+    if isinstance(text, str):
+        return text
+    texts = {}
+    for language in LANGUAGES:
+        with speaking(language):
+            texts[language] = str(text)
+    return texts if len(set(texts.values())) > 1 else texts["en"]
+
+
+def localized(value: Any) -> Any:
+    """A record in which each `reason` that has its `sentence` is a `Said`. The page has no use for the templates."""
+    if isinstance(value, list):
+        return list(map(localized, value))
+    if not isinstance(value, dict):
+        return value
+    if {"reason", "code", "sentence"} <= value.keys():
+        rest = {key: localized(each) for key, each in value.items() if key != "sentence"}
+        return rest | {"reason": said(records.read_reason(value))}
+    return {key: localized(each) for key, each in value.items()}
+
+
+def attempt_data(trial: TrialResult, trace: Trace) -> Record:
+    failure = classify(trial, trace)
+    return records.trial_record(replace(trial, checks=[], problems=[])) | {
+        "checks": list(map(_verdict_data, trial.checks)),
+        "problems": list(map(_verdict_data, trial.problems)),
+        "trace": records.pack(trace),
+        "failure": failure and failure._asdict(),
+    }
+
+
+def _verdict_data(verdict: Verdict) -> Record:
+    facts = {"step": verdict.step, "turn": verdict.turn, "soft": verdict.soft, "source": verdict.source}
+    facts |= {"expects": states_expectation(verdict)}
+    data = {"status": verdict.status, "check": verdict.check, "reason": said(verdict.sentence)}
+    return data | {key: value for key, value in (facts | {"data": verdict.data}).items() if value}
+
+
+def states_expectation(verdict: Verdict) -> bool:
+    """Whether the reason opens with what was expected. That of a crash, say, opens with what happened."""
+    return any(part.code.startswith("wants_") for part in verdict.sentence.parts())
+
+
+def findings_data(record: Record, run: Run) -> Record:
+    """A search's record, in which each finding has the steps of the trial that shows it."""
+    findings = [_finding_data(finding, run) for finding in record["findings"]]
+    return {key: localized(value) for key, value in record.items() if key != "findings"} | {"findings": findings}
+
+
+def _finding_data(record: Record, run: Run) -> Record:
+    finding = read_finding(record)
+    data = {key: value for key, value in record.items() if key not in ("sentence", "how_reasons")}
+    data |= {"reason": said(finding.sentence), "how": list(map(said, finding.how))}
+    data["also"] = [_finding_data(other, run) for other in record.get("also", ())]
+    case = run.find(record.get("suite") or next((each.info.suite for each in run.cases), ""), finding.id)
+    if case and case.trials:
+        trace = run.trace_of(case.trials[0])
+        failure = classify(case.trials[0], trace)
+        data["steps"] = list(map(_without_request, trace.steps))
+        data["step"] = failure and failure.step
+    return data
+
+
+def _without_request(step: Step) -> Step:
+    return replace(step, input=None) if step.kind == "model" else step
