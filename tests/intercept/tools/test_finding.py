@@ -45,6 +45,14 @@ def step(name, args): return execute_tool(name, args)
 SHAPES = {
     "static method": CLASSES,
     "object": "class FindCrateTool:\n def run(self, label): return work()\nstep = lambda _, args: FindCrateTool().run(**args)",
+    "name in a property": """
+class Locator:
+    @property
+    def name(self):
+        "What the model calls it."
+        return "find_crate"
+    def execute(self, label): return work()
+def step(name, args): return Locator().execute(**args)""",
     "schema class": """
 from pydantic import BaseModel
 class FindCrate(BaseModel):

@@ -113,7 +113,7 @@ class ToolIndex:
             self._note_entries(thing)
         elif issubclass(kind, type):
             if self._ownership.owns(thing):
-                for called in filter(None, (thing.__name__, name_of(thing))):
+                for called in filter(None, (thing.__name__, name_of(thing), _name_in_property(thing))):
                     self._classes[_folded(called)].append(thing)
         elif kind.__name__ == "ClientSession":
             self.listed.update(listed_by(thing))
@@ -219,6 +219,16 @@ def listed_by(session: Any) -> dict[str, Any]:
 def name_of(tool: Any) -> str | None:
     name = _name_from_framework(tool) or _attribute(tool, "name")
     return name if type(name) is str else None
+
+
+def _name_in_property(kind: type) -> str | None:
+    """What a `name` property returns, if that is one written-out text. There may be no instance yet to ask."""
+    declared = vars(kind).get("name")
+    getter = innermost(declared.fget) if isinstance(declared, property) else None
+    if getter is None or getter.__code__.co_names:
+        return None
+    texts = [const for const in getter.__code__.co_consts if type(const) is str and const != getter.__doc__]
+    return texts[0] if len(texts) == 1 else None
 
 
 def _name_from_framework(tool: Any) -> str | None:
