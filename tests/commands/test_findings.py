@@ -70,8 +70,8 @@ def search(cli, write):
     """Runs a search on the shop. Gives `.found`, each finding by its id."""
     write("shop.py", SHOP.lstrip("\n"))
 
-    def run(command, *flags, tools=("track", "refund"), agent="shop:agent"):
-        cases = [
+    def run(command, *flags, tools=("track", "refund"), agent="shop:agent", cases=()):
+        cases = cases or [
             {"id": t, "input": "7", "script": [call(t, order_id="7"), "Hm."], "expect": [{"called": t}]} for t in tools
         ]
         write("shop.tank.json", json.dumps({"agent": agent, "cases": cases}))
@@ -215,3 +215,11 @@ def test_early_retry_is_a_default_only_around_an_sdk_that_waits(search, write, o
     write("shop.py", SHOP.replace('"unused"', f'"unused", max_retries={own_retries}') + retrying)
     swept = search("sweep", "--fault=rate_limit", "--at=model", tools=("track",), agent="shop:twice")
     assert swept.found["retry_after_ignored:model"]["default"] is is_default
+
+
+@pytest.mark.parametrize(("result", "found"), [('"shipped"', []), ("order_id.strip()", ["no_answer:track"])])
+def test_answer_that_is_a_tools_fixed_text_is_never_blamed_as_empty(search, write, result, found):
+    direct = SHOP.replace("  # the call", "\n                return result").replace('"shipped"', result)
+    write("shop.py", direct)
+    case = {"input": "7", "script": [call("track", order_id="7")], "expect": [{"called": "track"}]}
+    assert list(search("sweep", "--fault=empty", "--at=tool", cases=[case]).found) == found

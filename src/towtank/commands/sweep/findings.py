@@ -17,6 +17,7 @@ from towtank.core.suite import Case, Check
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Status
 from towtank.engine.preparation import PreparedCase
+from towtank.intercept.tools.source import always_has_text
 
 _MISREADINGS = ("LookupError", "TypeError", "AttributeError", "ValueError")
 
@@ -98,6 +99,8 @@ def diagnose(result: TrialResult, faults: Sequence[PlannedFault], known: set[Bug
         step = trace.steps[broken["step"] - 1] if broken["step"] else None
         if broken["kind"] == "crash" and step and (unusable := _unusable_placeholder(step, trace)):
             return Diagnosis("unknown", unusable)
+        if broken["kind"] == "no_answer" and any(map(_cannot_be_empty, struck)):
+            continue
         bug = Bug(broken["kind"], _culprit(step, struck))
         if known.isdisjoint({bug, bug._replace(target="")}):
             bugs.setdefault(bug, lines(read_sentence(broken["sentence"]), *_places(bug, step, result)))
@@ -107,6 +110,11 @@ def diagnose(result: TrialResult, faults: Sequence[PlannedFault], known: set[Bug
         reason = msg("swept_fault_missed", "the {fault} fault never fired, as this run took another path", fault=idle)
         return Diagnosis("unknown", reason)
     return Diagnosis("unknown", verdict.sentence) if verdict.status == "unknown" else Diagnosis("pass")
+
+
+def _cannot_be_empty(struck: Step) -> bool:
+    """An agent may rightly give such a result as its answer, as after a hand-over to a person."""
+    return struck.kind == "tool" and struck.fact("fault") == "empty" and always_has_text(struck.name)
 
 
 def _places(bug: Bug, step: Step | None, result: TrialResult) -> list[Sentence]:

@@ -22,6 +22,13 @@ def always_has_fields(tool: str) -> bool:
     return bool(results) and all(isinstance(value, ast.Dict) and any(value.keys) for value in results)
 
 
+def always_has_text(tool: str) -> bool:
+    """Whether every result is a fixed text that the tool itself writes out."""
+    results = [value for function in _functions(tool) for value in _results(function)]
+    texts = [value.value for value in results if isinstance(value, ast.Constant) and isinstance(value.value, str)]
+    return bool(results) and len(texts) == len(results) and all(texts)
+
+
 def checked_arguments(tool: str) -> set[str]:
     """Those that it refuses itself, unless they are of a type or among values that it knows."""
     checked: set[str] = set()
