@@ -22,6 +22,7 @@ OWN_PROCESS = object()
 COMMANDS = {
     "demo": ("towtank.cli.demo:demo", "Run the bundled example, offline."),
     "run": ("towtank.cli.run:run", "Run suites."),
+    "ui": ("towtank.cli.ui:ui", "Open the workbench: run, talk, edit and review in a browser."),
     "audit": ("towtank.cli.searches:audit", "Play a misbehaving model against an agent."),
     "sweep": ("towtank.cli.searches:sweep", "Try each fault at each step of a suite's cases."),
     "race": ("towtank.cli.searches:race", "Run cases against one shared agent in every order."),

@@ -67,9 +67,7 @@ class RunWriter:
             folder.mkdir(parents=True)
         with contextlib.ExitStack() as undo:
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
-            if not (store / ".gitignore").exists():
-                with atomic_write(store / ".gitignore") as stream:
-                    stream.write(b"*\n")
+            keep_out_of_git(store)
             # Before the header, which is what makes the run visible to others.
             claim = undo.enter_context(lock_run_folder(folder))
             records.write_record(folder / HEADER, header)
@@ -197,3 +195,9 @@ def _end_of_last_line(file: BinaryIO) -> int:
             return start + at + 1
         end = start
     return 0
+
+
+def keep_out_of_git(store: Path) -> None:
+    if not (store / ".gitignore").exists():
+        with atomic_write(store / ".gitignore") as stream:
+            stream.write(b"*\n")
