@@ -37,7 +37,18 @@ def new_observable_loop() -> asyncio.AbstractEventLoop:
                 if not hasattr(owner, name):
                     raise unsupported("asyncio", f"{type(owner).__name__}.{name}")
     vars(loop)["_ready"] = _ReadyQueue()
+    _add_main_task(loop)
     return loop
+
+
+def _add_main_task(loop: asyncio.AbstractEventLoop) -> None:
+    """One that never ends, marked as `asyncio.run` marks its own.
+
+    anyio keeps its threads for as long as that task lives. Without one, it starts and ends threads for each trial.
+    """
+    if mark := getattr(asyncio.base_events, "_run_until_complete_cb", None):
+        main = vars(loop)["towtank_main_task"] = loop.create_task(asyncio.Event().wait(), context=Context())
+        main.add_done_callback(mark, context=Context())
 
 
 @contextmanager

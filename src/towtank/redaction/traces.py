@@ -1,6 +1,8 @@
 """A trial's result and trace without their credentials. The store and every report are made from these."""
 
+import functools
 import hmac
+import json
 import os
 from collections.abc import Callable
 from operator import attrgetter
@@ -28,8 +30,8 @@ _KEY = os.urandom(32)
 def redact_result(result: TrialResult, redactor: Redactor) -> None:
     """Changes the result in place. The checks have seen the real values by now."""
     steps = result.trace.steps if result.trace else ()
-    texts = *map(_texts, steps), *map(_findings, result.checks + result.problems), result.warnings, result.output
-    if not redactor.may_find(texts):
+    said = [_own_texts(step, redactor) if step.kind == "model" else _texts(step) for step in steps]
+    if not redactor.may_find((*said, *map(_findings, result.checks + result.problems), result.warnings, result.output)):
         return
     try:
         _redact(result, redactor)
@@ -76,6 +78,28 @@ def _redact(result: TrialResult, redactor: Redactor) -> None:
             for step, shown in zip(trace.steps, result.trace.steps, strict=True)
         ]
         result.raw_trace = replace(trace, steps=tuple(steps))
+
+
+def _own_texts(step: Step, redactor: Redactor) -> Any:
+    """Without the tools that a request offers, if they hold no secret.
+
+    Every trial offers the same, and a word such as "key" in a description would have each one searched in full.
+    """
+    if isinstance(step.input, dict) and step.input.get("tools"):
+        offer = json.dumps(step.input["tools"], default=str)
+        if _is_clean(offer, redactor.known, redactor.learned):
+            return _texts(replace(step, input=step.input | {"tools": None}))
+    return _texts(step)
+
+
+@functools.lru_cache(64)
+def _is_clean(offer: str, known: frozenset[str], learned: frozenset[str]) -> bool:
+    redactor, tools = Redactor(known), {"tools": json.loads(offer)}
+    redactor.learned = learned
+    try:
+        return bool(redactor.redact(tools) == tools) and redactor.learned == learned
+    except OverLimit:
+        return False
 
 
 def _findings(verdict: Verdict) -> tuple[Any, ...]:
