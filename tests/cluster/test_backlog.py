@@ -5,6 +5,12 @@ from hypothesis import strategies as st
 
 from towtank.cluster.backlog import Backlog
 from towtank.core.result import CaseInfo, TrialResult
+from towtank.engine.repeats import missing_numbers
+
+
+def backlog_of(case, finished=()):
+    numbers = [1] if case.stop_early else missing_numbers(case, finished)
+    return Backlog([(case, number) for number in numbers], {case.key: finished})
 
 
 def drain(backlog, width, status=lambda order: "pass", kills=lambda order: False):
@@ -23,7 +29,7 @@ def drain(backlog, width, status=lambda order: "pass", kills=lambda order: False
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.integers(1, 300), st.integers(1, 300), st.sets(st.integers(1, 300), max_size=4))
 def test_only_the_trials_that_kill_fail_and_each_is_counted_once(trials, width, killers):
-    backlog = Backlog([CaseInfo("a", planned_trials=trials)], {})
+    backlog = backlog_of(CaseInfo("a", planned_trials=trials))
 
     results, starts = drain(backlog, width, kills=lambda order: order.number in killers)
 
@@ -36,23 +42,24 @@ def test_only_the_trials_that_kill_fail_and_each_is_counted_once(trials, width, 
 
 
 def test_one_loss_of_a_lone_trial_is_not_its_fault():
-    backlog = Backlog([CaseInfo("a")], {})
+    backlog = backlog_of(CaseInfo("a"))
 
     assert backlog.lose(backlog.take_fresh(1), "died") == []
     assert [result.status for result in drain(backlog, 1)[0]] == ["pass"]
 
 
-def test_trials_that_are_done_do_not_run_again():
-    case = CaseInfo("a", planned_trials=4)
-    done = {case.key: [TrialResult(case, 1, "pass"), TrialResult(case, 3, "fail")]}
+def test_trials_that_never_started_come_first_and_are_no_suspects():
+    backlog = backlog_of(CaseInfo("a", planned_trials=3))
 
-    assert list(drain(Backlog([case], done), 8)[1]) == [("a", 2), ("a", 4)]
+    backlog.put_back(backlog.take_fresh(2))
+
+    assert [(result.number, result.warnings) for result in drain(backlog, 8)[0]] == [(1, []), (2, []), (3, [])]
 
 
 def test_case_that_may_stop_early_stops_once_it_is_settled():
     case = CaseInfo("a", planned_trials=9, passes_needed=2, stop_early=True)
 
-    results, _ = drain(Backlog([case], {}), 8, status=lambda order: "fail" if order.number < 3 else "pass")
+    results, _ = drain(backlog_of(case), 8, status=lambda order: "fail" if order.number < 3 else "pass")
 
     assert [result.number for result in results] == [1, 2, 3, 4]
 
@@ -60,6 +67,6 @@ def test_case_that_may_stop_early_stops_once_it_is_settled():
 def test_round_that_was_cut_short_is_finished_first():
     case = CaseInfo("a", planned_trials=9, passes_needed=3, stop_early=True)
 
-    _, starts = drain(Backlog([case], {case.key: [TrialResult(case, 2, "pass")]}), 8)
+    _, starts = drain(backlog_of(case, [TrialResult(case, 2, "pass")]), 8)
 
     assert list(starts) == [("a", 1), ("a", 3)]

@@ -20,6 +20,7 @@ KILLS = 50
 FORKER = """
     import os, sys
     import towtank.drivers, towtank.checks, towtank.commands.run, towtank.cli.run, towtank.files.yaml
+    import towtank.cluster.local_engine, towtank.cluster.obstacles, towtank.cluster.processes
     from towtank.cli import main
 
     for line in sys.stdin:
@@ -108,8 +109,12 @@ def write_questions(write, cases):
 either_runner = pytest.mark.parametrize("write_suite", [write_mixed, write_questions])
 
 
-@either_runner
-def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs, write_suite):
+@pytest.mark.parametrize(
+    ("write_suite", "workers"),
+    [(write_mixed, 1), (write_questions, 1), (write_mixed, 2)],
+    ids=["mixed", "plain", "workers"],
+)
+def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs, write_suite, workers):
     write_suite(write, cases=20)
     whole = cli("run").json
     shutil.rmtree(".towtank")
@@ -117,7 +122,7 @@ def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs
     chance, kept, kills = random.Random(9), set(), 0
     while kills < KILLS:
         wanted = min(stored_lines() + chance.randint(1, 12), whole["summary"]["trials"])
-        runs.start("run --resume --concurrency 4 --json out.json")
+        runs.start(f"run --resume --concurrency 4 --workers {workers} --json out.json")
         if chance.random() < 0.75:
             wait_until(lambda: stored_lines() >= wanted)  # noqa: B023
             time.sleep(chance.uniform(0, 0.01))

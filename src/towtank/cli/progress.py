@@ -33,7 +33,7 @@ def progress_lines(status: Callable[[], str]) -> Iterator[None]:
 
     # A program that calls the command has streams of its own to keep in order.
     if context.obj is OWN_PROCESS:
-        threading.Thread(target=show, name="progress", daemon=True).start()
+        threading.Thread(target=show, name="progress of towtank", daemon=True).start()
     try:
         yield
     finally:

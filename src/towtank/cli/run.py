@@ -16,6 +16,7 @@ from towtank.cli.options import (
     selection_options,
     verbose_option,
 )
+from towtank.cli.workers import engine_maker, workers_option
 from towtank.commands.outputs import Outputs
 from towtank.core.errors import InputError
 from towtank.core.options import Options
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 @click.option("--recheck", metavar="RUN", help="Apply today's checks, labels and gates to that run's stored traces.")
 @click.option("--shard", metavar="I/N", help="Run part I of N. `towtank merge` joins the parts and checks the gates.")
 @positive_option("--max-cost", "AMOUNT", "Start no more trials once the run has cost this much.")
+@workers_option
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @output_options
 @verbose_option
@@ -95,10 +97,8 @@ def make_runner(flags: Flags, is_own_process: bool = True) -> "SuiteRunner":
     runner.take_each, runner.on_resume, runner.failed = take_each, freezes.fail_frozen, flags["failed"]
     if is_own_process and not ray:
         runner.watch = freezes.watched
-    if ray is not None:
-        from towtank.cluster.ray_engine import RayEngine
-
-        runner.make_engine = lambda options: RayEngine(options, ray)
+    # A watch must see each file that a trial reads.
+    runner.make_engine = engine_maker(flags, may_choose=is_own_process and not flags["watch"])
     return runner
 
 

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
+from towtank.cli import OWN_PROCESS
 from towtank.cli.options import (
     Flags,
     agent_options,
@@ -22,6 +23,7 @@ from towtank.cli.options import (
     together,
 )
 from towtank.cli.progress import progress_lines
+from towtank.cli.workers import engine_maker, workers_option
 from towtank.commands.audit.command import Audit, suite_to_audit
 from towtank.commands.explorer import Search, SearchOutcome, read_accepted
 from towtank.commands.outputs import Outputs
@@ -63,7 +65,9 @@ class SearchTerminal:
     """The terminal's side of a search. It refuses bad paths before any work, and writes the files at the end."""
 
     def __init__(self, search: Search, flags: Flags) -> None:
-        """`flags` holds those of `finding_options`."""
+        """`flags` holds those of `finding_options`, and `--workers`."""
+        is_own_process = click.get_current_context().obj is OWN_PROCESS
+        search.make_engine = engine_maker(flags, may_choose=is_own_process, is_search=True)
         self._search, self._outcome, self._trials = search, search.outcome, 0
         self._outcome.accepted = read_accepted(flags["accept"], flags["accept_file"])
         self._outcome.is_partial |= bool(flags.get("keyword") or flags.get("tags"))
@@ -125,6 +129,7 @@ class SearchTerminal:
 @repeatable_option("--probe", "probes", "ID", "Only this probe.")
 @positive_option("--concurrency", "N", "Probes in flight at once.", int)
 @positive_option("--timeout", "SECONDS", "Time limit of one probe.")
+@workers_option
 @finding_options
 def audit(target: str, factory: bool, method: str | None, text: str | None, **flags: Any) -> None:
     """Play a misbehaving model against an agent, with its tools stubbed and no API key.
@@ -161,6 +166,7 @@ def audit(target: str, factory: bool, method: str | None, text: str | None, **fl
 @mode_option("For cases without a script: call the real model (the default), or start from their recordings.")
 @positive_option("--concurrency", "N", "Trials in flight at once.", int)
 @positive_option("--timeout", "SECONDS", "Time limit of one trial.")
+@workers_option
 @finding_options
 def sweep(path: str, pairs: bool, **flags: Any) -> None:
     """Try each fitting fault at each step of the cases that pass, and report what breaks.
@@ -211,6 +217,7 @@ def sweep(path: str, pairs: bool, **flags: Any) -> None:
 @positive_option("--timeout", "SECONDS", "Time limit of one order, and so of a deadlock.")
 @mode_option("Where a case without a script gets its model's replies, once.")
 @real_writes_option
+@workers_option
 @finding_options
 def race(path: str, **flags: Any) -> None:
     """Run cases as concurrent sessions on one agent, in many orders, to find leaks, lost updates and deadlocks.

@@ -1,4 +1,4 @@
-"""Which trials of a suite are still to run, and what becomes of those that were lost with a worker."""
+"""Which trials of a batch are still to run, and what becomes of those that were lost with a worker."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -29,10 +29,11 @@ class PendingTrial:
 
 
 class Backlog:
-    """A suite's trials that have no worker yet, with those that were lost kept apart."""
+    """The trials that have no worker yet, with those that were lost kept apart."""
 
-    def __init__(self, cases: Iterable[CaseInfo], done: Finished) -> None:
-        self._unopened = (pending for case in cases for pending in self._open(case, done.get(case.key, ())))
+    def __init__(self, trials: Iterable[tuple[CaseInfo, int]], done: Finished) -> None:
+        """`trials` is read only as it is needed. A case that may stop early comes once, for all of its trials."""
+        self._unopened, self._done = iter(trials), done
         self._next: deque[PendingTrial] = deque()
         self._suspects: deque[list[PendingTrial]] = deque()
         self._unsettled: dict[str, tuple[CaseResult, set[int]]] = {}
@@ -53,11 +54,19 @@ class Backlog:
             self._suspects.appendleft(rest)
         return group[:most]
 
+    def put_back(self, unstarted: Sequence[PendingTrial]) -> None:
+        self._next.extendleft(reversed(unstarted))
+
     def finish(self, pending: PendingTrial, result: TrialResult) -> TrialResult:
         result.case = pending.case
         if pending.losses:
-            remark = f"started {len(pending.losses) + 1} times, because its Ray worker {pending.losses[-1]}"
-            result.warnings = [*result.warnings, f"{remark}; tools that are not stubbed may have run each time"]
+            remark = msg(
+                "trial_started_again",
+                "started {starts} times, because its worker {fate}; tools that are not stubbed may have run each time",
+                starts=len(pending.losses) + 1,
+                fate=pending.losses[-1],
+            )
+            result.warnings = [*result.warnings, str(remark)]
         return self._count(result)
 
     def lose(self, lost: Sequence[PendingTrial], fate: Text) -> list[TrialResult]:
@@ -72,15 +81,15 @@ class Backlog:
         return []
 
     def _has_fresh(self) -> bool:
-        if not self._next and (pending := next(self._unopened, None)):
-            self._next.append(pending)
+        while not self._next and (trial := next(self._unopened, None)):
+            self._next.extend(self._open(*trial))
         return bool(self._next)
 
-    def _open(self, case: CaseInfo, finished: Sequence[TrialResult]) -> list[PendingTrial]:
-        numbers = missing_numbers(case, finished)
-        if case.stop_early:
-            return self._round(CaseResult(case, list(finished)), numbers)
-        return [PendingTrial(case, number) for number in numbers]
+    def _open(self, case: CaseInfo, number: int) -> list[PendingTrial]:
+        if not case.stop_early:
+            return [PendingTrial(case, number)]
+        finished = self._done.get(case.key, ())
+        return self._round(CaseResult(case, list(finished)), missing_numbers(case, finished))
 
     def _round(self, case: CaseResult, gaps: Sequence[int] = ()) -> list[PendingTrial]:
         if numbers := gaps or next(rounds(case), ()):
@@ -101,7 +110,7 @@ class Backlog:
 def _blame(pending: PendingTrial) -> TrialResult:
     reason = msg(
         "trial_lost_workers",
-        "the trial's Ray worker {fate}\nit lost its worker at each of {starts} starts, also with no other trial there",
+        "the trial's worker {fate}\nit lost its worker at each of {starts} starts, also with no other trial there",
         fate=pending.losses[-1],
         starts=len(pending.losses),
     )

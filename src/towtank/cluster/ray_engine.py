@@ -12,14 +12,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from towtank.cluster.backlog import Backlog
+from towtank.cluster.batches import CasesInFile
+from towtank.cluster.pool import Pool
 from towtank.cluster.worker import WorkerPlan
 from towtank.core.errors import InputError, Source, missing_extra
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.suite import Case, Suite
-from towtank.engine.engine import Engine
+from towtank.engine.engine import Engine, trials_to_start
 from towtank.engine.preparation import PreparedCase
 from towtank.engine.repeats import Finished, trials_left
 from towtank.intercept.environment import read_dotenv_files
@@ -149,7 +150,7 @@ class RayEngine(Engine):
         self._plan.files += _needed_files(suite, replays=self.options.mode == "replay")
         self._plan.variables.update(read_dotenv_files(suite.folder, {}))
         all_prepared = super().prepare(suite, cases, policy, may_be_live=may_be_live)
-        self._plan.cases.setdefault(suite.name, []).extend(prepared.info for prepared in all_prepared)
+        self._plan.batches.append(CasesInFile(suite.name, [prepared.info for prepared in all_prepared]))
         # Before a run is stored, so that a refusal leaves no empty one.
         if not self._is_connected:
             self._cluster.enter_context(connected(self._address))
@@ -157,7 +158,7 @@ class RayEngine(Engine):
         return all_prepared
 
     def run(self, cases: Iterable[PreparedCase], done: Finished | None = None) -> Iterator[TrialResult]:
-        from towtank.cluster.pool import Pool
+        from towtank.cluster.ray_link import RayLink, free_cpus
 
         done = done or {}
         cases = [prepared for prepared in cases if trials_left(prepared.info, done)]
@@ -165,11 +166,14 @@ class RayEngine(Engine):
             return
         left = sum(trials_left(prepared.info, done) for prepared in cases)
         most = min(max(prepared.loaded.concurrency for prepared in cases), left)
-        pool = Pool(self._plan, most, self.notices)
+        # A cluster that scales up may have no CPU until one is asked for.
+        pool = Pool(self, self._plan, RayLink, min(most, free_cpus() or most))
         self._cluster.callback(pool.close)
         for loaded, group in itertools.groupby(cases, lambda prepared: prepared.loaded):
-            timeouts = {prepared.info: prepared.timeout for prepared in group}
-            yield from pool.run(Backlog(timeouts, done), loaded.concurrency, max(timeouts.values()))
+            own = list(group)
+            batch = CasesInFile(loaded.suite.name, [prepared.info for prepared in own])
+            pool.load(batch, own, sum(trials_left(prepared.info, done) for prepared in own), loaded.concurrency)
+            yield from pool.run(trials_to_start(own, done), done)
 
 
 def _require_portable_options(options: Options) -> None:

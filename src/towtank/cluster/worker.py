@@ -1,25 +1,36 @@
-"""What runs in a Ray worker: an ordinary engine, which is told by the driver which trials to run."""
+"""What runs in a worker: an ordinary engine, which is told by the driver which trials to run."""
 
+import contextlib
+import gc
 import os
+import pickle
 import queue
+import time
+import traceback
+import warnings
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from towtank.core.errors import InputError, Source
+from towtank.cluster.batches import Batch, KnownSuites
+from towtank.core.errors import InputError, Notice, Source
 from towtank.core.options import Options
-from towtank.core.result import CaseInfo, TrialResult
+from towtank.core.result import TrialResult
 from towtank.core.sentences import msg
+from towtank.core.turn_graph import Move
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import LoadedSuite, PreparedCase
 from towtank.engine.runner import run_guarded
-from towtank.suite.loader import load_suite
+from towtank.intercept.real_calls import RealCallLog
+from towtank.model_client import pacing
+from towtank.runtime.garbage_collection import collector_paused
 
 LONGEST_WAIT = 0.05
 """For a result. The driver cannot send more trials meanwhile."""
+TrialKey = tuple[int, int]
+"""The place of a case in its batch, and the number of the trial."""
 
 
 @dataclass(slots=True)
@@ -27,51 +38,94 @@ class WorkerPlan:
     """What the driver found, which each worker must find too."""
 
     options: Options
-    cases: dict[str, list[CaseInfo]] = field(default_factory=dict)
-    """By suite."""
+    batches: list[Batch] = field(default_factory=list)
+    """Those to try out at once, so that a refusal comes before any trial."""
     files: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
     """The names in the driver's `.env` files, without their values."""
 
 
+class Outcome(NamedTuple):
+    """A finished trial."""
+
+    key: TrialKey
+    result: TrialResult
+    moves: list[Move]
+
+
+@dataclass(slots=True)
+class Answer:
+    """What a worker has to tell after a call. All of it is new since the call before."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    real_calls: RealCallLog = field(default_factory=RealCallLog)
+    holds: list[pacing.Hold] = field(default_factory=list)
+    cpu_seconds: float = 0.0
+    """Spent on trials."""
+    refusal: InputError | None = None
+    defect: str = ""
+    """The traceback of a fault of towtank's own, which must not pass for a trial's."""
+
+
 class Worker:
-    """An engine that runs the trials which the driver sends it."""
+    """An engine that runs the trials which it is sent. The calls are `open`, `load`, `exchange` and `close`."""
 
     def __init__(self) -> None:
+        self.is_closed = False
         self._engine = Engine()
-        self._cases: dict[tuple[str, str], PreparedCase] = {}
+        self._answer = Answer()
+        self._suites: KnownSuites = {}
+        self._cases: list[PreparedCase] = []
         self._latest: LoadedSuite | None = None
-        self._finished: queue.SimpleQueue[Future[TrialResult]] = queue.SimpleQueue()
+        self._room, self._cpu_before = 0, 0.0
+        self._waiting: deque[TrialKey] = deque()
+        self._finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
 
-    def open(self, plan: WorkerPlan) -> list[str]:
-        """Returns notices. Raises `InputError` if this machine cannot run what the driver planned."""
+    def answer(self, call: bytes) -> bytes:
+        """Takes the pickled name and arguments of a call, and gives the pickled `Answer`."""
+        self._answer = Answer()
+        try:
+            name, arguments = pickle.loads(call)
+            getattr(self, name)(*arguments)
+            self._answer.real_calls = self._engine.real_calls.take()
+            return pickle.dumps(self._answer)
+        except InputError as error:
+            return pickle.dumps(Answer(refusal=error))
+        except Exception:
+            return pickle.dumps(Answer(defect=traceback.format_exc()))
+
+    def open(self, plan: WorkerPlan) -> None:
+        """Raises `InputError` if this machine cannot run what the driver planned."""
         if absent := next((file for file in plan.files if not os.path.exists(file)), None):
             remedy = msg("ignored_files_not_sent", "Files that .gitignore or .rayignore names are not sent.")
             raise InputError(msg("file_not_sent", "this file did not arrive. ") + remedy, Source(absent))
-        unset = sorted(plan.variables - os.environ.keys())
+        if unset := ", ".join(sorted(plan.variables - os.environ.keys())):
+            lack = msg("node_lacks_variables", ".env is not sent to Ray workers, and a node lacks {names}", names=unset)
+            self._answer.notices.append(str(lack))
         self._engine = Engine(plan.options).__enter__()
-        for name, planned in plan.cases.items():
-            suite, ids = load_suite(name), {info.id for info in planned}
-            cases = self._engine.prepare(suite, [case for case in suite.cases_to_run() if case.id in ids])
-            # A file outside the project has no relative path, so `source` may differ.
-            found = {replace(prepared.info, source="") for prepared in cases}
-            if found != {replace(info, source="") for info in planned}:
-                problem = msg("cases_differ_on_node", "the suite has other cases or repeats than on the driver. ")
-                remedy = msg("set_variables_alike", "Set the variables that the suite reads alike on every node.")
-                raise InputError(problem + remedy, Source(name))
-            self._cases.update((prepared.info.key, prepared) for prepared in cases)
-        # The driver has shown these already.
-        self._engine.notices.clear()
-        return [f".env is not sent to Ray workers, and a node lacks {', '.join(unset)}"] if unset else []
+        for batch in plan.batches:
+            self._prepare(batch)
 
-    def exchange(self, trials: Sequence[tuple[tuple[str, str], int]]) -> list[TrialResult]:
-        """Starts these trials, and returns whichever have finished since the last call."""
-        for key, number in trials:
-            prepared = self._cases[key]
-            self._open_services(prepared.loaded)
-            self._engine.start(run_guarded(prepared, number)).add_done_callback(self._finished.put)
+    def load(self, batch: Batch, share: int) -> None:
+        """Call it while no trial is out. `share` is how many of the batch's trials may be in flight here."""
+        self._cases, self._room = self._prepare(batch), share
+        previous, loaded = self._latest, self._cases[0].loaded
+        if previous and previous is not loaded:
+            self._engine.close_services(previous)
+        self._latest = loaded
+        loaded.services.open()
+        if previous is None and isinstance(loaded.services.failure, InputError):
+            raise loaded.services.failure
+        self._cpu_before = time.process_time()
+
+    def exchange(self, trials: Sequence[TrialKey], holds: Sequence[pacing.Hold]) -> None:
+        """Starts these trials in order, and answers with whichever have finished. `holds` are other workers'."""
+        pacing.heed(holds)
+        self._waiting += trials
+        self.start_waiting()
         finished = []
-        with suppress(queue.Empty):
+        with contextlib.suppress(queue.Empty):
             finished.append(self._finished.get(timeout=LONGEST_WAIT))
             while True:
                 finished.append(self._finished.get_nowait())
@@ -79,17 +133,39 @@ class Worker:
             # An agent cancelled tasks that were not its own. The driver finds out which, as it does for a crash.
             self.close()
             os._exit(1)
-        return [future.result() for future in finished]
+        self._room += len(finished)
+        self._answer.outcomes = [future.result() for future in finished]
+        self._answer.holds = pacing.take_holds()
+        now = time.process_time()
+        self._answer.cpu_seconds, self._cpu_before = now - self._cpu_before, now
 
-    def close(self) -> list[str]:
-        """Returns notices."""
+    def start_waiting(self) -> None:
+        """Call it once an answer has been sent, and no sooner. So the driver knows which trials a lost worker began."""
+        while self._waiting and self._room > 0:
+            self._room -= 1
+            self._engine.start(self._run(self._waiting.popleft())).add_done_callback(self._finished.put)
+
+    def close(self) -> None:
+        self._waiting.clear()
+        # The driver sums up the real calls of all workers.
+        self._engine.real_calls = RealCallLog()
         self._engine.__exit__()
-        return self._engine.notices
+        self._answer.notices += self._engine.notices
+        self.is_closed = True
 
-    def _open_services(self, loaded: LoadedSuite) -> None:
-        previous, self._latest = self._latest, loaded
-        if previous and previous is not loaded:
-            self._engine.close_services(previous)
-        loaded.services.open()
-        if isinstance(loaded.services.failure, InputError) and loaded is next(iter(self._cases.values())).loaded:
-            raise loaded.services.failure
+    def _prepare(self, batch: Batch) -> list[PreparedCase]:
+        """Without the notices, which the driver has shown already."""
+        notices = self._engine.notices
+        earlier, is_first = len(notices), not self._suites
+        warnings.simplefilter("ignore", Notice)
+        with collector_paused():
+            cases = batch.prepare(self._engine, self._suites)
+        warnings.simplefilter("always", Notice)
+        del notices[earlier:]
+        if is_first:
+            gc.freeze()
+        return cases
+
+    async def _run(self, key: TrialKey) -> Outcome:
+        prepared = self._cases[key[0]]
+        return Outcome(key, await run_guarded(prepared, key[1]), prepared.moves)

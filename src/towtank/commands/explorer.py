@@ -146,6 +146,7 @@ class Search(ABC):
     emit_path: Path | None = None
     is_made_up: bool = False
     """Cases that are wholly made up have nothing to redact, and may need the password that they plant."""
+    make_engine: Callable[[Options], Engine] = Engine
 
     @abstractmethod
     def explore(self, explorer: "Explorer") -> None:
@@ -153,7 +154,7 @@ class Search(ABC):
 
     def run(self, on_trial: OnTrial = lambda _: None, on_note: Callable[[str], None] = lambda _: None) -> SearchOutcome:
         """Stores the outcome, also after Ctrl-C. Raises `InputError` for an agent that cannot be loaded."""
-        with Explorer(self.outcome, self.options, on_trial) as explorer:
+        with Explorer(self.outcome, self.options, on_trial, make_engine=self.make_engine) as explorer:
             explorer.engine.announce = on_note
             self.explore(explorer)
         self.finish()
@@ -185,10 +186,15 @@ class Explorer:
     """
 
     def __init__(
-        self, outcome: SearchOutcome, options: Options, on_trial: OnTrial = lambda _: None, root: Path | None = None
+        self,
+        outcome: SearchOutcome,
+        options: Options,
+        on_trial: OnTrial = lambda _: None,
+        root: Path | None = None,
+        make_engine: Callable[[Options], Engine] = Engine,
     ) -> None:
         self.outcome, self.on_trial = outcome, on_trial
-        self.engine = Engine(options)
+        self.engine = make_engine(options)
         self._root = root or Path.cwd()
         self._agent_roots: Sequence[object] = ()
 

@@ -36,6 +36,8 @@ from towtank.store.writer import RunWriter
 
 T = TypeVar("T")
 Store = Callable[[Sequence[TrialResult]], None]
+Trials = Iterator[tuple[PreparedCase, int]]
+"""Each with its number. A case that may stop early comes once, for all of its trials."""
 RunTrial = Callable[[int], Awaitable[TrialResult | None]]
 """Gives None for a trial that the cost cap kept from starting."""
 UNWINDING_TIME = 0.2
@@ -122,15 +124,48 @@ class Engine:
             # Once trials have run, their results count for more than the exit status for bad input.
             if previous is None and isinstance(loaded.services.failure, InputError):
                 raise loaded.services.failure
-            yield from self._run_suite(loaded, list(group), done)
+            yield from self.run_suite(loaded, list(group), done)
             previous = loaded
         if self.stopped_because:
             self.notices.append(f"{self.stopped_because}. No trial started after that")
+
+    def run_suite(self, loaded: LoadedSuite, cases: list[PreparedCase], done: Finished) -> Iterator[TrialResult]:
+        """One suite's turn, with its services open. An engine with workers decides here where the trials run."""
+        return self.run_trials(loaded, trials_to_start(cases, done), done)
+
+    def run_trials(self, loaded: LoadedSuite, trials: Trials, done: Finished) -> Iterator[TrialResult]:
+        """In this process. `trials` is read on the event loop, whenever there is room for one more."""
+        results = ResultQueue(self.store)
+        running = self.start(self._run_all(loaded, trials, done, results))
+        running.add_done_callback(lambda _: results.end())
+        try:
+            yield from results
+            running.result()
+        except CancelledError:
+            self.notices.append(
+                f"{loaded.suite.name}: the agent or a check cancelled towtank's tasks, which ended the suite"
+            )
+        except KeyboardInterrupt:
+            running.cancel()
+            yield from results.unread()
+            raise
+        finally:
+            running.cancel()
 
     @property
     def stopped_because(self) -> Text:
         """Why no further trial starts, if so."""
         return self.budget.closed_because if self.budget else ""
+
+    @property
+    def processes(self) -> int:
+        """How many would share a batch of trials, as far as is known by now."""
+        return 1
+
+    @property
+    def cpu_seconds(self) -> float:
+        """A clock of the CPU time that they have used together."""
+        return time.process_time()
 
     def close_services(self, loaded: LoadedSuite) -> None:
         loaded.isolation.restore()
@@ -192,24 +227,6 @@ class Engine:
         on_save.require_model_in_sight(loaded, cases)
         return loaded
 
-    def _run_suite(self, loaded: LoadedSuite, cases: list[PreparedCase], done: Finished) -> Iterator[TrialResult]:
-        results = ResultQueue(self.store)
-        running = self.start(self._run_all(loaded, cases, done, results))
-        running.add_done_callback(lambda _: results.end())
-        try:
-            yield from results
-            running.result()
-        except CancelledError:
-            self.notices.append(
-                f"{loaded.suite.name}: the agent or a check cancelled towtank's tasks, which ended the suite"
-            )
-        except KeyboardInterrupt:
-            running.cancel()
-            yield from results.unread()
-            raise
-        finally:
-            running.cancel()
-
     async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.current_task()
         assert task
@@ -219,9 +236,7 @@ class Engine:
         finally:
             self._tasks.discard(task)
 
-    async def _run_all(
-        self, loaded: LoadedSuite, cases: list[PreparedCase], done: Finished, results: "ResultQueue"
-    ) -> None:
+    async def _run_all(self, loaded: LoadedSuite, trials: Trials, done: Finished, results: "ResultQueue") -> None:
         """A task for each slot takes trials until none is left."""
 
         async def run_one(prepared: PreparedCase, number: int) -> TrialResult | None:
@@ -239,7 +254,6 @@ class Engine:
                 else:
                     await run_one(prepared, number)
 
-        trials = _trials_to_start(cases, done)
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(loaded.concurrency):
@@ -328,8 +342,8 @@ class ResultQueue:
                 yield result
 
 
-def _trials_to_start(cases: list[PreparedCase], done: Finished) -> Iterator[tuple[PreparedCase, int]]:
-    """A case that may stop early comes once. One task sees it through, and its rounds take several slots."""
+def trials_to_start(cases: list[PreparedCase], done: Finished) -> Trials:
+    """One task sees a case that may stop early through, and its rounds take several slots."""
     for prepared in cases:
         info = prepared.info
         numbers: Iterable[int] = range(1, info.planned_trials + 1)

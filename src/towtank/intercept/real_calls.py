@@ -51,6 +51,19 @@ class RealCallLog:
     seen_whole: set[tuple[str, str]] = field(default_factory=set)
     """The methods and paths of requests that came through an HTTP library's hook, where they can be answered."""
 
+    def take(self) -> "RealCallLog":
+        """A copy for another process to `add`. No call is counted in two of them."""
+        with _counting:
+            ran, self.ran = self.ran, Counter()
+        return RealCallLog(set(self.once), ran, set(self.held), set(self.held_requests), set(self.control_tools))
+
+    def add(self, other: "RealCallLog") -> None:
+        self.once |= other.once
+        self.ran += other.ran
+        self.held |= other.held
+        self.held_requests |= other.held_requests
+        self.control_tools |= other.control_tools
+
 
 @dataclass(eq=False)
 class RealCallPolicy:

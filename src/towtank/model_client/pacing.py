@@ -5,9 +5,11 @@ import functools
 import math
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 LONGEST_RETRY_AFTER = 120.0
 _limit: ContextVar[asyncio.Timeout | None] = ContextVar("towtank_time_limit", default=None)
@@ -35,10 +37,22 @@ async def pause(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
+class Hold(NamedTuple):
+    """A server's request to wait, as one worker tells the others of it."""
+
+    base_url: str
+    model: str
+    seconds: float
+
+
+_untold: deque[Hold] = deque(maxlen=64)
+
+
 class RateLimiter:
     """A queue of requests to one model at one address, shared by all trials and event loops of the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, base_url: str = "", model: str = "") -> None:
+        self._base_url, self._model = base_url, model
         self._lock = threading.Lock()
         self._next = self._held_until = 0.0
 
@@ -60,6 +74,10 @@ class RateLimiter:
 
     def hold(self, seconds: float) -> None:
         """A server that asks one request to wait means all of them."""
+        _untold.append(Hold(self._base_url, self._model, seconds))
+        self.hold_here(seconds)
+
+    def hold_here(self, seconds: float) -> None:
         with self._lock:
             self._held_until = max(self._held_until, time.monotonic() + seconds)
             self._next = max(self._next, self._held_until)
@@ -67,7 +85,17 @@ class RateLimiter:
 
 @functools.cache
 def rate_limiter_for(base_url: str, model: str) -> RateLimiter:
-    return RateLimiter()
+    return RateLimiter(base_url, model)
+
+
+def take_holds() -> list[Hold]:
+    """Those that servers have asked of this process since the last call."""
+    return [_untold.popleft() for _ in range(len(_untold))]
+
+
+def heed(holds: Iterable[Hold]) -> None:
+    for base_url, model, seconds in holds:
+        rate_limiter_for(base_url, model).hold_here(seconds)
 
 
 def retry_after(headers: dict[str, str]) -> float | None:

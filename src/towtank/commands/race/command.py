@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -221,7 +220,7 @@ class RaceSearch(Search):
 
     def _take_turns(self, waiting: deque[_Running]) -> None:
         """Each race gets a few orders before any gets more, so that a search which ends early has been a broad one."""
-        began = time.process_time()
+        began = self._explorer.engine.cpu_seconds
         while waiting and not self._is_spent(began):
             running = waiting.popleft()
             if running.race.kind in self._hanging_kinds:
@@ -239,7 +238,7 @@ class RaceSearch(Search):
         settings = self._settings
         if settings.max_orders:
             return self.outcome.tried >= settings.max_orders
-        return settings.has_time_limit and time.process_time() - began > CPU_SECONDS
+        return settings.has_time_limit and self._explorer.engine.cpu_seconds - began > CPU_SECONDS
 
     def _stop_early(self, unfinished: deque[_Running]) -> None:
         begun = [running for running in unfinished if running.search.carried_out]

@@ -41,6 +41,8 @@ MOST_SHRINKS = 24
 SEEDED_SHARE = 5
 """One order in so many is seeded."""
 MOST_LINES = 10
+AHEAD = 3
+"""Orders for each worker in one batch. Those after a finding are wasted."""
 
 
 @dataclass
@@ -266,6 +268,9 @@ class Orders:
     def next(self) -> Order:
         return heapq.heappop(self.waiting)[2]
 
+    def upcoming(self, most: int) -> list[Order]:
+        return [order for _, _, order in heapq.nsmallest(most, self.waiting)]
+
     def at_random(self, chance: random.Random) -> Order | None:
         left = [*self._beyond, *(order for _, _, order in self.waiting)]
         if not left:
@@ -307,6 +312,8 @@ class OrderSearch:
         self._first: FailingOrder | None = None
         self._crashes: dict[str, FailingOrder] = {}
         """By their kind, those that did not end the search."""
+        self._ahead: dict[Order, OrderResult] = {}
+        """Orders that workers have played before their turn. They count only when it comes."""
         self._explorer, self._setting, self._race = explorer, setting, race
 
     def try_orders(self, bound: int, most: int, seed: int) -> Iterator[None]:
@@ -367,7 +374,7 @@ class OrderSearch:
         seeded = left // SEEDED_SHARE
         while left > seeded and orders.waiting:
             left -= 1
-            yield self._try(orders, orders.next())
+            yield self._try(orders, orders.next(), further=left - seeded)
         self.covers_bound = not orders.waiting and self.serial_orders.is_complete and not self.trouble
         yield self._counted(self._play((TOGETHER,)))
         for _ in range(min(left, max(seeded, 1))):
@@ -399,9 +406,15 @@ class OrderSearch:
         symptom = self.serial_orders.symptom(played)
         return FailingOrder(played, symptom) if symptom and symptom.kind == failing.symptom.kind else None
 
-    def _try(self, orders: Orders, order: Order) -> OrderResult:
-        turns = self._race.case.turns
-        played = self._play([turns[number - 1].id for number in order])
+    def _try(self, orders: Orders, order: Order, further: int = 0) -> OrderResult:
+        """`further` is how many of the waiting orders may yet be tried."""
+        if order not in self._ahead:
+            turns, processes = self._race.case.turns, self._explorer.engine.processes
+            upcoming = orders.upcoming(min(further, AHEAD * processes - 1)) if processes > 1 else []
+            batch = [order, *(each for each in upcoming if each not in self._ahead)]
+            schedules = [[turns[number - 1].id for number in each] for each in batch]
+            self._ahead.update(zip(batch, self._play_all(schedules), strict=True))
+        played = self._ahead.pop(order)
         orders.learn(order, played.moves)
         return self._counted(played)
 
@@ -414,15 +427,25 @@ class OrderSearch:
         return played
 
     def _play(self, schedule: Sequence[str]) -> OrderResult:
-        case = replace(self._race.case, schedule=tuple(schedule))
-        (prepared,) = self._explorer.prepare([case], self._setting)
-        (result,) = self._explorer.engine.submit(prepared).result()
-        self._explorer.on_trial(result)
-        played = OrderResult(case, result, prepared.moves, observed_outcome(trace_of(result), case))
-        if played.has_hung and self._setting.environment:
-            # A service that has hung is of no use to the next trial, which starts it anew.
-            prepared.loaded.services.close()
-        return played
+        return self._play_all([schedule])[0]
+
+    def _play_all(self, schedules: Sequence[Sequence[str]]) -> list[OrderResult]:
+        cases = [replace(self._race.case, schedule=tuple(schedule)) for schedule in schedules]
+        all_prepared = self._explorer.prepare(cases, self._setting)
+        engine, loaded = self._explorer.engine, all_prepared[0].loaded
+        # Not `engine.run`, which would end the search if a service does not start anew. Each trial reports that.
+        loaded.services.open(engine.writer)
+        results = {id(result.case): result for result in engine.run_suite(loaded, all_prepared, {})}
+        all_played = []
+        for prepared in all_prepared:
+            case, result = prepared.case, results[id(prepared.info)]
+            self._explorer.on_trial(result)
+            played = OrderResult(case, result, prepared.moves, observed_outcome(trace_of(result), case))
+            if played.has_hung and self._setting.environment:
+                # A service that has hung is of no use to the next trial, which starts it anew.
+                loaded.services.close()
+            all_played.append(played)
+        return all_played
 
 
 def _untranslated(title: Sentence) -> str:

@@ -32,6 +32,10 @@ class KeptState:
     counts_texts: bool = False
     counters: list[tuple[Any, Any]] = field(default_factory=list)
     """The owner and the name of each that only rises and decides what the agent does, as a limit on turns would."""
+    counts: list[str] = field(default_factory=list)
+    """The names of all that goes on counting through the trials, and is read."""
+    logs: list[str] = field(default_factory=list)
+    """The names of what trials write and none reads, apart from each session's own."""
     cached_tools: set[str] = field(default_factory=set)
     own_words: str = ""
     """The texts that the agent's code holds."""
@@ -56,15 +60,20 @@ def find_kept_state(driver: Driver, tools: Collection[str]) -> KeptState:
             keys = {Key.ALL}
         if not _is_read(place, keys):
             unread.append(place)
+            if place.key is not Key.SESSION and not all(map(_is_setup, changes)):
+                kept.logs.append(name_of(place))
         elif all(_is_setup(write) for write in changes):
             built.append(place)
         elif all(_is_count(write) for write in changes) or _only_evicts(place, writes):
+            if not _only_evicts(place, writes):
+                kept.counts.append(name_of(place))
             if place in deciding and all(map(_adds_constant, changes)) and not isinstance(place.key, Key):
                 kept.counters.append((place.node.live, place.key))
             else:
                 unread.append(place)
         elif Key.ALL not in keys and all(map(_counts_by_text, changes)):
             kept.counts_texts = True
+            kept.counts.append(name_of(place))
             kept.caches.append(place.node.live)
         elif Key.ALL in keys or not _note_cache(kept, changes, flow):
             shared.append(place)

@@ -48,6 +48,8 @@ class Snapshot:
             if type(thing) not in _ATOMS and id(thing) not in seen:
                 seen[id(thing)] = thing
                 waiting.extend(self._save(thing))
+        self.reached: Iterable[object] = seen.values()
+        """All that the user's objects hold, saved or not."""
 
     def break_locks(self) -> None:
         """Lets deadlocked threads go on, to fail at their next call. Any thread may call this."""

@@ -158,7 +158,8 @@ def _program_variables(inherited: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def _before_fork() -> None:
-    if _is_watching:
+    # A worker of towtank's own runs whole trials, and decides their calls itself.
+    if _is_watching and not _is_started_by_towtank():
         # Python ignores an error here. The child is then left with no address, and refuses every tool that it has.
         _for_fork[threading.get_ident()] = ChildConfig(os.getpid(), "", b"", hooks.hooked_tools(), None)
         _for_fork[threading.get_ident()] = config_for_child(is_inherited=True)
