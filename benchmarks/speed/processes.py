@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -32,24 +33,29 @@ class Bench:
         # Nothing else is inherited: a proxy, a key or PYTHONDONTWRITEBYTECODE would each change what is measured.
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(HERE), **NO_TELEMETRY}
 
-    def run(self, *command):
-        """Returns the cost, and what the process printed."""
+    def run(self, *command, status=0):
+        """Returns the cost, and what the process printed. It must exit with `status`."""
         with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
             began = time.perf_counter()
             process = subprocess.Popen(
                 list(map(str, command)), cwd=self.folder, env=self.env, stdout=output, stderr=subprocess.STDOUT
             )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
+            _, ending, usage = os.wait4(process.pid, 0)
+            seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(ending)
             output.seek(0)
             printed = output.read()
-        require(process.returncode == 0, f"{process.args} exited with {process.returncode}:\n{printed[-2000:]}")
+        require(process.returncode == status, f"{process.args} exited with {process.returncode}:\n{printed[-2000:]}")
         return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024), printed
 
     def script(self, name, count, *arguments):
         cost, printed = self.run(sys.executable, HERE / f"{name}.py", count, *arguments)
         require(printed.split()[-1:] == [str(count)], f"{name} did not pass {count} times:\n{printed[-2000:]}")
         return cost
+
+    def scripts_at_once(self, copies, *arguments):
+        with ThreadPoolExecutor(copies) as pool:
+            seconds, cpu, megabytes = zip(*pool.map(lambda _: self.script(*arguments), range(copies)), strict=True)
+        return Cost(max(seconds), sum(cpu), max(megabytes))
 
     def towtank(self, suite, *options, cases, checks):
         """The store is the evidence: it must hold a trace and that many passed checks for each case."""

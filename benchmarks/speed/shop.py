@@ -8,8 +8,12 @@ def question(order):
     return f"Where is order {order}?"
 
 
+def order_in(text):
+    return text.removeprefix("Where is order ").removesuffix("?")
+
+
 async def agent(text):
-    order = text.removeprefix("Where is order ").removesuffix("?")
+    order = order_in(text)
     return {
         "reply": f"Order {order} has shipped.",
         "tool_calls": [
@@ -40,3 +44,17 @@ WRITTEN_CASE = """\
       - called: find_order
       - called: {{tool: query_logistics, args: {{order_id: "{order}"}}}}
 """
+
+SCRIPTED_CASE = """\
+  - id: case-{order}
+    input: Where is order {order}?
+    script:
+      - call: {{tool: query_logistics, args: {{order_id: "{order}"}}}}
+      - Order {order} has shipped.
+    stubs: [{{tool: query_logistics, returns: shipped}}]
+    expect:
+      - contains: Order {order} has shipped
+      - called: query_logistics
+      - called: {{tool: query_logistics, args: {{order_id: "{order}"}}}}
+"""
+"""For W4's agent, in `shop_framework`."""

@@ -1,6 +1,8 @@
 """The workloads. Each takes the bench and a scale, 1 or less, and yields its rows of the table."""
 
 import json
+import math
+import os
 import sys
 import urllib.request
 from functools import partial
@@ -15,6 +17,7 @@ from processes import TOWTANK, require
 from towtank.core.suite import DEFAULT_CONCURRENCY
 
 CONCURRENCY = 100
+_SWEPT_CASES = 50
 
 
 class Row(NamedTuple):
@@ -120,6 +123,50 @@ def _replay(bench, run, seconds):
     return cost
 
 
+def framework(bench, scale):
+    cases, cores = int(2_000 * scale), len(os.sched_getaffinity(0))
+    bench.env["OPENAI_API_KEY"] = "never-sent"
+    suite = _scripted_suite(bench, cases)
+    bench.towtank(_scripted_suite(bench, 1), cases=1, checks=len(shop.CHECKS))
+    ours, peer, floor, divided = bench.medians(
+        partial(bench.towtank, suite, cases=cases, checks=len(shop.CHECKS)),
+        partial(bench.script, "with_function_model", cases, DEFAULT_CONCURRENCY),
+        partial(bench.script, "with_framework_alone", cases, DEFAULT_CONCURRENCY),
+        partial(bench.scripts_at_once, cores, "with_framework_alone", cases // cores, DEFAULT_CONCURRENCY),
+    )
+    title, measured = f"W4, {cases:,} cases", f"towtank {ours}; pydantic-evals {peer}"
+    yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=1)
+    over = ours.seconds / divided.seconds
+    yield Row(f"{title}: time over the floor, shared among {cores} processes", f"floor {divided}", over, "x", most=1.2)
+    over = ours.seconds / (floor.seconds / cores)
+    yield Row(f"{title}: time over one process's floor divided by {cores}", f"floor {floor}", over, "x", most=1.2)
+
+
+def sweep(bench, scale):
+    bench.env["OPENAI_API_KEY"] = "never-sent"
+    suite, wanted = _scripted_suite(bench, math.ceil(_SWEPT_CASES * scale)), int(1_000 * scale)
+    outcomes = []
+
+    def swept(workers):
+        arguments = "sweep", suite, "--full", "--workers", workers, "--json", "swept.json"
+        # The framework's defaults give findings.
+        cost, _ = bench.run(TOWTANK, *arguments, status=1)
+        found = json.loads((bench.folder / "swept.json").read_text(encoding="utf-8"))
+        outcomes.append((found["tried"], found["trials"], [finding["id"] for finding in found["findings"]]))
+        require(found["tried"] >= wanted and not found["errors"], f"the sweep tried {found['tried']} faults")
+        require(outcomes[-1] == outcomes[0], f"two sweeps disagree: {outcomes[0]} and {outcomes[-1]}")
+        return cost
+
+    one, two = bench.medians(partial(swept, 1), partial(swept, 2))
+    title = f"A sweep of {outcomes[0][0]:,} trials: speed on two workers over one"
+    yield Row(title, f"two {two}; one {one}", one.seconds / two.seconds, "x", least=1.7)
+
+
+def _scripted_suite(bench, cases):
+    written = (shop.SCRIPTED_CASE.format(order=order) for order in range(cases))
+    return bench.write(f"scripted-{cases}.tank.yaml", "agent: shop_framework:agent\ncases:\n", written)
+
+
 def start(bench, scale):
     rounds = bench.rounds * 5
     ours, bare = bench.medians(
@@ -215,6 +262,8 @@ WORKLOADS = {
     "w1": overhead,
     "w2": waiting,
     "w3": replay,
+    "w4": framework,
+    "sweep": sweep,
     "help": start,
     "plugin": plugin,
     "packages": packages,
