@@ -79,8 +79,10 @@ class FastForward:
                 return 0.0
             if step := self._backs_off_from(_worker()):
                 recorder.note(step, backoff=step.fact("backoff", 0) + seconds)
-            elif not (step := self._pauses_after(_worker(), seconds)):
+            elif not (step := self._pauses_after(_worker())):
                 self._pollers.add(_worker())
+                return 0.0
+            elif seconds < _SHORTEST_PAUSE:
                 return 0.0
             skipped = self._hasten_timers(step, seconds) if is_async else seconds
             recorder.skip(skipped)
@@ -100,10 +102,10 @@ class FastForward:
             return step
         return None
 
-    def _pauses_after(self, worker: _Worker, seconds: float) -> Step | None:
+    def _pauses_after(self, worker: _Worker) -> Step | None:
         """The latest call, if this is its caller's first sleep since, and the trial has nothing else under way."""
         latest, steps = self._latest, self._recorder.steps
-        if latest is None or seconds < _SHORTEST_PAUSE or worker in latest.slept:
+        if latest is None or worker in latest.slept:
             return None
         if any(step.kind in CALL_KINDS and step.end is None and not step.inferred for step in steps):
             return None

@@ -123,6 +123,8 @@ def polls(text):
 def limits_its_rate(text):
     began = monotonic()
     ask()
+    sleep(0.01)  # A limiter's waits vary, and a short one does not make it a heartbeat.
+    ask()
     sleep(60)
     return ask() if monotonic() - began >= 60 else "Too soon"
 
