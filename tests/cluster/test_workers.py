@@ -58,6 +58,7 @@ AGENT = """
         return text
 """
 THREAD = "import threading; threading.Thread(target=time.sleep, args=(60,), daemon=True).start()"
+ASKS_SYSTEM = "import subprocess; subprocess.run(['true'])"
 either_way = pytest.mark.parametrize("at_import", ["", THREAD], ids=["forked", "spawned"])
 REFUND = {"script": [{"call": {"tool": "refund", "args": {"order": "1"}}}, "Done."]}
 needs_two_cores = pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="one core")
@@ -304,10 +305,11 @@ def eager(write):
             True,
         ),
         ({"in_trial": "burn(); return chat(text)", "case": REFUND}, False),
+        ({"at_import": ASKS_SYSTEM, "in_trial": "burn(); return chat(text)", "case": {"script": ["Hello."]}}, True),
         ({"in_trial": "burn(); open('n', 'a+').close()"}, False),
         ({"at_import": "seen = []", "in_trial": "burn(); seen.append(text)"}, False),
     ],
-    ids=["stubbed", "real write", "shared file", "log in memory"],
+    ids=["stubbed", "real write", "program at import", "shared file", "log in memory"],
 )
 def test_by_default_busy_trials_move_unless_they_leave_something_behind(project, eager, changes, moves):
     project(numbered(24), concurrency=2, **changes)

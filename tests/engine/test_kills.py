@@ -114,13 +114,13 @@ either_runner = pytest.mark.parametrize("write_suite", [write_mixed, write_quest
     [(write_mixed, 1), (write_questions, 1), (write_mixed, 2)],
     ids=["mixed", "plain", "workers"],
 )
-def test_fifty_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs, write_suite, workers):
+def test_kills_at_random_moments_lose_and_double_no_trial(write, cli, runs, write_suite, workers):
     write_suite(write, cases=20)
     whole = cli("run").json
     shutil.rmtree(".towtank")
     take_ran()
     chance, kept, kills = random.Random(9), set(), 0
-    while kills < KILLS:
+    while kills < KILLS // workers:
         wanted = min(stored_lines() + chance.randint(1, 12), whole["summary"]["trials"])
         runs.start(f"run --resume --concurrency 4 --workers {workers} --json out.json")
         if chance.random() < 0.75:

@@ -13,6 +13,7 @@ import threading
 from typing import Any, NamedTuple
 
 from towtank.core.sentences import Text, msg
+from towtank.intercept.network.programs import proxy_sockets
 from towtank.runtime.imports import short_path
 from towtank.runtime.recorder import Recorder, call_site
 
@@ -50,14 +51,15 @@ def _kind_of(number: int, mode: int) -> str:
     import fcntl
 
     if stat.S_ISSOCK(mode):
-        opened = socket.socket(fileno=number)
+        was_blocking, opened = os.get_blocking(number), socket.socket(fileno=number)
         try:
-            if opened.family == socket.AF_UNIX:
-                # The event loop and towtank's hooks have such sockets too.
+            # The event loop and towtank's hooks have sockets too.
+            if opened.family == socket.AF_UNIX or number in [own.fileno() for own in proxy_sockets]:
                 return "other"
             return "listener" if opened.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) else "connection"
         finally:
-            opened.detach()
+            # A default timeout, which the agent may have set, changes this.
+            os.set_blocking(opened.detach(), was_blocking)
     flags = fcntl.fcntl(number, fcntl.F_GETFL)
     if stat.S_ISCHR(mode) or (flags & os.O_APPEND and not flags & os.O_RDWR):
         return ""

@@ -20,12 +20,12 @@ from towtank.cluster.pool import DIED, WorkerLost
 from towtank.cluster.worker import Worker
 from towtank.core.errors import InputError
 from towtank.engine import loop
+from towtank.patching.processes import end_with_parent
 from towtank.runtime import shutdown
 from towtank.runtime.garbage_collection import sparing_collector
 from towtank.runtime.threads import SessionThread
 
 _NUMBER = struct.Struct("!q")
-_SET_PARENT_DEATH_SIGNAL = 1
 _SPAWNED = """\
 import json, signal, sys
 signal.signal(signal.SIGINT, lambda *_: None)
@@ -91,7 +91,7 @@ class Template:
     """
 
     def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = _socket_pair()
         parent = os.getpid()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
@@ -111,7 +111,7 @@ class Template:
 
     def fork(self) -> ProcessLink:
         """Raises `OSError` or `EOFError` if the template is gone."""
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket_pair()
         with ours, theirs:
             socket.send_fds(self._socket, [b"\0"], [theirs.fileno()])
             reply = self._socket.recv(_NUMBER.size, socket.MSG_WAITALL)
@@ -141,6 +141,7 @@ class Template:
         while descriptors := socket.recv_fds(requests, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as link:
                 link.set_inheritable(False)
+                link.setblocking(True)
                 workers.append(os.fork())
                 if not workers[-1]:
                     requests.close()
@@ -151,6 +152,14 @@ class Template:
             os.kill(worker, signal.SIGKILL)
         for worker in workers:
             os.waitpid(worker, 0)
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Without the default timeout that an agent may have set."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
 
 
 def serve_on_standard_streams(parent: int) -> NoReturn:
@@ -200,9 +209,7 @@ def _follow(parent: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     if sys.platform == "linux":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        end_with_parent()
         if os.getppid() != parent:
             os._exit(0)
 

@@ -4,6 +4,7 @@ import gc
 import importlib.machinery
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import weakref
@@ -21,6 +22,7 @@ _ENV_POSITION = 10
 """Among the arguments of `subprocess.Popen`."""
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _EXECUTORS = ("concurrent.futures.process", "loky.process_executor", "joblib.externals.loky.process_executor")
+_SET_PARENT_DEATH_SIGNAL = 1
 _pipe_ends: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -45,6 +47,13 @@ def add_variables(patches: Patches, variables_for: Callable[[Mapping[Any, Any]],
     patches.wrap(subprocess, "Popen.__init__", around(open_process))
     if os.name == "posix":
         patches.wrap(os, "system", around(run_shell))
+
+
+def end_with_parent() -> None:
+    """Has Linux kill this process when its parent ends."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 @dataclass

@@ -9,6 +9,7 @@ import re
 import socket
 import sys
 import threading
+import weakref
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,6 +28,8 @@ _FREE_STARTERS = ("towtank", "mcp")
 _CREDENTIALS = re.compile(rb"\r\nproxy-authorization:[ \t]*basic +(\S+)", re.I)
 _READ_SECONDS = 2.0
 _PASSING_ON = ("towtank.intercept.", "towtank.patching.", "towtank.runtime.", "towtank.core.")
+proxy_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+"""So that they are not taken for servers of the agent's."""
 
 
 class RefusingProxy:
@@ -42,6 +45,7 @@ class RefusingProxy:
         with self._lock:
             if self._server is None:
                 self._server = socket.create_server(("127.0.0.1", 0))
+                proxy_sockets.add(self._server)
                 threading.Thread(target=self._serve, args=(self._server,), name="towtank-proxy", daemon=True).start()
             user = f"towtank{next(self._numbers)}:refused"
             self._children[base64.b64encode(user.encode())] = limit, by
