@@ -29,6 +29,7 @@ from towtank.runtime.garbage_collection import collector_paused
 
 LONGEST_WAIT = 0.05
 """For a result. The driver cannot send more trials meanwhile."""
+_TIME_TO_GATHER = 0.004
 TrialKey = tuple[int, int]
 """The place of a case in its batch, and the number of the trial."""
 
@@ -78,7 +79,7 @@ class Worker:
         self._suites: KnownSuites = {}
         self._cases: list[PreparedCase] = []
         self._latest: LoadedSuite | None = None
-        self._room, self._cpu_before = 0, 0.0
+        self._share, self._room, self._cpu_before = 0, 0, 0.0
         self._waiting: deque[TrialKey] = deque()
         self._finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
 
@@ -109,7 +110,7 @@ class Worker:
 
     def load(self, batch: Batch, share: int) -> None:
         """Call it while no trial is out. `share` is how many of the batch's trials may be in flight here."""
-        self._cases, self._room = self._prepare(batch), share
+        self._cases, self._share, self._room = self._prepare(batch), share, share
         previous, loaded = self._latest, self._cases[0].loaded
         if previous and previous is not loaded:
             self._engine.close_services(previous)
@@ -128,7 +129,8 @@ class Worker:
         with contextlib.suppress(queue.Empty):
             finished.append(self._finished.get(timeout=LONGEST_WAIT))
             while True:
-                finished.append(self._finished.get_nowait())
+                # Trials that share a busy loop end close together, and one answer for all of them costs less.
+                finished.append(self._finished.get(self._room + len(finished) < self._share, _TIME_TO_GATHER))
         if any(future.cancelled() for future in finished):
             # An agent cancelled tasks that were not its own. The driver finds out which, as it does for a crash.
             self.close()

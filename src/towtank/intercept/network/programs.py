@@ -9,8 +9,8 @@ import re
 import socket
 import sys
 import threading
-import weakref
 import traceback
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
