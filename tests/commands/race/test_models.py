@@ -32,3 +32,24 @@ def test_recording_is_raced_without_a_model(write, cli):
     replayed = cli("race", path, "--mode", "replay", "--only", "sessions", "--orders", 4, "--json", "r.json")
     assert (replayed.exit_code, replayed.json["errors"]) == (0, []), replayed.output
     assert "left out" not in replayed.output
+
+
+def test_demo_data_in_a_later_prompt_is_no_leak(write, cli):
+    agent = """
+        from openai import OpenAI
+
+        client = OpenAI(api_key="none")
+
+        def ask(prompt, text):
+            messages = [{"role": "system", "content": prompt}, {"role": "user", "content": text}]
+            return client.chat.completions.create(model="m", messages=messages).choices[0].message.content
+
+        def agent(text):
+            route = ask("Route the message.", text)
+            return ask("Work from confirmation IR-D204.", text) if route == "booking" else route
+    """
+    write("desk.py", agent)
+    cases = "[{input: book 123456, script: [booking, fine]}, {input: seat for IR-D204 and 770099, script: [fine]}]"
+    path = write("s.tank.yaml", f"{{agent: 'desk:agent', expect: [{{contains: fine}}], cases: {cases}}}")
+    raced = cli("race", path, "--only", "sessions", "--orders", 4, "--json", "r.json")
+    assert (raced.exit_code, raced.json["findings"]) == (0, [])

@@ -129,6 +129,23 @@ def _common_prompts(requests: list[tuple[Step, list[Any]]]) -> Iterator[str]:
         known |= pairs
 
 
+def known_beforehand(traces: Iterable[Trace]) -> list[str]:
+    """The marks that were in a system prompt before any of these runs had said them, as demo data is."""
+    prompts: set[str] = set()
+    said: set[str] = set()
+    known = []
+    for trace in traces:
+        sources = [passage for passage in passages_of(trace) if passage.where in ("input", "tool result")]
+        marks = [mark for each in sources for mark in marks_of(readable(each.text), is_spoken=each.where == "input")]
+        finder = Finder([mark for mark in marks if mark.words], ())
+        unsaid = set[Words]().union(*map(finder.within, prompts)).difference(*map(finder.within, said))
+        known += [mark.text for mark in marks if mark.words in unsaid]
+        said.update(passage.text for passage in sources)
+        messages = (message for step in trace.of_kind("model") for message in messages_of(step, trace) or ())
+        prompts.update(text_of(message) for message in messages if message["role"] in _SYSTEM_ROLES)
+    return list(dict.fromkeys(known))
+
+
 class Leak(NamedTuple):
     """One session's mark, where it came from, and where it was found in another session."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from towtank.checks.concurrency import NoSecondEffect
 from towtank.checks.invariants import is_write
-from towtank.checks.isolation.check import NoSessionLeak
+from towtank.checks.isolation.check import NoSessionLeak, known_beforehand
 from towtank.commands.calls import can_stub, trace_of
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.held_writes import HeldWrites, as_written, run_as_written, way_to_allow
@@ -88,6 +88,7 @@ class RaceSearch(Search):
             return
         self._loaded = explorer.prepare(cases, self.setting)[0].loaded
         results = [self._passes_as_written(case) for case in cases]
+        self._public = known_beforehand(trace_of(result) for result in results if result)
         # From here on, what was recorded is in the scripts and stubs.
         self._loaded.options = replace(self._loaded.options, mode="live")
         held = (self._with_writes_held(case, result) for case, result in zip(cases, results, strict=True) if result)
@@ -160,6 +161,7 @@ class RaceSearch(Search):
         only = self._settings.only or KINDS
         # The suite's own may allow some texts.
         leak = next((check for check in self._suite.expect if isinstance(check, NoSessionLeak)), NoSessionLeak())
+        leak = replace(leak, allow=(*leak.allow, *self._public))
         for customer in (customer for customer in customers if not customer.is_one_conversation):
             race = races.own_turns(customer, leak)
             if race is None:
