@@ -223,3 +223,18 @@ def test_answer_that_is_a_tools_fixed_text_is_never_blamed_as_empty(search, writ
     write("shop.py", direct)
     case = {"input": "7", "script": [call("track", order_id="7")], "expect": [{"called": "track"}]}
     assert list(search("sweep", "--fault=empty", "--at=tool", cases=[case]).found) == found
+
+
+def test_write_that_refuses_a_repeat_is_not_blamed_for_what_its_stub_does(cli, write):
+    guarded = """order = {"status": "paid"}
+        if order["status"] != "paid":
+            return "already refunded"
+        order["status"] = "refunded"
+        return "refunded\""""
+    case = {"input": "7", "script": [call("refund", order_id="7"), "Hm."], "expect": [{"called": "refund"}]}
+    suite = {"tools": {"refund": {"effect": "write"}}, "stubs": [{"tool": "refund", "returns": "ok"}], "cases": [case]}
+    for name, body, kinds in (("bare", 'return "refunded"', ["duplicate_effect"]), ("guarded", guarded, [])):
+        write(f"{name}.py", SHOP.replace('return "refunded"', body))
+        path = write(f"{name}.tank.json", json.dumps(suite | {"agent": f"{name}:agent"}))
+        raced = cli("race", path, "--only=resend", "--orders=4", "--json", "found.json")
+        assert [each["kind"] for each in raced.json["findings"]] == kinds

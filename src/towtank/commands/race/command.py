@@ -25,6 +25,7 @@ from towtank.core.turn_graph import TOGETHER
 from towtank.core.values import count
 from towtank.drivers.shared_state.snapshot import Snapshot
 from towtank.intercept.real_calls import listed
+from towtank.intercept.tools.source import refuses_a_repeat
 from towtank.report.text import first_line
 
 ALL_PAIRS_UP_TO = 4
@@ -201,13 +202,25 @@ class RaceSearch(Search):
         return found
 
     def _resends(self, customers: list[Customer]) -> Iterator[Race]:
-        writing = []
+        writing, guarded = [], set()
         for customer in customers:
             steps = customer.trace.steps
-            turns = {step.turn for step in steps if is_write(step, steps, self._suite.tools)}
+            turns = set()
+            for step in (step for step in steps if is_write(step, steps, self._suite.tools)):
+                if step.kind == "tool" and step.served_by != "live" and refuses_a_repeat(step.name):
+                    guarded.add(step.name)
+                else:
+                    turns.add(step.turn)
             writing += [races.resend(customer, number, NoSecondEffect()) for number in sorted(turns)]
         yield from writing
-        if not writing:
+        if guarded:
+            note = msg(
+                "repeat_refused_behind_stub",
+                "no request was sent twice for {tools}, whose own code refuses a repeat behind the stub",
+                tools=listed(guarded),
+            )
+            self.outcome.note(str(note))
+        elif not writing:
             self.outcome.note('no request was sent twice, since no case calls a tool that has "effect: write"')
 
     def _start(self, race: Race) -> _Running:

@@ -29,6 +29,18 @@ def always_has_text(tool: str) -> bool:
     return bool(results) and len(texts) == len(results) and all(texts)
 
 
+def refuses_a_repeat(tool: str) -> bool:
+    """Whether it gives up unless a field has one fixed value, and then sets that field to another."""
+    required, given = set(), set()
+    for node in (node for function in _functions(tool) for node in _own_nodes(function)):
+        match node:
+            case ast.If(ast.Compare(field, [ast.NotEq()], [ast.Constant(value)]), [*_, ast.Return() | ast.Raise()]):
+                required.add((ast.unparse(field), value))
+            case ast.Assign([ast.Subscript() | ast.Attribute() as field], ast.Constant(value)):
+                given.add((ast.unparse(field), value))
+    return any(name == other and before != after for name, before in required for other, after in given)
+
+
 def checked_arguments(tool: str) -> set[str]:
     """Those that it refuses itself, unless they are of a type or among values that it knows."""
     checked: set[str] = set()
