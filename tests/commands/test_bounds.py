@@ -1,6 +1,7 @@
 """Large sweeps and races: what they try first, and that they say what they left out."""
 
 import json
+import os
 
 import pytest
 
@@ -79,3 +80,21 @@ def test_race_out_of_time_does_not_pass_on_nothing_and_full_has_no_limit(search,
     spent, full = search("race", "-k", "track"), search("race", "-k", "track", "--full")
     assert (spent["tried"], spent["passed"], spent["cut_short"]) == (0, False, True)
     assert (full["passed"], full["cut_short"]) == (True, False)
+
+
+def test_order_that_runs_out_of_time_only_once_is_no_hang(write, cli):
+    source = """
+        import asyncio, os
+
+        async def agent(text):
+            os.environ["TURNS"] = turns = os.environ["TURNS"] + "x"
+            await asyncio.sleep(60 if len(turns) == 4 else 0)
+            return "ok"
+    """
+    write("stalls.py", source)
+    suite = write("s.tank.yaml", "{agent: 'stalls:agent', cases: [{input: Hi, expect: {equals: ok}}]}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TURNS", "")
+        outcome = cli("race", suite, "--only", "sessions", "--orders", 4, "--timeout", 1, "--json", "out.json")
+        assert len(os.environ["TURNS"]) > 4
+    assert ids(outcome.json) == []

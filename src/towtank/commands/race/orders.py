@@ -309,6 +309,7 @@ class OrderSearch:
         """Why an order could not be carried out."""
         self.carried_out = 0
         self.covers_bound = False
+        self._has_hung_twice = False
         self._first: FailingOrder | None = None
         self._crashes: dict[str, FailingOrder] = {}
         """By their kind, those that did not end the search."""
@@ -430,6 +431,23 @@ class OrderSearch:
         return self._play_all([schedule])[0]
 
     def _play_all(self, schedules: Sequence[Sequence[str]]) -> list[OrderResult]:
+        return [self._unless_machine_stalled(played) for played in self._play_once(schedules)]
+
+    def _unless_machine_stalled(self, played: OrderResult) -> OrderResult:
+        """A busy machine can use up the short time limit too. Then the same order ends when it is run again.
+
+        Turns that were released together may hang by chance, and a service that has hung may stay so.
+        """
+        if not played.has_hung or self._has_hung_twice or played.schedule == (TOGETHER,):
+            return played
+        (prepared,) = self._explorer.prepare([played.case], self._setting)
+        if not prepared.loaded.driver.in_process:
+            return played
+        (again,) = self._play_once([played.schedule])
+        self._has_hung_twice = again.has_hung
+        return played if again.has_hung or again.is_broken else again
+
+    def _play_once(self, schedules: Sequence[Sequence[str]]) -> list[OrderResult]:
         cases = [replace(self._race.case, schedule=tuple(schedule)) for schedule in schedules]
         all_prepared = self._explorer.prepare(cases, self._setting)
         engine, loaded = self._explorer.engine, all_prepared[0].loaded
