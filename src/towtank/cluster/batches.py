@@ -18,7 +18,6 @@ from towtank.core.suite import Check, Suite
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
 from towtank.intercept.real_calls import RealCallLog
-from towtank.runtime.garbage_collection import collector_paused
 from towtank.runtime.imports import import_module
 from towtank.suite.loader import load_suite
 
@@ -68,8 +67,7 @@ class CopiedCases:
         self._policy = replace(loaded.policy, tools={}, log=RealCallLog())
         self._named_tools = set(loaded.named_tools)
         copied = io.BytesIO()
-        with collector_paused():
-            _UnpreparedPickler(copied).dump((replace(suite, cases=()), [prepared.case for prepared in cases]))
+        _UnpreparedPickler(copied).dump((replace(suite, cases=()), [prepared.case for prepared in cases]))
         self._copied = copied.getvalue()
 
     def prepare(self, engine: Engine, known: KnownSuites) -> list[PreparedCase]:

@@ -160,7 +160,8 @@ class Worker:
         notices = self._engine.notices
         earlier, is_first = len(notices), not self._suites
         warnings.simplefilter("ignore", Notice)
-        with collector_paused():
+        # The first has the imports. A pause takes longer to end than a later batch does to prepare.
+        with collector_paused() if is_first else contextlib.nullcontext():
             cases = batch.prepare(self._engine, self._suites)
         warnings.simplefilter("always", Notice)
         del notices[earlier:]
