@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from towtank.cli import INTERRUPTED
+from towtank.core.sentences import msg
 
 FILES = Path(__file__).with_name("demo_files")
 AGENT, SUITE, REAL_SUITE = "demo_shop.py", "shop.tank.yaml", "real.tank.yaml"
@@ -52,12 +53,32 @@ def demo(keep: Path | None) -> None:
         _show_sweep(folder / "sweep")
     click.echo("\nTry next:")
     if keep:
+        click.echo(
+            msg(
+                "demo_try_workbench_on",
+                "  See both bugs in a browser: towtank ui {shop} {till}",
+                shop=keep / "after",
+                till=keep / "sweep",
+            )
+        )
         click.echo(f"  Mend {keep / 'after' / AGENT}, then: towtank run {keep / 'after' / SUITE}")
         click.echo(f"  Replay the real model: towtank run {keep / 'real' / REAL_SUITE} --mode replay")
         click.echo(f"  Mend {keep / 'sweep' / TILL}, then: towtank run {keep / 'sweep' / FOUND_SUITE}")
     else:
+        click.echo(
+            msg(
+                "demo_try_workbench",
+                "  towtank ui                        in an empty folder: find these bugs yourself, in a browser",
+            )
+        )
         click.echo("  towtank demo --keep playground    keep this agent and its suite, to edit and run again")
     click.echo("  towtank run --help                test an agent of your own")
+
+
+def example_files() -> dict[str, str]:
+    """What the workbench gives a newcomer: the shop with its planted bug, and the till with its own."""
+    files = {name: (FILES / name).read_text(encoding="utf-8") for name in (AGENT, SUITE, TILL, TILL_SUITE)}
+    return files | {AGENT: files[AGENT].replace(REGRESSION.old, REGRESSION.new)}
 
 
 def _show(folder: Path) -> None:

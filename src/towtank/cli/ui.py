@@ -5,6 +5,7 @@ import webbrowser
 
 import click
 
+from towtank.cli.demo import example_files
 from towtank.core.sentences import msg
 
 
@@ -23,4 +24,4 @@ def ui(paths: tuple[str, ...], port: int, no_open: bool) -> None:
             # Opening may last as long as the browser does.
             threading.Thread(target=webbrowser.open, args=(address,), name="browser of towtank", daemon=True).start()
 
-    serve(paths, port, announce)
+    serve(paths, port, example_files(), announce)

@@ -1,7 +1,7 @@
 """Suites and cases made ready to run. All that can be refused before a trial is refused here."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
@@ -44,8 +44,9 @@ from towtank.intercept.tools.finder import uses_mcp
 from towtank.intercept.tools.hooks import make_toolbox
 from towtank.intercept.tools.tracker import Toolbox
 from towtank.model_client import STORE
-from towtank.redaction import environment_secrets
+from towtank.redaction import Redactor, environment_secrets
 from towtank.runtime.imports import find_file, resolve
+from towtank.runtime.recorder import Recorder
 from towtank.store.fingerprints import case_digest, setting_digest
 from towtank.store.recordings import folder_for
 
@@ -80,6 +81,8 @@ class LoadedSuite:
     """The suite's, with its factories imported."""
     digest: str = field(init=False)
     """Of what the suite gives to every case."""
+    on_trial: Callable[[CaseInfo, int, Recorder, Redactor], None] | None = None
+    """Is told of each trial as it begins, by a front end that shows steps as they happen."""
 
     def __post_init__(self) -> None:
         self.services = SuiteServices(self.suite, self.driver, self.options.mode)

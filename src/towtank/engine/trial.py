@@ -85,6 +85,8 @@ class Trial:
 
             self.scheduler = Scheduler(case, recorder, in_process=loaded.driver.in_process)
             self.context.pace, prepared.moves = self.scheduler.pace, self.scheduler.moves
+        if loaded.on_trial:
+            loaded.on_trial(prepared.info, number, recorder, self._redactor)
 
     def watch_for_carry_over(self, case_id: str) -> None:
         """From here on, another case's message in a request is an `error`."""

@@ -1,6 +1,6 @@
 """What the parts of the workbench share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -19,6 +19,8 @@ class Workbench:
     project: Project
     jobs: Jobs
     watcher: SaveWatcher
+    example: Mapping[str, str]
+    """The files that a newcomer may start from, by name."""
     board: Board = field(default_factory=Board)
     _parts: dict[object, Any] = field(default_factory=dict)
 

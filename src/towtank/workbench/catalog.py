@@ -1,6 +1,7 @@
 """The project's suites and their cases, as the topic `suites`."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from towtank.redaction import Redactor, environment_secrets
 from towtank.suite.loader import load_suite
 from towtank.workbench.api import Api, problem_data
 from towtank.workbench.bench import Workbench
+from towtank.workbench.search.acceptance import COMMANDS, acceptance_of
 
 api = Api()
 _LOADING_TIME = 30
@@ -23,10 +25,13 @@ class Catalog:
 
     def __init__(self, bench: Workbench) -> None:
         self.suites: list[dict[str, Any]] = []
+        self.after_save: list[Callable[[], None]] = []
+        """Are called once the saved suites have been read."""
         self._bench = bench
         self._is_outdated = False
         self._reading: asyncio.Task[None] | None = None
-        bench.watcher.listeners.append(lambda saved: self.refresh_soon())
+        self._was_saved = False
+        bench.watcher.listeners.append(self._on_save)
 
     def refresh_soon(self) -> asyncio.Task[None]:
         self._is_outdated = True
@@ -37,6 +42,10 @@ class Catalog:
     async def refresh(self) -> None:
         await asyncio.shield(self.refresh_soon())
 
+    def _on_save(self, saved: set[str]) -> None:
+        self._was_saved = True
+        self.refresh_soon()
+
     async def _read(self) -> None:
         while self._is_outdated:
             self._is_outdated = False
@@ -45,6 +54,9 @@ class Catalog:
             except InputError as error:
                 self.suites = [_broken(".", error)]
             self._bench.board.publish("suites", self.suites)
+        was_saved, self._was_saved = self._was_saved, False
+        for listener in self.after_save if was_saved else ():
+            listener()
 
     async def _describe(self, files: list[str]) -> list[dict[str, Any]]:
         if not files:
@@ -79,8 +91,13 @@ def _describe_suite(file: str) -> dict[str, Any]:
         cases = suite.cases_to_run()
     except InputError as error:
         return _broken(file, error)
-    redactor = Redactor(environment_secrets())
-    return {"file": file, "name": suite.name, "cases": [_describe_case(case, redactor) for case in cases]}
+    redactor = Redactor(environment_secrets(), suite.recording.secrets)
+    return {
+        "file": file,
+        "name": suite.name,
+        "cases": [_describe_case(case, redactor) for case in cases],
+        "acceptance": {command: acceptance_of(suite, command) for command in COMMANDS},
+    }
 
 
 def _describe_case(case: Case, redactor: Redactor) -> dict[str, Any]:

@@ -22,6 +22,13 @@ class Project:
         find_suites_if_any(self.paths)
         given = [Path(path).resolve() for path in paths]
         self._folders = [self.root, *(path if path.is_dir() else path.parent for path in given)]
+        self.home = self._folders[1] if paths else self.root
+        """Where a first suite is written."""
+
+    def include(self, suite: str) -> None:
+        """Lists a suite that the page has written, also where the command named only others."""
+        if suite not in self.suite_files():
+            self.paths = (*(self.paths or ["."]), suite)
 
     def holds(self, path: str | Path) -> bool:
         """A link counts as what it leads to."""

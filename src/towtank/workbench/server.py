@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from aiohttp import web
@@ -12,16 +12,25 @@ from aiohttp import web
 from towtank.commands.warm.process import WarmProcess
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
-from towtank.workbench import catalog, page
+from towtank.workbench import catalog, page, start
 from towtank.workbench.bench import Workbench
 from towtank.workbench.guard import add_headers, guard
 from towtank.workbench.jobs import Jobs
 from towtank.workbench.project import Project
+from towtank.workbench.runs import current as current_run
+from towtank.workbench.runs import stored
+from towtank.workbench.search import current as current_search
+from towtank.workbench.search import findings
 from towtank.workbench.watcher import SaveWatcher
 
 PARTS = [
     page.api,
     catalog.api,
+    start.api,
+    current_run.api,
+    stored.api,
+    current_search.api,
+    findings.api,
 ]
 _LOOPBACK = "127.0.0.1"
 _LARGEST_REQUEST = 64 * 2**20
@@ -29,11 +38,11 @@ _LAST_ANSWERS = 0.1
 """At the end, requests that are under way get this long."""
 
 
-def serve(paths: Sequence[str], port: int, on_ready: Callable[[str], object]) -> None:
+def serve(paths: Sequence[str], port: int, example: Mapping[str, str], on_ready: Callable[[str], object]) -> None:
     """Until Ctrl-C. `on_ready` gets the address that opens the page. Port 0 is any free one."""
     project = Project(paths)
     with _listen(port) as listener, WarmProcess() as warm:
-        asyncio.run(_serve(project, warm, listener, on_ready))
+        asyncio.run(_serve(project, example, warm, listener, on_ready))
 
 
 def _listen(port: int) -> socket.socket:
@@ -50,15 +59,20 @@ def _listen(port: int) -> socket.socket:
 
 
 async def _serve(
-    project: Project, warm: WarmProcess, listener: socket.socket, on_ready: Callable[[str], object]
+    project: Project,
+    example: Mapping[str, str],
+    warm: WarmProcess,
+    listener: socket.socket,
+    on_ready: Callable[[str], object],
 ) -> None:
-    bench = Workbench(project, Jobs(warm), SaveWatcher(project.paths))
+    bench = Workbench(project, Jobs(warm), SaveWatcher(project.paths), example)
     token = secrets.token_hex(24)
     runner = web.AppRunner(_application(bench, token), access_log=None, shutdown_timeout=_LAST_ANSWERS)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
         bench.part(catalog.Catalog).refresh_soon()
+        bench.part(current_run.CurrentRun)
         on_ready(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
         await bench.watcher.watch()
     finally:

@@ -1,11 +1,15 @@
 // The workbench's page. A view is added here, and nowhere else.
 
+import { historyView } from "./history/view.js";
 import { runView } from "./run/view.js";
+import { searchView } from "./search/view.js";
 import { startShell } from "./shell.js";
 
 const VIEWS = [
   // In the order of their tabs.
   runView,
+  searchView,
+  historyView,
 ];
 
 await startShell(VIEWS);

@@ -2,6 +2,7 @@
 
 import { h } from "../base/dom.js";
 import { callout } from "../controls/content.js";
+import { Refusal } from "./server.js";
 
 /**
  * @param {Problem} problem
@@ -10,4 +11,17 @@ import { callout } from "../controls/content.js";
 export function problemView(problem, action) {
   const place = problem.line ? `${problem.file}:${problem.line}` : problem.file;
   return callout("error", h("div.refused", place && h("code", place), h("div.text", problem.text), action));
+}
+
+/**
+ * What `draw` makes, or why the server refused.
+ * @param {() => Promise<Child>} draw
+ */
+export async function orProblem(draw) {
+  try {
+    return await draw();
+  } catch (error) {
+    if (error instanceof Refusal) return problemView(error.problem);
+    throw error;
+  }
 }

@@ -1,0 +1,106 @@
+// One case of a stored run. A failure opens at its step.
+
+import { fill, h } from "../../base/dom.js";
+import { address, amendRoute, route } from "../../base/route.js";
+import { unpool } from "../../base/values.js";
+import { t } from "../../base/words.js";
+import { button, segments } from "../../controls/buttons.js";
+import { card } from "../../controls/content.js";
+import { select } from "../../controls/fields.js";
+import { mark } from "../../controls/marks.js";
+import { promptChange } from "../../views/comparison.js";
+import { sideBySide } from "../../views/diff.js";
+import { trialView } from "../../views/trial.js";
+import { problemView } from "../problem.js";
+import { get, Refusal } from "../server.js";
+
+const FORKABLE = ["model", "tool"];
+const MOST_AS_BUTTONS = 10;
+
+/**
+ * The trial and the step come from the address, and are kept in it.
+ * @param {{run: string, suite: string, case: string, baseline?: string}} which
+ * @param {{isWritten?: boolean}} options A finding's trial has no case in a suite, so it cannot be forked or run again.
+ */
+export function storedCase(which, { isWritten = true } = {}) {
+  const node = h("div.stack");
+  /** @type {ReturnType<typeof trialView> | undefined} */
+  let view;
+
+  async function load() {
+    try {
+      const data = await get("runs/case", { ...which, trial: route().trial });
+      draw(data, data.attempts.at(-1));
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      fill(node, problemView(error.problem));
+    }
+  }
+
+  /** @type {(data: Json, attempt: Attempt) => void} */
+  function draw(data, attempt) {
+    unpool(attempt.trace);
+    const fork = (/** @type {Step} */ step) => {
+      const place = { view: "talk", ...which, baseline: null, file: which.suite, trial: attempt.number, step: step.id };
+      return button(t("Fork here"), () => location.assign(address(place)), { icon: "fork", small: true });
+    };
+    view = trialView({
+      attempt,
+      again: isWritten ? data.again : undefined,
+      step: Number(route().step) || undefined,
+      actions: (step) => isWritten && attempt === data.attempts.at(-1) && FORKABLE.includes(step.kind) && fork(step),
+      onStep: (step, isChosen) => isChosen && amendRoute({ step: step.id }),
+      extra: data.before && againstBaseline(data.before, attempt),
+    });
+    const attempts = data.attempts.map((/** @type {Attempt} */ _, /** @type {number} */ at) => ({
+      value: String(at),
+      label: t("attempt {0}", at + 1),
+    }));
+    const retries =
+      attempts.length > 1 &&
+      segments(attempts, String(data.attempts.indexOf(attempt)), (at) => draw(data, data.attempts[at]));
+    const trials = data.trials.length > 1 && trialChoice(data.trials, attempt.number, chooseTrial);
+    fill(
+      node,
+      data.description && h("p.text.note", data.description),
+      (trials || retries) && h("div.line", trials, retries),
+      view.node,
+    );
+    view.reveal();
+  }
+
+  /** @param {string} trial */
+  function chooseTrial(trial) {
+    amendRoute({ trial, step: null });
+    return load();
+  }
+
+  load();
+  return { node, move: (/** @type {number} */ by) => view?.move(by) };
+}
+
+/**
+ * @param {{number: number, status: Status}[]} trials
+ * @param {number} current
+ * @param {(trial: string) => void} onChoose
+ */
+function trialChoice(trials, current, onChoose) {
+  if (trials.length > MOST_AS_BUTTONS) {
+    const options = trials.map(({ number, status }) => [String(number), `${t("trial {0}", number)} · ${t(status)}`]);
+    return select(options, String(current), onChoose, { "aria-label": t("Trials") });
+  }
+  const items = trials.map(({ number, status }) => ({ value: String(number), label: [mark(status), ` ${number}`] }));
+  return segments(items, String(current), onChoose, t("Trials"));
+}
+
+/**
+ * @param {{status: Status, trace: Attempt["trace"], prompt_changes: Json[]}} before
+ * @param {Attempt} attempt
+ */
+function againstBaseline(before, attempt) {
+  unpool(before.trace);
+  const earlier = { title: h("span.line", mark(before.status), t("Baseline")), steps: before.trace.steps };
+  const later = { title: h("span.line", mark(attempt.status), t("This run")), steps: attempt.trace.steps };
+  const prompts = before.prompt_changes.map((change) => promptChange(change, true));
+  return card({ title: t("Against the baseline") }, prompts, sideBySide(earlier, later));
+}

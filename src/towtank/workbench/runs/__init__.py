@@ -1,0 +1,1 @@
+"""Running cases from the page, and reading the runs that are stored."""

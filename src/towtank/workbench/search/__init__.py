@@ -1,0 +1,1 @@
+"""Running `audit`, `sweep` and `race` from the page, and acting on their findings."""
