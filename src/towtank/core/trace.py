@@ -72,6 +72,8 @@ class Step(Frozen, frozen=True, gc=False):
     """The step was not watched, but follows from the model's traffic."""
     meta: dict[str, Any] | None = None
     """Further facts, such as `call_id`, `fault`, `status`, or `raised` (the exception's class and its bases)."""
+    sent: dict[str, Any] | None = None
+    """A model request's body in its API's own form, where towtank saw it. It is for people: checks read `input`."""
 
     def fact(self, key: str, default: Any = None) -> Any:
         return self.meta.get(key, default) if self.meta else default

@@ -20,7 +20,7 @@ from towtank.core.verdict import Verdict
 from towtank.redaction.names import REDACTED_IN_HTTP, is_secret_in_http
 from towtank.redaction.redactor import Redactor
 
-_FIELDS = ("name", "input", "output", "error", "meta")
+_FIELDS = ("name", "input", "output", "error", "meta", "sent")
 _texts = attrgetter(*_FIELDS)
 
 # The key is never stored, so a digest in a saved run cannot be tested against guesses.

@@ -94,6 +94,9 @@ def _trial_spans(run: Run, trial: TrialResult, trace: Trace) -> Iterator[Span]:
     resource = {"service.name": "towtank", "service.version": run.provenance.get("towtank")}
     record = records.trace_record(trace)
     written = {step["id"]: step for step in record.pop("steps")}
+    for step in written.values():
+        # It says what `input` says, and collectors limit the size of a span.
+        step.pop("sent", None)
     began = round((run.started or datetime.now()).timestamp() * 1e3) * 10**6
     times = _times(trace, began)
     turns = grouped((step.turn, step) for step in trace.steps)

@@ -164,6 +164,7 @@ class Recorder(Struct, eq=False, weakref=True):
         served_by: ServedBy = "live",
         inferred: bool = False,
         meta: dict[str, Any] | None = None,
+        sent: dict[str, Any] | None = None,
         when: float | None = None,
     ) -> Step:
         """Raises `TrialOver` when the trial has ended, or ends here at its step limit.
@@ -184,7 +185,9 @@ class Recorder(Struct, eq=False, weakref=True):
             id = len(self.steps) + 1
             start = self.now() if when is None else when
             place = parent, turn.session, turn.number, acting if agent is None else agent
-            step = Step(id, kind, name, input, output, error, *place, start, when, None, served_by, inferred, meta)
+            step = Step(
+                id, kind, name, input, output, error, *place, start, when, None, served_by, inferred, meta, sent
+            )
             self.steps.append(step)
             return step
 

@@ -224,7 +224,7 @@ class _Pool:
         """For each beginning, the list that first had it."""
 
     def take_lists(self, step: Record) -> Any:
-        for side, key in _POOLED:
+        for side, key in [*_POOLED, *(("sent", key) for key in step.get("sent") or ())]:
             items = step[side].get(key) if isinstance(step.get(side), dict) else None
             if isinstance(items, list) and items:
                 step[side][key] = self._add(items)

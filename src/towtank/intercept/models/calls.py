@@ -68,7 +68,7 @@ def _outline(sent: HttpRequest) -> ModelRequest:
     """What stubs and tool hooks need of a request whose conversation cannot be read."""
     outline = ModelRequest("", [], stream=":stream" in sent.path)
     with suppress(BadRequest):
-        body = json_body(sent)
+        body = outline.body = json_body(sent)
         outline.model, outline.stream = str(body.get("model") or ""), outline.stream or bool(body.get("stream"))
         outline.tools = read_tools(body.get("tools"))
     return outline
@@ -95,7 +95,8 @@ class ModelCall(RequestCall):
         self._is_live = False
         self.recorder.observed.add("model")
         self.context.tools.note_results(at, request.messages)
-        self.step = self.recorder.begin(at, "model", request.model, request.as_input() if is_read else None)
+        as_read = request.as_input() if is_read else None
+        self.step = self.recorder.begin(at, "model", request.model, as_read, sent=request.body or None)
         # Only findings need them, and only the trials of searches hold writes back.
         if self.context.blocker and is_read and (strict := request.strict_tools()):
             self.note(strict_tools=strict)
