@@ -182,16 +182,10 @@ def sweep(path: str, pairs: bool, **flags: Any) -> None:
     terminal.screen.write(f"sweep {suite.name}: {count(len(cases), 'case')}", "bold")
     for warning in search.outcome.extra["warnings"]:
         terminal.screen.write(f"warning: {warning}", "yellow", len("warning:"))
-    command = ["towtank", "sweep", suite.name]
-    command += ["--mode", options.mode] if options.mode != "live" else []
-    command += ["--real-writes"] if options.real_writes else []
-    command += ["--timeout", f"{options.timeout:g}"] if options.timeout else []
-    command += ["--answer-within", f"{settings.answer_within:g}"] if settings.answer_within else []
     for finding in in_full(terminal.run().new_findings, terminal.verbose):
         evidence = search.found[finding.id]
-        again = [*command, "-k", finding.case, *evidence.narrowing_flags(), "--invariant", finding.kind]
         terminal.screen.write()
-        show_sweep_finding(terminal.screen, finding, len(evidence.cases) - 1, again)
+        show_sweep_finding(terminal.screen, finding, len(evidence.cases) - 1)
     terminal.finish("fault")
 
 

@@ -22,6 +22,7 @@ from towtank.files.reading import read_text
 from towtank.intercept import real_calls
 from towtank.redaction import Redactor, each_text, environment_secrets
 from towtank.redaction.traces import learn_trace, redact_result
+from towtank.report.explanation import command_line
 from towtank.runtime.imports import short_path
 from towtank.store.formats import FINDINGS
 from towtank.store.gate_plan import GatePlan
@@ -162,6 +163,16 @@ class Search(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """For what must wait until the engine has stopped."""
+
+    def command_with(self, *words: str) -> str:
+        """This search as a command with these further words, and the options that can change what it finds."""
+        options = self.options
+        flags = ["--mode", options.mode] if options.mode != "live" else []
+        flags += ["--real-writes"] if options.real_writes else []
+        flags += ["--timeout", f"{options.timeout:g}"] if options.timeout else []
+        return self.outcome.redactor.message(
+            command_line(["towtank", self.outcome.command, self.outcome.suite.name, *flags, *words])
+        )
 
     def plan_emit(self, path: str | Path) -> None:
         """Call it before `run`, so that a bad path is refused before the work."""

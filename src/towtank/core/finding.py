@@ -49,6 +49,8 @@ class Finding:
     """Where the framework does this by default, the setting that changes it."""
     is_default: bool = False
     """It is only a default, and does no harm here."""
+    again: str = ""
+    """The command that finds it again, with little else to try."""
     also: "list[Finding]" = field(default_factory=list)
     """The same cause, as other tools or probes showed it."""
 

@@ -145,9 +145,9 @@ def named_probes(ids: Sequence[str]) -> Text:
     return ", ".join(ids) if len(ids) <= _MOST_PROBES_NAMED else msg("many_probes", "{count} probes", count=len(ids))
 
 
-def show_sweep_finding(screen: Screen, finding: Finding, other_cases: int, again: Sequence[str]) -> None:
+def show_sweep_finding(screen: Screen, finding: Finding, other_cases: int) -> None:
     spread = f", and {count(other_cases, 'other case')}" if other_cases else ""
-    more = [f"  case: {one_line(finding.case)}{spread}", f"  again: {one_line(shlex.join(again))}"]
+    more = [f"  case: {one_line(finding.case)}{spread}", f"  again: {one_line(finding.again)}"]
     screen.write("\n".join([*finding_lines(finding), *more]), "bold red", len("FOUND"))
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ FEW_ORDERS = 6
 SHORTEST_LIMIT = 3
 CPU_SECONDS = 30
 """For the orders of a search at its defaults. With an application's import and its cases, that is under a minute."""
+_ONE_WORD = re.compile(r"(?!(?:and|or|not)$)[^\s()]+")
 _NONE_PASSES = msg("no_case_passes_alone", "no case passes alone, so none can be raced. `towtank run` shows why.")
 _SIMILAR = msg("race_twin_similar", "the same with other details")
 
@@ -296,7 +298,19 @@ class RaceSearch(Search):
             self.outcome.note(f"{race.title}: {odd}")
         else:
             self._seen.add(key)
-            self.outcome.add(search.finding(failing))
+            self.outcome.add(replace(search.finding(failing), again=self._again(race)))
+
+    def _again(self, race: Race) -> str:
+        """The command that runs this race with as few others as can be."""
+        ids = list(dict.fromkeys(customer.case.id for customer in race.customers))
+        # Several ids are selected with `or`, in which each must be one word.
+        can_select = len(ids) == 1 or all(_ONE_WORD.fullmatch(each) for each in ids)
+        words = ["-k", " or ".join(ids)] if can_select else []
+        words += ["--only", race.kind]
+        for name in ("switches", "orders", "seed"):
+            if getattr(self._settings, name) != getattr(RaceSettings, name):
+                words += [f"--{name}", str(getattr(self._settings, name))]
+        return self.command_with(*words, *(["--full"] if self._settings.full else []))
 
     def _note_trouble(self, race: Race, search: OrderSearch) -> None:
         why = search.trouble

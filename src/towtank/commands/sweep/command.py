@@ -159,7 +159,7 @@ class Sweep(Search):
             self._confirm()
         finally:
             for _, evidence in sorted(self._evidence.items()):
-                finding = evidence.finding(self._settings)
+                finding = replace(evidence.finding(self._settings), again=self._again(evidence))
                 self.outcome.add(finding)
                 self.found[finding.id] = evidence
             self._coverage.report(self.outcome)
@@ -250,6 +250,12 @@ class Sweep(Search):
         fresh = [evidence for bug, evidence in self._evidence.items() if bug not in known]
         alone = dict.fromkeys(Attempt(seen.swept, seen.faults[1:]) for seen in fresh)
         list(self._attempt([each for each in alone if each not in tried]))
+
+    def _again(self, evidence: Evidence) -> str:
+        within = self._settings.answer_within
+        words = ["--answer-within", f"{within:g}"] if within else []
+        words += ["-k", evidence.swept.id, *evidence.narrowing_flags(), "--invariant", evidence.bug.kind]
+        return self.command_with(*words)
 
     def _confirm(self) -> None:
         """Runs what would be emitted. A live model's replies are its script, unless the bug then goes away."""
