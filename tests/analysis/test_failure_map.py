@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from support import ROOT
 from support.made_runs import trial
+from support.suites import run_suite
 from towtank.analysis.failures import Failure, classify, users_of
 from towtank.core.suite import Check
 from towtank.core.verdict import Verdict
@@ -92,3 +94,53 @@ def test_wrong_route_comes_before_the_calls_of_its_turn_though_it_is_reported_af
     misrouted = Verdict("fail", step=2, check="routed", data={"expected": ["billing"]})
     result = trial("a", [{"kind": "tool"}, {"kind": "route"}], [Verdict("fail", step=1, check="not_called"), misrouted])
     assert classify(result, result.trace) == Failure("wrong_route", "routing", agent="billing", step=2)
+
+
+def test_wrong_handoff_is_laid_to_the_agent_that_made_it(cli):
+    cli("run", ROOT / "examples/team/broken.yaml")
+    run = load_run()
+    failed = [case.trials[0] for case in run.cases if case.status == "fail"]
+    assert [classify(each, run.trace_of(each)) for each in failed] == [
+        Failure("wrong_route", "routing", "", "triage", 4)
+    ] * 2
+    # Each check of routing finds the same agent on its own.
+    first = failed[0]
+    first.checks = [verdict for verdict in first.checks if verdict.check == "agent_order"]
+    assert classify(first, run.trace_of(first)).agent == "triage"
+
+
+def failure_of(write, body, expect):
+    write("bot.py", f"def agent(text):\n    {body}\n")
+    run_suite(agent="bot:agent", cases=[{"input": "hi", "expect": expect}])
+    run = load_run()
+    (result,) = run.cases[0].trials
+    return classify(result, run.trace_of(result))
+
+
+@pytest.mark.parametrize(
+    ("route", "routed", "missed"),
+    [
+        (["billing", "sales"], {"to": ["billing", "shipping"]}, "shipping"),
+        (["sales", "shipping"], {"to": ["billing", "shipping"]}, "billing"),
+        (["billing", "sales", "shipping"], {"to": ["billing", "shipping"]}, "shipping"),
+        ({"billing": 0.9, "shipping": 0.2}, {"to": ["billing", "shipping"], "min_confidence": 0.5}, "shipping"),
+    ],
+)
+def test_of_several_intents_the_missed_one_is_named(write, route, routed, missed):
+    failure = failure_of(write, f"return dict(reply='ok', route={route})", [{"routed": routed}])
+    assert (failure.kind, failure.agent) == ("wrong_route", missed)
+
+
+@pytest.mark.parametrize("check", ["called", "calls", "handoffs"])
+def test_crash_is_not_laid_to_what_it_kept_from_happening(check):
+    steps = [{"kind": "user", "turn": 1}, {"kind": "reply", "error": "KeyError", "turn": 1}]
+    result = trial("a", steps, [Verdict("fail", check=check, data={"miss": {"kind": "missing", "tool": "refund"}})])
+    result.problems = [Verdict("fail", step=2, check="crash")]
+    assert classify(result, result.trace) == Failure("crash", "reply", step=2)
+
+
+def test_call_that_an_earlier_turn_lacked_comes_before_a_crash():
+    steps = [{"kind": "reply", "turn": 1}, {"kind": "reply", "error": "KeyError", "turn": 2}]
+    result = trial("a", steps, [Verdict("fail", check="called", turn=1, data={"miss": {"tool": "refund"}})])
+    result.problems = [Verdict("fail", step=2, check="crash")]
+    assert classify(result, result.trace) == Failure("missing_call", "tool", "refund", step=1)

@@ -28,6 +28,7 @@ _OF_PROBLEMS = {
 }
 """The kinds of the verdicts that the engine gives, with no check."""
 _BY_STEP: dict[str, Stage] = {"route": "routing", "agent": "routing", "tool": "tool", "http": "tool", "model": "model"}
+_ENDINGS = ("crash", "timeout")
 _FOLLOW_THEIR_STEP = ("broken_rule", "timeout", "other")
 _FOLLOW_AN_ERROR = ("wrong_reply", "judged_poor", "ungrounded", "crash")
 KINDS = (*STAGE_OF, "wrong_arguments", "wrong_order", "tool_error", "model_error", "test_error", "no_evidence")
@@ -46,17 +47,33 @@ class Failure(NamedTuple):
 
 
 def classify(trial: TrialResult, trace: Trace) -> Failure | None:
-    """A trial's earliest failure, since later ones tend to follow from it. None for a pass."""
+    """Where a trial first went wrong. None for a pass."""
     if trial.status == "pass":
         return None
-    objections = [verdict for verdict in trial.objections if verdict.status == trial.status]
     if trial.status != "fail":
-        step = next((verdict.step for verdict in objections if verdict.step), None)
+        step = next((verdict.step for verdict in _reasons(trial) if verdict.step), None)
         return Failure("test_error" if trial.status == "error" else "no_evidence", "test", step=step)
+    cause = first_cause(trial, trace)
+    return _failure(cause, trace) if cause else Failure("other", "reply")
+
+
+def first_cause(trial: TrialResult, trace: Trace) -> Verdict | None:
+    """The verdict on a trial's earliest failure, since later ones tend to follow from it."""
+    reasons = _reasons(trial)
+    if trial.status != "fail":
+        return next(iter(reasons), None)
     # A script that is left over follows from whatever else went wrong.
-    causes = [verdict for verdict in objections if verdict.check != "script"] or objections
-    failures = (_failure(verdict, trace) for verdict in causes)
-    return min(failures, key=lambda failure: _when(failure, trace), default=Failure("other", "reply"))
+    causes = [verdict for verdict in reasons if verdict.check != "script"] or reasons
+    endings = [_failure(verdict, trace) for verdict in causes if _OF_PROBLEMS.get(verdict.check) in _ENDINGS]
+    if endings:
+        # So does what an agent left undone because it crashed or hung.
+        ended = min(_when(ending, trace).turn for ending in endings)
+        causes = [v for v in causes if v.step or v.check in _OF_PROBLEMS or (v.turn and v.turn < ended)] or causes
+    return min(causes, key=lambda verdict: _when(_failure(verdict, trace), trace), default=None)
+
+
+def _reasons(trial: TrialResult) -> list[Verdict]:
+    return [verdict for verdict in trial.objections if verdict.status == trial.status]
 
 
 def users_of(trace: Trace) -> list[str]:
@@ -64,10 +81,23 @@ def users_of(trace: Trace) -> list[str]:
     return list(dict.fromkeys(str(user) for user in users if user is not None))
 
 
-def _when(failure: Failure, trace: Trace) -> tuple[int, bool, int, int]:
+class _Moment(NamedTuple):
+    """Orders failures in time."""
+
+    turn: int
+    is_after_routing: bool
     """A route is decided first in its turn, though an agent may report it last."""
+    step: int
+    is_after_ending: bool
+    stage: int
+
+
+def _when(failure: Failure, trace: Trace) -> _Moment:
     step = next((step for step in trace.steps if step.id == failure.step), trace.last_reply)
-    return step.turn if step else 0, failure.stage != "routing", step.id if step else 0, STAGES.index(failure.stage)
+    turn, position = (step.turn, step.id) if step else (0, 0)
+    return _Moment(
+        turn, failure.stage != "routing", position, failure.kind not in _ENDINGS, STAGES.index(failure.stage)
+    )
 
 
 def _failure(verdict: Verdict, trace: Trace) -> Failure:
@@ -89,9 +119,32 @@ def _failure(verdict: Verdict, trace: Trace) -> Failure:
     if step and step.kind in ("tool", "http"):
         return Failure(kind, stage, tool=step.name.partition("?")[0], step=step.id)
     agent = step.agent if step else ""
-    if kind == "wrong_route" and verdict.data and verdict.data.get("expected"):
-        agent = str(verdict.data["expected"][0])
+    if kind == "wrong_route":
+        agent = _router(verdict, step, seen) or _missed_route(verdict)
     return Failure(kind, stage, agent=agent, step=step.id if step else None)
+
+
+def _router(verdict: Verdict, step: Step | None, seen: Trace) -> str:
+    """The agent that sent the request the wrong way, or kept it. The one that got it is not at fault."""
+    if step is None:
+        return next((each.agent for each in reversed(seen.steps) if each.agent), "")
+    if step.kind == "route" or verdict.code == "agent_did_not_follow":
+        return step.agent
+    if step.kind == "agent" and isinstance(step.input, dict) and step.input.get("from"):
+        return str(step.input["from"])
+    taker = step.name if step.kind == "agent" else step.agent
+    before = [each for each in seen.steps if each.id < step.id and each.turn == step.turn]
+    return next((each.agent for each in reversed(before) if each.agent not in ("", taker)), taker)
+
+
+def _missed_route(verdict: Verdict) -> str:
+    """Where no agent has a name, the expected route stands for the one that should have had the request."""
+    data = verdict.data or {}
+    expected = list(data.get("expected", ()))
+    top = data.get("top", len(expected))
+    ranks = zip(expected, data.get("ranks", ()), strict=False)
+    missed = [route for route, rank in ranks if rank is None or rank > top]
+    return str(next(iter(missed or data.get("unsure") or expected), ""))
 
 
 def _of_calls(verdict: Verdict, step: Step | None, seen: Trace) -> Failure:

@@ -58,7 +58,9 @@ class AgentOrder(Check):
         if absent := [name for stage in stages for name in stage if name not in names]:
             hint = did_you_mean(absent[0], set(map(_actor, everyone)) - named) or ""
             said = msg("agent_never_acted", "{agent} never acted", agent=absent[0])
-            return Verdict("fail", explain(seen, joined(". ", [said, hint])))
+            last_act = acts[-1].id if acts else 0
+            astray = next((step.id for step in everyone if step.id > last_act and step.fact("handoff")), None)
+            return Verdict("fail", explain(seen, joined(". ", [said, hint])), astray)
         ends = {0}
         for stage in stages:
             further = {end for start in ends for end in self._ends(names, start, set(stage))}
@@ -251,6 +253,8 @@ class Routed(Check):
         data["candidates"] = len(names)
         faults = [self._fault(name, rank, decision) for name, rank in zip(self.to, data["ranks"], strict=True)]
         status = worst(status for status, _ in faults)
+        if unsure := [name for name, (_, said) in zip(self.to, faults, strict=True) if _is_unsure(said)]:
+            data["unsure"] = unsure
         reason = explain(lines(self._wanted(), _found(decision)), *(said for _, said in faults if names))
         return Verdict(status, reason, decision.step.id if decision.step else None, data)
 
@@ -276,6 +280,10 @@ class Routed(Check):
         if self.min_confidence is not None:
             wanted += msg("with_confidence", " with confidence at least {least}", least=self.min_confidence)
         return wanted
+
+
+def _is_unsure(fault: Text) -> bool:
+    return isinstance(fault, Sentence) and fault.code == "route_unsure"
 
 
 def _found(decision: _Decision) -> Sentence:
