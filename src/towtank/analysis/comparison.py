@@ -169,13 +169,15 @@ class Comparison:
         }
 
     def _case(self, pair: Pair, prompts: PromptChanges) -> Record:
+        # Cases that only pass less often can fail a comparison too, so their prompts count.
+        parting = self._divergence(pair, prompts) if pair.kind == "regressed" or pair.change < 0 else None
         return {
             "id": pair.id,
             "suite": pair.b.info.suite,
             "change": pair.kind,
             "a": _outcome(pair.a),
             "b": _outcome(pair.b),
-            "parting": self._divergence(pair, prompts) if pair.kind == "regressed" else None,
+            "parting": parting if pair.kind == "regressed" else None,
         }
 
     def _divergence(self, pair: Pair, prompts: PromptChanges) -> Record | None:
@@ -235,8 +237,8 @@ def _side(run: Run, cases: Sequence[CaseResult]) -> Record:
 
 
 def _outcome(case: CaseResult) -> Record:
-    reason = _typical_trial(case).reason
-    return {"status": case.status, "passes": case.passes, "trials": len(case.trials), "reason": reason}
+    reason = reason_record(_typical_trial(case).sentence)
+    return {"status": case.status, "passes": case.passes, "trials": len(case.trials), **reason}
 
 
 def variant_run(run: Run, variant: str) -> Run:

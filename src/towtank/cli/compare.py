@@ -91,7 +91,7 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
     show_comparison(record, screen, verbose)
     if outputs.json is not None:
         write_record(outputs.json, record | {"commands": list(map(screen.redacted, commands))})
-    replace(outputs, json=None).write(run, baseline)
+    replace(outputs, json=None).write(run, baseline, comparison)
     click.get_current_context().exit(INTERRUPTED if is_interrupted else _STATUSES[comparison.verdict])
 
 

@@ -11,6 +11,7 @@ from towtank.core.languages import chosen_language
 from towtank.core.sentences import msg
 
 if TYPE_CHECKING:
+    from towtank.analysis.comparison import Comparison
     from towtank.store.run import Run
 
 FORMATS = {
@@ -55,7 +56,8 @@ class Outputs:
         absolute: dict[str, Any] = {name: Path(path).absolute() for name, path in self.files.items()}
         return replace(self, **absolute)
 
-    def write(self, run: "Run", baseline: "Run | None" = None) -> None:
+    def write(self, run: "Run", baseline: "Run | None" = None, comparison: "Comparison | None" = None) -> None:
+        """`comparison` is that of the two runs, where it is the command's own verdict."""
         if not self.files:
             return
         from towtank.report.comparison import comparison_with
@@ -78,7 +80,8 @@ class Outputs:
             from towtank.report.html.page import write_html
 
             is_comparable = baseline is not None and not isinstance(comparison_with(baseline, run), InputError)
-            write_html(run, self.html, baseline=baseline if is_comparable else None, language=self.language)
+            compared = comparison or (baseline if is_comparable else None)
+            write_html(run, self.html, baseline=compared, language=self.language)
 
 
 def require_output_name(flag: str, path: str | Path, others: Iterable[GivenPath]) -> None:

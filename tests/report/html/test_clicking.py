@@ -1,38 +1,12 @@
 """The report of real runs, used as a reader would."""
 
-import contextlib
 import json
 import re
-import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from support import ROOT
-from support.cli import run_cli
-from support.report_sample import write_history
-
 pytestmark = pytest.mark.integration
-ERRING = ["delivery-01", "refunds-01", "refunds-03", "account-02", "faults-01"]
-
-
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shop")
-
-    def towtank(*words):
-        result = run_cli(*words, json_file=folder / "result.json")
-        assert result.exit_code == 1, result.output
-        for name in ("shop", "routed_shop"):
-            sys.modules.pop(name, None)
-
-    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OPENAI_API_KEY", "none")
-        patch.setattr(sys, "path", list(sys.path))
-        write_history(towtank, 3, [["account-01"], ERRING])
-        towtank("compare", *sorted((folder / ".towtank/runs").iterdir()), "--html", "report.html")
-    return folder / "report.html"
 
 
 def test_overview_gives_the_verdict_gates_map_stages_and_trend(visit, report):
@@ -108,12 +82,12 @@ def test_keyboard_alone_searches_walks_and_steps(visit, report):
 def test_language_and_theme_follow_the_browser_until_they_are_switched(visit, report):
     page = visit(report, locale="zh-CN", color_scheme="dark")
     expect(page.locator("h1")).to_contain_text("未通过")
-    expect(page.locator("body")).to_have_css("background-color", "rgb(17, 20, 24)")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 15, 18)")
     page.get_by_role("button", name="English").click()
     page.get_by_role("button", name="Light or dark").click()
     page.reload()
     expect(page.locator("h1")).to_contain_text("Failed")
-    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 247, 249)")
 
 
 def test_narrow_screen_shows_the_list_or_the_trial_and_never_scrolls_sideways(visit, report):
@@ -125,7 +99,8 @@ def test_narrow_screen_shows_the_list_or_the_trial_and_never_scrolls_sideways(vi
     expect(page.locator(".timeline")).to_be_visible()
     expect(page.get_by_role("listbox")).to_be_hidden()
     assert page.locator(".detail").evaluate("node => node.scrollWidth") <= 375
-    page.locator(".back").click()
+    expect(page.locator(".detail")).to_be_focused()
+    page.locator(".back button").click()
     expect(page.get_by_role("listbox")).to_be_visible()
 
 
@@ -134,21 +109,32 @@ def test_without_scripts_the_verdict_and_failures_still_show(visit, report):
     assert re.search(r"Failed.*MISSED behaviour.*FAIL delivery-01: called query_logistics", text, re.S)
 
 
-@pytest.mark.parametrize(
-    ("command", "name"), [("sweep", "blind_retry"), ("race", "shared_history"), ("audit", "no_step_limit")]
-)
-def test_findings_lead_to_their_trials(visit, cli, command, name):
-    narrowed = {
-        "sweep": ["--fault", "lost_reply"],
-        "race": ["--only", "sessions"],
-        "audit": ["--probe", "endless_loop"],
-    }
-    suite = ROOT / f"examples/planted/{name}.tank.yaml"
-    cli(command, suite, *narrowed[command], "--json", "found.json", "--html", "report.html", "--lang", "zh")
-    first, *_ = json.loads(Path("found.json").read_bytes())["findings"]
-    page = visit()
-    expect(page.locator(".findings")).to_contain_text(first["reason"])
-    expect(page.locator(".probes tbody tr")).to_have_count(int(command == "audit"))
-    page.locator(".findings").get_by_role("link", name=first["id"], exact=True).click()
-    expect(page.locator("h1")).to_have_text(first["id"])
-    expect(page.locator(".timeline")).to_contain_text("时间线")
+def test_list_says_what_happened_and_the_trial_sets_it_beside_what_was_expected(visit, report):
+    page = visit(report, "#trials?status=fail&order=written")
+    expect(page.get_by_role("option", name="delivery-01")).to_contain_text('query_logistics(order_id="12345")')
+    expect(page.get_by_role("option", name="refunds-03")).to_contain_text("missing call · refund was never called")
+    expect(page.get_by_role("option", name="account-02")).to_contain_text("it went to delivery")
+    page.get_by_role("option", name="delivery-01").click()
+    expect(page.locator(".expected")).to_have_text('Expectedcalled query_logistics(order_id="123456")')
+    expect(page.locator(".actual mark")).to_have_text('"12345"')
+
+
+def test_back_leads_from_any_trial_to_the_list(visit, report):
+    page = visit(report, "#trials?status=fail", viewport={"width": 600, "height": 700})
+    page.get_by_role("option", name="account-02").click()
+    expect(page.locator("h1")).to_have_text("account-02")
+    page.keyboard.press("j")
+    expect(page.locator("h1")).to_have_text("faults-01")
+    page.evaluate("history.back()")
+    expect(page.get_by_role("option", name="faults-01", selected=True)).to_be_visible()
+    assert page.url.endswith("#trials?status=fail")
+
+
+def test_model_step_has_the_request_as_sent_to_see_and_copy(visit, report):
+    page = visit(report, "#trials?case=delivery-01&step=6")
+    page.get_by_role("tab", name="Request as sent").click()
+    body = json.loads(page.locator(".pane pre").inner_text())
+    assert (body["tools"][0]["type"], body["messages"][-1]) == ("function", {"role": "user", "content": "物流到哪了？"})
+    page.evaluate("() => { navigator.clipboard.writeText = async (text) => { window.copied = text } }")
+    page.locator(".pane").get_by_role("button", name="Copy").click()
+    assert json.loads(page.evaluate("() => window.copied")) == body

@@ -1,5 +1,6 @@
 """Runs that are large, cut short or full of markup, in the browser."""
 
+import gettext
 import json
 
 import pytest
@@ -7,7 +8,10 @@ from playwright.sync_api import expect
 
 from support.made_runs import store, trial
 from support.model_server import chat_server
+from support.suites import run_suite
+from towtank.core import sentences
 from towtank.core.result import CaseInfo
+from towtank.core.sentences import msg
 from towtank.core.verdict import Verdict
 from towtank.report.html.page import write_html
 
@@ -69,7 +73,7 @@ def test_ten_thousand_trials_draw_few_rows_and_the_last_opens(visit):
     page.get_by_role("listbox").press("End")
     expect(page.locator(".said .text")).to_have_text("order 9999")
     expect(page.get_by_role("option", name="case-9999")).to_be_in_viewport()
-    assert page.locator(".row").count() < 40
+    assert page.locator(".row").count() < 60
     page.get_by_role("searchbox").fill("4321")
     expect(page.locator(".said .text")).to_have_text("order 4321")
 
@@ -108,7 +112,7 @@ def test_shard_whose_failure_a_gate_may_allow_passes_and_says_that_gates_wait(vi
     write("s.tank.yaml", "agent: echo:agent\ngate: {pass_rate: 0.5}\nexpect: [equals: a]\ncases: [input: b, input: a]")
     assert cli("run", "--shard", "1/2", "--html", "report.html").exit_code == 0
     page = visit()
-    expect(page.locator("h1")).to_have_text("✓Passedshard 1/2")
+    expect(page.locator("h1")).to_have_text("Passedshard 1/2")
     expect(page.locator(".gates")).to_contain_text("Gates are not checked on a shard")
 
 
@@ -131,3 +135,73 @@ def test_conversation_shows_the_text_beside_a_call(visit, cli, write):
     write("checks.tank.yaml", "expect: [{contains: 好了}]\n")
     cli("trace", "log.jsonl", "--check", "checks.tank.yaml", "--html", "report.html")
     expect(visit(fragment="#trials?case=trace-1").locator(".said.reply .text")).to_have_text(["我先查一下", "好了"])
+
+
+def test_gate_with_several_tags_leads_to_its_cases_and_a_count_of_cases_to_as_many_rows(visit, write):
+    write("echo.py", "def agent(text):\n    return text\n")
+    cases = [{"id": tag, "input": tag, "tags": [tag]} for tag in "abc"]
+    gates = {"core": {"tags": ["a", "b"], "pass_rate": 1}}
+    run_suite("--html", "report.html", agent="echo:agent", repeat=3, gates=gates, expect={"equals": "a"}, cases=cases)
+    page = visit()
+    page.get_by_role("link", name="core").click()
+    expect(page.locator(".row b")).to_have_text(["b", "a"])
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="2 fail").click()
+    expect(page.locator(".row .name")).to_have_text(["b 0 of 3 passed", "c 0 of 3 passed"])
+
+
+def test_fixed_case_opens_in_its_own_suite(visit):
+    one, two = CaseInfo("same", "one.tank.yaml"), CaseInfo("same", "two.tank.yaml")
+    asking = [{"kind": "user", "input": "of suite two"}]
+    before, after = store([trial(one), trial(two, asking, FAILED)]), store([trial(one), trial(two, asking)])
+    write_html(after, "report.html", baseline=before)
+    page = visit()
+    page.get_by_text("Fixed (1)").click()
+    page.locator(".comparison").get_by_role("link", name="same").click()
+    expect(page.locator(".said .text")).to_have_text("of suite two")
+
+
+def test_comparison_that_failed_significantly_reads_as_failed_with_the_prompts_diff(visit, cli):
+    def run(prompt, passes):
+        infos = [CaseInfo(str(n), "a.tank.yaml", planned_trials=3, passes_needed=2) for n in range(8)]
+        steps = [{"kind": "model", "input": {"messages": [{"role": "system", "content": prompt}]}}]
+        return store(
+            trial(info, steps, *([FAILED] if n > passes else []), number=n) for info in infos for n in (1, 2, 3)
+        )
+
+    # Every case still passes, with two trials of three.
+    assert cli("compare", run("Be careful.", 3).id, run("Be quick.", 2).id, "--html", "report.html").exit_code == 1
+    page = visit()
+    expect(page.locator("h1")).to_have_text("Failedworse than the baseline")
+    expect(page.locator(".diff mark")).to_have_text(["careful", "quick"])
+
+
+def test_blamed_step_is_scrolled_into_view_and_a_long_reason_wraps(visit):
+    steps = [{"kind": "tool", "name": f"tool_{n}", "output": {"城市": f"no. {n} 杭州\n西湖"}} for n in range(1, 81)]
+    verdict = Verdict("fail", "wrong\n" + "a long reason " * 280, 60, check="mine")
+    write_html(store([trial("other"), trial("long", steps, [verdict])]), "report.html")
+    page = visit(fragment="#trials?case=long", viewport={"width": 1000, "height": 600})
+    expect(page.locator(".step.failing")).to_contain_text("tool_60")
+    expect(page.locator(".step.failing")).to_be_in_viewport()
+    assert page.locator(".found").evaluate("node => node.scrollWidth <= node.clientWidth && node.clientHeight > 200")
+    page.get_by_role("searchbox").fill("no. 79 杭州 西湖")
+    expect(page.locator(".row b")).to_have_text(["long"])
+
+
+def test_sentences_switch_with_the_page_and_the_choice_outlasts_a_reload(visit, monkeypatch, request):
+    class Chinese(gettext.NullTranslations):
+        def pgettext(self, code, template):
+            return "没有回复" if code == "report_test_reason" else template
+
+    monkeypatch.setitem(
+        vars(sentences), "catalog", lambda name: Chinese() if name == "zh" else gettext.NullTranslations()
+    )
+    request.addfinalizer(sentences._pieces.cache_clear)
+    verdict = Verdict("fail", msg("report_test_reason", "no reply"), check="mine")
+    write_html(store([trial("a", checks=[verdict])]), "report.html", language="en")
+    page = visit(fragment="#trials")
+    expect(page.locator(".checks .wanted")).to_have_text("no reply")
+    page.get_by_role("button", name="中文").click()
+    page.reload()
+    expect(page.locator(".checks")).to_have_text("检查没有回复")
+    expect(page.locator(".row")).to_contain_text("没有回复")

@@ -29,6 +29,7 @@ interface Step {
   served_by?: string;
   inferred?: boolean;
   meta?: Json;
+  sent?: Json;
   /** The lists that `unpool` has yet to expand. */
   pooled?: string[][];
 }

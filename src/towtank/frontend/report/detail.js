@@ -30,12 +30,12 @@ export function trialDetail(row, { attempts, again }, open) {
     again: run.findings ? "" : again,
     step: Number(route().step),
     lead: story && h("section.card", story),
-    extra: regressionCard(row.info),
     onStep: (step, isChosen) => {
       if (isChosen) amendRoute({ ...placeOf(row), attempt: route().attempt, step: step.id });
     },
   });
-  return { ...view, head: trialHead(row, open, attempt, attempts), isFinding: Boolean(finding) };
+  const content = [trialHead(row, open, attempt, attempts), view.node, regressionCard(row.info)];
+  return { ...view, content, isFinding: Boolean(finding) };
 }
 
 /**
@@ -56,20 +56,20 @@ export function trialHead(row, open, attempt, attempts = []) {
     pill(each.status, t("attempt {0}", at + 1), each === attempt, () => open(row, at + 1)),
   );
   const title = h(
-    "div.line",
+    "header.line.trial-title",
     mark(attempt?.status ?? row.status),
     h("h1", info.id),
     failure && badge(dotted(failure.tool || failure.agent, term(failure.kind)), attempt.status),
     info.tags.map((tag) => h("a.chip", { href: trialsAddress({ tag }) }, tag)),
   );
-  return h(
-    "header.trial",
-    title,
+  const about = h(
+    "div.trial",
     info.description && h("p", info.description),
     h("p.note", dotted(info.source, t("weight {0}", info.weight), attempt && effort(attempt))),
     info.rows.length > 1 && some(info.rows, Math.max(20, row.number), (rows) => h("div.pills", rows.map(trialPill))),
     attempts.length > 1 && h("div.pills", attemptPills),
   );
+  return [title, about];
 }
 
 /** @param {Attempt} attempt */

@@ -105,7 +105,7 @@ export class TrialsPage {
     this.trial = row && stored && trialDetail(row, stored, open);
     /** @type {Child} */
     let content = emptyState({ icon: "search", title: t("No trial matches.") });
-    if (this.trial) content = [this.trial.head, this.trial.node];
+    if (this.trial) content = this.trial.content;
     else if (row)
       content = [
         trialHead(row, open),

@@ -47,7 +47,7 @@ function head(step, actions) {
 
 /** @param {Step} step */
 function panesOf(step) {
-  const { sent, ...recorded } = /** @type {Json} */ (step);
+  const { sent, ...recorded } = step;
   return [
     { value: "", label: t("Details"), draw: () => details(step) },
     ...(sent ? [{ value: "sent", label: t("Request as sent"), draw: () => valuePart(t("Body"), sent) }] : []),

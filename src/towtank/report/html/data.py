@@ -1,5 +1,6 @@
 """Results as the front end takes them. `frontend/base/types.d.ts` has the same shapes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,12 +20,14 @@ Said = str | dict[str, str]
 
 
 def said(text: Text) -> Said:
-    if isinstance(text, str):
-        return text
+    return text if isinstance(text, str) else in_each_language(text.__str__)
+
+
+def in_each_language(write: Callable[[], str]) -> Said:
     texts = {}
     for language in LANGUAGES:
         with speaking(language):
-            texts[language] = str(text)
+            texts[language] = write()
     return texts if len(set(texts.values())) > 1 else texts["en"]
 
 
@@ -58,29 +61,29 @@ def _verdict_data(verdict: Verdict) -> Record:
 
 
 def states_expectation(verdict: Verdict) -> bool:
-    """Whether the reason opens with what was expected. That of a crash, say, opens with what happened."""
+    """Whether the reason opens with what was expected, which the codes `wants_…` say. A crash's does not."""
     return any(part.code.startswith("wants_") for part in verdict.sentence.parts())
 
 
 def findings_data(record: Record, run: Run) -> Record:
     """A search's record, in which each finding has the steps of the trial that shows it."""
-    findings = [_finding_data(finding, run) for finding in record["findings"]]
-    return {key: localized(value) for key, value in record.items() if key != "findings"} | {"findings": findings}
+    data = {key: localized(value) for key, value in record.items() if key not in ("findings", "error_sentences")}
+    return data | {"findings": [_finding_data(finding, run, record["suite"]) for finding in record["findings"]]}
 
 
-def _finding_data(record: Record, run: Run) -> Record:
+def _finding_data(record: Record, run: Run, suite: str) -> Record:
     finding = read_finding(record)
     data = {key: value for key, value in record.items() if key not in ("sentence", "how_reasons")}
     data |= {"reason": said(finding.sentence), "how": list(map(said, finding.how))}
-    data["also"] = [_finding_data(other, run) for other in record.get("also", ())]
-    case = run.find(record.get("suite") or next((each.info.suite for each in run.cases), ""), finding.id)
+    data["also"] = [_finding_data(other, run, suite) for other in record.get("also", ())]
+    case = run.find(suite, finding.id)
     if case and case.trials:
         trace = run.trace_of(case.trials[0])
-        failure = classify(case.trials[0], trace)
+        failure = classify(case.trials[0], trace) if case.trials[0].status == "fail" else None
         data["steps"] = list(map(_without_request, trace.steps))
         data["step"] = failure and failure.step
     return data
 
 
 def _without_request(step: Step) -> Step:
-    return replace(step, input=None) if step.kind == "model" else step
+    return replace(step, input=None, sent=None) if step.kind == "model" else step

@@ -19,22 +19,27 @@ from towtank.core.verdict import Status
 from towtank.files.writing import atomic_write
 from towtank.report.explanation import record_command
 from towtank.report.html import assets
-from towtank.report.html.data import findings_data, localized, said
+from towtank.report.html.data import Said, findings_data, in_each_language, localized, said
 from towtank.report.html.rows import Trials, compressed
 from towtank.report.searches import search_text, search_title
 from towtank.report.text import printable
 from towtank.store import records
 from towtank.store.records import Record
 from towtank.store.run import Run, read_findings
+from towtank.store.searches import SearchResult
 
 _MOST_SUITES_NAMED = 3
 _MOST_WITHOUT_SCRIPTS = 100
+_STATUSES: dict[str, Status] = {"passed": "pass", "failed": "fail", "undecided": "unknown"}
 
 
 def write_html(
     run: Run, path: str | Path, *, baseline: Run | Comparison | None = None, language: str | None = None
 ) -> None:
-    """`baseline` adds a comparison. `language` is "en" or "zh"; without it the reader's browser decides."""
+    """`baseline` adds a comparison. One that is already a `Comparison` also has a say in the page's verdict.
+
+    `language` is "en" or "zh"; without it the reader's browser decides.
+    """
     write_page(run, path, baseline, language, read_findings(run))
 
 
@@ -43,9 +48,8 @@ def write_page(
 ) -> None:
     if language not in (None, *LANGUAGES):
         raise InputError(unknown_name(msg("noun_language", "language"), str(language), LANGUAGES))
-    comparison = compare_runs(baseline, run) if isinstance(baseline, Run) else baseline
-    facts = _basics(run) | (_of_search(run, findings) if findings else _of_run(run, comparison))
-    trials = Trials(run)
+    facts = _basics(run, findings) | (_of_search(run, findings) if findings else _of_run(run, baseline))
+    trials = Trials(run, findings)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["line"] = lambda text: printable(text).partition("\n")[0]
     environment.filters["in_language"] = lambda text: text if isinstance(text, str) else text[language or "en"]
@@ -70,8 +74,11 @@ def write_page(
         stream.writelines(piece.encode() for piece in pieces)
 
 
-def _basics(run: Run) -> Record:
-    cases = [records.case_record(case.info) | {"flaky": case.is_flaky, "status": case.status} for case in run.cases]
+def _basics(run: Run, findings: Record | None) -> Record:
+    cases = [
+        records.case_record(case.info) | {"flaky": case.is_flaky, "status": "fail" if findings else case.status}
+        for case in run.cases
+    ]
     return {
         "id": run.id,
         "duration": run.duration,
@@ -92,17 +99,18 @@ def _of_search(run: Run, findings: Record) -> Record:
     }
 
 
-def _of_run(run: Run, comparison: Comparison | None) -> Record:
+def _of_run(run: Run, baseline: Run | Comparison | None) -> Record:
+    comparison = compare_runs(baseline, run) if isinstance(baseline, Run) else baseline
     suites = list(dict.fromkeys(case.info.suite for case in run.cases))
     if len(suites) > _MOST_SUITES_NAMED:
         suites[_MOST_SUITES_NAMED:] = ["…"]
     return {
         "title": ", ".join(suites),
-        "status": _status(run, comparison),
+        "status": _status(run, comparison, decides=comparison is baseline),
         "summary": summarize(run),
         "gates": _gates(run),
         "searches": [
-            {"title": said(search_title(search)), "passed": search.passed, "text": search_text(search)}
+            {"title": said(search_title(search)), "passed": search.passed, "text": _search_text(search)}
             for search in run.searches.values()
         ],
         "comparison": comparison and localized(comparison.record()),
@@ -111,8 +119,17 @@ def _of_run(run: Run, comparison: Comparison | None) -> Record:
     }
 
 
-def _status(run: Run, comparison: Comparison | None) -> Status:
-    return "pass" if run_passed(run) else "fail"
+def _status(run: Run, comparison: Comparison | None, decides: bool) -> Status:
+    """Beside a mere baseline the gates decide, unless the run is significantly worse: that is never green."""
+    if not run_passed(run):
+        return "fail"
+    if comparison and (decides or (comparison.significant and comparison.difference < 0)):
+        return _STATUSES[comparison.verdict]
+    return "pass"
+
+
+def _search_text(search: SearchResult) -> Said:
+    return in_each_language(lambda: search_text(search))
 
 
 def _gates(run: Run) -> list[Record]:

@@ -13,11 +13,13 @@ from towtank.analysis.summary import routing_figures
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
+from towtank.core.verdict import Verdict
 from towtank.report.explanation import again_for
 from towtank.report.html.data import attempt_data, said
+from towtank.report.html.happened import what_happened
 from towtank.store import records
 from towtank.store.records import Record
-from towtank.store.run import Run
+from towtank.store.run import Run, read_finding
 
 BLOCK_BYTES = 256 * 1024
 """Large enough for prompts that repeat to compress away, and small enough to open within a frame."""
@@ -27,8 +29,11 @@ _SUITES = (".yaml", ".yml", ".json")
 class Trials:
     """Reading `blocks` fills `rows` and `texts`, so that each trace is read once."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, search: Record | None) -> None:
+        """`search` is the record of an `audit`, `sweep` or `race`, whose run has a trial for each finding."""
         self.run = run
+        findings = map(read_finding, search["findings"] if search else ())
+        self._found = {each.id: each.sentence for finding in findings for each in (finding, *finding.also)}
         self.rows: list[Record] = []
         self._texts = bytearray()
         self._compressor = zlib.compressobj()
@@ -40,8 +45,8 @@ class Trials:
         for position, case in enumerate(self.run.cases):
             if not case.trials:
                 self._add({"case": position, "number": 0, "status": "unknown"}, case.info, [])
-            for trial in case.trials:
-                trace = self.run.trace_of(trial)
+            for stored in case.trials:
+                trial, trace = self._as_found(stored), self.run.trace_of(stored)
                 row = {"case": position, "at": [block, len(lines)], **_row(trial, trace)}
                 self._add(row, case.info, [said(trial.sentence), row.get("users"), *_searchable(trace)])
                 earlier = [attempt_data(each, self.run.trace_of(each)) for each in trial.earlier_attempts]
@@ -57,6 +62,13 @@ class Trials:
     def texts(self) -> str:
         """A line for each row. It is kept apart, so that the page need not wait for it."""
         return base64.b64encode(self._texts + self._compressor.flush()).decode()
+
+    def _as_found(self, trial: TrialResult) -> TrialResult:
+        """A lost update shows only beside other orders, so no check of its own trial has failed."""
+        if trial.case.id not in self._found or trial.status == "fail":
+            return trial
+        found = Verdict("fail", self._found[trial.case.id], check="finding")
+        return replace(trial, status="fail", checks=[], problems=[found])
 
     def _add(self, row: Record, info: CaseInfo, content: list[Any]) -> None:
         self.rows.append(row)
@@ -80,7 +92,7 @@ def _row(trial: TrialResult, trace: Trace) -> Record:
         "tokens": trial.usage.get("input_tokens", 0) + trial.usage.get("output_tokens", 0),
     }
     sparse = {
-        "happened": clip(trial.reason.partition("\n")[0], 200),
+        "happened": what_happened(trial, trace),
         "asked": clip(next((as_text(step.input) for step in trace.of_kind("user") if step.input is not None), ""), 80),
         "tools": sorted({step.name for step in trace.tool_calls}),
         "checks": sorted({verdict.check for verdict in faulted}),
