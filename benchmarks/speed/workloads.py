@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import statistics
 import sys
 import urllib.request
 from functools import partial
@@ -40,7 +41,7 @@ def overhead(bench, scale):
     )
     title = f"W1, {cases:,} cases"
     measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
-    yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=2.8)
+    yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=3.5)
     peer = bench.script("with_pydantic_evals", cases, DEFAULT_CONCURRENCY)
     held = f"{title}: the same, with pydantic-evals held to {DEFAULT_CONCURRENCY} at once"
     yield Row(held, f"pydantic-evals {peer}", peer.seconds / ours.seconds, "x")
@@ -82,7 +83,7 @@ def waiting(bench, scale):
             partial(bench.script, "with_asyncio", cases, CONCURRENCY, url),
         )
         measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
-        yield Row(f"W2, {cases:,} cases: time over the floor", measured, ours.seconds / floor.seconds, "x", most=1.4)
+        yield Row(f"W2, {cases:,} cases: time over the floor", measured, ours.seconds / floor.seconds, "x", most=1.29)
         _peak(base)
         cost = _shop_run(bench, cases, f"{{http: {{url: '{url}?delay=3'}}}}", concurrency=cases)()
         yield Row("W2, a 3 s agent: requests open at once", f"towtank {cost}", _peak(base), least=cases)
@@ -108,7 +109,7 @@ def replay(bench, scale):
         each_call.append(sorted(seconds)[len(seconds) // 2])
         peer = bench.script("with_vcrpy", calls, "replay")
         measured = f"towtank {ours}; vcrpy {peer}; the SDK alone {floor}"
-        least = 25 if calls == sizes[-1] else None
+        least = 40 if calls == sizes[-1] else None
         yield Row(f"W3, {calls:,} calls: speed over vcrpy", measured, peer.seconds / ours.seconds, "x", least=least)
     measured = " and ".join(f"{seconds * 1000:.2f} ms" for seconds in each_call) + ", the SDK included"
     title = f"W3: time a call at {sizes[1]:,} over that at {sizes[0]:,}"
@@ -188,10 +189,12 @@ def plugin(bench, scale):
         require("100 passed" in printed and ("towtank-" in printed) == has_plugin, f"pytest printed:\n{printed}")
         return cost.cpu
 
-    # The least of many, since noise only adds and is as large as the difference.
-    ours, without = map(min, zip(*[(pytest(True), pytest(False)) for _ in range(bench.rounds * 15)], strict=True))
+    # The machine's speed drifts by more than the difference, so each run is compared with its neighbour.
+    pairs = [(pytest(True), pytest(False)) for _ in range(bench.rounds * 15)]
+    added = statistics.median(ours / without - 1 for ours, without in pairs)
+    ours, without = map(statistics.median, zip(*pairs, strict=True))
     measured = f"{ours:.3f} s with it and {without:.3f} s without"
-    yield Row("The plugin: CPU added to 100 unrelated tests", measured, 100 * (ours / without - 1), "%", most=5)
+    yield Row("The plugin: CPU added to 100 unrelated tests", measured, 100 * added, "%", most=5)
 
 
 def _site(folder, names):
