@@ -18,7 +18,8 @@ from processes import TOWTANK, require
 from towtank.core.suite import DEFAULT_CONCURRENCY
 
 CONCURRENCY = 100
-_SWEPT_CASES = 50
+_SWEPT_CASES = 56
+"""Each has 18 faults."""
 
 
 class Row(NamedTuple):
