@@ -5,10 +5,12 @@ import contextlib
 import gzip
 import io
 import itertools
+import os
 import re
 import sys
 import zlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -36,6 +38,7 @@ _SAMPLE_BYTES = 2048
 _BLOCK_BYTES = 2**16
 # Unlike "surrogateescape", this also copes with the low bytes of damaged UTF-16.
 _KEEP_BAD_BYTES = "towtank.keep_bad_bytes"
+_unsaved: ContextVar[tuple[str, bytes] | None] = ContextVar("unsaved", default=None)
 
 codecs.register_error(_KEEP_BAD_BYTES, lambda error: (BAD_BYTE, getattr(error, "end", 0)))
 
@@ -47,7 +50,7 @@ def read_text(path: Path, file: str, encoding: str | None = None) -> str:
 
 def decode(data: bytes, file: str, encoding: str | None = None) -> str:
     """As `read_text`. Without a `file`, an encoding other than UTF-8 gets no notice."""
-    name = _declared(data, file, encoding) or _detected(data, file)
+    name = encoding_of(data, file, encoding)
     try:
         return with_line_feeds(data.decode(name).lstrip("\ufeff"))
     except UnicodeDecodeError as error:
@@ -56,6 +59,11 @@ def decode(data: bytes, file: str, encoding: str | None = None) -> str:
     facts = {"encoding": name.upper(), "byte": f"0x{data[offset]:02X}"}
     problem = msg("invalid_byte", "this line is not valid {encoding} (byte {byte}). Save the file as UTF-8.", **facts)
     raise InputError(problem, source)
+
+
+def encoding_of(data: bytes, file: str, encoding: str | None = None) -> str:
+    """The codec that `decode` uses. It leaves a byte-order mark in the text."""
+    return _declared(data, file, encoding) or _detected(data, file)
 
 
 def text_lines(stream: Stream, file: str, encoding: str | None = None, *, newline: str = "") -> Iterator[str]:
@@ -91,7 +99,20 @@ def text_lines(stream: Stream, file: str, encoding: str | None = None, *, newlin
             raise damage
 
 
+@contextlib.contextmanager
+def as_if_saved(path: Path, data: bytes) -> Iterator[None]:
+    """`read_bytes` gives `data` for this file, so that an edit can be tried before it is written."""
+    token = _unsaved.set((os.path.realpath(path), data))
+    try:
+        yield
+    finally:
+        _unsaved.reset(token)
+
+
 def read_bytes(path: Path, file: str) -> bytes:
+    unsaved = _unsaved.get()
+    if unsaved and unsaved[0] == os.path.realpath(path):
+        return unsaved[1]
     try:
         with path.open("rb") as stream:
             # A pipe states no size, so what is read is counted too.

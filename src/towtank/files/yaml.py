@@ -292,6 +292,12 @@ def write_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=2**30)
 
 
+def write_flow(data: Any) -> str:
+    """As `write_yaml`, on one line that may stand inside brackets."""
+    text = yaml.dump([data], Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=2**30, default_flow_style=True)
+    return text.strip()[1:-1]
+
+
 class _Dumper(yaml.SafeDumper):
     """The emitter in Python, with indented lists. The one in C is faster, but writes emoji as escapes."""
 

@@ -51,8 +51,22 @@ def read_labels(path: Path) -> dict[str, Label]:
 def save_label(path: Path, label: Label) -> None:
     """Reads the file anew, so that labels which arrived meanwhile are kept. Sorted, so that branches merge."""
     with locked_for_editing(path):
-        labels = sorted((read_labels(path) | {label.key: label}).values(), key=lambda one: (one.case, one.key))
-        LABELS.write(path, {"labels": [asdict(one) for one in labels]})
+        _write_labels(path, read_labels(path) | {label.key: label})
+
+
+def replace_label(path: Path, key: str, old: Label | None, new: Label | None) -> bool:
+    """None stands for no label. Returns False, and changes nothing, if the label is no longer `old`."""
+    with locked_for_editing(path):
+        labels = read_labels(path)
+        if labels.pop(key, None) != old:
+            return False
+        _write_labels(path, labels | ({key: new} if new else {}))
+    return True
+
+
+def _write_labels(path: Path, labels: dict[str, Label]) -> None:
+    ordered = sorted(labels.values(), key=lambda one: (one.case, one.key))
+    LABELS.write(path, {"labels": [asdict(one) for one in ordered]})
 
 
 def _read_label(record: dict[str, Any]) -> Label:

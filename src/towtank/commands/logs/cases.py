@@ -189,7 +189,7 @@ def _is_too_deep(value: Any) -> bool:
 def _draft(exchange: Exchange, known: str) -> tuple[Check, ...]:
     if exchange.complaint or exchange.failed or not (exchange.calls or exchange.sees_calls):
         return ()
-    calls = tuple(CountedCall(call.name, _arguments(call, known)) for call in exchange.calls)
+    calls = tuple(CountedCall(call.name, stable_arguments(call, known)) for call in exchange.calls)
     return (Calls(calls, ordered=len(calls) < 2, allow_extra=not exchange.sees_calls),)
 
 
@@ -197,7 +197,7 @@ def _stubs(exchanges: Sequence[Exchange], known: str) -> tuple[Stub, ...]:
     by_call: dict[tuple[str, str], list[Stub]] = {}
     for exchange in exchanges:
         for call in exchange.calls:
-            stub = _stub(call, _arguments(call, known), is_expected=not (exchange.complaint or exchange.failed))
+            stub = _stub(call, stable_arguments(call, known), is_expected=not (exchange.complaint or exchange.failed))
             by_call.setdefault((call.name, json.dumps(stub.args or None, default=str, sort_keys=True)), []).append(stub)
     stubs: list[Stub] = []
     for alike in by_call.values():
@@ -221,7 +221,7 @@ def _stub(call: Step, args: Any, *, is_expected: bool) -> Stub:
     return Stub(call.name, args, returns=_shallow(call.output))
 
 
-def _arguments(call: Step, known: str) -> Any:
+def stable_arguments(call: Step, known: str) -> Any:
     """Without those that the agent makes up anew each time. `known` is all that it could have copied them from."""
     if not isinstance(call.input, dict) or _is_too_deep(call.input):
         return UNSET
