@@ -8,6 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
+from towtank.core.languages import chosen_language
 from towtank.report.html import assets
 from towtank.store.records import dump
 from towtank.workbench.api import Api
@@ -19,7 +20,7 @@ api = Api()
 
 @api.get("page")
 def page_facts(bench: Workbench) -> dict[str, Any]:
-    return {"project": bench.project.root.name, "phrases": assets.phrases("workbench"), "language": None}
+    return {"project": bench.project.root.name, "phrases": assets.phrases("workbench"), "language": chosen_language()}
 
 
 def file_routes(token: str) -> list[web.RouteDef]:

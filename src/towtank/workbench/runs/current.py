@@ -1,6 +1,8 @@
 """The run that goes on, or that last did, as the topic `run`. It runs again on save, if that is asked for."""
 
+import asyncio
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,6 +12,7 @@ from towtank.commands.warm.process import Job
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.sentences import msg
+from towtank.store.records import Record
 from towtank.store.run import STORE
 from towtank.workbench.api import Api, problem_data
 from towtank.workbench.bench import Workbench
@@ -18,6 +21,7 @@ from towtank.workbench.runs.history import History
 from towtank.workbench.runs.job import Progress, RunOrder, run_cases
 
 api = Api()
+_LONGEST_SILENCE = 30
 
 
 class Settings(msgspec.Struct):
@@ -53,6 +57,8 @@ class _State:
     state: Literal["starting", "running", "stopping", "stopped", "done"] = "starting"
     id: str = ""
     on_save: bool = False
+    is_silent: bool = False
+    """The job has said nothing for long, as when an import hangs or the agent has frozen Python."""
     planned: int = 0
     done: int = 0
     running: list[CaseKey] = field(default_factory=list)
@@ -69,6 +75,7 @@ class CurrentRun:
         self._job: Job | None = None
         self._followed: set[CaseKey] = set()
         self._is_save_waiting = False
+        self._silence: asyncio.TimerHandle | None = None
         self.configure(Settings())
         self._catalog.after_save.append(self._on_save)
 
@@ -135,11 +142,11 @@ class CurrentRun:
         self._show_steps(progress.steps)
         self._publish()
 
-    def _show_steps(self, changed: dict[CaseKey, bytes]) -> None:
+    def _show_steps(self, changed: dict[CaseKey, list[Record]]) -> None:
         for suite, case in self._followed.difference(self._state.running):
             self._bench.board.publish(f"steps/{suite}/{case}", None)
         for (suite, case), steps in changed.items():
-            self._bench.board.publish(f"steps/{suite}/{case}", msgspec.Raw(steps))
+            self._bench.board.publish(f"steps/{suite}/{case}", steps)
         self._followed = self._followed.intersection(self._state.running).union(changed)
 
     def _on_end(self, _: object, problem: InputError | None) -> None:
@@ -155,8 +162,17 @@ class CurrentRun:
             self._is_save_waiting = False
             self._on_save()
 
-    def _publish(self) -> None:
-        self._bench.board.publish("run", self._state)
+    def _publish(self, *, is_silent: bool = False) -> None:
+        state = self._state
+        state.is_silent = is_silent
+        self._bench.board.publish("run", state)
+        if self._silence:
+            self._silence.cancel()
+        # After its trials a run may go on to its gates' searches, which are quiet.
+        if not is_silent and (state.state == "starting" or (state.state == "running" and state.done < state.planned)):
+            self._silence = asyncio.get_running_loop().call_later(
+                _LONGEST_SILENCE, partial(self._publish, is_silent=True)
+            )
 
 
 @api.post("run/start")

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import json
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -57,8 +58,8 @@ class Progress:
     done: int = 0
     results: list[Record] = field(default_factory=list)
     running: list[CaseKey] = field(default_factory=list)
-    steps: dict[CaseKey, bytes] = field(default_factory=dict)
-    """Of running cases, as JSON."""
+    steps: dict[CaseKey, list[Record]] = field(default_factory=dict)
+    """Of running cases."""
     notices: list[object] = field(default_factory=list)
 
 
@@ -94,14 +95,16 @@ class _InFlight(NamedTuple):
     recorder: Recorder
     redactor: Redactor
 
-    def steps_as_json(self) -> bytes:
+    def redacted_steps(self) -> list[Record]:
         # A copy, since the trial's own is learning on another thread.
         trace, redactor = self.recorder.trace(), copy.copy(self.redactor)
         try:
             learn_trace(trace, redactor)
-            return dump(trace_record(redacted_trace(trace, redactor))["steps"])
+            trace = redacted_trace(trace, redactor)
         except OverLimit:
-            return b"[]"
+            return []
+        steps: list[Record] = json.loads(dump(trace_record(trace)["steps"]))
+        return steps
 
 
 class _PageReporter(TerminalReporter):
@@ -168,6 +171,8 @@ class _PageReporter(TerminalReporter):
         cases = (self._run.find(*key) for key in finished)
         progress.results = [case_data(self._run, case) for case in cases if case]
         steps = {key: list(running[key].recorder.steps) for key in progress.running[:_MOST_FOLLOWED]}
-        progress.steps = {key: running[key].steps_as_json() for key in steps if steps[key] != self._steps_sent.get(key)}
+        progress.steps = {
+            key: running[key].redacted_steps() for key in steps if steps[key] != self._steps_sent.get(key)
+        }
         self._steps_sent = steps
         self._channel.send(progress)

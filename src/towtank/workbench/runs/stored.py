@@ -15,6 +15,7 @@ from towtank.analysis.pairing import Pair, pair_cases
 from towtank.core.errors import InputError
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import msg
+from towtank.files.watching import stamp_of
 from towtank.report.explanation import again_for, representative_trial
 from towtank.report.html.data import attempt_data, localized
 from towtank.store.records import Record, pack
@@ -45,13 +46,12 @@ class OfCase(OfRun, kw_only=True):
 
 def stored_run(bench: Workbench, id: str) -> Run:
     folder = bench.project.run_folder(id)
-    return _load(
-        folder, tuple(file.stat().st_mtime_ns + file.stat().st_size for file in sorted(folder.glob("*.json*")))
-    )
+    return _load(folder, tuple(stamp_of(str(file)).status for file in sorted(folder.glob("*.json*"))))
 
 
 @functools.lru_cache(4)
-def _load(folder: Path, stamps: tuple[int, ...]) -> Run:
+def _load(folder: Path, stamps: tuple[object, ...]) -> Run:
+    """`stamps` tell the cache when the files have changed."""
     return load_run(folder)
 
 

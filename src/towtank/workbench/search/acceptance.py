@@ -30,13 +30,14 @@ class Acceptance(msgspec.Struct, frozen=True):
 
         return read_accepted(self.in_gate, self.file if os.path.isfile(self.file) else None)
 
-    def add(self, id: str) -> None:
-        if id.startswith("#") or " #" in id or id != " ".join(id.split()):
-            reason = msg("id_not_listable", 'a file cannot list "{id}". Give the case a plainer id.', id=id)
-            raise InputError(reason)
+    def add(self, ids: list[str]) -> None:
+        for id in ids:
+            if " #" in f" {id}" or id != " ".join(id.split()):
+                reason = msg("id_not_listable", 'a file cannot list "{id}". Give the case a plainer id.', id=id)
+                raise InputError(reason)
         with locked_for_editing(Path(self.file)):
-            if id not in self.accepted():
-                self._write([*self._lines(), id])
+            accepted = self.accepted()
+            self._write([*self._lines(), *(id for id in ids if id not in accepted)])
 
     def remove(self, ids: list[str]) -> None:
         with locked_for_editing(Path(self.file)):

@@ -82,10 +82,12 @@ def accept(bench: Workbench, decision: Decision) -> Record:
     if finding is None:
         raise _no_such_finding(decision)
     acceptance = acceptance_for(bench, record["suite"], record["command"])
+    # All that the page showed as one, since a search parts an accepted double effect from the others.
+    ids = [each.id for each in (finding, *finding.also)]
     if decision.accepted:
-        acceptance.add(finding.id)
+        acceptance.add(ids)
     else:
-        acceptance.remove([finding.id, *(other.id for other in finding.also)])
+        acceptance.remove(ids)
     if not decision.accepted and (others := acceptance.accepted().keys() & finding.ids):
         reason = msg("accepted_elsewhere", 'it stays accepted as "{id}". Remove that from its list.', id=min(others))
         raise InputError(reason)

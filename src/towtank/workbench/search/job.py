@@ -1,5 +1,6 @@
 """One search, in its own process, as its command would run it."""
 
+import contextlib
 import time
 from functools import partial
 from typing import Any, Literal
@@ -68,10 +69,12 @@ def run_search(channel: Channel, order: SearchOrder, acceptance: Acceptance) -> 
         search.run(on_trial, on_note)
     if outcome.folder is None:
         raise InputError(lines(*outcome.errors) or msg("gate_nothing_tried", "nothing was tried"))
-    search.plan_emit(outcome.folder / CASES_FILE)
-    search.emit()
-    owners = [finding.id for finding in outcome.sightings if finding.reproduction]
-    write_record(outcome.folder / CASE_OWNERS_FILE, {"findings": owners})
+    # Findings whose cases no file can hold are still worth reading.
+    with contextlib.suppress(InputError):
+        search.plan_emit(outcome.folder / CASES_FILE)
+        search.emit()
+        owners = [finding.id for finding in outcome.sightings if finding.reproduction]
+        write_record(outcome.folder / CASE_OWNERS_FILE, {"findings": owners})
     return outcome.folder.name
 
 

@@ -1,9 +1,9 @@
 // History: earlier runs, and how one differs from another, case by case and prompt by prompt.
 
 import { fill, h } from "../../base/dom.js";
-import { dotted, duration, moment } from "../../base/format.js";
+import { dotted, duration } from "../../base/format.js";
 import { address, amendRoute, pushRoute, route } from "../../base/route.js";
-import { t } from "../../base/words.js";
+import { language, t } from "../../base/words.js";
 import { emptyState } from "../../controls/content.js";
 import { select } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
@@ -65,13 +65,21 @@ export const historyView = {
   },
 };
 
+/**
+ * Runs on save come seconds apart.
+ * @param {string | null} iso
+ */
+function toTheSecond(iso) {
+  return iso ? new Date(iso).toLocaleString(language(), { dateStyle: "medium", timeStyle: "medium" }) : "";
+}
+
 /** @param {RunSummary} run */
 const tally = (run) => t("{0} of {1} passed", run.counts.pass ?? 0, run.cases);
 
 /** @param {RunSummary} run */
 function runRow(run) {
   const detail = dotted(run.seconds !== null && duration(run.seconds), run.suites.join(", "));
-  return rowContent({ status: outcomeOf(run).status, title: moment(run.started), aside: tally(run), detail });
+  return rowContent({ status: outcomeOf(run).status, title: toTheSecond(run.started), aside: tally(run), detail });
 }
 
 /** @param {{run: string, suite: string, case: string, baseline?: string}} which */
@@ -128,7 +136,7 @@ async function oneRun(which, runs) {
 function baselineChoice({ run, baseline }, runs) {
   const others = runs
     .filter((each) => each.id !== run)
-    .map((each) => [each.id, dotted(moment(each.started), tally(each))]);
+    .map((each) => [each.id, dotted(toTheSecond(each.started), tally(each))]);
   const choose = (/** @type {string} */ id) => location.assign(address({ view: "history", run, baseline: id }));
   return (
     others.length > 0 &&

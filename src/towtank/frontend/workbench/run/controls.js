@@ -15,7 +15,7 @@ import { currentRun, hasFailed, isBusy, runAll, runCases, stopRun } from "./stat
 export function runButtons(list) {
   // The buttons stay the same elements, so that neither a click nor the focus is lost while results come in.
   const main = button("", () => (isBusy() ? stopRun() : runChosen()), { kind: "primary" });
-  const failed = button(t("Run failed"), runFailed, { icon: "refresh" });
+  const failed = button(t("Rerun failed"), runFailed, { icon: "refresh" });
   const clear = iconButton("close", t("Clear the selection"), list.untick);
   let label = "";
 

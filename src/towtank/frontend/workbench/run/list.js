@@ -32,7 +32,7 @@ export function caseList(onSelect, onChoice) {
 
   const list = virtualList({ label: t("Cases"), rowHeight: 48, drawRow, onSelect });
   list.node.addEventListener("pointerdown", holdStill);
-  const search = searchBox(filter.words, (words) => narrow({ words }), t("Filter by name, tag or message"));
+  const search = searchBox(filter.words, (words) => narrow({ words }), t("Filter"));
   const choices = [
     { value: "all", label: t("All") },
     { value: "failed", label: t("Not passed") },

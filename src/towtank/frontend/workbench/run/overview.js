@@ -26,6 +26,8 @@ export function runStatus() {
   if (!run || !isBusy()) return null;
   /** @type {Record<string, string>} */
   const words = { starting: t("Loading the agent…"), running: t("Running…"), stopping: t("Stopping…") };
+  const mayHang = t("Your code has not answered for a while, and may hang. Stop ends it, and keeps finished trials.");
+  const doubt = run.is_silent && callout("unknown", mayHang);
   const done = run.planned > 0 && t("{0} of {1} trials", number(run.done), number(run.planned));
   const line = h(
     "div.line",
@@ -34,7 +36,7 @@ export function runStatus() {
     h("span.spacer"),
     h("span.note", done),
   );
-  return h("div.run-status", { role: "status" }, line, progress(run.planned ? run.done / run.planned : null));
+  return h("div.run-status", { role: "status" }, line, progress(run.planned ? run.done / run.planned : null), doubt);
 }
 
 /** @returns {import("./detail.js").Pane} */
@@ -78,6 +80,7 @@ function inFlight(run) {
   return [
     run.running.length > 0 && card({ title: t("Running now") }, run.running.slice(0, 12).map(line)),
     resultsCard(t("Not passed"), failed, addressOf),
+    run.notices.map((notice) => callout("accent", notice)),
   ];
 }
 

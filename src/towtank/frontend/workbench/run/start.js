@@ -25,6 +25,11 @@ export function startPane() {
 }
 
 function demoCard() {
+  const tour = [
+    t("Run the cases, and open the one that fails."),
+    t("Talk to the assistant, and save the talk as a case."),
+    t("Search the till for a bug that no case covers."),
+  ];
   const outcome = h("div");
   const start = button(t("Start with the demo"), () => attempt(start, outcome, () => post("start/demo")), {
     kind: "primary",
@@ -38,6 +43,10 @@ function demoCard() {
       t(
         "A shop's assistant and its till, each with a bug for you to find. Their code and their suites are copied into this folder.",
       ),
+    ),
+    h(
+      "ol",
+      tour.map((line) => h("li", line)),
     ),
     h("span.spacer"),
     outcome,

@@ -33,6 +33,7 @@ interface RunState {
   state: "starting" | "running" | "stopping" | "stopped" | "done";
   id: string;
   on_save: boolean;
+  is_silent: boolean;
   planned: number;
   done: number;
   /** Each is a suite's name and a case's id. */

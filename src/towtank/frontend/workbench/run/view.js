@@ -84,7 +84,7 @@ function casesAndResults(scope) {
     ["r", t("Run this case"), () => chosen && !isBusy() && runEntry(chosen)],
     ["x", t("Select this case"), () => chosen && list.toggle(chosen)],
     ["a", t("Run all, or those selected or shown"), buttons.runChosen],
-    ["f", t("Run failed"), buttons.runFailed],
+    ["f", t("Rerun failed"), buttons.runFailed],
     ["s", t("Stop"), stopRun],
     ["/", t("Filter"), list.focusFilter],
     ["Escape", t("Back to the overview"), () => choose(undefined, true)],

@@ -78,7 +78,7 @@ export function searchForm(suites, file) {
     order.file,
     (file) => Object.assign(order, { file }),
   );
-  const start = button(t("Start the search"), () => post("search/start", order), { kind: "primary", icon: "play" });
+  const start = button(t("Start the search"), startSearch, { kind: "primary", icon: "play" });
   return h(
     "div.stack.search-form",
     h(
@@ -89,6 +89,12 @@ export function searchForm(suites, file) {
     h("div.kinds", { role: "radiogroup" }, kinds),
     h("section.card.stack", field(t("Suite"), suite), fill(options, optionsOf(order.command)), h("div", start)),
   );
+}
+
+async function startSearch() {
+  await post("search/start", order);
+  // Consent to real writes is for one search.
+  order.real_writes = false;
 }
 
 /** @param {string} command */

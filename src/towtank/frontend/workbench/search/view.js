@@ -19,6 +19,7 @@ export const searchView = {
   draw(_place, scope) {
     const detail = h("div.detail");
     const list = virtualList({ label: t("Searches"), drawRow: searchRow, onSelect: (each) => go(each.id) });
+    const none = h("p.note.nothing", { hidden: true }, t("Earlier searches are listed here."));
     const going = searchProgress();
     let drawings = 0;
     let hasLeft = false;
@@ -46,6 +47,7 @@ export const searchView = {
       const own = drawings;
       const [searches, drawn] = await Promise.all([get("search/list"), orProblem(content)]);
       if (own !== drawings || hasLeft) return;
+      none.hidden = searches.length > 0;
       list.setItems(searches);
       list.select(searches.find((/** @type {Json} */ each) => each.id === route().search));
       fill(detail, drawn);
@@ -79,7 +81,7 @@ export const searchView = {
       "div.toolbar",
       button(t("New search"), () => go(null), { icon: "plus", key: "n" }),
     );
-    return h("main.split.searches", h("aside", toolbar, list.node), detail);
+    return h("main.split.searches", h("aside", toolbar, none, list.node), detail);
   },
 };
 
