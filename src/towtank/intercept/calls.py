@@ -44,7 +44,8 @@ class InterceptedCall:
 
     def misfire(self, why: Sentence) -> None:
         """The fault could not be carried out on this call."""
-        self.context.table.misfire(self.stub, why)
+        if not self.context.table.misfire(self.stub, why):
+            self.recorder.warn(why)
 
     def skip_timeout(self) -> None:
         """Moves the trial's clock on, except on a socket, where the time really passes."""
@@ -68,7 +69,7 @@ class InterceptedCall:
         if self.context.pace:
             yield from self.context.pace(self.recorder.steps[self.step.id - 1], moment)
 
-    def _choose_stubs(self, step: Step) -> None:
+    def _choose_stubs(self, step: Step) -> CallFlow[None]:
         # Only findings need the line, and only the trials of searches hold writes back.
         if self.context.blocker and not self.context.is_remote and (line := calling_line()):
             self.note(called_at=line)
@@ -81,6 +82,8 @@ class InterceptedCall:
                 fast_forward.note_call(step, is_struck=bool(self.choice.fault))
                 if self.choice.fault:
                     self.note(backoff=0)
+        if self.context.director:
+            yield from self.context.director(self)
 
     def _answer(self) -> CallFlow[Any]:
         """That of the fault which strikes the call, or else the usual one."""
@@ -142,8 +145,8 @@ class RequestCall(InterceptedCall):
         return NetworkFailure(kind, self.stub.seconds)
 
     def _decide(self) -> CallFlow[Any]:
-        self._choose_stubs(self.step)
-        return self._answer()
+        yield from self._choose_stubs(self.step)
+        return (yield from self._answer())
 
     def _fetch(self, outcome: Outcome) -> CallFlow[HttpResponse | NetworkFailure]:
         """Gets a real response in hand before the agent has any of it."""

@@ -99,9 +99,12 @@ class StubTable(Struct, eq=False):
             return StubChoice(first)
         return StubChoice(first, next((e.stub for e in rest if not e.stub.fault and e.take(step, seed)), None))
 
-    def misfire(self, stub: Stub, why: Sentence) -> None:
-        """The fault was chosen for a call, but could not be carried out on it."""
-        next(entry for entry in self._entries if entry.stub is stub).misfires.append(why)
+    def misfire(self, stub: Stub, why: Sentence) -> bool:
+        """The fault was chosen for a call, but could not be carried out on it. Returns whether it is the table's."""
+        entry = next((entry for entry in self._entries if entry.stub is stub), None)
+        if entry:
+            entry.misfires.append(why)
+        return entry is not None
 
     def tool_names(self) -> set[str]:
         """The tools that stubs name. The set is the table's own."""

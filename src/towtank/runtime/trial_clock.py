@@ -100,6 +100,10 @@ class TrialClock(Struct, eq=False):
         self.turns[turn] = alarms, alarm
         alarms.set(loop, left, alarm)
 
+    def reset(self) -> None:
+        """Between turns. The next one has the whole limit."""
+        self._used = self._excused = 0.0
+
     def stop(self, turn: int) -> None:
         alarms, alarm = self.turns.pop(turn)
         alarms.cancel(alarm)

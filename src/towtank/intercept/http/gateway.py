@@ -181,22 +181,28 @@ class HttpCall(RequestCall):
         self.served_by = "fault"
         return change(real)
 
+    def stub_of_host(self) -> Stub | None:
+        """A stub that keeps this request from its real host."""
+        for stub in self.context.table.stubs:
+            keeps_out = stub.http and not stub.forward and stub.http.covers_host(self.sent.url)
+            if keeps_out and (stub.answers or not self.choice.fault):
+                return stub
+        return None
+
     def _decide(self) -> CallFlow[Outcome]:
         # Stubs see the request as it was sent, credentials included.
         body = self._given["body"]
         args = self._given["query"] | (body if isinstance(body, dict) else {})
-        self._choose_stubs(replace(self.step, input=self._given | {"args": args}))
-        for stub in self.context.table.stubs if self.choice.lacks_answer else ():
-            keeps_out = stub.http and not stub.forward and stub.http.covers_host(self.sent.url)
-            if keeps_out and (stub.answers or not self.choice.fault):
-                reason = msg(
-                    "no_http_stub_left",
-                    "no stub is left for {call}, and a stubbed host is never reached for real\n"
-                    'Add a stub that matches, or {{http: "{url}", forward: true}} to let it through.',
-                    call=self.step.name,
-                    url=self._given["url"],
-                )
-                raise self._stop("stub", reason, stub)
+        yield from self._choose_stubs(replace(self.step, input=self._given | {"args": args}))
+        if self.choice.lacks_answer and (stub := self.stub_of_host()):
+            reason = msg(
+                "no_http_stub_left",
+                "no stub is left for {call}, and a stubbed host is never reached for real\n"
+                'Add a stub that matches, or {{http: "{url}", forward: true}} to let it through.',
+                call=self.step.name,
+                url=self._given["url"],
+            )
+            raise self._stop("stub", reason, stub)
         outcome: Outcome = yield from self._answer()
         if isinstance(outcome, HttpResponse):
             self._received(outcome)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from towtank.core.errors import CannotTest
 from towtank.core.fault import Fault
 from towtank.core.messages import forced_tool
+from towtank.core.script import ScriptedReply
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.settings.models import Variant
 from towtank.core.trace import ServedBy
@@ -93,6 +94,7 @@ class ModelCall(RequestCall):
         self._script = script or self.context.script
         self._is_read = is_read
         self._is_live = False
+        self._given: ScriptedReply | None = None
         self.recorder.observed.add("model")
         self.context.tools.note_results(at, request.messages)
         as_read = request.as_input() if is_read else None
@@ -124,6 +126,20 @@ class ModelCall(RequestCall):
         self.finish(reply, "script", response.status)
         self._require_way_in()
         return response
+
+    def awaits_script(self) -> bool:
+        """Whether the trial's script is to answer it. A provider would refuse a malformed conversation first."""
+        if self._script is None or self._script is not self.context.script:
+            return False
+        try:
+            self.codec.validate(self.request)
+        except BadRequest:
+            return False
+        return True
+
+    def give_reply(self, reply: ScriptedReply, script: Script) -> None:
+        """This reply answers the call, whatever else would have. `script` numbers its tool calls."""
+        self._given, self._script = reply, script
 
     def refuse(self, status: int, message: str, code: str | None = None) -> HttpResponse:
         message = self.stub.message or message
@@ -227,7 +243,9 @@ class ModelCall(RequestCall):
             return self.codec.write_error(refusal.status, str(refusal), refusal.code)
         with self.recorder.lock:
             stand_in, asker = self.context.stand_in, self._asker
-            scripted = stand_in.next_reply(script, self.step, asker) if stand_in else script.take(asker)
+            scripted = self._given
+            if scripted is None:
+                scripted = stand_in.next_reply(script, self.step, asker) if stand_in else script.take(asker)
             if scripted is not None:
                 try:
                     return script.as_reply(scripted, self.request)

@@ -72,7 +72,7 @@ class ToolInvocation(InterceptedCall):
             self.recorder.observed.add("http")
         try:
             yield from self._hold("before")
-            self._choose_stubs(self.step)
+            yield from self._choose_stubs(self.step)
             self._require_stub_left()
             result = yield from self._answer()
         except BaseException as error:
@@ -80,8 +80,8 @@ class ToolInvocation(InterceptedCall):
             if isinstance(error, Exception):
                 yield from self._hold("after")
             raise
-        if blocker and blocker.as_written:
-            # The later trials get this result, and an agent may need its class.
+        if blocker and (blocker.as_written or self.context.director):
+            # Later trials and forks get this result, and an agent may need its class.
             self.note(typed=python_values.encode(result))
         self.recorder.finish(self.step, output=plain(result), served_by=self.served_by)
         yield from self._hold("after")
