@@ -151,6 +151,9 @@ MINED = StoredFormat(
 )
 MINING = Format("towtank.mining", 1)
 SHADOW = Format("towtank.shadow", 1)
+TALK = StoredFormat(
+    "towtank.talk", 1, msg("this_talk", "this talk"), msg("remove_talk", "Restore it, or remove the file.")
+)
 TRACES = Format("towtank.traces", 1)
 TREND = Format("towtank.trend", 1)
 # These are written with their version alone.

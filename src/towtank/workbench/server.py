@@ -21,12 +21,14 @@ from towtank.workbench.runs import current as current_run
 from towtank.workbench.runs import stored
 from towtank.workbench.search import current as current_search
 from towtank.workbench.search import findings
+from towtank.workbench.talk import routes as talk
 from towtank.workbench.watcher import SaveWatcher
 
 PARTS = [
     page.api,
     catalog.api,
     start.api,
+    talk.api,
     current_run.api,
     stored.api,
     current_search.api,

@@ -11,10 +11,11 @@ import { kindIcon, stepSummary } from "./step_text.js";
  * @param {object} options
  * @param {Step[]} options.steps
  * @param {(step: Step) => Child} [options.actions]
+ * @param {(step: Step) => Child} [options.marks] Badges at the end of a call's line.
  * @param {(step: Step) => void} [options.onStep]
- * @param {boolean} [options.showsModel] Each model call has a line too.
+ * @param {boolean} [options.showsModel] Each model call and HTTP request has a line too.
  */
-export function conversation({ steps, actions, onStep, showsModel = false }) {
+export function conversation({ steps, actions, marks, onStep, showsModel = false }) {
   const node = h("div.talk", { tabindex: 0, role: "log", "aria-label": t("Conversation") });
   /** @type {Map<number, HTMLElement>} */
   let lines = new Map();
@@ -26,8 +27,8 @@ export function conversation({ steps, actions, onStep, showsModel = false }) {
     for (const step of all) {
       const shown = asSaid(step, all);
       const isSpeech = shown.kind === "user" || shown.kind === "reply";
-      if (!isSpeech && step.kind !== "tool" && !(showsModel && step.kind === "model")) continue;
-      const line = isSpeech ? bubble(shown, hasSessions) : call(step);
+      if (!isSpeech && step.kind !== "tool" && !(showsModel && ["model", "http"].includes(step.kind))) continue;
+      const line = isSpeech ? bubble(shown, hasSessions) : call(step, marks?.(step));
       const offered = actions?.(step);
       line.onclick = () => onStep?.(step);
       if (offered)
@@ -83,13 +84,16 @@ function bubble(step, hasSessions) {
   return h(`div.said.${step.kind}`, h("span.note", speaker), text);
 }
 
-/** @param {Step} step */
-function call(step) {
+/**
+ * @param {Step} step
+ * @param {Child} marks
+ */
+function call(step, marks) {
   const result = step.kind === "tool" ? (step.error ?? asText(step.output ?? "")) : "";
   const content = h(
     "div",
     h("div", clip(stepSummary(step), 160)),
     result && h(`div.result.${step.error ? "broken" : ""}`, clip(result, 160)),
   );
-  return h(`div.said.call.${step.kind}`, kindIcon(step), content);
+  return h(`div.said.call.${step.kind}`, kindIcon(step), content, marks);
 }

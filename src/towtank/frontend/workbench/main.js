@@ -4,10 +4,12 @@ import { historyView } from "./history/view.js";
 import { runView } from "./run/view.js";
 import { searchView } from "./search/view.js";
 import { startShell } from "./shell.js";
+import { talkView } from "./talk/view.js";
 
 const VIEWS = [
   // In the order of their tabs.
   runView,
+  talkView,
   searchView,
   historyView,
 ];

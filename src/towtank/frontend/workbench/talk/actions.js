@@ -1,0 +1,17 @@
+// Starting a talk or a fork, and going to it.
+
+import { address } from "../../base/route.js";
+import { post } from "../server.js";
+
+/** @param {{suite: string, model: string, origin?: ForkOrigin | null, unheld?: boolean}} setting */
+export async function startTalk(setting) {
+  const { talk } = await post("talk/start", setting);
+  location.hash = address({ view: "talk", id: talk });
+}
+
+/**
+ * Without a step, the whole talk is replayed and goes on. Leave to run unseen tools is never passed on.
+ * @param {Talk} talk
+ * @param {number} [step]
+ */
+export const forkTalk = ({ id, suite, model }, step) => startTalk({ suite, model, origin: { talk: id, step } });
