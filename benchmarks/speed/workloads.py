@@ -10,6 +10,7 @@ from functools import partial
 from importlib import metadata
 from typing import NamedTuple
 
+import edits
 import shop
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -169,6 +170,22 @@ def _scripted_suite(bench, cases):
     return bench.write(f"scripted-{cases}.tank.yaml", "agent: shop_framework:agent\ncases:\n", written)
 
 
+def edit_to_verdict(bench, scale):
+    saves, suite = int(200 * scale), bench.write("edited.tank.yaml", edits.SUITE)
+    edits.save_prompt(bench, 0)
+    (cold,) = bench.medians(partial(bench.towtank, suite, cases=1, checks=2), rounds=bench.rounds + 2)
+    with edits.watching(bench, suite) as watcher:
+        seconds = [watcher.seconds_to_verdict(number) for number in range(1, 6)]
+        early = watcher.megabytes()
+        seconds += [watcher.seconds_to_verdict(number) for number in range(6, saves + 1)]
+        late = watcher.megabytes()
+    warm = statistics.median(seconds)
+    measured = f"a save {warm:.2f} s, the slowest {max(seconds):.2f} s; a cold run {cold}"
+    yield Row("W5, from a save to its verdict: speed over a cold run", measured, cold.seconds / warm, "x", least=5)
+    measured = f"{late:.1f} MB and {early:.1f} MB, in all its processes"
+    yield Row(f"W5: memory after {saves} saves over that after 5", measured, late / early, "x", most=1.05)
+
+
 def start(bench, scale):
     rounds = bench.rounds * 5
     ours, bare = bench.medians(
@@ -268,6 +285,7 @@ WORKLOADS = {
     "w3": replay,
     "w4": framework,
     "sweep": sweep,
+    "w5": edit_to_verdict,
     "help": start,
     "plugin": plugin,
     "packages": packages,
