@@ -1,4 +1,7 @@
-"""Times the HTML report of a large run: `python benchmarks/report_size.py [TRIALS]`. Needs Chromium."""
+"""Times the HTML report of a large run: `python benchmarks/report_size.py [TRIALS]`. Needs Chromium.
+
+It exits with 1 if the page is not ready within 1 s, or a filter does not answer within 100 ms.
+"""
 
 import contextlib
 import random
@@ -29,9 +32,9 @@ AFTER = """async ([action, ready]) => {
 SEARCH = "const box = document.querySelector('input'); box.value = '{}'; box.dispatchEvent(new Event('input'))"
 ACTIONS = {
     "open": ("", "document.querySelector('.verdict')"),
-    "ready to search": ("", "run.rows.at(-1).words"),
+    "ready to search": ("", "performance.getEntriesByName('ready to search').length"),
     "show the list": ("location.hash = '#trials'", "document.querySelector('.step')"),
-    "search for a word": (SEARCH.format(WORDS[7]), "true"),
+    "search for a word": (SEARCH.format(WORDS[7]), "document.querySelector('.total a')"),
     "search that matches all": (SEARCH.format("case-"), "true"),
     "filter": ("document.querySelector('[name=pass]').click()", "true"),
     "open a trial": (
@@ -39,6 +42,14 @@ ACTIONS = {
         "location.hash.includes(document.querySelector('h1').innerText)",
     ),
 }
+LIMITS = {
+    "open": 1000,
+    "ready to search": 1000,
+    "search for a word": 100,
+    "search that matches all": 100,
+    "filter": 100,
+}
+"""In milliseconds."""
 
 
 def prose(words):
@@ -67,7 +78,7 @@ def trials(total):
         yield trial(CaseInfo(f"case-{n}", "a.tank.yaml", tags=(f"tag-{n % 20}",)), steps, [verdict], duration=1.5)
 
 
-def main(total):
+def measure_writing(total):
     run = store(trials(total))
     began = time.process_time()
     write_html(run, "report.html")
@@ -78,18 +89,25 @@ def main(total):
     tracemalloc.stop()
     print(f"store: {sum(file.stat().st_size for file in run.folder.iterdir()) / 1e6:.0f} MB")
     print(f"report: {Path('report.html').stat().st_size / 1e6:.1f} MB")
+
+
+def measure_page(file):
+    """Returns whether every time is within its limit."""
     times = {name: [] for name in ACTIONS}
     with chromium() as browser:
         for _ in range(5):
             page = browser.new_page(bypass_csp=True)
-            page.goto(Path("report.html").resolve().as_uri(), wait_until="commit")
+            page.goto(Path(file).resolve().as_uri(), wait_until="commit")
             for name, action in ACTIONS.items():
                 times[name].append(page.evaluate(AFTER, action))
             page.close()
-    for name, taken in times.items():
-        print(f"{name}: {statistics.median(taken):.0f} ms")
+    medians = {name: statistics.median(taken) for name, taken in times.items()}
+    for name, median in medians.items():
+        print(f"{name}: {median:.0f} ms" + (f" (limit {LIMITS[name]})" if name in LIMITS else ""))
+    return all(medians[name] <= limit for name, limit in LIMITS.items())
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        main(int(sys.argv[1]) if sys.argv[1:] else 10_000)
+        measure_writing(int(sys.argv[1]) if sys.argv[1:] else 10_000)
+        sys.exit(0 if measure_page("report.html") else 1)
