@@ -81,3 +81,8 @@ function append(node, child) {
 export function centre(container, child) {
   container.scrollTop = child.offsetTop - Math.max(0, container.clientHeight - child.offsetHeight) / 2;
 }
+
+/** Resolves once what has been built is on the screen. A hidden tab paints nothing, so there it does not wait. */
+export function afterPaint() {
+  return new Promise((resolve) => (document.hidden ? resolve(null) : requestAnimationFrame(() => setTimeout(resolve))));
+}

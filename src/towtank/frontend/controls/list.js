@@ -3,7 +3,7 @@
 import { fill, h } from "../base/dom.js";
 import { mark } from "./marks.js";
 
-const SPARE_ROWS = 4;
+const SPARE_ROWS = 3;
 /** @type {Record<string, number>} */
 const KEYS = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity };
 
@@ -54,17 +54,20 @@ export function virtualList({ label, rowHeight = 56, drawRow, onSelect }) {
 
   function redraw() {
     const first = Math.max(0, Math.floor(node.scrollTop / rowHeight) - SPARE_ROWS);
-    // As many as the screen could hold, so that a resized window needs no more.
-    const inSight = Math.ceil(Math.max(innerHeight, screen.height) / rowHeight) + 2 * SPARE_ROWS;
+    const inSight = Math.ceil((node.clientHeight || innerHeight) / rowHeight) + 2 * SPARE_ROWS;
     const drawn = items.slice(first, first + inSight).map((item, offset) => row(item, first + offset));
     fill(rows, drawn);
   }
 
-  /** @param {T[]} all */
-  function setItems(all) {
+  /**
+   * @param {T[]} all
+   * @param {T} [item] The one to select.
+   */
+  function setItems(all, item) {
     items = all;
     rows.style.height = `${items.length * rowHeight}px`;
-    redraw();
+    if (item === undefined) redraw();
+    else select(item);
   }
 
   /** @param {T | undefined} item */
@@ -91,6 +94,7 @@ export function virtualList({ label, rowHeight = 56, drawRow, onSelect }) {
     if (items.length) choose(items[Math.max(0, Math.min(items.length - 1, from + by))], false);
   }
 
+  new ResizeObserver(redraw).observe(node);
   return { node, setItems, select, move, redraw };
 }
 

@@ -1,6 +1,6 @@
 // Starts the report, and draws the page that the address asks for.
 
-import { fill, h } from "../base/dom.js";
+import { afterPaint, fill, h } from "../base/dom.js";
 import { onRoute, pushRoute, route } from "../base/route.js";
 import { startPage } from "../base/settings.js";
 import { t } from "../base/words.js";
@@ -54,5 +54,7 @@ onRoute(() => {
 });
 addEventListener("keydown", onKey);
 await draw();
+// The search's texts can be large, so the page shows first.
+await afterPaint();
 await loadSearch();
 performance.mark("ready to search");

@@ -30,7 +30,8 @@ function fromBase64(text) {
 async function inflate(id) {
   // An element is whole once the browser has read past it.
   if (!document.getElementById(id)?.nextSibling) await parsed;
-  const bytes = fromBase64(document.getElementById(id)?.textContent ?? "");
+  const template = /** @type {HTMLTemplateElement} */ (document.getElementById(id));
+  const bytes = fromBase64(template.content.textContent);
   return new Response(new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"))).text();
 }
 

@@ -1,6 +1,6 @@
 // The report's second page: the list of trials, beside the one that is open.
 
-import { fill, h } from "../base/dom.js";
+import { afterPaint, fill, h } from "../base/dom.js";
 import { duration } from "../base/format.js";
 import { amendRoute, pushRoute, route } from "../base/route.js";
 import { t, term } from "../base/words.js";
@@ -53,8 +53,9 @@ export class TrialsPage {
       filterControls(rows, (changes) => this.changeFilters(changes)),
     );
     if (focused) /** @type {HTMLElement | null} */ (this.controls.querySelector(`[name=${focused}]`))?.focus();
-    this.list.setItems(rows.shown);
-    this.select(routedRow() ?? rows.shown.find((row) => row === preferred) ?? rows.shown[0]);
+    const row = routedRow() ?? rows.shown.find((each) => each === preferred) ?? rows.shown[0];
+    this.list.setItems(rows.shown, row);
+    this.select(row);
   }
 
   /**
@@ -74,12 +75,14 @@ export class TrialsPage {
    */
   open(row, attempt) {
     (route().case ? amendRoute : pushRoute)({ ...placeOf(row), attempt });
+    this.list.select(row);
     this.select(row);
   }
 
   close() {
     amendRoute(NO_TRIAL);
     this.select(selected);
+    this.list.select(selected);
     this.list.node.focus();
   }
 
@@ -88,8 +91,8 @@ export class TrialsPage {
     const focused = document.activeElement;
     selected = row;
     this.node.classList.toggle("opened", Boolean(route().case));
-    this.list.select(row);
-    const stored = row?.at && (await loadTrial(row.at));
+    // The list answers first, so that typing and walking never wait for a trial to be drawn.
+    const [stored] = await Promise.all([row?.at && loadTrial(row.at), afterPaint()]);
     if (row !== selected) return;
     this.show(row, stored);
     // What had the focus may have been hidden or drawn anew.
