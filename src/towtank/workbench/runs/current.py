@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -133,14 +132,17 @@ class CurrentRun:
             self._publish()
 
     def _on_progress(self, progress: Progress) -> None:
-        state = self._state
+        state, before = self._state, replace(self._state)
         state.state = "running" if state.state == "starting" else state.state
         state.id, state.planned, state.done = progress.run, progress.planned, progress.done
         state.running, state.notices = progress.running, progress.notices
         self._history.unfinished = progress.run
         self._history.note(progress.results)
         self._show_steps(progress.steps)
-        self._publish()
+        if state != before or progress.steps or state.is_silent:
+            self._publish()
+        else:
+            self._await_word()
 
     def _show_steps(self, changed: dict[CaseKey, list[Record]]) -> None:
         for suite, case in self._followed.difference(self._state.running):
@@ -162,17 +164,22 @@ class CurrentRun:
             self._is_save_waiting = False
             self._on_save()
 
-    def _publish(self, *, is_silent: bool = False) -> None:
+    def _publish(self) -> None:
+        self._state.is_silent = False
+        self._bench.board.publish("run", self._state)
+        self._await_word()
+
+    def _await_word(self) -> None:
         state = self._state
-        state.is_silent = is_silent
-        self._bench.board.publish("run", state)
         if self._silence:
             self._silence.cancel()
         # After its trials a run may go on to its gates' searches, which are quiet.
-        if not is_silent and (state.state == "starting" or (state.state == "running" and state.done < state.planned)):
-            self._silence = asyncio.get_running_loop().call_later(
-                _LONGEST_SILENCE, partial(self._publish, is_silent=True)
-            )
+        if state.state == "starting" or (state.state == "running" and state.done < state.planned):
+            self._silence = asyncio.get_running_loop().call_later(_LONGEST_SILENCE, self._note_silence)
+
+    def _note_silence(self) -> None:
+        self._state.is_silent = True
+        self._bench.board.publish("run", self._state)
 
 
 @api.post("run/start")

@@ -5,7 +5,7 @@ from collections import Counter
 from towtank.analysis.gates import run_passed
 from towtank.core.result import CaseResult
 from towtank.report.explanation import representative_trial
-from towtank.report.html.data import said
+from towtank.report.html.happened import what_happened
 from towtank.store.records import Record
 from towtank.store.run import Run
 
@@ -13,7 +13,6 @@ from towtank.store.run import Run
 def case_data(run: Run, case: CaseResult) -> Record:
     """The page's `CaseStatus`."""
     failed = representative_trial(case) if case.status != "pass" else None
-    cause = failed and next((each for each in failed.objections if each.status == failed.status), None)
     return {
         "run": run.id,
         "suite": case.info.suite,
@@ -22,7 +21,7 @@ def case_data(run: Run, case: CaseResult) -> Record:
         "trials": len(case.trials),
         "passes": case.passes,
         "seconds": sum(trial.duration for trial in case.trials),
-        "happened": said(cause.sentence) if cause else "",
+        "happened": what_happened(failed, run.trace_of(failed)) if failed else "",
     }
 
 

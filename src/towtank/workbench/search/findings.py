@@ -12,11 +12,12 @@ from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.core.values import plain
 from towtank.files.documents import read_document
-from towtank.files.writing import atomic_write, locked_for_editing
-from towtank.files.yaml import read_yaml, write_yaml
+from towtank.files.writing import atomic_write
+from towtank.files.yaml import write_yaml
 from towtank.report.html.data import findings_data
 from towtank.store.records import Record
 from towtank.store.run import EXPLORED, Run, load_run, read_finding, read_findings, read_header, stored_runs
+from towtank.suite.editing import append_case
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
 from towtank.workbench.catalog import Catalog
@@ -108,7 +109,7 @@ async def save_as_case(bench: Workbench, asked: OfFinding) -> Record:
     if not bench.project.path(file).exists():
         _start_suite(run.folder / CASES_FILE, bench.project.path(file), case)
     elif not same:
-        _append(bench.project.path(file), case)
+        append_case(bench.project.path(file), case)
     bench.project.include(file)
     await bench.part(Catalog).refresh()
     return {"file": file, "case": case["id"]}
@@ -163,14 +164,6 @@ def _start_suite(emitted: Path, target: Path, case: Record) -> None:
     note = msg("findings_suite_note", "Findings that were saved as cases. Each fails until the agent is mended.")
     with atomic_write(target) as stream:
         stream.write(f"# {note}\n{write_yaml(suite)}".encode())
-
-
-def _append(target: Path, case: Record) -> None:
-    with locked_for_editing(target):
-        text = target.read_text("utf-8").rstrip("\n") + "\n" + write_yaml({"cases": [case]}).partition("\n")[2]
-        read_yaml(text, target.name)
-        with atomic_write(target) as stream:
-            stream.write(text.encode())
 
 
 def _no_such_finding(asked: OfFinding) -> InputError:

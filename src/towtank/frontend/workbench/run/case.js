@@ -40,15 +40,19 @@ export function storedCase(which, { isWritten = true } = {}) {
   /** @type {(data: Json, attempt: Attempt) => void} */
   function draw(data, attempt) {
     unpool(attempt.trace);
-    const fork = (/** @type {Step} */ step) => {
-      const place = { view: "talk", ...which, baseline: null, file: which.suite, trial: attempt.number, step: step.id };
-      return button(t("Fork here"), () => location.assign(address(place)), { icon: "fork", small: true });
-    };
+    const trial = { ...which, baseline: null, file: which.suite, trial: attempt.number };
+    /** @type {(label: string, icon: string, place: import("../../base/route.js").Place) => HTMLElement} */
+    const offer = (label, icon, place) =>
+      button(label, () => location.assign(address({ ...trial, ...place })), { icon, small: true });
+    const offers = (/** @type {Step} */ step) => [
+      FORKABLE.includes(step.kind) && offer(t("Fork here"), "fork", { view: "talk", step: step.id }),
+      offer(t("Save as a case"), "save", { view: "cases" }),
+    ];
     view = trialView({
       attempt,
       again: isWritten ? data.again : undefined,
       step: Number(route().step) || undefined,
-      actions: (step) => isWritten && attempt === data.attempts.at(-1) && FORKABLE.includes(step.kind) && fork(step),
+      actions: (step) => isWritten && attempt === data.attempts.at(-1) && offers(step),
       onStep: (step, isChosen) => isChosen && amendRoute({ step: step.id }),
       extra: data.before && againstBaseline(data.before, attempt),
     });

@@ -10,7 +10,7 @@ import { badge, mark } from "../../controls/marks.js";
 import { conversation } from "../../views/conversation.js";
 import { timeline } from "../../views/steps.js";
 import { problemView } from "../problem.js";
-import { latest, watch } from "../server.js";
+import { watch } from "../server.js";
 import { storedCase } from "./case.js";
 import { entriesOf, isBusy, isRunning, resultOf, runEntry, statusOf } from "./state.js";
 import { resultsCard } from "./summary.js";
@@ -70,9 +70,8 @@ export function casePane(entry, listed) {
 
 /** @param {string} topic */
 function liveSteps(topic) {
-  const steps = latest(topic) ?? [];
-  const talk = conversation({ steps });
-  const stepper = timeline({ steps });
+  const talk = conversation({ steps: [] });
+  const stepper = timeline({ steps: [] });
   const leave = watch(topic, (now) => {
     if (!now) return;
     talk.update(now);
@@ -92,6 +91,7 @@ export function suitePane(entry) {
   const run = button(t("Run"), () => runEntry(entry), { icon: "play", key: "r" });
   const edit = linkButton("edit", t("Edit"), { view: "cases", file, line: problem?.line });
   const others = [
+    linkButton("plus", t("New case"), { view: "cases", file, new: 1 }),
     linkButton("chat", t("Talk"), { view: "talk", file }),
     linkButton("search", t("Search"), { view: "search", file }),
     run,

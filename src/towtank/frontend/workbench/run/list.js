@@ -61,7 +61,7 @@ export function caseList(onSelect, onChoice) {
     const run = iconButton("play", t("Run {0}", entry.case?.id ?? entry.suite.file), () => runEntry(entry));
     run.disabled = isBusy();
     run.tabIndex = -1;
-    if (!entry.case) return suiteRow(entry.suite, run);
+    if (!entry.case) return suiteRow(entry.suite, groups.find(({ head }) => head === entry)?.cases ?? [], run);
     const result = resultOf(entry.key);
     const tick = h("input", {
       type: "checkbox",
@@ -147,10 +147,11 @@ function textOf(entry) {
 
 /**
  * @param {ListedSuite} suite
+ * @param {Entry[]} cases
  * @param {HTMLElement} run
  */
-function suiteRow(suite, run) {
-  const passed = entriesOf(suite).filter((entry) => resultOf(entry.key)?.status === "pass").length;
+function suiteRow(suite, cases, run) {
+  const passed = cases.filter((entry) => resultOf(entry.key)?.status === "pass").length;
   const tally = suite.problem ? badge(t("broken"), "error") : h("span.note", `${passed}/${suite.cases.length}`);
   return [icon("file"), h("b.name.suite", suite.file), h("span.aside", tally, !suite.problem && run)];
 }

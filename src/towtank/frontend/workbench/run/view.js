@@ -10,7 +10,7 @@ import { casePane, suitePane } from "./detail.js";
 import { caseList } from "./list.js";
 import { overviewPane, runStatus } from "./overview.js";
 import { startPane } from "./start.js";
-import { isBusy, runEntry, stopRun } from "./state.js";
+import { currentRun, isBusy, runEntry, stopRun } from "./state.js";
 
 /** @type {View} */
 export const runView = {
@@ -40,6 +40,8 @@ function casesAndResults(scope) {
   /** @type {Entry | undefined} */
   let chosen;
   let drawnFor = "";
+  /** @type {unknown[]} */
+  let listedFor = [];
 
   /** @type {(entry: Entry | undefined, byClick: boolean) => void} */
   function choose(entry, byClick) {
@@ -69,7 +71,10 @@ function casesAndResults(scope) {
   }
 
   function update() {
-    list.redraw();
+    // A mere step changes no row, and a row that is drawn anew loses the pointer.
+    const now = [latest("statuses"), isBusy(), currentRun()?.state, String(currentRun()?.running)];
+    if (now.some((each, at) => each !== listedFor[at])) list.redraw();
+    listedFor = now;
     fill(status, runStatus());
     pane?.update();
   }
