@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -205,7 +205,7 @@ class Explorer:
         make_engine: Callable[[Options], Engine] = Engine,
     ) -> None:
         self.outcome, self.on_trial = outcome, on_trial
-        self.engine = make_engine(options)
+        self.engine = make_engine(replace(options, excuses_starvation=True))
         self._root = root or Path.cwd()
         self._agent_roots: Sequence[object] = ()
 

@@ -30,6 +30,8 @@ class Options:
     """Likewise, no request goes to a real model, be it the agent's or the judge's."""
     refuses_local_models: bool = False
     """For `init`, which knows nothing of the agent: what may be a prompt does not reach this machine's servers."""
+    excuses_starvation: bool = False
+    """For a search, to which a time-out is a bug: time spent waiting for a processor does not count."""
 
     def require_consistent(self, prefix: str = "--") -> None:
         """`prefix` is how the front end's flags begin."""

@@ -38,6 +38,7 @@ from towtank.redaction import Redactor
 from towtank.redaction.traces import redact_result
 from towtank.runtime.imports import failure_line
 from towtank.runtime.recorder import CallSite, Event, Recorder, TurnState
+from towtank.runtime.starvation import shared_meter
 from towtank.runtime.trial_clock import TrialClock
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class Trial:
         self.at = CallSite(recorder, TurnState())
         self.context = make_context(prepared, number, recorder)
         self._redactor = self.context.passthrough.redactor
-        self.clock = self.context.clock = TrialClock(weakref.proxy(recorder), prepared.timeout)
+        starvation = shared_meter() if prepared.loaded.options.excuses_starvation else None
+        self.clock = self.context.clock = TrialClock(weakref.proxy(recorder), prepared.timeout, starvation)
         if not loaded.services.is_bare:
             self.link = GatewayLink(prepared, self.at)
         self.sessions = Sessions(prepared, self.at, self.link)

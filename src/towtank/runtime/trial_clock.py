@@ -11,6 +11,7 @@ from typing import ClassVar
 from msgspec import Struct, field
 
 from towtank.runtime.recorder import Recorder
+from towtank.runtime.starvation import StarvationMeter
 
 Alarm = Callable[[], object]
 NOTABLE_BLOCK = 1.0
@@ -63,6 +64,8 @@ class TrialClock(Struct, eq=False):
     recorder: Recorder
     """A weak proxy, since the recorder holds the clock through its context."""
     limit: float
+    starvation: StarvationMeter | None = None
+    """With one, the time that the process loses to a busy machine is excused too."""
     own_blocks: float = 0.0
     block_warnings: tuple[str, ...] = ()
     """The warnings about its own blocks, which give way to the failure if one lasts to the limit."""
@@ -74,6 +77,7 @@ class TrialClock(Struct, eq=False):
     _excused: float = 0.0
     _used_from: float = 0.0
     _excused_from: float = 0.0
+    _starved_from: float | None = None
 
     @property
     def used(self) -> float:
@@ -81,6 +85,15 @@ class TrialClock(Struct, eq=False):
 
     @property
     def left(self) -> float:
+        left = self._left_unless_starved
+        if self.starvation is None or self._starved_from is None:
+            return left
+        if left <= 0:
+            self.starvation.update()
+        return left + self.starvation.seconds - self._starved_from
+
+    @property
+    def _left_unless_starved(self) -> float:
         left = self.limit + self._excused
         if self.turns:
             return left + self.blocked - self.own_blocks - self._excused_from - self.used
@@ -94,6 +107,8 @@ class TrialClock(Struct, eq=False):
         """`time_out` gets the turn's number if the time runs out before `stop`."""
         loop = asyncio.get_running_loop()
         alarms = _alarms.get(loop) or _alarms.setdefault(loop, Alarms())
+        if self.starvation and self._starved_from is None:
+            self._starved_from = self.starvation.seconds
         alarm, left = partial(self._when_due, turn, time_out), self.left
         if not self.turns:
             self._used_from, self._excused_from = self.recorder.elapsed(), self.blocked - self.own_blocks
@@ -103,6 +118,7 @@ class TrialClock(Struct, eq=False):
     def reset(self) -> None:
         """Between turns. The next one has the whole limit."""
         self._used = self._excused = 0.0
+        self._starved_from = None
 
     def stop(self, turn: int) -> None:
         alarms, alarm = self.turns.pop(turn)
