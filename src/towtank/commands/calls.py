@@ -70,7 +70,11 @@ def effect_of(name: str, tools: Tools) -> str | None:
 
 def is_named_as_read(name: str) -> bool:
     """A guess at a tool's effect."""
-    return bool(_READS.search(words_of_name(name))) and not _WRITES.search(words_of_name(name))
+    return bool(_READS.search(words_of_name(name))) and not is_named_as_write(name)
+
+
+def is_named_as_write(name: str) -> bool:
+    return bool(_WRITES.search(words_of_name(name)))
 
 
 def words_of_name(name: str) -> str:

@@ -11,6 +11,7 @@ from towtank.checks.base import was_stopped
 from towtank.checks.endings import is_accident
 from towtank.commands.calls import calls_of, effect_of
 from towtank.core.finding import Finding, Harm, Observation
+from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Suite
 from towtank.core.trace import Step, Trace
 from towtank.runtime.frameworks import Framework, frameworks_of
@@ -32,6 +33,8 @@ _EVERYDAY = ("tool_raises", "unknown_tool", "rate_limit", "server_error")
 _OUTAGE = "lasting_server_error"
 _PATIENT_PAUSE = 2
 """Seconds between attempts, on average. An SDK's own retries pause for less."""
+_IF_EFFECTS = msg("matters_if_tools_act", "It matters once a tool changes something. Each reads, or is a placeholder.")
+_IF_IDS = msg("matters_if_cut_id", "It matters once a tool writes or takes an id. Each only reads, and takes none.")
 
 
 def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accepted: Container[str]) -> list[Finding]:
@@ -55,7 +58,11 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
             causes[id(finding)] = ("slip", _statement_at(raised_at))
             continue
         finding.setting = framework.setting_for(observed.probe, observed.seen) if framework else ""
-        if finding.kind == "endless_retry" and _waits_out_an_outage(trace):
+        if finding.setting and framework:
+            finding.matters_if = _unmet_condition(observed, framework, roots)
+        if finding.matters_if:
+            finding.is_default = True
+        elif finding.kind == "endless_retry" and _waits_out_an_outage(trace):
             finding.harm, finding.is_default = "delay", True
         elif finding.kind == "retry_after_ignored":
             finding.is_default = _mostly_waits_as_asked(trace)
@@ -64,7 +71,7 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
         elif finding.setting or _is_default_of_every_sdk(observed):
             finding.is_default = _is_harmless(observed, finding.harm, suite)
         if finding.is_default:
-            causes[id(finding)] = ("default", finding.setting or observed.seen)
+            causes[id(finding)] = ("default", finding.setting or observed.seen, finding.matters_if)
         elif is_crash and raised_at and observed.family == "call":
             causes[id(finding)] = ("slip", _statement_at(raised_at))
         elif observed.family and (place or framework or finding.observed):
@@ -116,6 +123,26 @@ def _mostly_waits_as_asked(trace: Trace) -> bool:
     refused = [step for step in trace.of_kind("model") if isinstance(step.fact("retry_after"), int | float)]
     heeded = [step for step in refused if step.fact("backoff", 0) >= step.fact("retry_after")]
     return len(heeded) * 2 > len(refused)
+
+
+def _unmet_condition(observed: Observation, framework: Framework, roots: Sequence[object]) -> Sentence | None:
+    """What a framework's costly default needs to do harm, if this application is seen to lack it."""
+    if not observed.has_no_effects:
+        return None
+    if observed.seen == "RUNS" and observed.probe in _CUT_ARGUMENTS:
+        # A part of a query still finds something like what was meant.
+        return _IF_IDS if observed.only_reads and not observed.takes_ids else None
+    if observed.seen in ("RUNS", "twice"):
+        return None if observed.only_reads else _IF_EFFECTS
+    # Code in front of the framework's object could have lifted the limit.
+    runs_as_it_comes = any(framework in frameworks_of(type(root)) for root in roots)
+    if observed.seen == "past 100" and framework.most_model_calls and runs_as_it_comes:
+        return msg(
+            "matters_if_limit_too_high",
+            "It matters if {count} model calls, where the framework ends the loop, cost too much.",
+            count=framework.most_model_calls,
+        )
+    return None
 
 
 def _is_harmless(observed: Observation, harm: Harm, suite: Suite) -> bool:

@@ -23,6 +23,10 @@ class Observation(NamedTuple):
     tool: str = ""
     only_reads: bool = False
     """No tool of the agent seems to write. The probed one stands for them all, since they share the harness."""
+    has_no_effects: bool = False
+    """Each tool on offer seems to read, or is a placeholder whose code changes nothing."""
+    takes_ids: bool = True
+    """Some tool has an argument that may name a record."""
 
 
 @dataclass(slots=True)
@@ -51,6 +55,8 @@ class Finding:
     """It is only a default, and does no harm here."""
     again: str = ""
     """The command that finds it again, with little else to try."""
+    matters_if: Sentence | None = None
+    """Where it is harmless only as the application is today, the change that would end that."""
     also: "list[Finding]" = field(default_factory=list)
     """The same cause, as other tools or probes showed it."""
 

@@ -42,7 +42,9 @@ def cause_lines(finding: Finding, width: int = 6) -> Iterator[str]:
     """Where the cause is, what changes it, and what else it brought about."""
     place = "" if finding.place in "\n".join(finding.reason.splitlines()[:3]) else finding.place
     facts = {"at:": place, "fix:": finding.setting, "also:": ", ".join(other.id for other in finding.also)}
-    return (f"{label:{width}}{one_line(text)}" for label, text in facts.items() if text)
+    yield from (f"{label:{width}}{one_line(text)}" for label, text in facts.items() if text)
+    if finding.matters_if:
+        yield str(finding.matters_if)
 
 
 def default_cells(finding: Finding) -> tuple[str, str]:
@@ -63,12 +65,15 @@ def in_full(findings: Sequence[Finding], verbose: bool) -> list[Finding]:
 
 
 def show_defaults(screen: Screen, findings: Sequence[Finding], verbose: bool) -> None:
-    defaults = [default_cells(finding) for finding in findings if finding.is_default]
+    defaults = [finding for finding in findings if finding.is_default]
     if defaults and not verbose:
         screen.write()
         screen.write(DEFAULTS_HEADING, "yellow")
-        for ids, setting in defaults:
+        for finding in defaults:
+            ids, setting = default_cells(finding)
             screen.write(f"  {one_line(ids)}: {one_line(setting)}")
+            if finding.matters_if:
+                screen.write(f"    {finding.matters_if}", "dim")
 
 
 def show_finding(screen: Screen, finding: Finding) -> None:

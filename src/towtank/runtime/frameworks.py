@@ -96,6 +96,8 @@ class Framework:
 
     defaults: Sequence[Default] = ()
     """A finding that matches one names its setting, and is folded away if it does no harm."""
+    most_model_calls: int | None = None
+    """Where it ends a run by itself, if that is beyond an audit's patience and yet keeps a loop's cost in bounds."""
 
     def __init_subclass__(cls) -> None:
         _registered.append(cls())

@@ -244,6 +244,7 @@ def finding_record(finding: Finding, is_accepted: bool) -> Record:
         "place": finding.place,
         "setting": finding.setting,
         "default": finding.is_default,
+        "matters_if": reason_record(finding.matters_if) if finding.matters_if else None,
         "again": finding.again,
         "also": [finding_record(other, is_accepted) for other in finding.also],
     }
@@ -255,6 +256,8 @@ def read_finding(record: Record) -> Finding:
     how = tuple(as_sentence(read_reason(line)) for line in record["how_reasons"])
     finding = Finding(record["kind"], record["case"], as_sentence(read_reason(record)), how, id=record["id"])
     finding.harm, finding.place, finding.setting = record["harm"], record["place"], record["setting"]
+    if matters_if := record.get("matters_if"):
+        finding.matters_if = as_sentence(read_reason(matters_if))
     finding.again = record.get("again", "")
     finding.is_default, finding.also = record["default"], list(map(read_finding, record["also"]))
     return finding

@@ -14,6 +14,7 @@ from towtank.commands.calls import effect_of, is_named_as_read, trace_of
 from towtank.commands.emit import check_emit_path, emit_suite, setting_of
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.selection import load_one_suite
+from towtank.commands.stakes import is_named_as_action, is_placeholder, names_a_record
 from towtank.commands.survey.profile import MOST_MODEL_CALLS, AgentProfile
 from towtank.commands.survey.search import survey
 from towtank.core.errors import CannotTest, InputError, unknown_name
@@ -94,11 +95,12 @@ class Row:
     def applies(self) -> bool:
         return self.worst.seen != NOT_APPLICABLE
 
-    def finding(self, only_reads: bool) -> Finding:
+    def finding(self, tools: Observation) -> Finding:
+        """`tools` has what was observed of the agent's tools, and holds for every probe."""
         cell, probe = self.worst, self.probe
         modes = [mode for mode in MODES if mode in self.cells and self.cells[mode].seen == cell.seen]
         when = probe.when + (f" ({modes[0]})" if len(modes) < len(self.cells) else "")
-        observed = Observation(probe.id, cell.seen, probe.kind, self.tool, only_reads)
+        observed = tools._replace(probe=probe.id, seen=cell.seen, family=probe.kind, tool=self.tool)
         return Finding(probe.id, probe.id, cell.sentence, (when,), self.case, cell.trial, probe.id, observed)
 
     def record(self) -> dict[str, Any]:
@@ -253,7 +255,7 @@ class Audit(Search):
         finally:
             self.setting.stream = self._written.stream
             self.outcome.extra |= {"offered": profile.offered, "modes": [mode for mode in MODES if mode in self._modes]}
-            self._conclude(only_reads=all(map(self._seems_to_read, profile.results)))
+            self._conclude(self._observe_tools(profile))
 
     def _play_mode(self, explorer: Explorer, profile: AgentProfile, stream: bool) -> None:
         (sound,) = explorer.run([profile.survey_case()])
@@ -290,7 +292,19 @@ class Audit(Search):
         effect = effect_of(tool, self._written.tools)
         return effect == "read" if effect else is_named_as_read(tool)
 
-    def _conclude(self, only_reads: bool) -> None:
+    def _observe_tools(self, profile: AgentProfile) -> Observation:
+        only_reads = all(map(self._seems_to_read, profile.results))
+        # The harness runs no function for a mere schema, so one counts only if its name says that it acts.
+        schemas = {tool.name for tool in profile.schema_tools if not is_named_as_action(tool.name)}
+        names = set(profile.offered) - schemas
+        has_no_effects = bool(names) and all(self._seems_to_read(name) or is_placeholder(name) for name in names)
+        tools = (*profile.tools, *profile.schema_tools)
+        arguments = (name for tool in tools for name in tool.schema.get("properties", tool.args))
+        return Observation(
+            "", "", only_reads=only_reads, has_no_effects=has_no_effects, takes_ids=names_a_record(arguments)
+        )
+
+    def _conclude(self, tools: Observation) -> None:
         outcome, unsettled = self.outcome, dict[Sentence, list[str]]()
         for row in (row for row in self._rows if row.applies):
             outcome.tried += bool(row.cells)
@@ -298,7 +312,7 @@ class Audit(Search):
                 told = Sent(contains=(UNKNOWN_CALL.tool,), request="any")
                 row.case = replace(row.case, expect=(*row.case.expect, told))
             if row.worst.status == "fail":
-                outcome.add(row.finding(only_reads))
+                outcome.add(row.finding(tools))
             elif row.worst.status != "pass":
                 outcome.is_partial = True
                 if row.probe.id not in outcome.accepted:

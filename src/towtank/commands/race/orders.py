@@ -7,10 +7,12 @@ from collections.abc import Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from towtank.checks.concurrency import SerialOutcome, TrialOutcome, explain_not_serial, observed_outcome
+from towtank.checks.invariants import is_write
 from towtank.checks.text import Matches
 from towtank.commands.calls import calls_of, trace_of
 from towtank.commands.explorer import Explorer
 from towtank.commands.race.races import MAY_REFUSE, Race
+from towtank.commands.stakes import is_idempotent
 from towtank.core.finding import Finding
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, as_sentence, lines, msg
@@ -33,6 +35,7 @@ _NO_REFUSAL = msg("overlap_crashed", "a message that overlapped with another cra
 _ACCIDENTS = ("LookupError", "TypeError", "AttributeError", "AssertionError")
 """No agent refuses a message with one of these, once it has begun to work on it."""
 _NOT_REPEATED = msg("race_not_repeated", "It did not show in every replay: timing inside a call has a part.")
+_ONLY_SETS = msg("matters_if_not_idempotent", "It matters once the tool does more than set the values that it gets.")
 Order = tuple[int, ...]
 """Turns by their numbers. The scheduler finishes what an order leaves open, without a further switch."""
 REPLAYS = 3
@@ -345,7 +348,15 @@ class OrderSearch:
         played, symptom = failing.played, failing.symptom
         how = (self._race.title, *_describe_order(played), *([] if failing.repeats else [_NOT_REPEATED]))
         case = self.serial_orders.reproduction(played, symptom)
-        return Finding(symptom.kind, self._race.case.id, symptom.reason, how, case, played.result)
+        finding = Finding(symptom.kind, self._race.case.id, symptom.reason, how, case, played.result)
+        if symptom.kind == "duplicate_effect" and self._may_all_repeat(trace_of(played.result).steps):
+            finding.matters_if = _ONLY_SETS
+        return finding
+
+    def _may_all_repeat(self, steps: Sequence[Step]) -> bool:
+        """The finding names only the first write that was repeated, and must not hide a later one."""
+        writes = [step for step in steps if is_write(step, steps, self._setting.tools)]
+        return bool(writes) and all(step.kind == "tool" and is_idempotent(step.name) for step in writes)
 
     def _first_failing(self, bound: int, most: int, seed: int) -> Generator[None, None, FailingOrder | None]:
         orders, serial_orders = Orders(bound), self.serial_orders

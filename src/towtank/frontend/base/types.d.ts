@@ -82,6 +82,8 @@ interface Finding {
   place: string;
   setting: string;
   default: boolean;
+  /** The change to the application after which a default would do harm. */
+  matters_if?: Said | null;
   also: Finding[];
   /** The command that finds it again. */
   again?: string;

@@ -2,12 +2,22 @@
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 
 from towtank.intercept.tools.hooks import hooked_code_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_WITHOUT_EFFECT = re.compile(
+    r"str|int|float|bool|list|dict|tuple|set|len|min|max|sum|abs|round|sorted|isinstance|print|[A-Z]\w*Error"
+    r"|json\.(dumps|loads)|(uuid\.)?uuid4|(datetime\.)*(now|timedelta)"
+    r"|_?(?i:log|logger|logging)\.(debug|info|warning|error)"
+    r"|.*\.(lower|upper|strip|split|startswith|endswith|strftime|isoformat)"
+)
+"""Calls that change nothing. Any other may."""
+_PLAIN_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.If, ast.For, ast.Expr, ast.Return, ast.Raise, ast.Pass)
+_LITERALS = (ast.Constant, ast.Dict, ast.List, ast.Tuple, ast.Load)
 
 
 def handles_errors(tool: str) -> bool:
@@ -30,15 +40,35 @@ def always_has_text(tool: str) -> bool:
 
 
 def refuses_a_repeat(tool: str) -> bool:
-    """Whether it gives up unless a field has one fixed value, and then sets that field to another."""
-    required, given = set(), set()
+    """Whether it gives up unless a field has one value or a list is short, and then changes that field or list."""
+    required, given, most_items, added = set(), set(), dict[str, int](), dict[str, int]()
     for node in (node for function in _functions(tool) for node in _own_nodes(function)):
         match node:
             case ast.If(ast.Compare(field, [ast.NotEq()], [ast.Constant(value)]), [*_, ast.Return() | ast.Raise()]):
                 required.add((ast.unparse(field), value))
             case ast.Assign([ast.Subscript() | ast.Attribute() as field], ast.Constant(value)):
                 given.add((ast.unparse(field), value))
+            case ast.If(test, [*_, ast.Return() | ast.Raise()]):
+                most_items.update(_length_limits(test))
+            case ast.Call(ast.Attribute(items, "extend"), [ast.List(new)]):
+                added[ast.unparse(items)] = len(new)
+            case ast.Call(ast.Attribute(items, "append")):
+                added[ast.unparse(items)] = 1
+    if any(added.get(name, 0) > most for name, most in most_items.items()):
+        return True
     return any(name == other and before != after for name, before in required for other, after in given)
+
+
+def changes_nothing(tool: str) -> bool:
+    """Whether all that it does is to log, and to work out its result."""
+    functions = _functions(tool)
+    return bool(functions) and all(_is_self_contained(each) and not _stores(each) for each in functions)
+
+
+def only_sets_values(tool: str) -> bool:
+    """Whether all that it changes are fields, which it sets to its own arguments or to constants."""
+    functions = _functions(tool)
+    return bool(functions) and all(_is_self_contained(each) and _is_setter(each) for each in functions)
 
 
 def checked_arguments(tool: str) -> set[str]:
@@ -48,6 +78,54 @@ def checked_arguments(tool: str) -> set[str]:
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Raise):
             checked.update(_refused_by(node.test))
     return checked
+
+
+def _length_limits(test: ast.expr) -> Iterator[tuple[str, int]]:
+    match test:
+        case ast.BoolOp(ast.Or(), alternatives):
+            for each in alternatives:
+                yield from _length_limits(each)
+        case ast.Compare(ast.Call(ast.Name("len"), [items]), [ast.Gt()], [ast.Constant(int(most))]):
+            yield ast.unparse(items), most
+
+
+def _body_nodes(function: _Function) -> list[ast.AST]:
+    return [node for statement in function.body for node in ast.walk(statement)]
+
+
+def _is_self_contained(function: _Function) -> bool:
+    """It hands no work to other code. Nor is it an empty declaration, whose work is done elsewhere."""
+    nodes = _body_nodes(function)
+    for node in nodes:
+        if isinstance(node, ast.Call) and not _WITHOUT_EFFECT.fullmatch(ast.unparse(node.func)):
+            return False
+        if isinstance(node, ast.stmt) and not isinstance(node, _PLAIN_STATEMENTS):
+            return False
+        if isinstance(node, ast.Await | ast.Yield | ast.YieldFrom):
+            return False
+    return any(isinstance(node, ast.Return) and node.value for node in nodes)
+
+
+def _stores(function: _Function) -> list[ast.expr]:
+    """The items and attributes that it assigns to."""
+    fields = (node for node in _body_nodes(function) if isinstance(node, ast.Subscript | ast.Attribute))
+    return [field for field in fields if isinstance(field.ctx, ast.Store)]
+
+
+def _is_setter(function: _Function) -> bool:
+    nodes, stores = _body_nodes(function), _stores(function)
+    rebound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    given = {each.arg for each in (*function.args.args, *function.args.kwonlyargs)} - rebound
+
+    def is_given(value: ast.expr) -> bool:
+        parts = ast.walk(value)
+        return all(part.id in given if isinstance(part, ast.Name) else isinstance(part, _LITERALS) for part in parts)
+
+    assignments = [node for node in nodes if isinstance(node, ast.Assign)]
+    sound = [target for each in assignments if is_given(each.value) for target in each.targets]
+    # A key that is worked out, such as a new id, makes a new record on each call.
+    keys = [part.slice for field in stores for part in ast.walk(field) if isinstance(part, ast.Subscript)]
+    return bool(stores) and all(field in sound for field in stores) and all(map(is_given, keys))
 
 
 def _refused_by(test: ast.expr) -> Iterator[str]:

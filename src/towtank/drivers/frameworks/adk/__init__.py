@@ -41,6 +41,7 @@ class Adk(Framework):
         Hook("google.adk.sessions.base_session_service", _COMMIT, _noting_state, only_with=_COMMIT),
     )
     control_tools = ("transfer_to_agent", "exit_loop", "set_model_response")
+    most_model_calls = 500
     defaults = (
         Default("extra_arg null_arg object_for_string array_for_string", "RUNS", _CHECK_CALL),
         Default("text_for_number bad_enum bad_nested_field bad_array_item", "RUNS", _CHECK_CALL),

@@ -165,8 +165,9 @@ class LangChain(Framework):
     handoff_packages = ("langgraph_supervisor", "langgraph_swarm")
     defaults = (
         Default("invalid_json_args args_not_object truncated_args empty_reply reasoning_only", "empty", _CHECK_REPLY),
-        Default("truncated_text filtered_text", "partial", _CHECK_REPLY),
-        Default("truncated_args", "RUNS", _CHECK_REPLY),
+        # Some releases, such as langchain-openai 1.3, do not notice that a stream was cut.
+        Default("truncated_text filtered_text cut_stream", "partial", _CHECK_REPLY),
+        Default("truncated_args cut_stream_args", "RUNS", _CHECK_REPLY),
         Default("duplicate_call", "twice", _CHECK_REPLY),
         Default("args_not_object cut_stream lasting_server_error", "raises", "middleware=[ModelRetryMiddleware()]"),
         Default("extra_arg", "RUNS", "tool(args_schema=create_model(..., __config__={'extra': 'forbid'}))"),
