@@ -316,3 +316,41 @@ def test_form_has_a_field_for_each_leaf_and_one_for_a_list():
 def test_function_that_only_a_case_names_waits_though_no_model_offers_it(person, ledger):
     person.start(TOOLS + "def agent(text):\n    return refund(text)").say("7")
     assert (person.waiting.name, ledger()) == ("refund", [])
+
+
+def test_async_agent_may_block_its_loop_while_it_waits(person):
+    person.start(BLOCKING.replace("def agent", "async def agent"), SUITE + "timeout: 0.3\n").say("Hi")
+    time.sleep(1.4)
+    assert (person.answer("Hello").trace.text, person.talk.trial.recorder.problems) == ("Hello", [])
+
+
+def test_fork_inside_a_write_asks_before_that_runs_again(person, ledger):
+    agent = BLOCKING.replace('return "refunded"', 'return ask([{"role": "user", "content": "Word it"}])["content"]')
+    person.start(agent).say("Refund").call("refund", order_id="1").answer(is_real=True).answer("Worded")
+    trace = person.answer("Done").trace
+    person.start(agent, fork=Fork(trace))
+    assert (person.trace.text, person.departures, ledger()) == ("Done", [], ["refund 1"])
+    person.start(agent, fork=Fork(trace, trace.of_kind("model")[1].id))
+    assert (person.waiting.name, ledger()) == ("refund", ["refund 1"])
+    assert person.answer(is_real=True).question.cue.is_fork
+
+
+@pytest.mark.integration
+def test_sdk_in_another_process_neither_times_out_nor_retries(person):
+    program = """
+import json, sys, openai
+
+client = openai.OpenAI(timeout=1)
+for line in sys.stdin:
+    messages = [{"role": "user", "content": json.loads(line)["input"]}]
+    print(json.dumps(client.chat.completions.create(model="m", messages=messages).choices[0].message.content), flush=True)
+"""
+    person.start(program, f"agent: {{command: [{json.dumps(sys.executable)}, desk.py]}}\n").say("Hi")
+    time.sleep(2)
+    trace = person.answer("Hello").trace
+    assert (trace.text, len(trace.of_kind("model"))) == ("Hello", 1)
+
+
+def test_fork_of_a_program_whose_calls_were_not_seen_needs_leave(person, tmp_path):
+    suite, fork = f"agent: {{command: [{json.dumps(sys.executable)}, desk.py]}}\n", Fork(load_trace(ROW, tmp_path))
+    assert refusal(lambda: person.start(suite=suite, fork=fork)) == "fork_could_repeat_writes"

@@ -69,6 +69,7 @@ def test_stored_trial_and_log_are_forked_and_a_broken_agent_is_a_message(cli, de
     assert refusal(bench, "talk/start", suite=FILE, origin=origin | {"log": "../day.jsonl"}) == "outside_project"
 
     write("desk.py", "import os\n\ndef agent(text):\n    os._exit(3)\n\ndef look_up(): ...\n")
+    write(FILE, SUITE)
     talk = bench.post("talk/start", suite=FILE)["talk"]
     reaches(bench, talk, "ready")
     bench.post("talk/say", talk=talk, text="Hi")

@@ -15,7 +15,7 @@ def test_talk_with_a_frameworks_agent_survives_its_tab_and_is_forked(workbench, 
     page.get_by_label("Message", exact=True).fill("Where is order 778899? <b>now</b>")
     page.keyboard.press("Enter")
     page.get_by_role("button", name="query_logistics").click()
-    expect(page.get_by_label("order_id")).to_have_value("778899")
+    expect(page.get_by_label("order_id", exact=True)).to_have_value("778899")
     page.get_by_role("button", name="Answer as the model").click()
     page.get_by_role("button", name="Run it for real").wait_for()
     place = "#" + page.url.partition("#")[2]

@@ -135,6 +135,10 @@ class Recorder(Struct, eq=False, weakref=True):
         """Real seconds, without the pauses."""
         return (self._paused_at or time.perf_counter()) - self._began
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
     def pause(self) -> None:
         """Stops the clock, for waiting that towtank imposes. Pauses may overlap."""
         with self.lock:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
+from towtank.commands.calls import can_stub
 from towtank.commands.talk.director import Director
 from towtank.commands.talk.replay import Departure, Fork, Replay
 from towtank.commands.talk.suggestions import scripted_calls
@@ -156,6 +157,12 @@ def prepare_talk(
             "this agent runs elsewhere and the suite has no gateway, so its model and its tools are the real ones.",
         )
         raise InputError(reason, suite.source)
+    if fork and not (is_unheld or prepared.loaded.driver.in_process or _was_in_sight(fork.trace)):
+        reason = msg(
+            "fork_could_repeat_writes",
+            "this agent runs in another process, so playing its steps again could repeat what its tools did.",
+        )
+        raise InputError(reason, suite.source)
     return prepared
 
 
@@ -178,6 +185,11 @@ def _is_in_sight(prepared: PreparedCase) -> bool:
     specs = ({"": suite.agent} if suite.agent else {}) | suite.agents
     outside = [spec for name, spec in specs.items() if not prepared.loaded.driver_of(name).in_process]
     return bool(suite.gateway or suite.environment) or all(spec.key == "command" for spec in outside)
+
+
+def _was_in_sight(trace: Trace) -> bool:
+    """Whether the agent's model passed through towtank, and so did every tool that it is known to have called."""
+    return bool(trace.of_kind("model")) and all(can_stub(call, trace) for call in trace.tool_calls)
 
 
 def _history(fork: Fork | None) -> tuple[dict[str, Any], ...]:

@@ -14,11 +14,12 @@ from towtank.commands.talk.talk import Model, Talk, open_talk, prepare_talk
 from towtank.commands.warm.child import Channel
 from towtank.core.errors import InputError
 from towtank.core.sentences import Text, as_sentence
+from towtank.core.suite import Suite
 from towtank.core.trace import Trace
 from towtank.engine.engine import Engine
 from towtank.report.html.data import said
 from towtank.store.records import trace_record
-from towtank.suite.loader import load_suite
+from towtank.suite.loader import load_suite, load_without_cases
 
 _INTERVAL = 0.03
 
@@ -39,17 +40,29 @@ class Answer(Struct):
 
 def hold_talk(channel: Channel, file: str, model: Model, fork: Fork | None, case_id: str, is_unheld: bool) -> None:
     """Lasts until the order None comes."""
-    suite = load_suite(file)
+    suite = _load(file)
     written = next((case for case in suite.cases_to_run() if case.id == case_id), None)
     with Engine() as engine:
         prepared = prepare_talk(engine, suite, model, fork, written, is_unheld=is_unheld)
         channel.loaded()
         # A second talk could not have the same port or containers.
         is_exclusive = bool(suite.environment or (suite.gateway and suite.gateway.port))
-        channel.send({"agents": [""] * bool(suite.agent) + list(suite.agents), "is_exclusive": is_exclusive})
+        agents = [""] * bool(suite.agent) + list(suite.agents)
+        is_remote = not prepared.loaded.driver.in_process
+        channel.send({"agents": agents, "is_exclusive": is_exclusive, "is_remote": is_remote})
         with open_talk(engine, prepared, fork, written) as talk:
             _follow(channel, talk)
         channel.send(_Snapshots(talk).take())
+
+
+def _load(file: str) -> Suite:
+    """A talk may be how a suite gets its first case."""
+    try:
+        return load_suite(file)
+    except InputError as error:
+        if not error.sentence.find("list_a_case"):
+            raise
+    return load_without_cases(file)
 
 
 def _follow(channel: Channel, talk: Talk) -> None:

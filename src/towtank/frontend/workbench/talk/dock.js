@@ -14,7 +14,7 @@ import { questionView } from "./question.js";
 
 const MOST_OPENERS = 3;
 const UNSEEN_AGENT = ["talk_agent_out_of_sight", "remote_writes_unheld"];
-const UNSEEN_TOOL = ["tool_out_of_reach", "hosted_tool_would_run", "offered_tools_unknown"];
+const UNSEEN_TOOL = ["tool_out_of_reach", "hosted_tool_would_run", "offered_tools_unknown", "fork_could_repeat_writes"];
 
 /** What has been typed and not sent, by talk and turn. @type {Map<string, string>} */
 const drafts = new Map();

@@ -3,7 +3,7 @@
 import { fill, h } from "../../base/dom.js";
 import { asText, firstLine, listOf } from "../../base/values.js";
 import { t } from "../../base/words.js";
-import { button, iconButton } from "../../controls/buttons.js";
+import { button } from "../../controls/buttons.js";
 import { select, textArea } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
 import { valueForm } from "./value_form.js";
@@ -49,13 +49,12 @@ export function modelForm({ tools = [], forced, structured, text = "", calls: be
   function callView(call) {
     const description = tools.find((tool) => tool.name === call.name)?.description;
     const remove = () => choose(calls.filter((other) => other !== call));
-    const head = h(
+    const foot = h(
       "div.line",
-      h("code", call.name),
-      h("span.note", firstLine(description ?? "")),
-      calls.length > 1 && h("div.actions", iconButton("close", t("Remove this call"), remove)),
+      description && h("span.note", firstLine(description)),
+      calls.length > 1 && h("div.actions", button(t("Remove this call"), remove, { kind: "ghost", small: true })),
     );
-    return h("div.asked-call", head, call.part.node);
+    return h("div.asked-call", call.part.node, foot);
   }
 
   function anotherCall() {
@@ -79,7 +78,7 @@ export function modelForm({ tools = [], forced, structured, text = "", calls: be
 }
 
 /** @type {(call: {name: string, form: ValueForm}) => Call} */
-const callOf = ({ name, form }) => ({ name, part: valueForm(form, t("Arguments")) });
+const callOf = ({ name, form }) => ({ name, part: valueForm(form, t("Arguments of {0}", name)) });
 
 /** @type {(name: string, label: string, isChosen: boolean, onclick: () => void, title?: string) => HTMLElement} */
 const pill = (name, label, isChosen, onclick, title) =>

@@ -106,11 +106,31 @@ export async function sessionView(id, scope) {
 }
 
 /** @type {(original: Step[], talk: Talk) => HTMLElement} */
-const bothWays = (original, talk) =>
-  sideBySide(
-    { title: t("The original"), steps: original },
-    { title: t("This fork"), steps: talk.trace.steps.filter((step) => step.end != null) },
+function bothWays(original, talk) {
+  // A log may not show the model, and then there is nothing to lay beside the fork's model steps.
+  const showsModel = original.some((step) => step.kind === "model");
+  const finished = outline(talk.trace.steps, showsModel).filter((step) => step.end != null);
+  return sideBySide(
+    { title: t("The original"), steps: outline(original, showsModel) },
+    { title: t("This fork"), steps: finished },
   );
+}
+
+/**
+ * Without the model's words that a reply repeats, and without what a tool does inside, which a replay leaves out.
+ * @type {(steps: Step[], showsModel: boolean) => Step[]}
+ */
+function outline(steps, showsModel) {
+  /** @type {(step: Step | undefined) => boolean} */
+  const isInTool = (step) => {
+    const parent = step?.parent ? steps[step.parent - 1] : undefined;
+    return Boolean(parent) && (parent?.kind === "tool" || isInTool(parent));
+  };
+  return steps.filter((step, at) => {
+    const isRepeated = steps[at + 1]?.kind === "reply" && steps[at + 1].output === step.output?.text && !step.error;
+    return !isInTool(step) && (step.kind !== "model" || (showsModel && !isRepeated));
+  });
+}
 
 /** @type {(step: Step | undefined, actions: (step: Step) => Child) => HTMLElement} */
 function stepOrHint(step, actions) {
@@ -132,9 +152,10 @@ function marksOf({ id, meta, end }, talk) {
 }
 
 /** @param {Talk} talk */
-function noticesOf({ departures, warnings, unheld }) {
+function noticesOf({ departures, warnings, unheld, is_remote: isRemote }) {
   return [
     unheld && callout("unknown", t("Tools that towtank cannot get in front of run for real in this talk.")),
+    isRemote && !unheld && callout("", t("The agent is in another process. Only calls through the gateway can wait.")),
     departures.map(({ text, ends_replay: endsReplay }) => callout(endsReplay ? "fail" : "unknown", text)),
     warnings.map((text) => callout("unknown", text)),
   ];

@@ -52,11 +52,15 @@ export async function newForkView(place, scope) {
   choose(step);
   requestAnimationFrame(() => chat.point(step));
   const intro = t("The steps before it are replayed, with no model call and no write. Then you take over.");
+  const saveAsItIs = () => {
+    location.hash = address({ view: "cases", log, entry, file: setting.read().suite });
+  };
+  const actions = h("div.line", start, log && button(t("Save as a case"), saveAsItIs, { icon: "save" }));
   const title = dotted(place.case || log, entry);
   return h(
     "div.fork-start",
     card({ title, note: t("Choose the step to change") }, chat.node),
-    h("div.talk-start", h("h1", t("Fork")), h("p.note", intro), setting.node, h("div", start)),
+    h("div.talk-start", h("h1", t("Fork")), h("p.note", intro), setting.node, actions),
   );
 }
 
@@ -120,7 +124,7 @@ function settingForm({ file }, scope) {
     const options = files.map((each) => [each, each]);
     const choice = select(options, setting.suite, (value) => set("suite", value));
     const none = h("a", { href: address({ view: "run" }) }, t("There is no suite yet. Make one first."));
-    fill(suites, files.length ? field(t("The agent of"), choice) : none);
+    fill(suites, files.length ? field(t("Suite whose agent answers"), choice) : none);
   });
   /** @type {(value: string, name: string, title: string, text: string) => HTMLElement} */
   const option = (value, name, title, text) => {

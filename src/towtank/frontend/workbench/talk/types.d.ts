@@ -23,6 +23,7 @@ interface ListedTalk {
 /** See `workbench.talk.job`. */
 interface Talk extends ListedTalk {
   unheld: boolean;
+  is_remote?: boolean;
   /** The step of the original at which it parts. */
   forked_at: number | null;
   trace: { steps: Step[] };

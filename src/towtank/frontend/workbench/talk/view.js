@@ -1,9 +1,9 @@
 // Talk and Fork: the list of talks, beside the one that is open.
 
 import { fill, h } from "../../base/dom.js";
-import { dotted, moment } from "../../base/format.js";
+import { dotted } from "../../base/format.js";
 import { address } from "../../base/route.js";
-import { t } from "../../base/words.js";
+import { language, t } from "../../base/words.js";
 import { button } from "../../controls/buttons.js";
 import { icon } from "../../controls/icons.js";
 import { problemView } from "../problem.js";
@@ -56,7 +56,10 @@ function row({ id, title, state, origin, started }, isCurrent) {
     "aria-current": isCurrent ? "page" : null,
     "data-state": state,
   };
-  const note = dotted(state === "waiting" && t("waits for you"), moment(started));
+  const note = dotted(
+    origin?.step && t("fork at step {0}", origin.step),
+    state === "waiting" ? t("waits for you") : when(started),
+  );
   return h(
     "a",
     attributes,
@@ -64,4 +67,11 @@ function row({ id, title, state, origin, started }, isCurrent) {
     h("span.name", title || t("New talk")),
     h("span.note", note),
   );
+}
+
+/** @param {string} iso */
+function when(iso) {
+  const date = new Date(iso);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString(language(), isToday ? { timeStyle: "short" } : { dateStyle: "medium" });
 }
