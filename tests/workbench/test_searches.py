@@ -41,8 +41,11 @@ def test_own_agent_gets_a_suite_and_findings_are_saved_and_accepted_for_the_comm
     ids = ["duplicate_effect:charge", "duplicate_effect:refund"]
     assert set(ids) <= set(bench.get("search/one", search=id)["savable"])
 
+    # This one would not hold the made-up cases' writes back.
+    write("app/till-sweep.tank.yaml", SUITE)
     saved = [bench.post("search/save", search=id, finding=each) for each in (*ids, ids[0])]
     assert saved[0] == saved[2]
+    assert {each["file"] for each in saved} == {"app/till-sweep-2.tank.yaml"}
     assert list(cli("run", saved[0]["file"]).statuses.values()) == ["fail", "fail"]
 
     again = "sweep", "app/till.tank.yaml", "--accept-file", "app/till-sweep-accepted.txt"

@@ -1,28 +1,19 @@
 """Stored searches, and what can be done with a finding: accept it, or save it as a case."""
 
 import contextlib
-import json
-from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from towtank.commands.emit import unused_name, way_to
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
-from towtank.core.values import plain
-from towtank.files.documents import read_document
-from towtank.files.writing import atomic_write
-from towtank.files.yaml import write_yaml
 from towtank.report.html.data import findings_data
 from towtank.store.records import Record
 from towtank.store.run import EXPLORED, Run, load_run, read_finding, read_findings, read_header, stored_runs
-from towtank.suite.editing import append_case
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
 from towtank.workbench.catalog import Catalog
-from towtank.workbench.search.acceptance import Acceptance, acceptance_beside, beside
-from towtank.workbench.search.job import CASE_OWNERS_FILE, CASES_FILE
+from towtank.workbench.search.acceptance import Acceptance, acceptance_beside
+from towtank.workbench.search.found_cases import FoundCases
 
 api = Api()
 _MOST_LISTED = 100
@@ -70,10 +61,9 @@ def searches(bench: Workbench) -> list[Record]:
 def one_search(bench: Workbench, asked: OfSearch) -> Record:
     run = load_run(bench.project.run_folder(asked.search))
     record = _record(bench, run)
-    cases, target = _cases_of(run), _suite_for_findings(record)
-    kept = _written_cases(bench, target) if cases else []
-    saved = {id: each["id"] for id, case in cases.items() for each in kept if _is_same(each, case)}
-    return findings_data(record, run) | {"savable": list(cases), "saved": saved, "saves_to": target}
+    found = FoundCases(bench.project, run, record)
+    saved = {id: case_id for id in found.cases if (case_id := found.saved_as(id))}
+    return findings_data(record, run) | {"savable": list(found.cases), "saved": saved, "saves_to": found.file}
 
 
 @api.post("search/accept")
@@ -97,22 +87,14 @@ def accept(bench: Workbench, decision: Decision) -> Record:
 
 @api.post("search/save")
 async def save_as_case(bench: Workbench, asked: OfFinding) -> Record:
-    """In a suite of its own, as with `--emit`: the case is made up, and only that suite holds its writes back."""
     run = read_header(bench.project.run_folder(asked.search))
-    case = _cases_of(run).get(asked.finding)
-    if case is None or run.folder is None:
+    found = FoundCases(bench.project, run, _record(bench, run))
+    if asked.finding not in found.cases:
         raise _no_such_finding(asked)
-    file = _suite_for_findings(_record(bench, run))
-    kept = _written_cases(bench, file)
-    same = next((each for each in kept if _is_same(each, case)), None)
-    case = same or case | {"id": unused_name(case["id"], {each.get("id") for each in kept})}
-    if not bench.project.path(file).exists():
-        _start_suite(run.folder / CASES_FILE, bench.project.path(file), case)
-    elif not same:
-        append_case(bench.project.path(file), case)
-    bench.project.include(file)
+    case_id = found.saved_as(asked.finding) or found.save(asked.finding)
+    bench.project.include(found.file)
     await bench.part(Catalog).refresh()
-    return {"file": file, "case": case["id"]}
+    return {"file": found.file, "case": case_id}
 
 
 def _record(bench: Workbench, run: Run) -> Record:
@@ -128,42 +110,6 @@ def _record(bench: Workbench, run: Run) -> Record:
     passed = record["tried"] > 0 and not (still_open or record["errors"] or record["interrupted"])
     facts = {"open": still_open, "passed": passed, "accept_file": acceptance.file}
     return record | facts | {"started": run.provenance.get("started")}
-
-
-def _cases_of(run: Run) -> dict[str, Record]:
-    """By the id of the finding. A search from the terminal has none, since `--emit` writes them there."""
-    assert run.folder
-    try:
-        owners = json.loads((run.folder / CASE_OWNERS_FILE).read_bytes())["findings"]
-        return dict(zip(owners, json.loads((run.folder / CASES_FILE).read_bytes())["cases"], strict=True))
-    except (OSError, ValueError, LookupError):
-        return {}
-
-
-def _suite_for_findings(record: Record) -> str:
-    return beside(record["suite"], f"{record['command']}.tank.yaml")
-
-
-def _written_cases(bench: Workbench, file: str) -> list[Record]:
-    with contextlib.suppress(InputError):
-        suite = read_document(bench.project.path(file), file)
-        if isinstance(suite, dict) and isinstance(suite.get("cases"), list):
-            return [case for case in suite["cases"] if isinstance(case, dict) and "id" in case]
-    return []
-
-
-def _is_same(one: Record, other: Record) -> bool:
-    return plain(one) | {"id": ""} == other | {"id": ""}
-
-
-def _start_suite(emitted: Path, target: Path, case: Record) -> None:
-    suite: dict[str, Any] = json.loads(emitted.read_bytes())
-    folder = way_to(emitted.parent / suite.pop("folder", "."), target)
-    del suite["description"], suite["cases"]
-    suite = ({"folder": folder} if folder else {}) | suite | {"cases": [case]}
-    note = msg("findings_suite_note", "Findings that were saved as cases. Each fails until the agent is mended.")
-    with atomic_write(target) as stream:
-        stream.write(f"# {note}\n{write_yaml(suite)}".encode())
 
 
 def _no_such_finding(asked: OfFinding) -> InputError:

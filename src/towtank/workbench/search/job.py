@@ -1,6 +1,5 @@
 """One search, in its own process, as its command would run it."""
 
-import contextlib
 import time
 from functools import partial
 from typing import Any, Literal
@@ -20,12 +19,10 @@ from towtank.core.result import TrialResult
 from towtank.core.sentences import Text, lines, msg
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
-from towtank.store.records import write_record
 from towtank.workbench.api import shown
 from towtank.workbench.search.acceptance import Acceptance
+from towtank.workbench.search.found_cases import keep_cases
 
-CASES_FILE, CASE_OWNERS_FILE = "found.tank.json", "found-by.json"
-"""In a search's folder: its findings' cases as `--emit` writes them, and the finding of each."""
 _INTERVAL = 0.1
 
 
@@ -69,12 +66,7 @@ def run_search(channel: Channel, order: SearchOrder, acceptance: Acceptance) -> 
         search.run(on_trial, on_note)
     if outcome.folder is None:
         raise InputError(lines(*outcome.errors) or msg("gate_nothing_tried", "nothing was tried"))
-    # Findings whose cases no file can hold are still worth reading.
-    with contextlib.suppress(InputError):
-        search.plan_emit(outcome.folder / CASES_FILE)
-        search.emit()
-        owners = [finding.id for finding in outcome.sightings if finding.reproduction]
-        write_record(outcome.folder / CASE_OWNERS_FILE, {"findings": owners})
+    keep_cases(search, outcome.folder)
     return outcome.folder.name
 
 

@@ -10,7 +10,7 @@ import { callout, card, emptyState } from "../../controls/content.js";
 import { icon } from "../../controls/icons.js";
 import { badge, mark, progress } from "../../controls/marks.js";
 import { stepSummary } from "../../views/step_text.js";
-import { problemView } from "../problem.js";
+import { orProblem, problemView } from "../problem.js";
 import { get, latest } from "../server.js";
 import { linkButton } from "./detail.js";
 import { currentRun, isBusy, runAll } from "./state.js";
@@ -53,9 +53,11 @@ export function overviewPane() {
     if (wanted === showing) return;
     showing = wanted;
     if (run && isBusy()) return void fill(node, inFlight(run));
-    // The run that has just ended is not in the history yet.
-    if (run?.id && run.id > (history[0]?.id ?? "")) return;
-    const content = history.length ? lastRun(await get("runs/one", { run: history[0].id }), history) : welcome();
+    // A run that has just ended is not in the history yet.
+    const newest = [run?.id, history[0]?.id].filter(Boolean).sort().at(-1);
+    const content = newest
+      ? await orProblem(async () => lastRun(await get("runs/one", { run: newest }), history))
+      : welcome();
     if (wanted === showing) fill(node, brokenSuites(), content, nextSteps());
   }
 
@@ -89,7 +91,7 @@ function inFlight(run) {
  * @param {RunSummary[]} history
  */
 function lastRun(run, history) {
-  const earlier = history.slice(1).find((each) => each.suites.some((suite) => run.suites.includes(suite)));
+  const earlier = history.find((each) => each.id < run.id && each.suites.some((suite) => run.suites.includes(suite)));
   const compare =
     earlier && linkButton("compare", t("Compare"), { view: "history", run: run.id, baseline: earlier.id });
   const current = currentRun();
