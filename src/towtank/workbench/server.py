@@ -12,8 +12,9 @@ from aiohttp import web
 from towtank.commands.warm.process import WarmProcess
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
-from towtank.workbench import catalog, page, start
+from towtank.workbench import catalog, page, review, start
 from towtank.workbench.bench import Workbench
+from towtank.workbench.editor import routes as editor
 from towtank.workbench.guard import add_headers, guard
 from towtank.workbench.jobs import Jobs
 from towtank.workbench.project import Project
@@ -31,6 +32,8 @@ PARTS = [
     talk.api,
     current_run.api,
     stored.api,
+    editor.api,
+    review.api,
     current_search.api,
     findings.api,
 ]

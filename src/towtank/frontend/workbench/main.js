@@ -1,6 +1,8 @@
 // The workbench's page. A view is added here, and nowhere else.
 
+import { casesView } from "./editor/view.js";
 import { historyView } from "./history/view.js";
+import { reviewView } from "./review/view.js";
 import { runView } from "./run/view.js";
 import { searchView } from "./search/view.js";
 import { startShell } from "./shell.js";
@@ -10,6 +12,8 @@ const VIEWS = [
   // In the order of their tabs.
   runView,
   talkView,
+  casesView,
+  reviewView,
   searchView,
   historyView,
 ];

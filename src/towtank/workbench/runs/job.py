@@ -65,14 +65,14 @@ class Progress:
 
 def run_cases(channel: Channel, order: RunOrder) -> None:
     reporter = _PageReporter(channel)
-    selection = Selection() if order.cases is None else _Picked(cases=order.cases)
+    selection = Selection() if order.cases is None else Picked(cases=order.cases)
     runner = SuiteRunner(reporter, order.options, selection, gates=order.cases is None, first=order.first)
     runner.is_watched, runner.on_prepared, runner.watch = order.is_on_save, channel.loaded, reporter.following
     runner.run(load_suites(order.files, reporter))
 
 
 @dataclass(frozen=True)
-class _Picked(Selection):
+class Picked(Selection):
     """The cases that were picked in the page."""
 
     cases: tuple[CaseKey, ...] = ()

@@ -1,0 +1,1 @@
+"""Saving what happened as a case, and editing cases."""
