@@ -304,6 +304,11 @@ def test_arguments_are_suggested_from_what_the_user_said(person):
     ]
 
 
+def test_id_without_its_noun_is_suggested_only_if_it_looks_like_the_suites(person):
+    person.start().say("我是u77，订单号是111222")
+    assert person.suggested["tools"][0]["form"]["value"] == {"order_id": "111222"}
+
+
 def test_form_has_a_field_for_each_leaf_and_one_for_a_list():
     fields = form_of({"to": {"city": "上海"}, "items": [{"sku": 1}], "paid": True})["fields"]
     assert [(field["path"], field["type"]) for field in fields] == [

@@ -1,6 +1,8 @@
 """The replay of a trace up to the step at which it is forked, and where the agent departs from it."""
 
+import os
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from towtank.analysis.calls import CALL_KINDS, asks_again, attempt_key
@@ -9,7 +11,9 @@ from towtank.commands.talk.decision import Decision, as_it_happened
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, parse_json, show
+from towtank.core.values import UNSET, as_text, parse_json, show
+
+_CONTEXT = 30
 
 
 class Fork(NamedTuple):
@@ -218,18 +222,23 @@ def _difference(original: Step, call: Step) -> Sentence:
             before=original.describe(),
         )
     before, now = _comparable(original, call)
-    place = next((at for at, pair in enumerate(zip(before, now, strict=False)) if pair[0] != pair[1]), None)
-    place = min(len(before), len(now)) if place is None else place
+    pairs = zip_longest(before, now, fillvalue=UNSET)
+    was, sent = next((was, sent) for was, sent in pairs if was != sent)
     return msg(
         "fork_other_request",
         "Before the fork, the agent sent the model {now}. The original has {before} there, whose reply it was given.",
-        now=_message_at(now, place),
-        before=_message_at(before, place),
+        now=_excerpt(sent, was),
+        before=_excerpt(was, sent),
     )
 
 
-def _message_at(messages: list[Any], place: int) -> Text:
-    return show(messages[place], 160) if place < len(messages) else msg("fork_no_further_message", "no further message")
+def _excerpt(message: Any, other: Any) -> Text:
+    """From just before the place where the two part."""
+    if message is UNSET:
+        return msg("fork_no_further_message", "no further message")
+    text = as_text(message)
+    shared = 0 if other is UNSET else len(os.path.commonprefix([text, as_text(other)]))  # noqa: RUF071
+    return show(text if shared <= _CONTEXT else "…" + text[shared - _CONTEXT :], 4 * _CONTEXT)
 
 
 def _went_another_way(now: Text, missed: Step | None) -> Sentence:

@@ -73,7 +73,7 @@ def _for_model(step: Step, trace: Trace, suite: Suite, original: Step | None) ->
     for tool in request.get("tools", ()):
         schema = schemas[tool["name"]] = {"type": "object", **(tool.get("parameters") or {})}
         description = tool.get("description") or ""
-        args = realistic_arguments(schema, prompt, known | _told(schema, said), description)
+        args = realistic_arguments(schema, prompt, known | _told(schema, said, known), description)
         tools.append({"name": tool["name"], "description": description, "form": form_of(_worded(args, said), schema)})
     before = original.output if original and isinstance(original.output, dict) else {}
     calls = [
@@ -97,17 +97,28 @@ def _known_values(trace: Trace, suite: Suite) -> dict[str, Any]:
     return {name: member for name, member in members if isinstance(member, str | int)}
 
 
-def _told(schema: Schema, said: Sequence[str]) -> dict[str, str]:
-    """The ids that the user has given, latest first. One that follows the word "order" is for `order_id`."""
+def _told(schema: Schema, said: Sequence[str], known: dict[str, Any]) -> dict[str, str]:
+    """The ids that the user has given, latest first.
+
+    One is for `order_id` if it follows the word "order", if it looks like the known one, or if there is no other.
+    """
     names = [name for name in schema.get("properties") or () if _NAMES_AN_ID.search(name)]
+    ids = [id for text in said for id in _ID.findall(text) if len(id) > 1]
     told = {}
     for name in names:
         noun = re.escape(_NAMES_AN_ID.sub("", name).strip("_") or name)
-        patterns = [rf"(?i:{noun})\D{{0,12}}?({_ID.pattern})", *([_ID.pattern] if len(names) == 1 else [])]
-        found = (value for pattern in patterns for text in said for value in re.findall(pattern, text))
-        if value := next((value for value in found if len(value) > 1), None):
-            told[name] = value
+        fitting = [id for text in said for id in re.findall(rf"(?i:{noun})\D{{0,12}}?({_ID.pattern})", text)]
+        if name in known:
+            fitting += [id for id in ids if _shape(id) == _shape(str(known[name]))]
+        elif len(names) == 1:
+            fitting += ids
+        if fitting:
+            told[name] = fitting[0]
     return told
+
+
+def _shape(id: str) -> str:
+    return re.sub(r"\d+", "0", id).lower()
 
 
 def _worded(args: Any, said: Sequence[str]) -> Any:
