@@ -25,6 +25,7 @@ from towtank.importers.traces import (
     trace_from_conversation,
     trace_from_messages,
 )
+from towtank.importers.training_sets import plain_records
 from towtank.importers.unknown_fields import AlreadyRead, decoded, unread_fields
 from towtank.protocols.otlp import Span
 from towtank.protocols.reading import MISSHAPEN
@@ -87,7 +88,8 @@ def read_log(
     first: InputError | None = None
     read_any = False
     noted_columns: set[str] = set()
-    for line, entry in _EntryReader(text).entries(read_records(Path(path), name, text)):
+    records = plain_records(read_records(Path(path), name, text), Path(path))
+    for line, entry in _EntryReader(text).entries(records):
         if isinstance(entry, Broken):
             held.append(InputError(entry.reason, Source(name, line)))
             first = first or held[0]
