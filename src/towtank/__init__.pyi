@@ -22,6 +22,7 @@ from towtank.checks.snapshots.check import Snapshot
 from towtank.checks.spending import Budget
 from towtank.checks.text import Contains, Equals, Matches, NotContains, Number
 from towtank.checks.tool_calls.checks import Called, Calls, NotCalled
+from towtank.checks.untranslated import Untranslated
 from towtank.core.agent import AgentSpec as AgentSpec
 from towtank.core.agent import Answer as Answer
 from towtank.core.agent import Driver as Driver
@@ -71,4 +72,5 @@ similar = Similar
 snapshot = Snapshot
 state = State
 tool_lint = ToolLint
+untranslated = Untranslated
 writes_only = WritesOnly

@@ -31,6 +31,7 @@ COMMANDS = {
     "mine": ("towtank.cli.mine:mine", "Turn production logs into cases."),
     "shadow": ("towtank.cli.shadow:shadow", "Replay or mirror production traffic against a candidate."),
     "init": ("towtank.cli.init:init", "Write a first suite for an agent."),
+    "import": ("towtank.cli.importing:import_", "Bring in the tests of promptfoo, DeepEval or pydantic-evals."),
     "report": ("towtank.cli.reports:report", "Show a stored run, or write it as HTML or Markdown."),
     "compare": ("towtank.cli.compare:compare", "Compare a run with a baseline."),
     "merge": ("towtank.cli.reports:merge", "Join the shards of a run, and check its gates."),

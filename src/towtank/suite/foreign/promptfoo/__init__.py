@@ -1,0 +1,1 @@
+"""promptfoo's configs, lists of tests and sheets."""
