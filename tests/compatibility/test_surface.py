@@ -25,7 +25,7 @@ from towtank.core.shape import build
 from towtank.intercept.loopback import addresses
 from towtank.pytest_plugin import flags
 from towtank.pytest_plugin.fixture import Agent, Tank, Turn
-from towtank.suite.case_files import _NAMES
+from towtank.suite.tables.columns import NAMES
 
 LIST = Path(__file__).with_name("surface.txt")
 # Another process, since other tests define checks and agent forms of their own.
@@ -132,7 +132,7 @@ SECTIONS = {
     "commands": commands,
     "pytest": pytest_flags,
     "suite": suite_keys,
-    "columns": lambda: _NAMES,
+    "columns": lambda: NAMES,
     "matchers": lambda: _MATCHERS,
     "faults": lambda: [f"{kind} {fault.name}" for fault in all_faults() for kind in fault.kinds],
     "variables": variables,

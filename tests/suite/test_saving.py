@@ -73,6 +73,7 @@ LIMITS = {
 TURN = {"expect": some(checks), "script": script, "id": st.just("t"), "needs": st.just([])}
 TURN |= {"session": st.just("s"), "user": st.just("u"), "agent": st.just("other"), "attach": some(texts)}
 ANY_CASE = {"description": texts, "tags": some(texts), "id": st.uuids().map(str)}
+ANY_CASE |= {"skip": st.just("not built yet"), "known_failure": st.just(True), "precondition": texts}
 LIVE_CASE = LIMITS | dict.fromkeys(["shared_agent", "stand_in", "fast_forward"], flags)
 LIVE_CASE |= {"today": days, "stubs": stubs, "history": some(keys(role="user", content=texts))}
 LIVE_CASE |= {"simulated_user": keys({"persona": texts, "max_turns": counts}, goal=texts), "context": keys(tier=texts)}

@@ -18,7 +18,7 @@ from towtank.core.sentences import Sentence, joined, msg
 from towtank.store.formats import COMPARISON
 from towtank.store.records import Record, reason_record
 from towtank.store.repeats import stored_rounds
-from towtank.store.run import Run, count_cases
+from towtank.store.run import Run, count_cases, first_few
 
 _SIGNIFICANT = {
     (True, True): msg("and_b_worse", ", and B is significantly worse"),
@@ -55,6 +55,11 @@ class Comparison:
     @property
     def fixed(self) -> list[Pair]:
         return [pair for pair in self.pairs if pair.kind == "fixed"]
+
+    @property
+    def skipped(self) -> list[str]:
+        """The ids of the cases that either run skipped, which are in no figure."""
+        return list(dict.fromkeys(id for run in (self.a, self.b) for _, id in run.skipped))
 
     @property
     def unproven(self) -> list[Pair]:
@@ -135,6 +140,9 @@ class Comparison:
         if self.unproven:
             cases = count_cases(len(self.unproven))
             reason += msg("passed_cases_unfinished", "; {cases} that passed in A did not finish in B", cases=cases)
+        if skipped := self.skipped:
+            facts = {"cases": count_cases(len(skipped)), "ids": first_few(skipped)}
+            reason += msg("skipped_not_compared", "; {cases} skipped, and not compared ({ids})", **facts)
         return reason
 
     def record(self) -> Record:
@@ -162,6 +170,8 @@ class Comparison:
             "added": [case.info.id for case in self.added],
             "removed": [case.info.id for case in self.removed],
             "unfinished": [pair.id for pair in self.unfinished],
+            "skipped": self.skipped,
+            "known_failures": [pair.id for pair in self.pairs if pair.b.is_known_failure],
             "measures": _measures(self.pairs),
             "concentrations": list(self._concentrations()),
             "cases": [self._case(pair, prompts) for pair in changed],
@@ -208,6 +218,8 @@ def compare_runs(a: Run, b: Run, *, only_significant: bool = False) -> Compariso
         ids = [", ".join(case.info.id for case in run.cases[:3]) or msg("no_case", "no case") for run in (a, b)]
         problem = msg("runs_share_no_case", "these runs have no case id in common. ")
         raise InputError(problem + msg("runs_begin_with", "A begins with {a}, and B with {b}.", a=ids[0], b=ids[1]))
+    skipped = {id for run in (a, b) for _, id in run.skipped}
+    removed, added = ([case for case in cases if case.info.id not in skipped] for cases in (removed, added))
     unfinished = [pair for pair in matched if is_unfinished(pair.a) or is_unfinished(pair.b)]
     pairs = [pair for pair in matched if not (is_unfinished(pair.a) or is_unfinished(pair.b))]
     if not pairs:
@@ -255,6 +267,8 @@ def variant_run(run: Run, variant: str) -> Run:
             part.plan([info])
             for trial in case.trials:
                 part.add(structs.replace(trial, case=info))
+    skipped = [info for info in run.skipped.values() if info.variant == variant]
+    part.plan(structs.replace(info, id=info.written_id, variant="") for info in skipped)
     return part
 
 

@@ -146,12 +146,24 @@ def _check_gate(run: Run, suite: str, planned: PlannedGate, evidence: Evidence, 
     reasons = [condition.sentence for condition in conditions if condition.met == met] or [_why_empty(planned)]
     if 0 < len(cases) < written:
         reasons.append(msg("gate_over_some", "over {cases:,} of its {total:,} cases", cases=len(cases), total=written))
+    skipped = [info for info in run.skipped.values() if info.suite == suite and planned.gate.is_over(info.tags)]
+    if skipped and not cases:
+        reasons = [msg("gate_all_skipped", "it is over no case that ran")]
+    if known := sum(case.is_known_failure for case in cases):
+        reasons.append(msg("gate_counts_known", "{known} counted as not passed", known=count_known_failures(known)))
+    if skipped:
+        ids = first_few([info.id for info in skipped])
+        reasons.append(msg("gate_skipped", "{cases} skipped ({ids})", cases=count_cases(len(skipped)), ids=ids))
     for tag, close in planned.unused_tags.items():
         hint = msg("gate_tag_hint", ' (did you mean "{tag}"?)', tag=close) if close else ""
         reasons.append(msg("gate_tag_unused", 'no case has the tag "{tag}"', tag=tag) + hint)
     rate, reason = float(pass_rate(cases)), joined("; ", reasons)
     baseline = planned.baseline.run if planned.baseline else None
     return GateResult(suite, planned.gate, met, rate, reason, conditions, _ids(cases), planned.name, baseline)
+
+
+def count_known_failures(number: int) -> Sentence:
+    return msg_count("n_known_failures", "{count} known failure", "{count} known failures", count=number)
 
 
 def _why_empty(planned: PlannedGate) -> Sentence:
@@ -167,15 +179,18 @@ def _why_empty(planned: PlannedGate) -> Sentence:
 
 
 def _all_must_pass(suite: str, cases: list[CaseResult], has_gates: bool) -> GateResult:
-    failed = [case.info.id for case in cases if case.status != "pass"]
+    not_passed = [case for case in cases if case.status != "pass"]
+    failed = [case.info.id for case in not_passed if not case.is_known_failure]
     others = msg_count("n_other_cases", "{count} other case", "{count} other cases", count=len(cases))
     total = others if has_gates else count_cases(len(cases))
-    reason = msg("cases_passed", "{passed} of {cases} passed", passed=len(cases) - len(failed), cases=total)
+    reason = msg("cases_passed", "{passed} of {cases} passed", passed=len(cases) - len(not_passed), cases=total)
     if not has_gates:
         reason += msg("all_must_pass", ", and without a gate all must")
     elif failed:
         reason += msg("failure_not_allowed", ", and no gate allows the failure of {ids}", ids=first_few(failed))
-    rate = float(pass_rate(cases)) if failed else 1.0
+    if known := len(not_passed) - len(failed):
+        reason += msg("known_failures_allowed", ", apart from {known}", known=count_known_failures(known))
+    rate = float(pass_rate(cases)) if not_passed else 1.0
     condition = Condition("pass_rate", not failed, rate, 1, reason)
     return GateResult(suite, None, not failed, rate, reason, (condition,), _ids(cases))
 

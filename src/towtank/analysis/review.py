@@ -19,14 +19,16 @@ from towtank.files.json import json_lines
 from towtank.files.reading import read_text
 from towtank.files.tables import TABLE_SUFFIXES, header_key, read_table
 from towtank.store.labels import Label, label_key, labels_file, read_labels
-from towtank.store.run import STORE, Run
+from towtank.store.run import Run
 
 OVERRULED = "overruled"
 """The key, in the data of a verdict that a label overruled, of what the judge had said."""
+REVIEW = "review"
+"""The check of a label that is about a reply as a whole, and of the problem that its rejection is."""
 COLUMNS = ("human", "judge")
-_WORDS = {
-    **dict.fromkeys(["true", "1", "1.0", "yes", "y", "pass", "是", "通过"], True),
-    **dict.fromkeys(["false", "0", "0.0", "no", "n", "fail", "否", "不通过"], False),
+LABEL_WORDS = {
+    **dict.fromkeys(["true", "1", "1.0", "yes", "y", "pass", "passed", "ok", "是", "通过", "正确", "√"], True),
+    **dict.fromkeys(["false", "0", "0.0", "no", "n", "fail", "failed", "否", "不通过", "未通过", "失败", "×"], False),
 }
 _NO_VERDICT = ("", "error", "unknown")
 
@@ -91,7 +93,7 @@ class ReviewItem:
 def review_items(run: Run) -> list[ReviewItem]:
     """Every manual and judged verdict, in written order, each with its label if it has one."""
     items: dict[tuple[str, str], ReviewItem] = {}
-    files = {suite: _labels_of(run, suite) for suite in {case.info.suite for case in run.cases}}
+    files = {suite: labels_file_of(run, suite) for suite in {case.info.suite for case in run.cases}}
     labels_in = functools.cache(read_labels)
     for trial in (trial for case in run.cases for trial in case.trials):
         suite = trial.case.suite
@@ -122,12 +124,18 @@ def trial_items(trial: TrialResult, read_trace: Callable[[], Trace]) -> Iterator
                 yield ReviewItem(label_key(trial.case.id, [check, alike[check]], seen), trial, verdict)
 
 
+def reply_item(trial: TrialResult, trace: Trace, turn: int | None) -> ReviewItem:
+    """A reply that no check put to a person or a judge. A reviewer may reject it all the same."""
+    verdict = Verdict("unknown", check=REVIEW, turn=turn)
+    return ReviewItem(label_key(trial.case.id, [REVIEW, turn], _seen(trace, verdict)), trial, verdict)
+
+
 def labels_of_run(run: Run) -> list[tuple[str, Label]]:
     """All labels of the run's suites. A reply in this run gets this run's verdict, to measure a new judge."""
     current = {(item.trial.case.suite, item.key): item for item in review_items(run)}
     rows = []
     for suite in dict.fromkeys(case.info.suite for case in run.cases):
-        labels = read_labels(require_file(_labels_of(run, suite), suite))
+        labels = read_labels(require_file(labels_file_of(run, suite), suite))
         labels |= {key: item.label for (name, key), item in current.items() if name == suite and item.label}
         for label in labels.values():
             item = current.get((suite, label.key))
@@ -151,10 +159,8 @@ def _seen(trace: Trace, verdict: Verdict) -> Trace:
     return trace if verdict.turn is None else trace.of_turn(verdict.turn)
 
 
-def _labels_of(run: Run, suite: str) -> Path | None:
-    """A suite's name is relative to where the run began, which is where its store lies."""
-    stores = [folder.parent for folder in run.folder.parents if folder.name == STORE] if run.folder else []
-    found = next((root / suite for root in (*stores[:1], Path.cwd()) if (root / suite).is_file()), None)
+def labels_file_of(run: Run, suite: str) -> Path | None:
+    found = run.locate(suite)
     return labels_file(found.parent, suite) if found else None
 
 
@@ -207,11 +213,11 @@ def _verdict(value: Any, column: str, which: Text, source: Source) -> bool | Non
     word = "" if value is None else str(value).strip().casefold()
     if word in _NO_VERDICT:
         return None
-    if word not in _WORDS:
+    if word not in LABEL_WORDS:
         facts = {"column": column, "found": show(value, 60)}
         problem = msg("label_not_boolean", '"{column}" must be true or false, but is {found}.', **facts)
         raise InputError(which + problem, source)
-    return _WORDS[word]
+    return LABEL_WORDS[word]
 
 
 def _is_verdict(name: str) -> bool:

@@ -37,6 +37,9 @@ def summarize(run: Run) -> dict[str, Any]:
     variants = {name: _variant_figures(run, group) for name, group in varied.items()}
     return {
         **_case_figures(cases),
+        "skipped": len(run.skipped),
+        "known_failures": sum(case.is_known_failure for case in cases),
+        "now_passing": sum(case.now_passes for case in cases),
         **repeat_figures(cases),
         "trials": sum(len(case.trials) for case in cases),
         "trials_not_run": sum(case.trials_not_run for case in cases),

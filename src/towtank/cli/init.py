@@ -20,6 +20,7 @@ from towtank.report.text import inert
 @agent_options
 @click.option("--allow-host", "hosts", metavar="HOST", multiple=True, help="A host that the agent may reach.")
 @file_option("--emit", "The suite to write.  [default: MODULE.tank.yaml]")
+@file_option("--xlsx", "Also write a workbook of cases for testers, with the agent's tools in drop-down lists.")
 @click.option("--ci", type=click.Choice(["github", "gitlab"]), help="Write a job that gates merges.")
 @click.option("--install-from", metavar="SOURCE", help="The Git URL or wheel from which that job installs towtank.")
 @click.option("--schema", is_flag=True, help="Write the editor schema anew. AGENT may then be a suite with plugins.")

@@ -30,7 +30,14 @@ def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
     outputs = from_flags(Outputs, flags).checked(flags["recheck"], runs=[options.baseline])
     reporter = TerminalReporter(flags["verbose"] - flags["quiet"])
     suites = load_suites(paths, reporter)
-    stored = find_run(flags["recheck"], suites)
+    if flags["recheck"].lower().endswith(".xlsx"):
+        from towtank.commands.typed_labels import save_typed_labels
+
+        stored, notices = save_typed_labels(flags["recheck"])
+        for notice in notices:
+            reporter.notice(str(notice))
+    else:
+        stored = find_run(flags["recheck"], suites)
     baseline = load_baseline(options.baseline, [suite.name for suite in suites], before=first_id(stored))
     with showing_notices(reporter):
         run = recheck(

@@ -19,6 +19,7 @@ from towtank.core.values import count
 from towtank.files.writing import require_writable
 from towtank.report.review import calibration_lines, show_card, write_labels
 from towtank.report.screen import Screen
+from towtank.report.text import one_line
 from towtank.runtime.imports import short_path
 from towtank.store.formats import CALIBRATION
 from towtank.store.labels import save_label
@@ -35,18 +36,23 @@ _ANSWERS = {
 
 
 @click.command()
-@click.argument("which", metavar="[RUN]", default="latest")
+@click.argument("which", metavar="[RUN]", required=False)
 @click.option("--all", "everything", is_flag=True, help="Also show the verdicts that the judge passed without doubt.")
 @click.option("--relabel", is_flag=True, help="Also show those that have a label.")
 @click.option("--export", metavar="FILE", help="Ask nothing; write the labels as .csv, .tsv, .xlsx, .jsonl or .json.")
-def review(which: str, everything: bool, relabel: bool, export: str | None) -> None:
+@click.option(
+    "--import", "typed", metavar="FILE", help="Ask nothing; save the labels typed into a workbook from --xlsx."
+)
+def review(which: str | None, everything: bool, relabel: bool, export: str | None, typed: str | None) -> None:
     """Label manual checks, and a judge's low or doubtful verdicts. Each answer is saved at once.
 
     RUN is a stored run's id or folder, or a file from `run --json` (default: the latest run).
     """
-    run, screen = load_run(which), Screen(sys.stdout)
+    screen = Screen(sys.stdout)
+    run = load_run("latest" if which is None else which) if typed is None else _import(typed, which, screen)
     if export is not None:
         _export(run, export, screen)
+    if export is not None or typed is not None:
         return
     items = review_items(run)
     queue = [item for item in items if (item.why or everything) and (relabel or item.label is None)]
@@ -60,7 +66,7 @@ def review(which: str, everything: bool, relabel: bool, export: str | None) -> N
     try:
         _step_through(run, queue, answered, screen)
     finally:
-        _sum_up(queue, list(answered.values()), run.id if run.folder else which, screen)
+        _sum_up(queue, list(answered.values()), run.file or run.id, screen)
 
 
 def _step_through(run: Run, queue: list[ReviewItem], answered: dict[int, ReviewItem], screen: Screen) -> None:
@@ -124,6 +130,16 @@ def _why_nothing(items: list[ReviewItem]) -> str:
         f"{len(items) - labelled} neither low nor doubtful (--all shows them)" if labelled < len(items) else "",
     ]
     return f"{', '.join(filter(None, parts))}."
+
+
+def _import(file: str, which: str | None, screen: Screen) -> Run:
+    from towtank.commands.typed_labels import save_typed_labels
+
+    run, notices = save_typed_labels(file, None if which is None else load_run(which))
+    command = shlex.join(["towtank", "run", *run.suites, "--recheck", run.file or run.id])
+    for notice in (*notices, msg("recheck_to_apply", "To apply the labels to this run: {command}", command=command)):
+        screen.write(one_line(str(notice)))
+    return run
 
 
 def _export(run: Run, file: str, screen: Screen) -> None:

@@ -19,6 +19,7 @@ FORMATS = {
     "junit": "Write JUnit XML.",
     "markdown": "Write a summary for a pull request. $GITHUB_STEP_SUMMARY is appended to.",
     "html": "Write the report as one HTML file.",
+    "xlsx": "Write a workbook: the rows of the cases, with their results beside them.",
 }
 GivenPath = str | Path | None
 """A file that a command reads or writes, if it was given one."""
@@ -32,6 +33,7 @@ class Outputs:
     junit: str | Path | None = None
     markdown: str | Path | None = None
     html: str | Path | None = None
+    xlsx: str | Path | None = None
 
     @property
     def language(self) -> str | None:
@@ -53,6 +55,12 @@ class Outputs:
             siblings = [other for flag, other in self.files.items() if flag != name]
             require_output_name(name, path, [*others, *siblings, *(() if name == "json" else runs)])
             require_writable(path)
+        if self.xlsx is not None:
+            from towtank.commands.typed_labels import require_nothing_lost
+            from towtank.files.workbooks import require_workbook_name
+
+            require_workbook_name(self.xlsx)
+            require_nothing_lost(self.xlsx)
         absolute: dict[str, Any] = {name: Path(path).absolute() for name, path in self.files.items()}
         return replace(self, **absolute)
 
@@ -82,6 +90,11 @@ class Outputs:
             is_comparable = baseline is not None and not isinstance(comparison_with(baseline, run), InputError)
             compared = comparison or (baseline if is_comparable else None)
             write_html(run, self.html, baseline=compared, language=self.language)
+        if self.xlsx is not None:
+            from towtank.report.workbook.results import tables_of, write_workbook
+
+            require_apart("xlsx", self.xlsx, tables_of(run))
+            write_workbook(run, self.xlsx)
 
 
 def require_output_name(flag: str, path: str | Path, others: Iterable[GivenPath]) -> None:

@@ -82,7 +82,8 @@ class SuiteRunner:
         chosen = self.selection.apply(suites)
         if self.failed:
             chosen = only_failed(chosen, Path.cwd(), resumes=self.resume, else_all=self.is_watched)
-        outputs = self.outputs.checked(runs=[self.options.baseline])
+        tables = {case.rows.file for suite in suites for case in suite.cases if case.rows}
+        outputs = self.outputs.checked(*tables, runs=[self.options.baseline])
         self._root, self._settings = Path.cwd(), self._stored_options()
         self._inputs = {} if self.log else input_digests(suite for suite, _ in chosen)
         self._snapshots: list[str] = []
@@ -181,7 +182,9 @@ class SuiteRunner:
         gates = plan_gates(suites, self.options.baseline, self._root) if self.gates else ungated
         if self.shard:
             origin["merge_gates"], gates = suites_record(gates), ungated
-        return RunWriter.create(origin, gates, planned, self._root, self.shelf)
+        # Of the shards, the first counts them.
+        skipped = [] if self.failed or (self.shard and self.shard.number > 1) else self.selection.skipped(chosen)
+        return RunWriter.create(origin, gates, [*planned, *skipped], self._root, self.shelf)
 
     def _reopen(self, header: Run, planned: Sequence[CaseInfo]) -> RunWriter:
         require_unchanged(header, self._settings, self._inputs, planned)

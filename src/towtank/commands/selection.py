@@ -9,6 +9,7 @@ from pathlib import Path
 
 from towtank.analysis.gate_planning import LATEST, latest_run_of
 from towtank.core.errors import InputError, Notice, Source, unknown_name
+from towtank.core.result import CaseInfo
 from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Case, Suite
 from towtank.report.terminal import TerminalReporter
@@ -27,11 +28,20 @@ class Selection:
     tags: tuple[str, ...] = ()
 
     def apply(self, suites: Sequence[Suite]) -> Selected:
-        """Each suite that has selected cases, with those. Selecting none at all is bad input."""
+        """Each suite that has selected cases, with those that are not skipped. Running none at all is bad input."""
         chosen = [(suite, select(suite, keyword=self.keyword, tags=self.tags)) for suite in suites]
         if not any(selected for _, selected in chosen):
             raise InputError(msg("nothing_selected", "nothing ran: {why}", why=self._why_none(suites)))
-        return [(suite, selected) for suite, selected in chosen if selected]
+        if all(case.skip for _, selected in chosen for case in selected):
+            raise InputError(msg("all_skipped", "nothing ran: every selected case is skipped."))
+        # A suite whose cases are all skipped stays, since its gates are not met by that.
+        return [(suite, [case for case in selected if not case.skip]) for suite, selected in chosen if selected]
+
+    def skipped(self, chosen: Selected) -> list[CaseInfo]:
+        """The selected cases that `apply` left out of these suites."""
+        suites = [suite for suite, _ in chosen if any(case.skip for case in suite.cases)]
+        selected = ((suite, case) for suite in suites for case in select(suite, self.keyword, self.tags))
+        return [case.info(suite.name, planned_trials=0) for suite, case in selected if case.skip]
 
     def of_suite(self, path: str) -> tuple[Suite, Sequence[Case]]:
         return self.apply([load_one_suite(path)])[0]

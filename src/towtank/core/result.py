@@ -10,6 +10,21 @@ from towtank.core.values import Frozen
 from towtank.core.verdict import Status, Verdict, worst
 
 
+class TableRows(Frozen, frozen=True, gc=False):
+    """Where in a table a case is written, so that its results can be put beside its rows."""
+
+    file: str
+    digest: str
+    encoding: str | None = None
+    sheet: str | None = None
+    header: int = 0
+    """The line of the header."""
+    column: str = ""
+    """One of its names, which tells a text file's separator."""
+    lines: tuple[tuple[int, int], ...] = ()
+    """The line of each row, with its turn, or with 0 if the row is the whole case."""
+
+
 class CaseInfo(Frozen, frozen=True, gc=False):
     """What a stored run keeps of a case's definition."""
 
@@ -28,6 +43,12 @@ class CaseInfo(Frozen, frozen=True, gc=False):
     """The labels of the system prompts that its variant puts in."""
     inputs: str = ""
     """A digest of all that the agent is given, by which a recheck knows a changed case. Older runs have none."""
+    skip: str | None = None
+    """Why it does not run, which may be empty. None for a case that does."""
+    known_failure: str | None = None
+    """Why it is expected to fail, likewise."""
+    precondition: str = ""
+    rows: TableRows | None = None
 
     @property
     def written_id(self) -> str:
@@ -122,6 +143,15 @@ class CaseResult(Struct):
         if self.failures >= info.failures_to_fail:
             return "fail"
         return "error" if any(trial.status == "error" for trial in trials) else "unknown"
+
+    @property
+    def is_known_failure(self) -> bool:
+        """It failed as expected. An error, or a lack of evidence, is not the failure that is known."""
+        return self.info.known_failure is not None and self.status == "fail"
+
+    @property
+    def now_passes(self) -> bool:
+        return self.info.known_failure is not None and self.status == "pass"
 
     @property
     def is_settled(self) -> bool:

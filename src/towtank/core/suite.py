@@ -17,6 +17,7 @@ from towtank.core.gate import Gate
 from towtank.core.matching.http import require_hosts
 from towtank.core.options import Options
 from towtank.core.registry import Registry
+from towtank.core.result import CaseInfo, TableRows
 from towtank.core.script import ScriptedReply
 from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.settings.models import Embeddings, JudgeSettings, Price, SimulatedUser, Variant
@@ -31,6 +32,7 @@ from towtank.core.values import UNSET, as_text, show
 from towtank.core.verdict import Verdict
 
 PRIORITY_WEIGHTS = {"core": 5, "normal": 2, "edge": 1}
+LEVEL_WEIGHTS = {"P0": 5, "P1": 3, "P2": 2, "P3": 1}
 _NEED_AN_AGENT = (
     *("script", "stubs", "history", "repeat", "stop_early", "simulated_user"),
     *("shared_agent", "stand_in", "fast_forward", "today", "context"),
@@ -208,8 +210,14 @@ class Case(Limits):
     id: str = ""
     description: str = ""
     weight: float = _UNWRITTEN_WEIGHT
-    priority: Literal["core", "normal", "edge"] | None = field(default=None, kw_only=True)
-    """Stands for a weight of 5, 2 or 1."""
+    priority: Literal["core", "normal", "edge", "P0", "P1", "P2", "P3"] | None = field(default=None, kw_only=True)
+    """Stands for a weight of 5, 2 or 1. P0 to P3 stand for 5, 3, 2 and 1, and are tags too."""
+    skip: bool | str = field(default=False, kw_only=True)
+    """Why the case does not run. It is counted and shown, and is in no pass rate."""
+    known_failure: bool | str = field(default=False, kw_only=True)
+    """Why the case is expected to fail. It runs, and its failure is no pass, but does not fail a run without a gate."""
+    precondition: str = field(default="", kw_only=True)
+    """What the case takes for granted, in words. It is shown with a failure."""
     tags: tuple[str, ...] = ()
     history: tuple[dict[str, Any], ...] = ()
     """Messages that came before the first turn."""
@@ -240,11 +248,14 @@ class Case(Limits):
     as_written: bool = field(default=False, kw_only=True, metadata=HIDDEN)
     """The user's own case among made-up ones. Its writes are not held back."""
     source: Source | None = source_field()
+    rows: TableRows | None = source_field()
     graph: TurnGraph | None = field(default=None, init=False, compare=False, repr=False, metadata=HIDDEN)
     """None for plain turns in one session."""
 
     def __post_init__(self) -> None:
         self._settle_weight()
+        if self.skip or self.known_failure:
+            self._require_reasons()
         self.require_sound_limits()
         if self.input is not None:
             self.input = as_text(self.input)
@@ -281,6 +292,12 @@ class Case(Limits):
 
     def _settle_weight(self) -> None:
         """The weight alone is kept, so that a copy of the case can be given another."""
+        if self.priority in LEVEL_WEIGHTS:
+            if self.priority not in self.tags:
+                self.tags = (*self.tags, self.priority)
+            if self.weight is _UNWRITTEN_WEIGHT:
+                self.weight = LEVEL_WEIGHTS[self.priority]
+            self.priority = None
         implied = PRIORITY_WEIGHTS[self.priority] if self.priority else 1
         if self.weight is _UNWRITTEN_WEIGHT:
             self.weight = implied
@@ -296,6 +313,30 @@ class Case(Limits):
         else:
             require_above_zero(weight=self.weight)
         self.priority = None
+
+    def _require_reasons(self) -> None:
+        """YAML reads `skip: no` as text, which would be taken for a reason."""
+        for key in ("skip", "known_failure"):
+            if str(getattr(self, key)).lower() in ("no", "off", "n", "否") or getattr(self, key) == "false":
+                reason = msg("mark_needs_reason", '"{key}" takes a reason, or true or false without quotes.', key=key)
+                raise BadKey(key, reason)
+
+    def info(self, suite: str, **planned: Any) -> CaseInfo:
+        """What a run keeps of it. `planned` are the fields that depend on how it is run."""
+        return CaseInfo(
+            self.id,
+            suite,
+            self.weight,
+            self.tags,
+            self.description,
+            str(self.source or ""),
+            variant=self.variant.label if self.variant else "",
+            skip=_reason_of(self.skip),
+            known_failure=_reason_of(self.known_failure),
+            precondition=self.precondition,
+            rows=self.rows,
+            **planned,
+        )
 
     def _require_one_source(self) -> None:
         """A case runs an input, runs turns, or checks logged traces."""
@@ -363,6 +404,12 @@ class Case(Limits):
             checks += zip(turn.expect, repeat(number))
         checks += zip(self.expect, repeat(None))
         return checks
+
+
+def _reason_of(mark: bool | str) -> str | None:
+    if not mark:
+        return None
+    return "" if mark is True else mark
 
 
 def any_scripted(cases: Iterable[Case]) -> bool:
@@ -445,6 +492,9 @@ class Suite(Limits):
                 raise BadKey("variants", reason)
 
     def cases_to_run(self) -> list[Case]:
+        return [case for case in self.all_cases() if not case.skip]
+
+    def all_cases(self) -> list[Case]:
         """Each case once for each variant, as `id[variant]`. A logged trace cannot vary."""
         if not self.variants:
             return list(self.cases)

@@ -103,7 +103,7 @@ class LoadedSuite:
         """Deletes the recordings of cases that the suite no longer has, and returns their paths."""
         from towtank.intercept.recording.replay import remove_orphans
 
-        folder, ids = folder_for(self.suite.folder, self.suite.name), {case.id for case in self.suite.cases_to_run()}
+        folder, ids = folder_for(self.suite.folder, self.suite.name), {case.id for case in self.suite.all_cases()}
         return [*remove_orphans(folder, ids), *remove_orphans(folder / FOLDER, ids)]
 
 
@@ -333,22 +333,10 @@ def _prepare_case(loaded: LoadedSuite, case: Case, *, with_context: bool = True)
             find_file(path, suite.folder, turn.source)
     trials = planned_trials(suite, case, loaded.options)
     needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, loaded.options)
-    source, variant = str(case.source or ""), case.variant.label if case.variant else ""
     prompts = tuple(prompt.label for prompt in case.variant.system_prompt) if case.variant else ()
     inputs = case_digest(case, suite.folder, loaded.digest)
-    info = CaseInfo(
-        case.id,
-        suite.name,
-        case.weight,
-        case.tags,
-        case.description,
-        source,
-        trials,
-        variant,
-        needed,
-        early,
-        prompts,
-        inputs=inputs,
+    info = case.info(
+        suite.name, planned_trials=trials, passes_needed=needed, stop_early=early, prompts=prompts, inputs=inputs
     )
     return PreparedCase(loaded, case if with_context else replace(case, context=UNSET), info, logged)
 

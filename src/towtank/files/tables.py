@@ -31,6 +31,7 @@ _LINE_COST = 64
 """A line takes about this many bytes beside its text."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
 _CELL = re.compile(rb"<(?:\w{1,40}:)?c[\s/>]")
+_FORMULA = re.compile(rb"<(?:\w{1,40}:)?f[\s/>]")
 # openpyxl makes an object for every cell of these ranges.
 _RANGE = re.compile(rb"""<(?:\w{1,40}:)?(?:mergeCell|hyperlink|comment)\s[^<]*?\bref\s*=\s*["']([^"'<]*)""")
 _EXACT_BELOW = 10**15
@@ -58,6 +59,10 @@ class LostCell(str):
         cell = cls("?")
         cell.reason = reason
         return cell
+
+
+class MergedCell(str):
+    """The text of a cell above, which is merged down into this row."""
 
 
 def header_key(name: str) -> str:
@@ -163,6 +168,7 @@ class Row(NamedTuple):
     cells: dict[str, str]
     """Every column that has a header, in order. An empty cell is empty text, and text is not trimmed."""
     header: Source
+    sheet: str | None = None
 
 
 class _Table(NamedTuple):
@@ -171,6 +177,7 @@ class _Table(NamedTuple):
     header: Line
     lines: Iterator[Line]
     is_recognised: bool
+    sheet: str | None = None
 
 
 def read_table(
@@ -221,7 +228,9 @@ def _sheets(path: Path, file: str, known: Names, sheet: str | None) -> dict[str,
         elif name not in chosen:
             skipped = msg("sheet_skipped", 'the sheet "{name}" is not read, since it has no known column.', name=name)
             notify(skipped, Source(file))
-    return {f"{file}[{name}]" if len(filled) > 1 else file: table for name, table in chosen.items()}
+    return {
+        f"{file}[{name}]" if len(filled) > 1 else file: table._replace(sheet=name) for name, table in chosen.items()
+    }
 
 
 def _table(lines: Iterator[Line], file: str, known: Names) -> _Table | None:
@@ -281,7 +290,8 @@ def _rows(table: _Table, file: str, is_single: Names, used: Names) -> Iterator[R
                     problem = problem or cell.reason
         if is_hidden:
             hidden.append(number)
-        yield InputError(problem, Source(file, number)) if problem else Row(Source(file, number), row, header)
+        source = Source(file, number)
+        yield InputError(problem, source) if problem else Row(source, row, header, table.sheet)
     if hidden:
         read = msg("rows_hidden", "hidden rows are read like the others ({count} here).", count=len(hidden))
         notify(read + msg("delete_hidden_rows", " Delete any to omit."), Source(file, hidden[0]))
@@ -300,7 +310,7 @@ def workbook_sheets(path: Path, file: str, sheet: str | None) -> list[tuple[str,
 
 
 def _open_workbook(path: Path, file: str) -> tuple[Any, Any]:
-    """Twice, since openpyxl gives either a formula or its stored result."""
+    """Its values and its formulas. openpyxl gives either, so a workbook that has formulas is read twice."""
     try:
         import openpyxl
     except ImportError:
@@ -312,9 +322,10 @@ def _open_workbook(path: Path, file: str) -> tuple[Any, Any]:
             problem = msg("workbook_old_or_locked", "this file is an old .xls workbook, or has a password.")
         raise InputError(problem + msg("save_as_xlsx", " Save it as a plain .xlsx, or as CSV."), Source(file))
     try:
-        _require_within_limits(data, file)
+        has_formulas = _scan(data, file)
         with warnings.catch_warnings(action="ignore"):  # They concern styles and drop-down lists.
-            values, formulas = (openpyxl.load_workbook(io.BytesIO(data), data_only=only) for only in (True, False))
+            values = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
+            formulas = openpyxl.load_workbook(io.BytesIO(data)) if has_formulas else values
     except InputError:
         raise
     except Exception as error:
@@ -326,12 +337,13 @@ def _open_workbook(path: Path, file: str) -> tuple[Any, Any]:
     return values, formulas
 
 
-def _require_within_limits(data: bytes, file: str) -> None:
-    """Refuses a workbook that would fill the memory, before openpyxl reads it whole."""
+def _scan(data: bytes, file: str) -> bool:
+    """Whether the workbook has a formula. Refuses one that would fill the memory, before openpyxl reads it whole."""
     import zipfile
 
     remedy = msg("save_as_csv", " Save the sheet as CSV, which may be of any size.")
     size = cells = 0
+    has_formulas = False
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for member in archive.infolist():
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -349,6 +361,7 @@ def _require_within_limits(data: bytes, file: str) -> None:
                         limit = mebibytes(MAX_WORKBOOK_BYTES)
                         problem = msg("workbook_too_large", "this workbook unpacks to more than {limit}.", limit=limit)
                         raise InputError(problem + remedy, Source(file))
+            has_formulas = has_formulas or bool(_FORMULA.search(content))
             cells += sum(_area(found[1].decode()) for found in _RANGE.finditer(content))
             cells += sum(1 for _ in itertools.islice(_CELL.finditer(content), MAX_WORKBOOK_CELLS + 1))
             if cells > MAX_WORKBOOK_CELLS:
@@ -358,6 +371,7 @@ def _require_within_limits(data: bytes, file: str) -> None:
                     limit=MAX_WORKBOOK_CELLS,
                 )
                 raise InputError(problem + remedy, Source(file))
+    return has_formulas
 
 
 def _area(reference: str) -> int:
@@ -378,7 +392,7 @@ def _sheet_lines(sheet: Any, formulas: Any) -> Iterator[Line]:
         if text := rows.get(merged.min_row, {}).get(merged.min_col, ""):
             for row in range(merged.min_row + 1, merged.max_row + 1):
                 if row in rows:
-                    rows[row][merged.min_col] = text
+                    rows[row][merged.min_col] = text if type(text) is LostCell else MergedCell(text)
     for number, cells in sorted(rows.items()):
         if any(map(str.strip, cells.values())):
             is_hidden = number in sheet.row_dimensions and bool(sheet.row_dimensions[number].hidden)

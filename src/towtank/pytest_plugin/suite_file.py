@@ -15,16 +15,16 @@ from msgspec import structs
 from towtank.analysis.gate_planning import plan_gates
 from towtank.analysis.replay_misses import miss_cause
 from towtank.core.errors import InputError, Notice
-from towtank.core.result import CaseResult, TrialResult
+from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import msg
 from towtank.core.suite import Case, Suite
 from towtank.core.values import count
 from towtank.engine.engine import Engine
-from towtank.engine.preparation import PreparedCase
 from towtank.patching import streams
 from towtank.pytest_plugin import flags
 from towtank.pytest_plugin.session import CASES_PLUGIN, run_of
 from towtank.report.explanation import explain
+from towtank.report.marks import KNOWN_FAILURE, SKIPPED
 from towtank.report.text import inert, one_line
 from towtank.suite.loader import load_suite
 
@@ -69,8 +69,15 @@ class SuiteFile(pytest.Module):
             raise self.CollectError(str(error)) from None
         if not self.config.pluginmanager.has_plugin(CASES_PLUGIN):
             self.config.pluginmanager.register(_CaseHooks(), CASES_PLUGIN)
+        infos = {prepared.case.id: prepared.info for prepared in cases}
+        return [self._item(case, infos.get(case.id)) for case in self.suite.all_cases()]
+
+    def _item(self, case: Case, info: CaseInfo | None) -> "CaseItem":
         # pytest splits a test's id at "::".
-        return [CaseItem.from_parent(self, name=re.sub(":(?=:)", ":_", one_line(c.case.id)), prepared=c) for c in cases]
+        name = re.sub(":(?=:)", ":_", one_line(case.id))
+        return CaseItem.from_parent(
+            self, name=name, case=case, info=info or case.info(self.suite.name, planned_trials=0)
+        )
 
     def setup(self) -> None:
         """Unlike a Python module, a suite has no `setup_module`."""
@@ -86,10 +93,12 @@ class CaseItem(pytest.Function):
 
     parent: SuiteFile
 
-    def __init__(self, *, prepared: PreparedCase, **given: Any) -> None:
+    def __init__(self, *, case: Case, info: CaseInfo, **given: Any) -> None:
         super().__init__(callobj=lambda: None, **given)
-        self.case: Case = prepared.case
-        self.info = prepared.info
+        self.case = case
+        self.info = info
+        if info.skip is not None:
+            self.add_marker(pytest.mark.skip(reason=one_line(info.skip or str(SKIPPED))))
         self.was_reached = False
         self.was_skipped = False
         self.trials: list[TrialResult] = []
@@ -115,6 +124,8 @@ class CaseItem(pytest.Function):
         failed = [trial for trial in silent if trial.status != "pass"]
         # A case that needs only some of its trials passes in spite of the others.
         case = CaseResult(self.info, self.trials)
+        if case.is_known_failure:
+            pytest.xfail(one_line(self.info.known_failure or str(KNOWN_FAILURE)))
         if failed and case.status != "pass":
             words = ["pytest", f"{self.info.suite}::{self.name}", *flags.for_running_again(self.config)]
             *earlier, last = failed
@@ -148,7 +159,7 @@ class _OpenSuite:
         self._writer = run_of(file.config).open_writer()
         self._places = {item: at for at, item in enumerate(file.session.items) if item.parent is file}
         self._started: dict[CaseItem, Future[list[TrialResult]]] = {}
-        items = [item for item in self._places if isinstance(item, CaseItem)]
+        items = [item for item in self._places if isinstance(item, CaseItem) and not item.case.skip]
         with ExitStack() as cleanup:
             self._engine = cleanup.enter_context(Engine(flags.engine_options(file.config)))
             self._engine.writer, self._engine.budget = self._writer, run_of(file.config).budget()
@@ -198,6 +209,8 @@ class _CaseHooks:
         if isinstance(item, CaseItem):
             item.was_reached = True
             item.was_skipped |= report.skipped
+            if item.case.skip and call.when == "setup":
+                run_of(item.config).open_writer().plan(item.parent.gates, [item.info])
             if call.when == "call":
                 did_not_pass = bool(call.excinfo and call.excinfo.errisinstance(CaseDidNotPass))
                 report.towtank = {"suite": item.info.suite, "did_not_pass": did_not_pass, "notices": item.notices}

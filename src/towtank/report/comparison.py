@@ -8,6 +8,7 @@ from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, msg
 from towtank.core.values import clip, count
 from towtank.report.explanation import command_line
+from towtank.report.marks import KNOWN_FAILURE, SKIPPED, count_skipped
 from towtank.report.prompts import diff_rows
 from towtank.report.screen import Screen
 from towtank.report.text import aligned, inert, labelled, listed, one_line
@@ -167,6 +168,8 @@ def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
         ("shifted", shifted, ""),
         ("only in A", record["removed"], "yellow"),
         ("only in B", record["added"], "yellow"),
+        (str(SKIPPED), record["skipped"], "yellow"),
+        (str(KNOWN_FAILURE), record["known_failures"], "yellow"),
         ("unfinished", record["unfinished"], "yellow"),
     ]
     lines = [(f"{label} ({len(ids)}): {_names(ids, verbose)}", style) for label, ids, style in lists if ids]
@@ -239,6 +242,8 @@ def change_line(comparison: Comparison) -> str:
         parts[0] = str(comparison.suspects_sentence)
     others = {"new": len(comparison.added), "gone": len(comparison.removed), "unfinished": len(comparison.unfinished)}
     parts += [f"{number} {what}" for what, number in others.items() if number]
+    if comparison.skipped:
+        parts.append(str(count_skipped(len(comparison.skipped))))
     direction = "worse" if comparison.difference < 0 else "better"
     meaning = f"significantly {direction}" if comparison.significant else "not significant"
     test = f" (p = {comparison.p_value:.2g}, {meaning})" if any(pair.change for pair in comparison.pairs) else ""

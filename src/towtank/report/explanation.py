@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterable
 
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
+from towtank.core.sentences import msg
 from towtank.core.values import clip, count
 from towtank.core.verdict import Verdict
 from towtank.report.text import first_line, in_brackets, inert, labelled, one_line
@@ -32,6 +33,10 @@ def explain(trial: TrialResult, again: str = "") -> str:
             if verdict.status == "fail":
                 first, *rest = _verdict_lines(verdict, place, "")
                 lines += labelled("retried:", [f"attempt {earlier.attempt} failed: {first}", *rest])
+    if trial.case.precondition and hard:
+        lines += inert(str(msg("precondition_was", "precondition: {text:hang}", text=trial.case.precondition))).split(
+            "\n"
+        )
     for warning in trial.warnings:
         lines += labelled("warning:", inert(warning).split("\n"))
     if trial.output.strip():

@@ -9,6 +9,7 @@ from towtank.analysis.summary import summarize
 from towtank.core.result import TrialResult
 from towtank.core.trace import Trace
 from towtank.files.writing import atomic_write
+from towtank.report.marks import with_skipped
 from towtank.store import gate_plan, records
 from towtank.store.formats import RUN, TRACES
 from towtank.store.run import Run
@@ -31,8 +32,9 @@ def write_json(run: Run, path: str | Path) -> None:
     }
     with atomic_write(path) as stream:
         stream.write(_opened(head, "cases"))
-        for position, case in enumerate(run.cases):
-            facts = {"id": case.info.id, "status": case.status} | records.case_record(case.info)
+        for position, case in enumerate(with_skipped(run)):
+            status = case.status if case.info.skip is None else "skipped"
+            facts = {"id": case.info.id, "status": status} | records.case_record(case.info)
             stream.write((b",\n" if position else b"\n") + _opened(facts, "trials"))
             for number, trial in enumerate(case.trials):
                 stream.write((b"," if number else b"") + records.dump(_trial(run, trial)))

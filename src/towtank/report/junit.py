@@ -14,6 +14,7 @@ from towtank.core.values import clip, count
 from towtank.files.writing import atomic_write
 from towtank.report.explanation import again_for, case_reason, explain
 from towtank.report.findings import cause_lines, findings_total
+from towtank.report.marks import mark_of, with_skipped
 from towtank.report.searches import search_text
 from towtank.report.text import first_line, inert, one_line
 from towtank.store.records import Record
@@ -25,6 +26,7 @@ TEXT_IN_ALL = 5_000_000
 """Characters, shared among the test cases. GitLab refuses a file of 30 MB."""
 # CI servers show a skipped test as harmless, so missing evidence is an error.
 _ELEMENTS = {"fail": "failure", "gate": "failure", "error": "error", "unknown": "error", "accepted": "skipped"}
+_ELEMENTS |= {"skipped": "skipped", "known_failure": "skipped"}
 
 
 def write_junit(run: Run, path: str | Path) -> None:
@@ -47,7 +49,7 @@ def write_junit(run: Run, path: str | Path) -> None:
 
 def _of_run(run: Run) -> Iterator[Element]:
     again = again_for(run)
-    cases = grouped((case.info.suite, case) for case in run.cases)
+    cases = grouped((case.info.suite, case) for case in with_skipped(run))
     gates = grouped((result.suite, result) for result in check_gates(run) if result.gate)
     for name in cases | gates:
         suite, missed = Element("testsuite", name=name), Element("testsuite", name=f"{name} gates")
@@ -84,7 +86,13 @@ def _add_case(suite: Element, case: CaseResult, again: str) -> None:
     if case.trials_not_run:
         failed.append(f"{count(case.trials_not_run, 'planned trial')} did not run")
     seconds = sum(trial.duration for trial in trials)
-    _add_test(suite, case.info.id, status, case_reason(case), "\n\n".join(failed), "\n".join(printed), seconds)
+    shown, why = str(status), case_reason(case)
+    if mark := mark_of(case):
+        if case.now_passes:
+            printed.insert(0, str(mark.sentence))
+        else:
+            shown, why = "known_failure" if case.is_known_failure else "skipped", str(mark.sentence)
+    _add_test(suite, case.info.id, shown, why, "\n\n".join(failed), "\n".join(printed), seconds)
 
 
 def _of_findings(record: Record, name: str = "") -> Element:

@@ -19,6 +19,7 @@ from towtank.files.writing import atomic_write, explaining_failure
 from towtank.report.comparison import change_line, comparison_with, has_chance_flips
 from towtank.report.explanation import again_for, case_reason, explain, representative_trial
 from towtank.report.findings import DEFAULTS_HEADING, cause_lines, default_cells, findings_total, in_full, open_findings
+from towtank.report.marks import marks_of
 from towtank.report.prompts import miss_lines, prompt_lines
 from towtank.report.searches import search_text, search_title
 from towtank.report.summary import (
@@ -83,6 +84,7 @@ def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
     if baseline:
         yield from _changes(run, baseline)
     yield from _failures(run)
+    yield from _marks(run)
     for search in sorted(run.searches.values(), key=lambda search: search.passed):
         title = f"### {'✅' if search.passed else '❌'} {code(str(search_title(search)))}"
         yield f"{title}\n\n{_fenced(clip(search_text(search), EXPLAINED * LONGEST_EXPLANATION))}"
@@ -137,7 +139,8 @@ def _changes(run: Run, baseline: Run) -> Iterator[str]:
 
 
 def _failures(run: Run) -> Iterator[str]:
-    cases = sorted((case for case in run.cases if case.status != "pass"), key=lambda case: -case.info.weight)
+    cases = [case for case in run.cases if case.status != "pass" and not case.is_known_failure]
+    cases.sort(key=lambda case: -case.info.weight)
     if not cases:
         return
     yield f"### {count(len(cases), 'case')} did not pass"
@@ -149,6 +152,14 @@ def _failures(run: Run) -> Iterator[str]:
         if trial := representative_trial(case):
             text = f"{clip(explain(trial), LONGEST_EXPLANATION)}\n  again:   {again_for(run)(case.info)}"
             yield _fenced(text)
+
+
+def _marks(run: Run) -> Iterator[str]:
+    if marks := marks_of(run):
+        yield f"### {msg('heading_marks', 'Skipped cases and known failures')}"
+        head = [msg("heading_mark", "Status"), msg("heading_marked_case", "Case"), msg("heading_mark_reason", "Why")]
+        rows = [[str(mark.outcome), code(mark.case.id, 100), mark.reason and code(mark.reason)] for mark in marks]
+        yield from _rows(list(map(str, head)), rows)
 
 
 def _case_row(case: CaseResult) -> list[str]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from towtank.analysis.review import ReviewItem
 from towtank.analysis.statistics import percent
-from towtank.core.errors import InputError, Source, missing_extra
+from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, count, show
+from towtank.files.workbooks import Cell, writing_workbook
 from towtank.files.writing import atomic_write
 from towtank.report.screen import Screen
 from towtank.report.text import inert, one_line
@@ -21,7 +22,6 @@ from towtank.store.labels import Label
 
 LONGEST_TOOL_TEXT = 2000
 COLUMNS = ("case", "check", "question", "input", "reply", "human", "judge", "score", "note", "key")
-_LONGEST_CELL = 32_000
 
 
 def show_card(screen: Screen, item: ReviewItem, trace: Trace, position: str) -> None:
@@ -75,7 +75,8 @@ def write_labels(labels: Sequence[tuple[str, Label]], path: str) -> None:
         # Without the byte-order mark, Excel garbles Chinese.
         content = text.getvalue().encode("utf-8-sig")
     elif suffix == ".xlsx":
-        content = _workbook([["suite", *COLUMNS], *(list(row.values()) for row in rows)], path)
+        _write_workbook([["suite", *COLUMNS], *(list(row.values()) for row in rows)], path)
+        return
     else:
         problem = msg("labels_kind_unwritable", "only a .csv, .tsv, .xlsx, .jsonl or .json file can be written.")
         raise InputError(problem, Source(path))
@@ -83,22 +84,11 @@ def write_labels(labels: Sequence[tuple[str, Label]], path: str) -> None:
         stream.write(content)
 
 
-def _workbook(rows: list[list[Any]], path: str) -> bytes:
-    try:
-        import openpyxl
-    except ImportError:
-        raise missing_extra(msg("writing_file", "Writing {file}", file=path), "xlsx") from None
-    book, content = openpyxl.Workbook(), io.BytesIO()
-    sheet = book.worksheets[0]
-    for number, row in enumerate(rows, 1):
-        for column, value in enumerate(row, 1):
-            cell = sheet.cell(number, column, clip(inert(value), _LONGEST_CELL) if isinstance(value, str) else value)
-            if isinstance(value, str):
-                # The type keeps "=1+1" text when the file is opened, and the prefix when the cell is edited.
-                cell.data_type, cell.quotePrefix = "s", True
-    sheet.freeze_panes = "A2"
-    book.save(content)
-    return content.getvalue()
+def _write_workbook(rows: list[list[Any]], path: str) -> None:
+    with writing_workbook(path) as book:
+        sheet = book.sheet("labels", [18] * len(rows[0]), frozen_rows=1)
+        for row in rows:
+            sheet.add([Cell(inert(value) if isinstance(value, str) else value, "open") for value in row])
 
 
 def _cell(value: Any) -> str:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from towtank.analysis.gates import GateResult, check_gates, gates_wait
+from towtank.analysis.gates import GateResult, check_gates, count_known_failures, gates_wait
 from towtank.analysis.statistics import grouped, interval_text, percent
 from towtank.analysis.summary import NOWHERE, UNSEEN, summarize
+from towtank.core.sentences import msg
 from towtank.core.values import clip, count
+from towtank.report.marks import count_skipped, mark_lines
 from towtank.report.prompts import miss_lines, prompt_lines
 from towtank.report.text import aligned, listed, one_line
 from towtank.store.run import Run
@@ -33,6 +35,7 @@ def summary_lines(run: Run, *, verbose: bool = False) -> list[str]:
         *(_routing_lines(summary["routing"], variants) if "routing" in summary else ()),
         *_rule_lines(summary.get("rules", {})),
         *(_table_lines(summary) if verbose else ()),
+        *mark_lines(run, verbose=verbose),
         *gate_lines(run),
         *statistics_lines(summary, verbose=verbose),
         *_usage_lines(summary["usage"]),
@@ -45,12 +48,16 @@ def totals_line(run: Run, summary: dict[str, Any]) -> str:
     unknown = [case for case in run.cases if case.status == "unknown"] if summary["unknown"] else []
     unfinished = sum(all(trial.status != "unknown" for trial in case.trials) for case in unknown)
     soft = summary["checks"]["soft"]["verdicts"] - summary["checks"]["soft"]["pass"]
+    known, mended = summary["known_failures"], summary["now_passing"]
     others = [
-        (summary["fail"], f"{summary['fail']} failed"),
+        (summary["fail"] - known, f"{summary['fail'] - known} failed"),
         (summary["error"], count(summary["error"], "error")),
         (summary["unknown"] - unfinished, f"{summary['unknown'] - unfinished} unknown"),
         (unfinished, f"{unfinished} unfinished"),
         (soft, count(soft, "soft failure")),
+        (known, str(count_known_failures(known))),
+        (mended, str(msg("n_now_passing", "{known} now passing", known=count_known_failures(mended)))),
+        (summary["skipped"], str(count_skipped(summary["skipped"]))),
     ]
     parts = [f"{summary['pass']} passed", *(text for number, text in others if number)]
     took = "" if run.duration is None else f" in {run.duration:.2f}s"

@@ -62,6 +62,8 @@ class TerminalReporter:
     def trial(self, trial: TrialResult) -> None:
         if trial.status == "pass":
             self._passed(trial)
+        elif trial.status == "fail" and trial.case.known_failure is not None and self._verbosity <= 0:
+            pass  # The summary names it.
         else:
             self._not_passed += 1
             self._failed(trial)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -49,9 +50,13 @@ def read_labels(path: Path) -> dict[str, Label]:
 
 
 def save_label(path: Path, label: Label) -> None:
+    save_labels(path, [label])
+
+
+def save_labels(path: Path, labels: Iterable[Label]) -> None:
     """Reads the file anew, so that labels which arrived meanwhile are kept. Sorted, so that branches merge."""
     with locked_for_editing(path):
-        _write_labels(path, read_labels(path) | {label.key: label})
+        _write_labels(path, read_labels(path) | {label.key: label for label in labels})
 
 
 def replace_label(path: Path, key: str, old: Label | None, new: Label | None) -> bool:

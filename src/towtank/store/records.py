@@ -83,8 +83,11 @@ def read_reason(record: Record) -> Text:
 
 def case_record(info: CaseInfo) -> Record:
     record = asdict(info)
-    for key in ("variant", "passes_needed", "stop_early", "inputs", "prompts"):
+    for key in ("variant", "passes_needed", "stop_early", "inputs", "prompts", "precondition", "rows"):
         if not record[key]:
+            del record[key]
+    for key in ("skip", "known_failure"):
+        if record[key] is None:
             del record[key]
     return record
 

@@ -47,6 +47,8 @@ class Run:
     """The JSON file that it was read from, as it was named."""
     cases: list[CaseResult] = field(default_factory=list, init=False)
     """Every planned case in written order, whether it ran or not."""
+    skipped: dict[tuple[str, str], CaseInfo] = field(default_factory=dict, init=False)
+    """By suite and id. They are not among `cases`, so no rate, gate or comparison can take one for a pass."""
     searches: dict[tuple[str, str, str], SearchResult] = field(default_factory=dict, init=False)
     """Those that ran for its gates, by suite, gate and command."""
     _by_key: dict[tuple[str, str], CaseResult] = field(default_factory=dict, init=False, repr=False)
@@ -71,10 +73,14 @@ class Run:
         """Returns the cases that were not yet planned."""
         new = []
         for info in infos:
-            if info.key not in self._by_key:
+            if info.key in self._by_key or info.key in self.skipped:
+                continue
+            new.append(info)
+            if info.skip is None:
                 self._by_key[info.key] = case = CaseResult(info)
                 self.cases.append(case)
-                new.append(info)
+            else:
+                self.skipped[info.key] = info
         return new
 
     def note_environment(self, suite: str, facts: dict[str, Any]) -> None:
@@ -82,6 +88,11 @@ class Run:
 
     def find(self, suite: str, id: str) -> CaseResult | None:
         return self._by_key.get((suite, id))
+
+    def locate(self, file: str) -> Path | None:
+        """A suite's or a table's name is relative to where the run began, which is where its store lies."""
+        stores = [folder.parent for folder in self.folder.parents if folder.name == STORE] if self.folder else []
+        return next((root / file for root in (*stores[:1], Path.cwd()) if (root / file).is_file()), None)
 
     def add(self, trial: TrialResult) -> None:
         """The trial's case must be planned. Trials finish in any order, and are kept by number."""
@@ -176,7 +187,8 @@ def _read_export(file: Path) -> Run:
         run.duration, run.file = document["duration"], str(file)
         for search in document.get("searches", ()):
             run.add_search(read_search(search))
-        for case, written in zip(run.cases, document["cases"], strict=True):
+        planned = [written for written in document["cases"] if written.get("skip") is None]
+        for case, written in zip(run.cases, planned, strict=True):
             for record in written["trials"]:
                 trial = records.read_trial(record, case.info)
                 trial.trace = records.read_trace(record)

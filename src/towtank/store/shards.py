@@ -62,7 +62,8 @@ def merge_shards(parts: Sequence[ShardRun], root: Path) -> Run:
     for run in runs:
         if environments := run.provenance.get("environments"):
             origin["environments"] = environments | origin.get("environments", {})
-    with RunWriter.create(origin, whole_gates(runs[0]), [case.info for case in cases], root) as writer:
+    planned = [*(case.info for case in cases), *runs[0].skipped.values()]
+    with RunWriter.create(origin, whole_gates(runs[0]), planned, root) as writer:
         for case in cases:
             writer.add(*case.trials)
         for search in runs[0].searches.values():

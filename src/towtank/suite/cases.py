@@ -47,6 +47,8 @@ def _duplicate_id(first: Case, second: Case) -> Sentence:
         problem += msg(
             "use_phrasings", ' Wordings of one question go under "phrasings", and a conversation under "turns".'
         )
+    if first.rows and second.rows:
+        problem += msg("merge_or_number_turns", ' For turns, merge the cells of the id, or add a "turn" column.')
     return problem
 
 
@@ -86,6 +88,8 @@ def require_runnable(suite: Suite) -> None:
     common = walk(suite.expect)
     reads_state = any(getattr(kind, "key", "") == "state" for kind in set(map(type, every_check(common, suite.cases))))
     for case in suite.cases:
+        if case.skip:
+            continue
         has_turns = case.input is not None or bool(case.turns) or case.simulated_user is not None
         if not has_turns and not case.logged_traces:
             problem = msg("case_has_no_input", 'this case has nothing to run. Give it "input", "turns" or "trace".')

@@ -28,8 +28,10 @@ from towtank.files.reading import read_text
 from towtank.intercept.environment import OfflineEnvironment
 from towtank.runtime.garbage_collection import collector_paused
 from towtank.runtime.imports import find_file, import_module, short_path
-from towtank.suite.case_files import CASE_FILE_SUFFIXES, NO_CASES, TableSettings, each_entry, written_cases
+from towtank.suite.case_files import CASE_FILE_SUFFIXES, NO_CASES, each_entry, written_cases
 from towtank.suite.cases import assign_ids, each_phrasing, note_unread_results, require_runnable
+from towtank.suite.tables.columns import TableSettings
+from towtank.suite.tables.conversations import TableCase
 
 _NOT_SETTINGS = re.compile(r"description|cases|expect|rules|stubs|tools/[^/]*/result")
 # Other text is filled in where it is used: it may name what only a run provides, such as ${PORT}, or a key that a
@@ -83,6 +85,7 @@ def _build(document: dict[str, Any], folder: Path, file: str, *, with_cases: boo
         _require_keys(document, ["folder", *written_fields(TableSettings), *written_fields(Suite)], file)
         suite = build_fields(Suite, document, file, 1, "suite", folder=folder)
         suite.expect += rules
+        settings.has_judge = suite.judge is not None
         suite.cases = _cases(cases, folder, settings, source) if with_cases else ()
         for stub in (*suite.stubs, *(stub for case in suite.cases for stub in case.stubs)):
             stub.folder = folder
@@ -247,6 +250,8 @@ def _cases(written: Any, folder: Path, settings: TableSettings, source: Source) 
         for item, place in written_cases(filled_text(entry, at), folder, settings, at) if is_file else [(entry, at)]:
             _mark_limits(item)
             case = build_case(item, place.file, place.line, "case", {})
+            if type(item) is TableCase:
+                case.rows = item.rows
             cases += each_phrasing(case) if case.phrasings else [case]
     return tuple(cases)
 

@@ -63,8 +63,8 @@ def _missing(path: Path) -> InputError:
 
 
 def select(suite: Suite, keyword: str | None = None, tags: Iterable[str] = ()) -> list[Case]:
-    """The cases, in written order, that fit the keyword and have any of the tags."""
-    cases = suite.cases_to_run()
+    """The cases, in written order, that fit the keyword and have any of the tags. Skipped ones are among them."""
+    cases = suite.all_cases()
     if keyword and keyword.strip():
         cases = [case for case in cases if case.id == keyword] or _matching(cases, keyword)
     if wanted_tags := set(tags):

@@ -90,15 +90,15 @@ def test_messages_become_history_and_the_turn(read):
     ("content", "line", "code"),
     [
         (table(expcted_tools="a"), 1, "column_misspelt"),
-        (table(期望结果="a"), 1, "column_like_check"),
+        (table(期望语气="a"), 1, "column_like_check"),
         ("input,Input\na,b\n", 1, "duplicate_column"),
-        (table(expected_tools="a, b"), 2, "cell_not_one_tool"),
+        (table(expected_tools="a then b"), 2, "cell_not_one_tool"),
         (table(forbidden_keywords="['a', 'b']"), 2, "json_wrong_quote"),
         *(
             (table(forbidden_keywords=cell), 2, "cell_not_one_phrase")
-            for cell in ("猜测、可能", "猜测 可能", "猜测/可能", "guess, maybe", "guess/maybe", "a\nb", "“猜测”")
+            for cell in ("猜测，可能", "猜测 可能", "猜测/可能", "guess, maybe", "guess/maybe", "“猜测”")
         ),
-        (table(不应包含="a"), 1, "column_like_check"),
+        *((table(**{name: "a"}), 1, "column_like_check") for name in ("回复中不要提到", "检查点", "reply should say")),
         (table(expected_tools=["a", "b"], expected_params={"n": 1}), 2, "params_ambiguous"),
         (table(expected_answer_contains="1.10101E+17"), 2, "number_rounded"),
         (table(input=["a", "b"]), 2, "input_not_messages"),
@@ -128,8 +128,7 @@ def test_one_forbidden_phrase_is_read_as_it_stands(read, cell):
 
 
 def test_filler_in_a_cell_is_no_check_that_could_pass(refusal):
-    with pytest.warns(Notice, match="empty cell"):
-        assert refusal(table(forbidden_keywords="N/A", expected_answer_contains="-")).code == "case_has_no_check"
+    assert refusal(table(forbidden_keywords="N/A", expected_answer_contains="-")).code == "case_has_no_check"
 
 
 @pytest.mark.parametrize("cell", ["2,5", "２．５", "２，５"])

@@ -15,6 +15,7 @@ from towtank.commands.agents import load_without_running, url_may_hold_secret
 from towtank.commands.calls import is_named_as_read, trace_of, words_of_name
 from towtank.commands.emit import inline_yaml
 from towtank.commands.explorer import Explorer, SearchOutcome
+from towtank.commands.init.template import CASES_SHEET, write_template
 from towtank.commands.survey.profile import AgentProfile, OfferedTool
 from towtank.commands.survey.routes import Walk, is_structured
 from towtank.commands.survey.search import INPUT, call_in, sign_of, survey, told_after
@@ -30,6 +31,7 @@ from towtank.core.values import as_text, count, show
 from towtank.drivers.in_process.context import ContextDraft, context_to_write
 from towtank.engine.preparation import LoadedSuite
 from towtank.files.syntax import WORDS
+from towtank.files.workbooks import require_workbook_name
 from towtank.files.writing import atomic_write, explaining_failure, require_writable
 from towtank.intercept.models.stand_in import CHINESE_APOLOGY, ENGLISH_APOLOGY
 from towtank.intercept.network import traffic
@@ -84,15 +86,31 @@ class Draft:
     """The agent cannot run until the user has written a part of its context."""
     oddities: list[str] = field(default_factory=list)
     """What the agent does that is probably a bug. A case fails for each."""
+    arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Of a call of each tool."""
+    workbook: str = ""
+    """The path of a table of further cases, from the suite's folder."""
 
 
 def write_first_suite(
-    agent: str, *, factory: bool, method: str | None, text: str | None, hosts: Sequence[str], emit: str | None, say: Say
+    agent: str,
+    *,
+    factory: bool,
+    method: str | None,
+    text: str | None,
+    hosts: Sequence[str],
+    emit: str | None,
+    say: Say,
+    xlsx: str | None = None,
 ) -> list[str]:
     """`agent` is module:attribute or a URL. Returns what to do next."""
     is_service = "://" in agent
     here, path = Path.cwd(), _suite_path(agent, emit)
     name = short_path(path)
+    workbook = None if xlsx is None else Path(xlsx).absolute()
+    if workbook:
+        require_workbook_name(workbook)
+        require_free(workbook, msg("init_other_workbook", "Give --xlsx another name."))
     if is_service and factory:
         raise InputError(msg("factory_with_url", "--factory goes with module:attribute. Leave it out for a URL."))
     if is_service:
@@ -102,6 +120,12 @@ def write_first_suite(
         say("note: tools, and requests that may write, are held back. The rest of your code runs for real")
         draft = _learn({"factory": maker} if factory else agent, text, tuple(hosts))
     os.chdir(here)
+    if workbook:
+        write_template(workbook, draft.arguments)
+        draft.workbook = Path(os.path.relpath(workbook, path.parent)).as_posix()
+        say(
+            str(msg("wrote_template", "wrote {file} (for testers; the suite runs its rows)", file=short_path(workbook)))
+        )
     stubbed = sum(stub.answers for stub in draft.stubs)
     contents = f"{count(len(draft.cases), 'case')}, {count(stubbed, 'stubbed tool')}"
     suite = "".join(f"{line}\n" for line in _suite_lines(draft, name, SCHEMA_FILE))
@@ -223,6 +247,7 @@ def _draft_for_service(url: str, text: str | None) -> Draft:
 def _without_model(explorer: Explorer, draft: Draft, text: str, reason: Sentence) -> None:
     case = {"id": "answers", "input": text, "script": [], "expect": [ANY_REPLY]}
     draft.stubs = tuple(Stub(name, returns="ok") for name in sorted(_loaded(explorer).toolbox.hooked))
+    draft.arguments = {stub.tool: {} for stub in draft.stubs if stub.tool}
     if reason.find("context_field_missing") or reason.find("context_made_up_refused"):
         draft.cases.append(case | {"script": [{"forever": _talk(None, in_chinese=_is_chinese(text))[1]}]})
         draft.notes += str(reason).splitlines()
@@ -243,6 +268,7 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
     tools = [*profile.tools, *profile.schema_tools, *profile.ending_tools]
     arguments = {tool.name: tool.schema.get("properties") or () for tool in tools}
     draft.stubs = profile.stubs()
+    draft.arguments = {name: {} for name in sorted(profile.unusable)} | {tool.name: tool.args for tool in tools}
     draft.tools = {name: guess_facts(name, arguments.get(name, ())) for name in sorted(profile.results)}
     left_out = dict(profile.unusable)
     if not (profile.first.passes_answer_on or is_structured(profile.first.steps[-1].input)):
@@ -375,6 +401,8 @@ def _suite_lines(draft: Draft, name: str, schema: str) -> Iterator[str]:
         for stub in draft.stubs:
             why = "  # only a schema: your own code reads the call, for real" if stub.forward else ""
             yield f"  - {_flow(written(stub))}{why}"
+    if draft.workbook:
+        yield from ("", f"sheet: {_flow(str(CASES_SHEET))}")
     yield ""
     if is_scripted:
         yield "# `script` is what the model replies, in order, so these cases test your code and need no API key."
@@ -393,6 +421,8 @@ def _suite_lines(draft: Draft, name: str, schema: str) -> Iterator[str]:
             ((key, value),) = check.items()
             why = unexplained.pop(key, "") if key != "called" or isinstance(value, dict) else ""
             yield f"      - {_entry(check)}" + (f"  # {why}" if why else "")
+    if draft.workbook:
+        yield from ("", f"  - {_flow(draft.workbook)}")
 
 
 def _context_lines(context: ContextDraft) -> Iterator[str]:

@@ -69,7 +69,7 @@ def recheck(
         jobs = [_SuiteRecheck(engine, suite, cases, names[suite.name], sources) for suite, cases in chosen]
         planned = [prepared.info for job in jobs for prepared in job.cases]
         origin = _provenance(stored, asdict(options) | asdict(selection), gates)
-        with RunWriter.create(origin, plans, planned, root) as writer:
+        with RunWriter.create(origin, plans, [*planned, *selection.skipped(chosen)], root) as writer:
             for job in jobs:
                 for trial in job.results():
                     writer.add(trial)
@@ -179,7 +179,7 @@ class _SuiteRecheck:
     def finish(self, writer: RunWriter) -> Iterator[Sentence]:
         """Adds the searches that still hold, and yields what the user should know."""
         suite, original = self.suite, self.sources[-1]
-        written = {case.id for case in suite.cases_to_run()}
+        written = {case.id for case in suite.all_cases()}
         stored = [case.info.id for case in self.sources[0].cases if case.info.suite == self.stored_name]
         if gone := [id for id in stored if id not in written]:
             yield msg(
@@ -190,7 +190,8 @@ class _SuiteRecheck:
                 ids=first_few(gone),
             )
         # A search rests on the suite's checks and gates too, so it holds only for the very same files.
-        is_whole = len(self.selected) == len(written) and not any(isinstance(c, Sentence) for c in self.cases.values())
+        has_stale = any(isinstance(found, Sentence) for found in self.cases.values())
+        is_whole = len(self.selected) == len(suite.cases_to_run()) and not has_stale
         if not (self._has_same_files and is_whole):
             return
         then = {planned.name: planned.gate for planned in original.suites.get(self.stored_name, GatePlan()).gates}

@@ -4,13 +4,13 @@ A stored trace has lost its secrets. Where that could matter, a check that has n
 gave on the real values, and any other is `unknown`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
-from towtank.analysis.review import OVERRULED, ReviewItem, trial_items
+from towtank.analysis.review import OVERRULED, REVIEW, ReviewItem, reply_item, trial_items
 from towtank.checks.judged import Judge
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, lines, msg
@@ -52,7 +52,7 @@ class TrialRecheck:
     async def result(self, labels: Mapping[str, Label]) -> TrialResult:
         prepared, stored, trace = self._prepared, self._stored, self._trace
         # Whether an exception is a crash is for today's checks to say.
-        problems = [problem for problem in stored.problems if problem.check not in ("crash", "recheck")]
+        problems = [problem for problem in stored.problems if problem.check not in ("crash", "recheck", REVIEW)]
         verdicts = await evaluate_all(prepared, stored.number, trace, problems, self._evaluate)
         result = self._concluded(verdicts, problems)
         # Labels are keyed by what `review` saw, so the verdicts must be as they are stored.
@@ -63,6 +63,8 @@ class TrialRecheck:
                 place = places[id(item.verdict)]
                 verdicts[place] = _after_review(item, labels[item.key], prepared.checks()[place][0])
         result.status, result.checks = self._concluded(verdicts, problems).status, verdicts
+        if rejections := list(self._rejections(labels)):
+            result.status, result.problems = "fail", [*result.problems, *rejections]
         result.duration, result.warnings, result.output = stored.duration, stored.warnings, stored.output
         result.attempt = stored.attempt
         result.earlier_attempts = [structs.replace(each, case=prepared.info) for each in stored.earlier_attempts]
@@ -70,6 +72,15 @@ class TrialRecheck:
             result.usage = stored.usage
         note_definitions(prepared, result)
         return result
+
+    def _rejections(self, labels: Mapping[str, Label]) -> Iterator[Verdict]:
+        """Of replies that a person found wrong, whatever the checks say."""
+        turns = sorted({step.turn for step in self._trace.of_kind("user") if step.turn})
+        for turn in (None, *turns) if labels else ():
+            label = labels.get(reply_item(self._stored, self._trace, turn).key)
+            if label and not label.human:
+                said = msg("review_rejected", "rejected in review") + (label.note and f": {label.note}")
+                yield Verdict("fail", said, check=REVIEW, turn=turn)
 
     def _concluded(self, verdicts: list[Verdict], problems: list[Verdict]) -> TrialResult:
         prepared, trace = self._prepared, self._trace

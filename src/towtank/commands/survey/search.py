@@ -282,7 +282,7 @@ def sign_of(result: Any, walk: Walk) -> str | None:
 
 def _written_routes(suite: Suite, text: str | None) -> list[Route]:
     """The first is a plain one, at best with a first turn that is known to lead to a tool."""
-    cases = [case for case in suite.cases if case.all_turns and not case.all_turns[0].agent]
+    cases = [case for case in suite.cases if case.all_turns and not (case.all_turns[0].agent or case.skip)]
     scripted = [(case, case.script or case.all_turns[0].script or ()) for case in cases]
     calling = [(case, script) for case, script in scripted if any(reply.call for reply in script)]
     routes = [Route(_start(case, text)) for case, _ in (calling or scripted)[:1]]
