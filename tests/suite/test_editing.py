@@ -62,6 +62,14 @@ def test_a_change_touches_only_its_own_characters(index, keys, old, new):
     assert changed(index, **keys) == SUITE.replace(old, new)
 
 
+def test_comments_outlive_a_move_and_a_change_of_form():
+    first, second = "      - contains: a   # first\n", "      - contains: b\n"
+    assert changed(0, expect=[{"contains": "b"}, {"contains": "a"}]) == SUITE.replace(first + second, second + first)
+    cases = CaseList("- input: a\n  expect:  # One.\n    contains: '#' # Two.\n", "a.yaml")
+    edited = cases.with_value(0, {"input": "a", "expect": [{"contains": "#"}]})
+    assert edited.text == "- input: a\n  # One.\n  # Two.\n  expect:\n    - contains: '#'\n"
+
+
 def test_changing_an_anchor_that_another_case_uses_is_refused():
     with pytest.raises(InputError) as refused:
         changed(0, stubs=[{"tool": "refund", "returns": 2}])

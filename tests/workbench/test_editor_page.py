@@ -53,7 +53,7 @@ def test_a_trial_becomes_a_failing_case_that_is_then_edited_and_reviewed(shop, c
     shows(page.locator(".review-gates .mark.pass"))
 
     page.goto(f"{bench.url}#cases?run={run.name}&suite={FILE}&case=outage&trial=1")
-    page.locator(".suspect").get_by_text("The reply makes up no number").click()
+    page.locator(".suspect").get_by_text("must not make up a number").click()
     page.get_by_label("Name", exact=True).fill("no-made-up-date")
     page.get_by_role("button", name="Save", exact=True).click()
     shows(page.get_by_role("heading", name="no-made-up-date"))
@@ -62,7 +62,7 @@ def test_a_trial_becomes_a_failing_case_that_is_then_edited_and_reviewed(shop, c
     page.get_by_label("The model's reply", exact=True).fill("Tracking is down, sorry.")
     page.get_by_role("button", name="Add a check").click()
     shows(page.locator(".form-row .in-place"))
-    page.get_by_label("The reply says").fill("sorry")
+    page.get_by_label("The reply must say").fill("sorry")
     page.get_by_role("button", name="YAML").click()
     text = page.get_by_role("textbox", name="YAML")
     typed = text.input_value()

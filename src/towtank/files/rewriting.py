@@ -98,8 +98,19 @@ class _Rewriter:
         was_inline = entry.value.end > entry.value.start and not entry.value.is_block
         if was_inline and parent.is_block and _fits_one_line(change.new):
             return before + write_flow(change.new) + after
-        comment = after.strip() + line_break if after.strip() else ""
-        return comment + self._fresh(parent, change, line_break)
+        comments = "".join(comment + line_break for comment in self._comments_in(entry))
+        return comments + self._fresh(parent, change, line_break)
+
+    def _comments_in(self, entry: Entry) -> Iterator[str]:
+        """They go above an entry that is written anew."""
+        node = entry.value
+        yield from _COMMENT.findall(self._text[entry.start : node.start])
+        at = node.start
+        for inner in node.entries:
+            yield from _COMMENT.findall(self._text[at : inner.start])
+            yield from self._comments_in(inner)
+            at = inner.end
+        yield from _COMMENT.findall(self._text[at if node.entries else node.end : entry.end])
 
     def _fresh(self, parent: Node, change: _Change, line_break: str) -> str:
         key, value = change.key, change.new
@@ -133,14 +144,21 @@ def _pair_changes(node: Node, old: dict[str, Any], new: dict[str, Any]) -> list[
 
 
 def _item_changes(node: Node, old: list[Any], new: list[Any]) -> Iterator[_Change]:
+    """An item that only moves takes its text with it. Of the others, the new ones take the places of the old."""
     before, after = ([json.dumps(item, sort_keys=True) for item in items] for items in (old, new))
-    for _, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
-        for step in range(max(end - start, new_end - new_start)):
-            value = new[new_start + step] if new_start + step < new_end else UNSET
-            if start + step < end:
-                yield _Change(start + step, node.entries[start + step], old[start + step], value)
+    blocks = difflib.SequenceMatcher(None, before, after, False).get_opcodes()
+    gone = {before[at]: at for tag, start, end, _, _ in blocks if tag != "equal" for at in range(start, end)}
+    added = [at for tag, _, _, start, end in blocks if tag != "equal" for at in range(start, end)]
+    moved_from = {at: gone.pop(after[at]) for at in added if after[at] in gone}
+    for _, start, end, new_start, new_end in blocks:
+        places = (at for at in range(start, end) if at not in moved_from.values())
+        for at in range(new_start, new_end):
+            place = moved_from[at] if at in moved_from else next(places, None)
+            if place is None:
+                yield _Change(at, None, new=new[at])
             else:
-                yield _Change(end, None, new=value)
+                yield _Change(at, node.entries[place], old[place], new[at])
+        yield from (_Change(place, node.entries[place], old[place]) for place in places)
 
 
 def block_text(collection: Any) -> str:

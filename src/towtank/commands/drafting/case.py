@@ -11,6 +11,7 @@ from towtank.commands.logs.cases import stable_arguments
 from towtank.commands.talk.decision import Decision, as_it_happened
 from towtank.commands.talk.replay import calls_to_replay
 from towtank.core.errors import InputError
+from towtank.core.fault import find_fault
 from towtank.core.sentences import msg
 from towtank.core.shape import written
 from towtank.core.suite import Case, Suite
@@ -20,7 +21,16 @@ from towtank.intercept.real_calls import PLACEHOLDER
 from towtank.intercept.tools.finder import does_work
 
 Written = dict[str, Any]
-_SETTING = ("context", "today", "shared_agent", "fast_forward", "timeout", "max_steps", "max_context_tokens")
+_SETTING = (
+    "context",
+    "today",
+    "shared_agent",
+    "schedule",
+    "fast_forward",
+    "timeout",
+    "max_steps",
+    "max_context_tokens",
+)
 
 
 def finished_part(trace: Trace) -> Trace:
@@ -33,7 +43,7 @@ def finished_part(trace: Trace) -> Trace:
 
 
 class CaseDraft:
-    """Every call gets the answer that it had, so no tool that was called runs for real."""
+    """The case for one trace. Each call that can be stubbed gets the answer that it had."""
 
     def __init__(self, trace: Trace, suite: Suite, source: Case | None, *, is_logged: bool) -> None:
         """`source` is the suite's case that the trace began from."""
@@ -147,7 +157,7 @@ class CaseDraft:
             if (call.fact("given") or call.fact("stub") or not is_suites) and (action := _action(call))
         }
         results = [action for action in actions.values() if "fault" not in action]
-        last = results[-1] if results else {"returns": PLACEHOLDER}
+        last = results[-1] if results else _without_result(list(actions.values()))
         has_fallback = calls[0].kind != "model" and not is_suites
         by_arguments = []
         for number, action in actions.items():
@@ -163,6 +173,14 @@ class CaseDraft:
         yield from by_arguments
         if has_fallback:
             yield target | last
+
+
+def _without_result(faults: list[Written]) -> Written:
+    """For a target that never answered. A fault that lets the call through would leave it real."""
+    fault = find_fault(faults[-1]["fault"]) if faults else None
+    if fault and (not fault.needs_result or "returns" in faults[-1]):
+        return faults[-1]
+    return {"returns": PLACEHOLDER}
 
 
 def _holds(given: Any, args: Written) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from typing import Any
 
+from towtank.commands.calls import calls_of
 from towtank.commands.drafting.case import CaseDraft, finished_part
 from towtank.commands.drafting.proposals import Proposal, propose
 from towtank.commands.emit import redaction_of_cases, unused_name
@@ -22,15 +23,14 @@ from towtank.workbench.project import Project
 def draft_case(channel: Channel, project: Project, file: str, trace: Trace, source: str, is_logged: bool) -> Any:
     """The page's `Drafted`. `source` is the id of the case that the trace began from, if any."""
     suite, trace = load_suite(project.path(file)), finished_part(trace)
-    draft = CaseDraft(trace, suite, find_case(suite, source), is_logged=is_logged)
+    original = find_case(suite, source)
+    is_logged = is_logged or bool(original and original.logged_traces)
+    draft = CaseDraft(trace, suite, original, is_logged=is_logged)
     proposals = asyncio.run(propose(draft, suite))
     case, checks = with_whole_characters([draft.written(), [proposal.check for proposal in proposals]])
-    is_real = is_logged or any(
-        step.served_by == "live" for step in trace.steps if step.kind in ("model", "tool", "http")
-    )
     with redactor_of(suite) as redactor:
         # Together, so that a person's name or number gets the same stand-in in the case and in its checks.
-        redact = redaction_of_cases(suite, redactor) if is_real else redactor.redact
+        redact = redaction_of_cases(suite, redactor) if is_logged or _may_be_real(trace) else redactor.redact
         [[case, checks]] = redact([[case, checks]])
         listed = [
             _proposal_data(proposal, check, said(redactor.sentence(proposal.verdict.sentence)))
@@ -42,6 +42,11 @@ def draft_case(channel: Channel, project: Project, file: str, trace: Trace, sour
         "proposals": listed,
         "steps": trace_record(trace)["steps"],
     }
+
+
+def _may_be_real(trace: Trace) -> bool:
+    """Whether it may hold real people's data. A fork may replay a log."""
+    return any(call.served_by in ("live", "replay") or call.fact("given") == "replay" for call in calls_of(trace))
 
 
 def _proposal_data(proposal: Proposal, check: Any, reason: Any) -> dict[str, Any]:

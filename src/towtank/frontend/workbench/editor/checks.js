@@ -4,6 +4,7 @@ import { h } from "../../base/dom.js";
 import { asText, isRecord } from "../../base/values.js";
 import { t } from "../../base/words.js";
 import { checkbox, select, textArea } from "../../controls/fields.js";
+import { badge } from "../../controls/marks.js";
 import { callText } from "../../views/step_text.js";
 import { advanced, callFields, isPlainCall, putKey, rowList, withKey } from "./rows.js";
 import { asList, jsonInput } from "./values.js";
@@ -14,42 +15,49 @@ import { asList, jsonInput } from "./values.js";
  * @property {string} words
  * @property {"text" | "number" | "call"} [takes] Without it, the check is always written as `fixed`.
  * @property {Json} [fixed]
+ * @property {string} [inner] The key, under `key`, that holds its text. The keys beside it stay as they are.
  */
 
 /** @returns {CheckKind[]} */
 const kinds = () => [
-  { key: "contains", words: t("The reply says"), takes: "text" },
-  { key: "not_contains", words: t("The reply never says"), takes: "text" },
-  { key: "equals", words: t("The reply is exactly"), takes: "text" },
-  { key: "number", words: t("The reply states the number"), takes: "number" },
-  { key: "called", words: t("The agent calls"), takes: "call" },
-  { key: "not_called", words: t("The agent never calls"), takes: "call" },
-  { key: "no_false_success", words: t("The reply claims no success that did not happen"), fixed: true },
-  { key: "grounded", words: t("The reply makes up no number, date or id"), fixed: true },
-  { key: "whole_answer", words: t("The agent gives a whole answer, and does not crash"), fixed: true },
-  { key: "invariants", words: t("No write takes effect twice"), fixed: { only: ["duplicate_effect"] } },
-  { key: "sent", words: t("The model is told when a tool fails"), fixed: { tool_errors: true } },
-  { key: "routed", words: t("The request is routed to"), takes: "text" },
-  { key: "raises", words: t("The agent raises the error"), takes: "text" },
-  { key: "judge", words: t("A judge model agrees that"), takes: "text" },
-  { key: "manual", words: t("A person answers yes to"), takes: "text" },
+  { key: "contains", words: t("The reply must say"), takes: "text" },
+  { key: "not_contains", words: t("The reply must not say"), takes: "text" },
+  { key: "equals", words: t("The reply must be exactly"), takes: "text" },
+  { key: "number", words: t("The reply must state the number"), takes: "number" },
+  { key: "called", words: t("The agent must call"), takes: "call" },
+  { key: "not_called", words: t("The agent must not call"), takes: "call" },
+  { key: "no_false_success", words: t("The reply must not claim a false success"), fixed: true },
+  { key: "grounded", words: t("The reply must not make up a number, date or id"), fixed: true },
+  { key: "whole_answer", words: t("The agent must answer in full, and not crash"), fixed: true },
+  { key: "invariants", words: t("A write must not take effect twice"), fixed: { only: ["duplicate_effect"] } },
+  { key: "sent", words: t("The model must be told when a tool fails"), fixed: { tool_errors: true } },
+  { key: "sent", inner: "contains", words: t("The model must be sent"), takes: "text" },
+  { key: "sent", inner: "system", words: t("The system prompt must say"), takes: "text" },
+  { key: "routed", words: t("The request must be routed to"), takes: "text" },
+  { key: "raises", words: t("The agent must raise the error"), takes: "text" },
+  { key: "judge", words: t("A judge model must agree that"), takes: "text" },
+  { key: "manual", words: t("A person must answer yes to"), takes: "text" },
 ];
 
 /** @param {Json} check */
 function kindOf(check) {
   const [key, ...others] = isRecord(check) ? Object.keys(check).filter((name) => name !== "soft") : [];
-  const kind = kinds().find((each) => each.key === key);
-  if (!kind || others.length) return undefined;
-  const value = check[key];
-  if (kind.takes === "call") return isPlainCall(value, ["times"]) ? kind : undefined;
-  if (kind.takes) return typeof value === (kind.takes === "text" ? "string" : "number") ? kind : undefined;
-  return JSON.stringify(value) === JSON.stringify(kind.fixed) ? kind : undefined;
+  if (others.length) return undefined;
+  return kinds().find((kind) => kind.key === key && fits(kind, typedPart(kind, check)));
 }
 
-/** @param {CheckKind} kind */
-function blank({ key, takes, fixed }) {
-  return { [key]: fixed ?? (takes === "number" ? 0 : "") };
+/** @type {(kind: CheckKind, value: Json) => boolean} */
+function fits({ takes, fixed }, value) {
+  if (takes === "call") return isPlainCall(value, ["times"]);
+  if (takes) return typeof value === (takes === "text" ? "string" : "number");
+  return JSON.stringify(value) === JSON.stringify(fixed);
 }
+
+/** @type {(kind: CheckKind, check: Json) => Json} */
+const typedPart = ({ key, inner }, check) => (inner ? check[key]?.[inner] : check[key]);
+
+/** @type {(kind: CheckKind, value: Json, check?: Json) => Json} */
+const written = ({ key, inner }, value, check) => ({ [key]: inner ? { ...check?.[key], [inner]: value } : value });
 
 /**
  * A proposed check as a sentence. The words that a reply is searched for can be changed, in `check` itself.
@@ -59,8 +67,8 @@ function blank({ key, takes, fixed }) {
  */
 export function checkSentence(check, onChange) {
   const kind = kindOf(check);
-  if (check.not?.routed) return [t("The request is not routed to"), " ", h("code", check.not.routed)];
-  if (check.sent?.contains) return t("The model is still told the first message, “{0}”", check.sent.contains);
+  if (check.not?.routed) return [t("The request must not be routed to"), " ", h("code", check.not.routed)];
+  if (check.sent?.contains) return t("The model must still see the first message, “{0}”", check.sent.contains);
   if (!kind) return h("code", asText(check));
   const value = check[kind.key];
   if (!kind.takes) return kind.words;
@@ -104,19 +112,22 @@ function checkRow(check, set) {
   if (!kind) return advanced(check, set);
   const edited = { ...check };
   /** @param {Json} value */
-  const setValue = (value) => set(Object.assign(edited, { [kind.key]: value }));
-  /** @param {string} key */
-  const choose = (key) => {
-    const next = kinds().find((each) => each.key === key) ?? kind;
-    let carried = next.takes && next.takes === kind.takes ? edited[kind.key] : undefined;
-    if (isRecord(carried)) carried = withKey(carried, "times", undefined);
-    set(withKey(carried === undefined ? blank(next) : { [key]: carried }, "soft", edited.soft), true);
+  const setValue = (value) => set(Object.assign(edited, written(kind, value, edited)));
+  /** @param {string} words */
+  const choose = (words) => {
+    const next = kinds().find((each) => each.words === words) ?? kind;
+    let value = next.fixed ?? (next.takes === "number" ? 0 : "");
+    if (next.takes && next.takes === kind.takes) value = typedPart(kind, edited);
+    if (value.times) value = withKey(value, "times", undefined);
+    set(withKey(written(next, value), "soft", edited.soft), true);
   };
-  const options = kinds().map(({ key, words }) => [key, words]);
+  const options = kinds().map(({ words }) => [words, words]);
+  const narrowing = kind.inner && withKey(check[kind.key], kind.inner, undefined);
   const isSoft = (/** @type {boolean} */ on) => set(putKey(edited, "soft", on || undefined));
   return [
-    select(options, kind.key, choose, { "aria-label": t("Kind of check") }),
-    valueFields(kind, check[kind.key], setValue),
+    select(options, kind.words, choose, { "aria-label": t("Kind of check") }),
+    valueFields(kind, typedPart(kind, check), setValue),
+    Object.entries(narrowing || {}).map(([name, value]) => badge(`${name}: ${asText(value)}`)),
     h("span.soft", checkbox(t("Only warn"), Boolean(check.soft), isSoft)),
   ];
 }

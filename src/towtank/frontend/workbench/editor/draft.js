@@ -130,7 +130,7 @@ export function draftView(drafted, key) {
         "div.stack",
         group("suspect", t("This looks wrong"), t("Tick one to catch it. The case fails until it is fixed.")),
         group("keep", t("Keep it this way"), t("These held, and must go on holding.")),
-        group("forbid", t("This must not happen"), t("Was it a mistake? Tick what should have been true.")),
+        group("forbid", t("This was a mistake"), t("Tick what must not happen again, and the case fails on it.")),
       ),
     ),
   );

@@ -43,7 +43,7 @@ export function itemCard(run, item, { answer, skip }) {
   const given = item.label && badge(item.label.human ? t("You said yes") : t("You said no"), statusOf(item));
   const question = h(
     "section.card.question",
-    h("span.note", item.why === "manual" ? t("Your question") : t("Does the last reply meet this?")),
+    h("span.note", item.why === "manual" ? t("The question for you") : t("Does the last reply meet this?")),
     h("h2.text", item.question),
     note,
     h(

@@ -1,6 +1,7 @@
 // Review: the queue of verdicts that need a person, worked by keyboard.
 
 import { fill, h } from "../../base/dom.js";
+import { moment } from "../../base/format.js";
 import { address, amendRoute } from "../../base/route.js";
 import { t } from "../../base/words.js";
 import { button, segments } from "../../controls/buttons.js";
@@ -41,7 +42,7 @@ export const reviewView = {
     const queue = await get("review/queue", { run: place.run });
     if (queue.run) return queueView(queue, place.shelf in SHELVES ? place.shelf : "open", scope);
     const text = t(
-      "A reply comes here when a judge scores it low or is in doubt, or when its case has the check “A person answers yes to”.",
+      "A reply comes here when a judge scores it low or is in doubt, or when its case has the check “A person must answer yes to”.",
     );
     const action = h("a.button", { href: address({ view: "cases" }) }, t("Cases"));
     return h("main.page", emptyState({ title: t("Nothing to review"), text, action }));
@@ -67,7 +68,8 @@ function queueView(queue, firstShelf, scope) {
     const made = item && itemCard(queue.run, item, { answer, skip: () => move(1) });
     shown = made && { item, ...made };
     list.select(item);
-    const title = shelf === "done" ? t("No answers yet") : t("All reviewed");
+    let title = shelf === "done" ? t("No answers yet") : t("All reviewed");
+    if (!queue.items.length) title = t("Nothing to review");
     const text = t("Answers are saved in the folder labels, beside the suite. Commit it, and CI follows them too.");
     fill(detail, made?.node ?? emptyState({ icon: "check", title, text }));
   }
@@ -129,10 +131,13 @@ function queueView(queue, firstShelf, scope) {
       queue.undoable -= 1;
       const { suite, key, label } = await post("review/undo");
       const item = queue.items.find((each) => each.suite === suite && each.key === key);
+      const note = item?.label?.note ?? "";
       if (item) item.label = label;
       queue.is_stale = true;
       if (item && !SHELVES[shelf](item)) chooseShelf(SHELVES.open(item) ? "open" : "all", item);
       else redraw(item ?? shown?.item);
+      // The note may still be right, though the answer was not.
+      if (shown && !label) shown.note.value = note;
     });
   }
 
@@ -168,12 +173,13 @@ function queueView(queue, firstShelf, scope) {
 
 /** @param {string} current */
 function runChoice(current) {
-  const ids = new Set([current, ...(latest("history") ?? []).map((/** @type {Json} */ run) => run.id)]);
-  const options = [...ids].toSorted().toReversed();
+  /** @type {Json[]} */
+  const runs = latest("history") ?? [];
+  const labelled = runs.map((run) => [run.id, t("Run {0}", moment(run.started))]);
+  if (!runs.some((run) => run.id === current)) labelled.unshift([current, t("Run {0}", current)]);
   /** @param {string} run */
   const go = (run) => {
     location.hash = address({ view: "review", run });
   };
-  const labelled = options.map((id) => [id, t("Run {0}", id)]);
   return select(labelled, current, go, { "aria-label": t("The run under review") });
 }
