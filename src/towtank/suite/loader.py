@@ -175,14 +175,17 @@ def _take_rules(document: dict[str, Any], folder: Path, file: str) -> tuple[Chec
     if "rules" not in document:
         return ()
     from towtank.checks.rules.check import Rule
+    from towtank.suite.common_rules import own_rules
 
     named: dict[str, Rule] = {}
     for entry, at in _written_rules(*_take(document, "rules", file), folder):
-        rule = build_fields(Rule, entry, at.file, at.line, "rule")
-        first = named.setdefault(rule.name, rule)
-        if first is not rule:
-            problem = msg("duplicate_rule", 'the rule "{name}" is also at {place}.', name=rule.name, place=first.source)
-            raise InputError(problem + msg("rename_rule", " Give each its own name."), rule.source)
+        for written in own_rules(entry, at):
+            rule = build_fields(Rule, written, at.file, at.line, "rule")
+            first = named.setdefault(rule.name, rule)
+            if first is not rule:
+                facts = {"name": rule.name, "place": first.source}
+                problem = msg("duplicate_rule", 'the rule "{name}" is also at {place}.', **facts)
+                raise InputError(problem + msg("rename_rule", " Give each its own name."), rule.source)
     return tuple(named.values())
 
 

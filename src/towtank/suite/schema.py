@@ -35,6 +35,7 @@ _SCALARS: dict[Any, Schema] = {
 def suite_schema() -> Schema:
     """Draft 7, which editors know best. It has the checks and agent forms of the plugins that are loaded."""
     from towtank.checks.rules.check import Rule
+    from towtank.suite.common_rules import COMMON_RULE
 
     load_installed_plugins()
     builder = _Builder()
@@ -46,7 +47,9 @@ def suite_schema() -> Schema:
     entry = {"if": {"type": "string"}, "else": builder.of(Case)}
     listed = {"if": {"type": "array"}, "then": {"items": entry}, "else": entry}
     keys["cases"] = {"description": "The cases, or files of them.", **listed}
-    keys["rules"] = _described(builder.of(tuple[Rule | str, ...]), keys["rules"].get("description"))
+    rule = {"anyOf": [builder.of(Rule), builder.of(str), COMMON_RULE]}
+    rules = {"if": {"type": "array"}, "then": {"items": rule}, "else": rule}
+    keys["rules"] = _described(rules, keys["rules"].get("description"))
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": MARK, "title": "towtank suite"}
     return head | suite | {"required": ["cases"], "definitions": builder.definitions}
 
