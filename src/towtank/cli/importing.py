@@ -80,6 +80,8 @@ def _summary(imported: Imported, suite: str, *, has_agent: bool) -> Iterator[Sen
             '{count} cases cannot pass until you replace their "untranslated" checks.',
             count=len(held),
         )
+    if imported.lacks_judge:
+        yield msg("imported_needs_judge", 'Some checks need a judge. Add "judge: {{model: NAME, base_url: URL}}".')
     if has_agent:
         yield msg("run_imported", "Next: towtank run {suite}", suite=suite)
     else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from towtank.commands.agents import is_suite_file, require_agent, url_may_hold_secret
 from towtank.commands.emit import check_emit_path, emit_suite
@@ -11,14 +11,13 @@ from towtank.core.agent import AgentSpec
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import Sentence, msg
 from towtank.core.shape import build
-from towtank.core.suite import Case, Suite
-from towtank.files.documents import DOCUMENT_SUFFIXES, located_items, read_document
-from towtank.files.tables import TABLE_SUFFIXES, header_key
+from towtank.core.suite import Case, Suite, every_check
+from towtank.files.documents import DOCUMENT_SUFFIXES, LINE_SUFFIXES, located_items, located_lines, read_document
+from towtank.files.tables import TABLE_SUFFIXES, header_key, read_table
 from towtank.runtime.imports import short_path
 from towtank.suite.cases import assign_ids
 from towtank.suite.foreign.drafts import Test
 from towtank.suite.foreign.recognition import Tool, is_telling, tests_in_mapping, tests_in_rows, tool_of_rows
-from towtank.suite.foreign.rows import LINE_SUFFIXES, line_rows, table_rows
 from towtank.suite.loader import load_without_cases
 
 _STARTS_A_GOLDEN = ("input", "scenario")
@@ -32,6 +31,7 @@ class Imported(NamedTuple):
     cases: list[Case]
     untranslated: list[tuple[str, Sentence]]
     """A case's id and a reason, for each part that was left."""
+    lacks_judge: bool
 
 
 def import_tests(path: Path, target: Path, agent: str | None, text: str | None) -> Imported:
@@ -47,7 +47,8 @@ def import_tests(path: Path, target: Path, agent: str | None, text: str | None) 
     note = msg("imported_from", "Imported from {file}.", file=path.name)
     emit_suite(setting, cases, target, str(note), real_writes=not setting.hold_writes)
     untranslated = [(case.id, why) for case, draft in zip(cases, drafts, strict=True) for why in draft.untranslated]
-    return Imported(len(tests), cases, untranslated)
+    needs_judge = any(check.key == "judge" for check in every_check((), cases))
+    return Imported(len(tests), cases, untranslated, lacks_judge=needs_judge and setting.judge is None)
 
 
 def _setting(agent: str | None, target: Path) -> Suite:
@@ -68,9 +69,10 @@ def _setting(agent: str | None, target: Path) -> Suite:
 def _tests_in(path: Path, text: str | None) -> Iterator[Test]:
     file, suffix = short_path(path), path.suffix.lower()
     if suffix in TABLE_SUFFIXES:
-        rows = table_rows(path, file, lambda name: is_telling(name) or header_key(name) in _STARTS_A_GOLDEN)
+        table = read_table(path, file, lambda name: is_telling(name) or header_key(name) in _STARTS_A_GOLDEN)
+        rows: list[tuple[Any, Source]] = [(row.cells, row.source) for row in table]
     elif suffix in LINE_SUFFIXES:
-        rows = line_rows(path, file)
+        rows = list(located_lines(path, file))
     elif suffix in DOCUMENT_SUFFIXES:
         document = read_document(path, file)
         if tests := tests_in_mapping(document, path, file, text):

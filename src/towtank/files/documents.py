@@ -1,14 +1,17 @@
-"""A YAML or JSON file as located values."""
+"""A YAML, JSON or JSON Lines file as located values."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from towtank.core.errors import Source
+from towtank.core.errors import InputError, Source
+from towtank.core.sentences import sentence_of
 from towtank.core.shape import lines_of
-from towtank.files.json import read_json
+from towtank.files.json import json_lines, read_json, read_unlocated_json
 from towtank.files.reading import read_text
 
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+LINE_SUFFIXES = (".jsonl", ".ndjson")
 
 
 def is_json(path: Path) -> bool:
@@ -23,6 +26,14 @@ def read_document(path: Path, file: str, encoding: str | None = None) -> Any:
     from towtank.files.yaml import read_yaml
 
     return read_yaml(text, file)
+
+
+def located_lines(path: Path, file: str, encoding: str | None = None) -> Iterator[tuple[Any, Source]]:
+    """The values of a JSON Lines file, each with its line."""
+    for line in json_lines(read_text(path, file, encoding).split("\n"), read_unlocated_json):
+        if line.error:
+            raise InputError(sentence_of(line.error), Source(file, line.number))
+        yield line.value, Source(file, line.number)
 
 
 def located_items(written: Any, source: Source) -> list[tuple[Any, Source]]:

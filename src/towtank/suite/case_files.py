@@ -1,26 +1,26 @@
 """Files of cases: their formats, and the cases in each."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from towtank.core.errors import InputError, Source
 from towtank.core.result import TableRows
-from towtank.core.sentences import msg, sentence_of
+from towtank.core.sentences import msg
 from towtank.core.shape import line_of_key, lines_of
-from towtank.files.documents import DOCUMENT_SUFFIXES, read_document
-from towtank.files.json import json_lines, read_unlocated_json
-from towtank.files.reading import read_text
+from towtank.files.documents import DOCUMENT_SUFFIXES, LINE_SUFFIXES, located_lines, read_document
 from towtank.files.tables import TABLE_SUFFIXES, read_table
 from towtank.runtime.imports import find_file, short_path
 from towtank.store.provenance import file_digest
 from towtank.suite.adk import adk_cases, is_adk
+from towtank.suite.foreign.in_place import InPlace
+from towtank.suite.foreign.recognition import ROWS_SNIFFED, is_telling
 from towtank.suite.tables.columns import Columns, TableSettings
-from towtank.suite.tables.conversations import cases_in
+from towtank.suite.tables.conversations import TableCase, cases_in
 from towtank.suite.tables.rows import case_in_row
 
-_LINE_SUFFIXES = (".jsonl", ".ndjson")
-CASE_FILE_SUFFIXES = (*TABLE_SUFFIXES, *DOCUMENT_SUFFIXES, *_LINE_SUFFIXES)
+CASE_FILE_SUFFIXES = (*TABLE_SUFFIXES, *DOCUMENT_SUFFIXES, *LINE_SUFFIXES)
 NO_CASES = msg("no_cases_written", "there are no cases, so nothing would run.")
 Entries = Iterator[tuple[Any, Source]]
 
@@ -50,28 +50,45 @@ def each_entry(written: Any, source: Source) -> Entries:
 
 def _entries(path: Path, file: str, settings: TableSettings) -> Entries:
     columns = Columns(settings)
+    foreign = InPlace(path, file, settings.columns, columns.find, settings.has_judge)
     if path.suffix.lower() in TABLE_SUFFIXES:
-        options: dict[str, Any] = {"used": columns.is_read, "encoding": settings.encoding, "sheet": settings.sheet}
-        rows = read_table(path, file, columns.is_read, **options)
-        yield from cases_in(rows, columns, TableRows(file, file_digest(str(path)), settings.encoding))
-        return
-    if path.suffix.lower() in _LINE_SUFFIXES:
-        entries = _json_rows(read_text(path, file, settings.encoding), file)
+        return _table_entries(foreign, columns, settings)
+    if path.suffix.lower() in LINE_SUFFIXES:
+        entries = located_lines(path, file, settings.encoding)
     else:
         document = read_document(path, file, settings.encoding)
         if not columns.is_read("query") and is_adk(document, path):
-            yield from adk_cases(document, path, file)
-            return
+            return adk_cases(document, path, file)
+        if cases := foreign.cases_in_mapping(document):
+            return cases
         entries = each_entry(_bare(document, file), Source(file, 1))
-    for written, source in entries:
-        yield case_in_row(written, columns, source), source
+    first = list(itertools.islice(entries, ROWS_SNIFFED))
+    entries = itertools.chain(first, entries)
+    if tool := foreign.tool([written for written, _ in first]):
+        return foreign.cases_in_rows(tool, entries)
+    return ((case_in_row(written, columns, source), source) for written, source in entries)
 
 
-def _json_rows(text: str, file: str) -> Entries:
-    for line in json_lines(text.split("\n"), read_unlocated_json):
-        if line.error:
-            raise InputError(sentence_of(line.error), Source(file, line.number))
-        yield line.value, Source(file, line.number)
+def _table_entries(foreign: InPlace, columns: Columns, settings: TableSettings) -> Entries:
+    def is_read(header: str) -> bool:
+        return columns.is_read(header) or (is_telling(header) and not columns.is_left_out(header))
+
+    path, file = foreign.path, foreign.file
+    rows = read_table(path, file, is_read, used=is_read, encoding=settings.encoding, sheet=settings.sheet)
+    first = list(itertools.islice(rows, ROWS_SNIFFED))
+    rows, table = itertools.chain(first, rows), TableRows(file, file_digest(str(path)), settings.encoding)
+    tool = foreign.tool([row.cells for row in first])
+    if tool is None:
+        yield from cases_in(rows, columns, table)
+        return
+    row_at = {row.source: row for row in rows}
+    for written, source in foreign.cases_in_rows(tool, ((row.cells, row.source) for row in row_at.values())):
+        case, row = TableCase(written), row_at[source]
+        known = next(filter(is_read, row.cells))
+        case.rows = TableRows(
+            file, table.digest, table.encoding, row.sheet, row.header.line, known, ((source.line, 0),)
+        )
+        yield case, source
 
 
 def _bare(document: Any, file: str) -> Any:

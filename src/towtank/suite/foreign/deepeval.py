@@ -29,7 +29,7 @@ _KNOWN = frozenset(f"{_READ} {_OF_CONVERSATIONS} {_NOT_EXPECTATIONS}".split())
 _AGREES_WITH_FACTS = "The reply answers the user, and contradicts none of the facts in the reference."
 
 
-def golden_tests(rows: Iterable[tuple[Any, Source]], text: str | None) -> Iterator[Test]:
+def golden_tests(rows: Iterable[tuple[Any, Source]], text: str | None, has_judge: bool) -> Iterator[Test]:
     noted: set[str] = set()
     for row, source in rows:
         filled = {name: _trimmed(value) for name, value in mapping_at(row, source).items()}
@@ -38,7 +38,7 @@ def golden_tests(rows: Iterable[tuple[Any, Source]], text: str | None) -> Iterat
             if text not in filled:
                 raise unknown_text(text, filled, source)
             filled["input"] = filled.pop(text)
-        draft = _draft({header_key(name): value for name, value in filled.items()}, source)
+        draft = _draft({header_key(name): value for name, value in filled.items()}, source, has_judge)
         for name in [name for name in filled if header_key(name) not in _KNOWN]:
             if LIKE_AN_EXPECTATION.search(name):
                 draft.leave(name, filled[name], NO_COUNTERPART)
@@ -52,7 +52,7 @@ def _trimmed(value: Any) -> Any:
     return trimmed(value) if isinstance(value, str) else value
 
 
-def _draft(golden: dict[str, Any], source: Source) -> Draft:
+def _draft(golden: dict[str, Any], source: Source, has_judge: bool) -> Draft:
     draft = Draft(source)
     draft.label(
         name=golden.get("name", golden.get("id")),
@@ -71,7 +71,7 @@ def _draft(golden: dict[str, Any], source: Source) -> Draft:
     if "expectedtools" in golden:
         with draft.translating("expected_tools", golden["expectedtools"]):
             draft.expect(*_calls(golden["expectedtools"]))
-    draft.expect(*_judged(golden))
+    draft.expect(*_judged(golden, has_judge))
     return draft
 
 
@@ -108,15 +108,21 @@ def _call(tool: Any) -> dict[str, Any]:
     return call_with(name, args) if args else {"tool": name}
 
 
-def _judged(golden: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _judged(golden: dict[str, Any], has_judge: bool) -> Iterator[dict[str, Any]]:
+    """The golden names no metric, so where the suite has no judge, a person is asked."""
+
+    def graded(rubric: str, reference: str) -> dict[str, Any]:
+        if has_judge:
+            return {"judge": {"rubric": rubric, "reference": reference or None}}
+        return {"manual": f"{rubric}\n{reference}".strip()}
+
     context = golden.get("context")
     facts = "\n".join(context.split("|") if isinstance(context, str) else map(as_text, listed(context)))
     if "expectedoutput" in golden:
         ideal = as_text(golden["expectedoutput"])
         # The ideal answer itself needs no judge.
-        yield {"any_of": [{"equals": ideal}, {"judge": {"rubric": MATCHES_REFERENCE, "reference": ideal}}]}
+        yield {"any_of": [{"equals": ideal}, graded(MATCHES_REFERENCE, ideal)]}
     if "expectedoutcome" in golden:
-        rubric = f"The conversation reaches this outcome: {as_text(golden['expectedoutcome'])}"
-        yield {"judge": {"rubric": rubric, "reference": facts or None}}
+        yield graded(f"The conversation reaches this outcome: {as_text(golden['expectedoutcome'])}", facts)
     elif facts and "expectedoutput" not in golden:
-        yield {"judge": {"rubric": _AGREES_WITH_FACTS, "reference": facts}}
+        yield graded(_AGREES_WITH_FACTS, facts)

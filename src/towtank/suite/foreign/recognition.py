@@ -43,7 +43,7 @@ def _expects_tool_by_name(row: dict[str, Any]) -> bool:
     return any(isinstance(tool, dict) and "name" in tool for tool in listed(tools))
 
 
-def tests_in_rows(tool: Tool, rows: Rows, path: Path, text: str | None) -> Iterator[Test]:
+def tests_in_rows(tool: Tool, rows: Rows, path: Path, text: str | None, has_judge: bool = True) -> Iterator[Test]:
     """`text` names the variable or key that holds the user's text."""
     if tool == "promptfoo":
         from towtank.suite.foreign.promptfoo.config import Config
@@ -52,7 +52,7 @@ def tests_in_rows(tool: Tool, rows: Rows, path: Path, text: str | None) -> Itera
     elif tool == "DeepEval":
         from towtank.suite.foreign.deepeval import golden_tests
 
-        tests = golden_tests(rows, text)
+        tests = golden_tests(rows, text, has_judge)
     else:
         from towtank.suite.foreign.pydantic_evals import dataset_tests
 

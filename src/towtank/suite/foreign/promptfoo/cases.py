@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from towtank.core.errors import Source
+from towtank.core.errors import Source, notify
 from towtank.core.sentences import msg
 from towtank.core.values import as_text
 from towtank.suite.foreign.drafts import (
@@ -42,6 +42,8 @@ class Translation:
     test: dict[str, Any]
     folder: Path
     source: Source
+    noted: set[str]
+    """The unused variables that have had their notice. The tests of one file share the set."""
 
     def __post_init__(self) -> None:
         self._draft = Draft(self.source)
@@ -104,9 +106,12 @@ class Translation:
         candidates = named or unused or list(self._variables)
         if len(candidates) != 1:
             raise Untranslatable(msg("input_variable_unclear", "no prompt says how the variables make the input."))
-        for name in unused:
-            if name not in candidates and LIKE_AN_EXPECTATION.search(name):
+        for name in [name for name in unused if name not in candidates]:
+            if LIKE_AN_EXPECTATION.search(name):
                 self._draft.leave(name, self._variables[name], NO_COUNTERPART)
+            elif name not in self.noted:
+                self.noted.add(name)
+                notify(msg("column_not_read", 'the column "{name}" is not read.', name=name), self.source)
         return candidates[0]
 
     def _assert(self, written: Any, *, soft: bool) -> None:

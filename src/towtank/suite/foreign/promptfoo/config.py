@@ -9,15 +9,14 @@ from typing import Any
 from towtank.core.errors import InputError, Source, notify
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.values import plain
-from towtank.files.documents import located_items, read_document
-from towtank.files.tables import TABLE_SUFFIXES, workbook_sheets
+from towtank.files.documents import LINE_SUFFIXES, located_items, located_lines, read_document
+from towtank.files.tables import TABLE_SUFFIXES, read_table, workbook_sheets
 from towtank.runtime.imports import short_path
 from towtank.suite.foreign.drafts import Draft, Test, Untranslatable, listed, mapping_at
 from towtank.suite.foreign.promptfoo.cases import Translation
 from towtank.suite.foreign.promptfoo.prompts import Prompt, prompts_in
 from towtank.suite.foreign.promptfoo.references import FILE, Pointers, files_at, is_reference, loaded
 from towtank.suite.foreign.promptfoo.sheets import is_row, row_as_test
-from towtank.suite.foreign.rows import LINE_SUFFIXES, line_rows, table_rows
 
 Rows = Iterator[tuple[Any, Source]]
 _MOST_COMBINATIONS = 10_000
@@ -51,6 +50,7 @@ class Config:
             yield {}, self._source  # promptfoo runs each prompt once.
 
     def translate(self, rows: Iterable[tuple[Any, Source]]) -> Iterator[Test]:
+        noted: set[str] = set()
         for written, source in rows:
             if isinstance(written, Draft):
                 yield [written]
@@ -59,7 +59,7 @@ class Config:
             prompts: list[Prompt | None] = [*self._prompts] or [None]
             for variables in self._combinations(test, source):
                 each = test | {"vars": variables}
-                yield [Translation(each, self._folder, source).draft(prompt, self._text) for prompt in prompts]
+                yield [Translation(each, self._folder, source, noted).draft(prompt, self._text) for prompt in prompts]
 
     def _scenario(self, scenario: dict[str, Any], source: Source) -> Rows:
         tests = list(self._entries(scenario.get("tests") or [{}], source))
@@ -94,10 +94,10 @@ class Config:
         file, suffix = short_path(path), path.suffix.lower()
         if suffix in TABLE_SUFFIXES:
             chosen = _sheet_name(path, file, sheet) if suffix.startswith(".xls") else None
-            rows = table_rows(path, file, lambda header: header.startswith("__"), chosen)
-            yield from ((row_as_test(cells), source) for cells, source in rows)
+            rows = read_table(path, file, lambda header: header.startswith("__"), sheet=chosen)
+            yield from ((row_as_test(row.cells), row.source) for row in rows)
         elif suffix in LINE_SUFFIXES:
-            yield from line_rows(path, file)
+            yield from located_lines(path, file)
         else:
             yield from self._entries(read_document(path, file), Source(file, 1), within)
 
