@@ -2,7 +2,7 @@
 
 import { h } from "../../base/dom.js";
 import { duration } from "../../base/format.js";
-import { t } from "../../base/words.js";
+import { count, t } from "../../base/words.js";
 import { iconButton, segments } from "../../controls/buttons.js";
 import { searchBox } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
@@ -152,6 +152,9 @@ function textOf(entry) {
  */
 function suiteRow(suite, cases, run) {
   const passed = cases.filter((entry) => resultOf(entry.key)?.status === "pass").length;
-  const tally = suite.problem ? badge(t("broken"), "error") : h("span.note", `${passed}/${suite.cases.length}`);
+  const hasRun = cases.some((entry) => resultOf(entry.key));
+  const tally = suite.problem
+    ? badge(t("broken"), "error")
+    : h("span.note", hasRun ? `${passed}/${cases.length}` : count(cases.length, "case"));
   return [icon("file"), h("b.name.suite", suite.file), h("span.aside", tally, !suite.problem && run)];
 }
