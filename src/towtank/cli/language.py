@@ -35,7 +35,9 @@ def help_text(english: str) -> str:
 def translated(command: click.Command) -> click.Command:
     """A copy that takes `--lang`, and has its help in the language now spoken."""
     command = copy.copy(command)
-    command.params = [copy.copy(parameter) for parameter in (*command.params, OPTION)]
+    # `demo` runs commands through a group that is such a copy already.
+    own = [parameter for parameter in command.params if parameter.opts != OPTION.opts]
+    command.params = [copy.copy(parameter) for parameter in (*own, OPTION)]
     for part in (command, *command.params):
         if isinstance(part, click.Command | click.Option) and part.help:
             part.help = help_text(part.help)
