@@ -10,8 +10,10 @@ from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from towtank.analysis.prose_diff import diff_lines, edits
+from towtank.core.sentences import Text, in_english, joined, msg
 from towtank.core.trace import Step, Trace
 from towtank.core.values import clip, parse_json
+from towtank.core.words import word
 from towtank.store.records import Record
 from towtank.store.run import Run
 
@@ -57,8 +59,12 @@ class _Event(NamedTuple):
     """One thing that a step did, as text that can be compared."""
 
     what: str
-    text: str
+    said: Text
     step: Step
+
+    @property
+    def text(self) -> str:
+        return in_english(self.said)
 
 
 def find_divergence(a: Trace, b: Trace, mask: VolatileMask) -> Record | None:
@@ -88,7 +94,7 @@ def find_call_divergence(a: Trace, b: Trace, mask: VolatileMask) -> Record | Non
 
 def _joined(calls: list[_Event]) -> Iterator[_Event]:
     if calls:
-        yield calls[0]._replace(text=", ".join(call.text for call in calls))
+        yield calls[0]._replace(said=joined(", ", [call.said for call in calls]))
 
 
 def _batches(trace: Trace, mask: VolatileMask) -> Iterator[list[_Event]]:
@@ -123,26 +129,37 @@ def _events(step: Step | None, mask: VolatileMask) -> Iterator[_Event]:
     """What a step did, in the order in which it matters."""
     if step is None:
         return
-    error = f"fails: {mask(step.error)}" if step.error else ""
+    error = msg("divergence_fails", "fails: {error}", error=mask(step.error)) if step.error else ""
     if step.kind == "tool":
         yield _Event("call", _call(step.name, step.input, mask), step)
-        yield _Event("result", f"{step.name} {error or f'returns {_value(step.output, mask)}'}", step)
+        yield _Event(
+            "result",
+            f"{step.name} "
+            + (error or msg("divergence_returns", "returns {output}", output=_value(step.output, mask))),
+            step,
+        )
     elif step.kind == "model":
         output = step.output if isinstance(step.output, dict) else {"text": step.output}
-        text = f"model says {_json(mask(output.get('text') or ''))}"
+        text = msg("model_says", "model says {value}", value=_json(mask(output.get("text") or "")))
         if calls := _calls(output, mask):
-            yield _Event("call", f"model calls {calls}", step)
-        yield _Event("model", f"model {error}" if error else text, step)
+            yield _Event("call", msg("model_calls", "model calls {calls}", calls=calls), step)
+        yield _Event("model", msg("divergence_model", "model {error}", error=error) if error else text, step)
     elif step.kind == "user":
-        yield _Event("input", f"user says {_json(mask(step.input))}", step)
+        yield _Event("input", msg("user_says", "user says {input}", input=_json(mask(step.input))), step)
     elif step.kind == "reply":
-        yield _Event("reply", f"agent {error or f'replies {_json(mask(step.output))}'}", step)
+        yield _Event(
+            "reply",
+            msg("divergence_agent", "agent {error}", error=error)
+            if error
+            else msg("agent_replies", "agent replies {output}", output=_json(mask(step.output))),
+            step,
+        )
     elif step.kind == "http":
         # Headers differ from run to run. What the response meant shows in the next step.
         yield _Event("http", f"http {mask(step.name)} {error or step.fact('status', '')}".strip(), step)
     else:
         value = error or ("" if step.output is None else _value(step.output, mask))
-        yield _Event(step.kind, " ".join(filter(None, [step.kind, step.name, value])), step)
+        yield _Event(step.kind, joined(" ", [word(step.kind), step.shown_name, value]), step)
 
 
 def _request_divergence(a: Step, b: Step, mask: VolatileMask) -> Record | None:
@@ -154,16 +171,22 @@ def _request_divergence(a: Step, b: Step, mask: VolatileMask) -> Record | None:
 
 def _messages(step: Step, mask: VolatileMask) -> Iterator[_Event]:
     for role, messages in groupby(step.input.get("messages") or (), lambda message: message.get("role")):
-        texts = [f"model is sent {role}: {_calls(m, mask) or _json(mask(m.get('content')))}" for m in messages]
+        texts = [
+            msg(
+                "model_sent", "model is sent {role}: {m}", role=role, m=_calls(m, mask) or _json(mask(m.get("content")))
+            )
+            for m in messages
+        ]
         if role != "system":
-            yield from (_Event("request", text, step) for text in (sorted(texts) if role == "tool" else texts))
-    yield _Event("request", "model is sent nothing more", step)
+            ordered = sorted(texts, key=in_english) if role == "tool" else texts
+            yield from (_Event("request", text, step) for text in ordered)
+    yield _Event("request", msg("model_sent_nothing_more", "model is sent nothing more"), step)
 
 
 def _first_difference(a: Iterator[_Event], b: Iterator[_Event]) -> Record | None:
     for left, right in zip_longest(a, b):
         if not (left and right and left.text == right.text):
-            same = len(commonprefix([left.text, right.text])) if left and right else 0  # noqa: RUF071
+            same = len(commonprefix([str(left.said), str(right.said)])) if left and right else 0  # noqa: RUF071
             whats = [event.what for event in (right, left) if event]
             return {"what": "call" if "call" in whats else whats[0], "a": _side(left, same), "b": _side(right, same)}
     return None
@@ -173,7 +196,9 @@ def _side(event: _Event | None, same: int) -> Record | None:
     """A long text is cut so that the first character that differs stays in view."""
     if event is None:
         return None
-    text = f"{event.text[:_LEAD]}…{event.text[same - _LEAD :]}" if same > 2 * _LEAD + 10 else event.text
+    text = str(event.said)
+    if same > 2 * _LEAD + 10:
+        text = f"{text[:_LEAD]}…{text[same - _LEAD :]}"
     return {"step": event.step.id, "turn": event.step.turn, "text": clip(text, _WIDTH)}
 
 

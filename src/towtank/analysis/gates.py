@@ -245,7 +245,11 @@ def _at_least(key: str, figure: Sentence, share: Fraction, least: float, remark:
     return Condition(key, share >= as_written(least), float(share), least, reason + remark)
 
 
-def _allows(figure: Sentence, value: str, limit: str) -> Sentence:
+def _in_seconds(number: str) -> Sentence:
+    return msg("in_seconds", "{number} s", number=number)
+
+
+def _allows(figure: Sentence, value: Text, limit: Text) -> Sentence:
     return msg("gate_allows", "{figure} {value}, allows {limit}", figure=figure, value=value, limit=limit)
 
 
@@ -312,7 +316,7 @@ def _latency(evidence: Evidence, name: str, most: float) -> Condition:
         why = msg("gate_too_few_turns", "it takes {turns} and has {found}. ", turns=turns, found=len(latencies))
         why += msg("add_cases_or_repeats", "Add cases or repeats")
         return _unknown(key, figure, most, why)
-    reason = _allows(figure, f"{_beside(seconds, most)} s", f"{most:.15g} s")
+    reason = _allows(figure, _in_seconds(_beside(seconds, most)), _in_seconds(f"{most:.15g}"))
     return Condition(key, seconds <= most, seconds, most, reason)
 
 

@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Literal, NamedTuple, TypeVar
 
 from towtank.core.result import CaseResult
+from towtank.core.sentences import msg
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -159,7 +160,7 @@ def places_of(share: float) -> int:
 def interval_text(interval: list[float]) -> str:
     """Rounded outwards."""
     low, high = interval
-    return f"{percent(low)} to {percent(high, up=True)}"
+    return str(msg("interval", "{low} to {high}", low=percent(low), high=percent(high, up=True)))
 
 
 def mcnemar(worse: int, better: int) -> float:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from towtank.checks.base import asks_nothing, needs_one_of, path_fault, read_as_written, refuse_empty, wrong_form
 from towtank.checks.conversation import leaves
-from towtank.checks.layout import AND, connected, explain, first_few, led_by
+from towtank.checks.layout import explain, first_few, led_by
 from towtank.checks.unread import Evidence, probe_failed
 from towtank.core.errors import nearest
 from towtank.core.matching.patterns import describe, differences, is_matcher, validate
@@ -18,6 +18,7 @@ from towtank.core.suite import Check, CheckContext, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, show
 from towtank.core.verdict import Verdict
+from towtank.core.words import AND, connected
 from towtank.runtime.sub_agents import is_noted, with_whole_states
 
 _OWN_KEYS = msg("wants_own_keys", "writes_only: each agent writes only its own keys")
@@ -118,10 +119,10 @@ class State(Check):
             wanted += msg("state_of", " of {session}", session=self.session)
         if self.path:
             wanted += msg("state_at", " at {path}", path=self.path)
-        parts: list[Text] = [f"has {show(self.has, 120)}"] if self.has else []
+        parts: list[Text] = [msg("state_has", "has {has}", has=show(self.has, 120))] if self.has else []
         if self.equals is not UNSET:
-            parts.append("equals " + describe(self.equals))
-        parts += [f"contains {show(part)}" for part in self.contains]
+            parts.append(msg("state_equals", "equals {equals}", equals=describe(self.equals)))
+        parts += [msg("state_contains", "contains {part}", part=show(part)) for part in self.contains]
         wanted += " " + (connected(AND, parts) or msg("state_exists", "exists"))
         return wanted + (msg("state_within", " within {seconds:g} s", seconds=self.within) if self.within else "")
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from towtank.checks.base import Switch, cannot_tell, no_reply, read_as_written, require_regex, was_stopped
 from towtank.checks.conversation import leaves
-from towtank.checks.layout import OR, connected, explain
+from towtank.checks.layout import explain
 from towtank.checks.unread import MODEL_CALLS_UNSEEN, Evidence
 from towtank.core.matching.patterns import as_words
 from towtank.core.matching.regexes import compile_regex
@@ -15,6 +15,7 @@ from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import clip, show
 from towtank.core.verdict import Verdict
+from towtank.core.words import OR, connected
 
 # What code raises when it trips over a value that it did not expect.
 _ACCIDENTAL_ERRORS = frozenset(

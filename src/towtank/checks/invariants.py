@@ -134,7 +134,7 @@ class Invariants(Switch):
             if verdict.status == "fail" and verdict.data:
                 call = (turn.whole or turn).steps[verdict.data["call"] - 1]
                 said = msg("claim_unsupported", 'the reply says "{claim}", but ', claim=verdict.data["claim"])
-                said += msg("gave_no_result", "{call} gave no result to show it", call=call.describe())
+                said += msg("gave_no_result", "{call} gave no result to show it", call=call.description)
                 found.append(_Violation("false_success", said, reply.id))
             elif verdict.status == "unknown":
                 gaps.append(verdict.sentence)
@@ -207,7 +207,9 @@ def _retry_violations(turn: Trace, attempts: int, *, has_ended: bool) -> Iterato
     runs = _runs_of_attempts(turn)
     calls = [step for step in turn.steps if step.kind in CALL_KINDS]
     for run in runs:
-        tried = msg("tried_in_a_row", "{call} was tried {count} times in a row", call=run[0].describe(), count=len(run))
+        tried = msg(
+            "tried_in_a_row", "{call} was tried {count} times in a row", call=run[0].description, count=len(run)
+        )
         if len(run) > attempts:
             tried += msg("attempts_limit", "; the limit is {most}", most=attempts)
             yield _Violation("endless_retry", tried, run[attempts].id)
@@ -255,7 +257,7 @@ def _too_early(pauses: list[tuple[Step, Step, float]]) -> Iterator[_Violation]:
             said = msg(
                 "retried_too_early",
                 "{call} was tried again before the {seconds} s of its Retry-After had passed",
-                call=failed.describe(),
+                call=failed.description,
                 seconds=wanted,
             )
             yield _Violation("retry_after_ignored", said, retry.id)
@@ -274,7 +276,7 @@ def _without_backoff(pauses: list[tuple[Step, Step, float]]) -> Iterator[_Violat
     owed = [(failed, retry, pause) for failed, retry, pause in pauses if _calls_for_a_pause(failed)]
     hasty = [retry for failed, retry, pause in owed if _is_hasty(failed, pause)]
     if hasty and len(hasty) > (2 if hasty[0].kind == "tool" else 1) and len(hasty) * 2 > len(owed):
-        call = hasty[0].describe()
+        call = hasty[0].description
         said = msg("retried_without_pause", "{call} was retried again and again with no pause", call=call)
         yield _Violation("no_backoff", said, hasty[0].id)
 
@@ -343,7 +345,7 @@ def _duplicate_effects(turn: Trace, tools: DeclaredTools) -> tuple[list[_Violati
                     doubts.append(likeness.doubt)
                 else:
                     repeated.add(second.id)
-                    reason = msg("took_effect_twice", "{call} took effect twice", call=first.describe())
+                    reason = msg("took_effect_twice", "{call} took effect twice", call=first.description)
                     reason += how_repeated(second, likeness, is_keyed=bool(idempotency_key(first, steps, tools)))
                     violations.append(_Violation("duplicate_effect", reason, second.id))
                 if likeness.answer == "same":

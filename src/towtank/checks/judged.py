@@ -152,7 +152,7 @@ def evidence_of(trace: Trace, reply: Step, reference: str | None) -> dict[str, A
 
 def _parts(step: Step) -> Reading:
     """A case's input and history may be lists of parts, which their steps hold as JSON text."""
-    reading = Reading("the user's message")
+    reading = Reading(msg("user_message", "the user's message"))
     content = parse_json(step.input) if step.kind == "user" else None
     if isinstance(content, list):
         reading.take_content(content)

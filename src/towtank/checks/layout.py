@@ -9,7 +9,6 @@ from towtank.core.trace import Step
 from towtank.core.values import UNSET, show, show_call
 
 REPLY = msg("reply_label", "reply: ")
-AND, OR = msg("word_and", " and "), msg("word_or", " or ")
 
 
 def led_by(lead: Text, main: Text) -> Sentence:
@@ -30,14 +29,8 @@ def first_few(rows: Sequence[Text], most: int = 5, indent: int = 0) -> list[Text
     return [" " * indent + row for row in (*rows[:most], and_more(len(rows) - most)) if row]
 
 
-def connected(connective: Sentence, parts: Sequence[Text]) -> Sentence:
-    """The parts with a word such as `AND` between them."""
-    first, *others = parts or [""]
-    return sum((connective + part for part in others), as_sentence(first))
-
-
 def at_step(step: Step) -> Sentence:
-    return step.place + f"  {step.describe()}"
+    return step.place + "  " + step.description
 
 
 def found_at(step: Step, what: Text) -> Sentence:

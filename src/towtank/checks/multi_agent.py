@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any, ClassVar, NamedTuple
 
 from towtank.checks.base import asks_nothing, read_as_written, wrong_form
-from towtank.checks.layout import AND, at_step, connected, explain, found_at
+from towtank.checks.layout import at_step, explain, found_at
 from towtank.checks.unread import REPORT_CALLS, Undecided, calls_unseen
 from towtank.core.errors import did_you_mean
 from towtank.core.sentences import Sentence, Text, joined, lines, msg, msg_count, sentence_of
@@ -17,6 +17,7 @@ from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, is_number, parse_json, show
 from towtank.core.verdict import Status, Verdict, worst
+from towtank.core.words import AND, connected
 
 _UNSEEN = msg("agents_unseen", "no agents were seen. They show for the supported frameworks, and in a service's spans.")
 _ARROW = re.compile(r"\s*(?:->|→)\s*")

@@ -91,4 +91,4 @@ def probe_failed(reading: Step) -> Sentence:
 
 
 def _name(unread: Step) -> Sentence:
-    return msg("step_not_read", "{place}  {step}", place=unread.place, step=unread.describe())
+    return msg("step_not_read", "{place}  {step}", place=unread.place, step=unread.description)

@@ -64,7 +64,9 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
     3 not yet decided: live cases flipped, and --repeat tells whether by chance.
     """
     if b is None and not variants:
-        raise click.UsageError("Give two runs, the baseline first, or one run with --variants X Y.")
+        raise click.UsageError(
+            str(msg("give_two_runs_baseline", "Give two runs, the baseline first, or one run with --variants X Y."))
+        )
     _require_consistent(flags)
     outputs = from_flags(Outputs, flags).checked(a, b)
     baseline = load_run(a)
@@ -87,7 +89,7 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
     record = comparison.record() | {"commands": commands}
     screen = Screen(sys.stdout)
     if baseline.id == run.id:
-        screen.write("warning: A and B are the same run.\n", "yellow")
+        screen.write(msg("warning_b_same_run", "warning: A and B are the same run.") + "\n", "yellow")
     show_comparison(record, screen, verbose)
     if outputs.json is not None:
         write_record(outputs.json, record | {"commands": list(map(screen.redacted, commands))})

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from towtank.cli import INTERRUPTED
-from towtank.core.sentences import msg
+from towtank.core.sentences import Text, msg
 
 FILES = Path(__file__).with_name("demo_files")
 AGENT, SUITE, REAL_SUITE = "demo_shop.py", "shop.tank.yaml", "real.tank.yaml"
@@ -51,7 +51,7 @@ def demo(keep: Path | None) -> None:
         _show(folder)
         _show_real_model(folder / "real")
         _show_sweep(folder / "sweep")
-    click.echo("\nTry next:")
+    click.echo("\n" + msg("label_try_next", "Try next:"))
     if keep:
         click.echo(
             msg(
@@ -61,9 +61,29 @@ def demo(keep: Path | None) -> None:
                 till=keep / "sweep",
             )
         )
-        click.echo(f"  Mend {keep / 'after' / AGENT}, then: towtank run {keep / 'after' / SUITE}")
-        click.echo(f"  Replay the real model: towtank run {keep / 'real' / REAL_SUITE} --mode replay")
-        click.echo(f"  Mend {keep / 'sweep' / TILL}, then: towtank run {keep / 'sweep' / FOUND_SUITE}")
+        click.echo(
+            msg(
+                "mend_then_towtank_run",
+                "  Mend {keep}, then: towtank run {keep2}",
+                keep=keep / "after" / AGENT,
+                keep2=keep / "after" / SUITE,
+            )
+        )
+        click.echo(
+            msg(
+                "replay_real_model_towtank",
+                "  Replay the real model: towtank run {keep} --mode replay",
+                keep=keep / "real" / REAL_SUITE,
+            )
+        )
+        click.echo(
+            msg(
+                "mend_then_towtank_run",
+                "  Mend {keep}, then: towtank run {keep2}",
+                keep=keep / "sweep" / TILL,
+                keep2=keep / "sweep" / FOUND_SUITE,
+            )
+        )
     else:
         click.echo(
             msg(
@@ -71,8 +91,13 @@ def demo(keep: Path | None) -> None:
                 "  towtank ui                        in an empty folder: find these bugs yourself, in a browser",
             )
         )
-        click.echo("  towtank demo --keep playground    keep this agent and its suite, to edit and run again")
-    click.echo("  towtank run --help                test an agent of your own")
+        click.echo(
+            msg(
+                "towtank_demo_keep_playground",
+                "  towtank demo --keep playground    keep this agent and its suite, to edit and run again",
+            )
+        )
+    click.echo(msg("towtank_run_help_test", "  towtank run --help                test an agent of your own"))
 
 
 def example_files() -> dict[str, str]:
@@ -84,43 +109,93 @@ def example_files() -> dict[str, str]:
 def _show(folder: Path) -> None:
     source = (FILES / AGENT).read_text(encoding="utf-8")
 
-    _heading("1. A shop's agent passes its suite. The model is scripted: no API key, no network.")
+    _heading(
+        msg(
+            "shop_agent_passes_suite",
+            "1. A shop's agent passes its suite. The model is scripted: no API key, no network.",
+        )
+    )
     exit_code, _ = _run_suite(folder / "before", source)
     if exit_code != 0:
-        raise click.ClickException("the demo's suite should have passed, but did not.")
+        raise click.ClickException(
+            str(msg("demo_suite_should_passed", "the demo's suite should have passed, but did not."))
+        )
 
-    _heading("2. Someone saves tokens by sending the model less history.")
+    _heading(msg("someone_saves_tokens_sending", "2. Someone saves tokens by sending the model less history."))
     click.echo(f"  {AGENT}")
     click.secho(f"  - {REGRESSION.old}", fg="red")
     click.secho(f"  + {REGRESSION.new}\n", fg="green")
     exit_code, failures = _run_suite(folder / "after", source.replace(REGRESSION.old, REGRESSION.new))
     if exit_code != 1 or failures != {REGRESSION.case: {(REGRESSION.check, "fail")}}:
-        raise click.ClickException(f'the "{REGRESSION.check}" check of {REGRESSION.case} alone should have failed.')
+        raise click.ClickException(
+            str(
+                msg(
+                    "check_alone_should_failed",
+                    'the "{check}" check of {case} alone should have failed.',
+                    check=REGRESSION.check,
+                    case=REGRESSION.case,
+                )
+            )
+        )
 
-    _heading("3. Caught, as intended.")
-    click.echo("The reply and the tool call still look right, but the model was never told the order number.")
+    _heading(msg("caught_intended", "3. Caught, as intended."))
+    click.echo(
+        msg(
+            "reply_tool_call_still",
+            "The reply and the tool call still look right, but the model was never told the order number.",
+        )
+    )
 
 
 def _show_real_model(folder: Path) -> None:
-    _heading("4. The sound agent on a recording of a real model. SmolLM2 answers, and judges too.")
+    _heading(
+        msg(
+            "sound_agent_recording_real",
+            "4. The sound agent on a recording of a real model. SmolLM2 answers, and judges too.",
+        )
+    )
     shutil.copytree(FILES / "recordings", folder / "recordings")
     _, failures = _run_suite(folder, (FILES / AGENT).read_text(encoding="utf-8"), REAL_SUITE, "--mode", "replay")
     # So small a judge may be wrong either way, but it must have given a verdict.
     found = {case: checks - {("judge", "fail")} for case, checks in failures.items()}
     if {case: checks for case, checks in found.items() if checks} != MISTAKE:
-        raise click.ClickException("the recording should have shown the model's one mistake. Run `make real-model`.")
-    click.echo("\nNobody planted that one: the model made up a user id, and read out that account's balance.")
+        raise click.ClickException(
+            str(
+                msg(
+                    "recording_should_shown_model",
+                    "the recording should have shown the model's one mistake. Run `make real-model`.",
+                )
+            )
+        )
+    click.echo(
+        msg(
+            "nobody_planted_one_model",
+            "\nNobody planted that one: the model made up a user id, and read out that account's balance.",
+        )
+    )
 
 
 def _show_sweep(folder: Path) -> None:
-    _heading("5. A till passes its one case. Now `towtank sweep` tries each fault at each step of it.")
+    _heading(
+        msg(
+            "till_passes_one_case",
+            "5. A till passes its one case. Now `towtank sweep` tries each fault at each step of it.",
+        )
+    )
     folder.mkdir()
     for name in (TILL, TILL_SUITE):
         shutil.copyfile(FILES / name, folder / name)
     _, result = _run_command(folder, "sweep", TILL_SUITE, "--emit", FOUND_SUITE)
     if [finding["kind"] for finding in result.get("findings", ())] != ["duplicate_effect"]:
-        raise click.ClickException("the sweep should have found the double charge, and nothing else.")
-    click.echo("\nNobody wrote a case for that: the payment went through, its reply was lost, and the till paid again.")
+        raise click.ClickException(
+            str(msg("sweep_should_found_double", "the sweep should have found the double charge, and nothing else."))
+        )
+    click.echo(
+        msg(
+            "nobody_wrote_case_payment",
+            "\nNobody wrote a case for that: the payment went through, its reply was lost, and the till paid again.",
+        )
+    )
 
 
 def _run_suite(folder: Path, agent_source: str, suite: str = SUITE, *options: str) -> tuple[object, Failures]:
@@ -155,10 +230,17 @@ def _create(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True)
     except OSError as error:
-        message = f"cannot create {folder}: {error.strerror}. Name a new folder in a place that you can write to."
+        message = str(
+            msg(
+                "cannot_create_name_new",
+                "cannot create {folder}: {strerror}. Name a new folder in a place that you can write to.",
+                folder=folder,
+                strerror=error.strerror,
+            )
+        )
         raise click.BadParameter(message, param_hint="--keep") from None
     return folder
 
 
-def _heading(text: str) -> None:
+def _heading(text: Text) -> None:
     click.secho(f"\n{text}\n", bold=True)

@@ -23,6 +23,7 @@ from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, lines, msg, read_sentence
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
+from towtank.core.words import word
 from towtank.files.json import appended_lines
 from towtank.runtime.imports import is_user_file, short_path
 from towtank.runtime.recorder import call_site
@@ -165,11 +166,23 @@ def report_freeze(stacks: bytes, note: bytes, seconds: float, folder: str) -> No
         record = {"version": FROZEN_TRIAL.version, "suite": suite, "case": case, "number": int(number)}
         with contextlib.suppress(OSError), open(Path(folder, _FILE), "a", encoding="utf-8") as file:
             print(json.dumps(record | {"reason": str(reason), "sentence": msgspec.to_builtins(reason)}), file=file)
-        text, remedy = f"FAIL {case}  {suite}\n{reason}", "--resume, which fails this trial without running it"
+        text = f"{str(word('fail')).upper()} {case}  {suite}\n{reason}"
+        remedy = msg("resume_fails_trial_without", "--resume, which fails this trial without running it")
     else:
-        text = f"A trial froze the process for {seconds:g} s, which is past every time limit\n{where}"
-        remedy = "--resume --concurrency 1, which finds its case"
-    ending = f"The run is killed, and its stored trials are kept. To run the rest, give the same command with {remedy}."
+        text = str(
+            msg(
+                "trial_froze_process_past",
+                "A trial froze the process for {seconds:g} s, which is past every time limit\n{where}",
+                seconds=seconds,
+                where=where,
+            )
+        )
+        remedy = msg("resume_concurrency_finds_case", "--resume --concurrency 1, which finds its case")
+    ending = msg(
+        "run_killed_stored_trials",
+        "The run is killed, and its stored trials are kept. To run the rest, give the same command with {remedy}.",
+        remedy=remedy,
+    )
     # The progress bar has hidden the cursor, and will get no chance to show it again.
     cursor = _SHOW_CURSOR if sys.stderr.isatty() else ""
     print(cursor, inert(text).replace("\n", "\n  "), ending, sep="\n", file=sys.stderr, flush=True)

@@ -11,7 +11,7 @@ from towtank.commands.init.ci import ci_job
 from towtank.commands.init.suite import require_free, write_file, write_first_suite, write_schema
 from towtank.commands.selection import load_one_suite, showing_notices
 from towtank.core.errors import InputError
-from towtank.core.sentences import msg
+from towtank.core.sentences import Text, msg
 from towtank.report.text import inert
 
 
@@ -45,7 +45,10 @@ def init(agent: str | None, ci: str | None, install_from: str | None, schema: bo
         require_free(job.path, msg("remove_or_leave_ci_out", "Remove it, or leave --ci out."))
     steps = []
     if agent:
-        with showing_notices(), progress_lines(lambda: "loading the agent and trying its tools"):
+        with (
+            showing_notices(),
+            progress_lines(lambda: msg("loading_agent_trying_tools", "loading the agent and trying its tools")),
+        ):
             steps = write_first_suite(agent, say=_echo, **flags)
     elif schema:
         write_schema(folder, _echo)
@@ -53,8 +56,8 @@ def init(agent: str | None, ci: str | None, install_from: str | None, schema: bo
         _echo(write_file(job.path, job.text))
         steps.append(job.advice)
     if steps:
-        _echo("\n".join(["", "Next:", *(f"  {step}" for step in steps)]))
+        _echo("\n".join(["", str(msg("label_next", "Next:")), *(f"  {step}" for step in steps)]))
 
 
-def _echo(text: str) -> None:
-    click.echo(inert(text))
+def _echo(text: Text) -> None:
+    click.echo(inert(str(text)))

@@ -20,10 +20,12 @@ from towtank.commands.load import Load, LoadPlan, VariantTally, read_fault
 from towtank.commands.outputs import Outputs
 from towtank.commands.selection import Selection, showing_notices
 from towtank.core.options import Options
+from towtank.core.sentences import Text, msg
 from towtank.report.load import show_load
 from towtank.report.screen import Screen
 from towtank.report.text import one_line
 from towtank.store.records import write_record
+from towtank.store.wording import with_sentences
 
 
 @click.command()
@@ -53,7 +55,7 @@ def load(path: str, **flags: Any) -> None:
     json_path = Outputs(flags["json"]).checked().json
     screen, noted = Screen(sys.stdout), set()
 
-    def note(text: str) -> None:
+    def note(text: Text) -> None:
         if text not in noted:
             noted.add(text)
             screen.note(text)
@@ -61,12 +63,28 @@ def load(path: str, **flags: Any) -> None:
     def start(tally: VariantTally) -> None:
         for text in held.notes:
             note(text)
-        amount = f"{plan.rate:g} a second" if plan.rate else f"{tally.limit} at once"
-        screen.write(one_line(f"Holding {amount} for {plan.duration:g} s on {tally.variant or suite.name}"))
+        amount = (
+            msg("load_a_second", "{rate:g} a second", rate=plan.rate)
+            if plan.rate
+            else msg("load_at_once", "{limit} at once", limit=tally.limit)
+        )
+        screen.write(
+            one_line(
+                msg(
+                    "load_holding_for_s_on",
+                    "Holding {amount} for {duration:g} s on {variant}",
+                    amount=amount,
+                    duration=plan.duration,
+                    variant=tally.variant or suite.name,
+                )
+            )
+        )
 
     def tick(tally: VariantTally) -> None:
         missed = tally.statuses.total() - tally.statuses["pass"]
-        screen.advance_bar(f"{missed} not passed" if missed else "", tally.statuses.total())
+        screen.advance_bar(
+            msg("load_not_passed", "{missed} not passed", missed=missed) if missed else "", tally.statuses.total()
+        )
 
     held = Load(suite, plan, from_flags(Options, flags), start, tick)
     with progress_bar(screen), showing_notices():
@@ -74,5 +92,5 @@ def load(path: str, **flags: Any) -> None:
     record = held.record()
     show_load(screen, record | {"notes": [text for text in held.notes if text not in noted]})
     if json_path is not None:
-        write_record(json_path, record)
+        write_record(json_path, with_sentences(record))
     exit_with(record["passed"], held.interrupted)

@@ -7,7 +7,8 @@ import click
 
 from towtank.cli.options import file_option
 from towtank.commands.pack.injection import write_pack
-from towtank.core.values import count
+from towtank.core.sentences import msg
+from towtank.core.words import count
 
 
 @click.command()
@@ -31,7 +32,9 @@ def pack(
     """
     questions = {tool.strip(): question for tool, _, question in (text.partition("=") for text in reads)}
     cases, notes = write_pack(Path(emit), agent, sensitive, questions, secret)
-    click.echo(f"wrote {count(cases, 'case')} to {emit}")
+    click.echo(msg("pack_wrote_to", "wrote {cases} to {emit}", cases=count(cases, "case"), emit=emit))
     for note in notes:
-        click.echo(f"note: {note}")
-    click.echo(f"Run it against your real model: towtank run {shlex.quote(emit)}")
+        click.echo(msg("mining_note", "note: {note}", note=note))
+    click.echo(
+        msg("run_against_your_real", "Run it against your real model: towtank run {emit}", emit=shlex.quote(emit))
+    )

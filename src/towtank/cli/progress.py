@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 import click
 
 from towtank.cli import OWN_PROCESS
+from towtank.core.sentences import Text, msg
 
 _FIRST_AFTER = 1.0
 _SHORTEST_GAP, _LONGEST_GAP = 4.0, 10.0
 
 
 @contextlib.contextmanager
-def progress_lines(status: Callable[[], str]) -> Iterator[None]:
+def progress_lines(status: Callable[[], Text]) -> Iterator[None]:
     """A thread writes them, so they also come while the agent is imported. An empty status is not shown."""
     context, stream = click.get_current_context(), sys.stderr
     began, ended = time.monotonic(), threading.Event()
@@ -27,7 +28,8 @@ def progress_lines(status: Callable[[], str]) -> Iterator[None]:
             while not ended.wait(gap):
                 seconds = time.monotonic() - began
                 if text := status():
-                    stream.write(f"{context.info_name}: {text} ({seconds:.0f} s)\n")
+                    said = msg("progress_after", "{text} ({seconds:.0f} s)", text=text, seconds=seconds)
+                    stream.write(f"{context.info_name}: {said}\n")
                     stream.flush()
                 gap = min(max(seconds, _SHORTEST_GAP), _LONGEST_GAP)
 

@@ -18,7 +18,7 @@ from towtank.commands.outputs import Outputs, require_output_name
 from towtank.commands.selection import load_baseline
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
-from towtank.core.values import count
+from towtank.core.words import count
 from towtank.report.findings import show_findings
 from towtank.report.screen import Screen
 from towtank.report.terminal import TerminalReporter, heading, show_runs
@@ -68,7 +68,7 @@ def report(which: str | None, keyword: str | None, baseline: str | None, otlp: s
         require_output_name("otlp", otlp, [which, baseline, *outputs.files.values()])
     if outputs.files or otlp:
         checked.write(run, earlier)
-        done = [f"wrote {path}" for path in outputs.files.values()]
+        done = [str(msg("reports_wrote", "wrote {path}", path=path)) for path in outputs.files.values()]
         if otlp:
             from towtank.report.otlp import export_otlp
 
@@ -106,8 +106,16 @@ def merge(shards: tuple[str, ...], baseline: str | None, verbose: bool, quiet: b
     run = merge_shards(parts, Path.cwd())
     reporter = TerminalReporter(verbose - quiet)
     empty = sum(not part.run.cases for part in parts)
-    remark = f", {empty} of them empty" if empty else ""
-    reporter.notice(f"merged {count(len(run.cases), 'case')} from {count(len(parts), 'shard')}{remark}")
+    remark = str(msg("them_empty", ", {empty} of them empty", empty=empty)) if empty else ""
+    reporter.notice(
+        msg(
+            "merged_from",
+            "merged {cases} from {shards}{remark}",
+            cases=count(len(run.cases), "case"),
+            shards=count(len(parts), "shard"),
+            remark=remark,
+        )
+    )
     reporter.replay(run, earlier)
     outputs.write(run, earlier)
     exit_with(run_passed(run))

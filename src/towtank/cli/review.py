@@ -15,7 +15,7 @@ from towtank.commands.outputs import require_apart
 from towtank.commands.selection import showing_notices
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
-from towtank.core.values import count
+from towtank.core.words import count
 from towtank.files.writing import require_writable
 from towtank.report.review import calibration_lines, show_card, write_labels
 from towtank.report.screen import Screen
@@ -26,8 +26,8 @@ from towtank.store.labels import save_label
 from towtank.store.records import write_record
 from towtank.store.run import Run, load_run
 
-PROMPT = "[y]es [n]o [s]kip [b]ack [q]uit > "
-HELP = 'Answer y, n, s, b or q. A note may follow y or n, as in "n wrong date".'
+PROMPT = msg("review_prompt", "[y]es [n]o [s]kip [b]ack [q]uit > ")
+HELP = msg("review_help", 'Answer y, n, s, b or q. A note may follow y or n, as in "n wrong date".')
 _ANSWERS = {
     **{form: word for word in ("yes", "no", "skip", "back", "quit") for form in (word, word[0])},
     "是": "yes",
@@ -57,11 +57,21 @@ def review(which: str | None, everything: bool, relabel: bool, export: str | Non
     items = review_items(run)
     queue = [item for item in items if (item.why or everything) and (relabel or item.label is None)]
     if not queue:
-        screen.write(f"Nothing to review in run {run.id}: {_why_nothing(items)}")
+        screen.write(
+            msg("nothing_review_run", "Nothing to review in run {id}: {items}", id=run.id, items=_why_nothing(items))
+        )
         return
     for file, suite in {item.file: item.trial.case.suite for item in queue}.items():
         require_writable(require_file(file, suite))
-    screen.write(f"{count(len(queue), 'verdict')} to review in run {run.id}.\n{HELP}")
+    screen.write(
+        msg(
+            "review_run",
+            "{verdicts} to review in run {id}.\n{help}",
+            verdicts=count(len(queue), "verdict"),
+            id=run.id,
+            help=HELP,
+        )
+    )
     answered: dict[int, ReviewItem] = {}
     try:
         _step_through(run, queue, answered, screen)
@@ -93,7 +103,7 @@ def _ask(screen: Screen) -> tuple[str, str]:
             importlib.import_module("readline")
     while True:
         try:
-            word, *note = input(PROMPT).split(maxsplit=1) or [""]
+            word, *note = input(str(PROMPT)).split(maxsplit=1) or [""]
         except EOFError:
             return "quit", ""
         except UnicodeDecodeError:
@@ -106,10 +116,22 @@ def _ask(screen: Screen) -> tuple[str, str]:
 def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, screen: Screen) -> None:
     files = ", ".join(sorted({short_path(item.file) for item in answered if item.file}))
     left = sum(item.label is None for item in queue)
-    where = f" in {files}" if files else ""
-    screen.write(f"\nSaved {count(len(answered), 'label')}{where}; {left} left.", "bold")
+    where = msg("saved_in_files", " in {files}", files=files) if files else ""
+    screen.write(
+        "\n"
+        + str(
+            msg(
+                "saved_left",
+                "Saved {labels}{where}; {left} left.",
+                labels=count(len(answered), "label"),
+                where=where,
+                left=left,
+            )
+        ),
+        "bold",
+    )
     if left:
-        screen.write("The same command goes on from here.")
+        screen.write(msg("same_command_goes_from", "The same command goes on from here."))
     if answered:
         suites = dict.fromkeys(item.trial.case.suite for item in answered)
         command = shlex.join(["towtank", "run", *suites, "--recheck", which])
@@ -118,16 +140,37 @@ def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, scr
             said = msg("labels_in_next_run", "Manual checks take their labels in the next run.")
         screen.write(str(said))
     if any(not item.is_manual for item in answered):
-        screen.write("To measure the judge: towtank review --export labels.csv && towtank calibrate labels.csv")
+        screen.write(
+            msg(
+                "measure_judge_towtank_review",
+                "To measure the judge: towtank review --export labels.csv && towtank calibrate labels.csv",
+            )
+        )
 
 
 def _why_nothing(items: list[ReviewItem]) -> str:
     if not items:
-        return "it has no manual or judged verdict."
+        return str(msg("no_manual_judged_verdict", "it has no manual or judged verdict."))
     labelled = sum(item.label is not None for item in items)
     parts = [
-        f"{labelled} labelled already (--relabel shows them)" if labelled else "",
-        f"{len(items) - labelled} neither low nor doubtful (--all shows them)" if labelled < len(items) else "",
+        str(
+            msg(
+                "labelled_already_relabel_shows",
+                "{labelled} labelled already (--relabel shows them)",
+                labelled=labelled,
+            )
+        )
+        if labelled
+        else "",
+        str(
+            msg(
+                "neither_low_nor_doubtful",
+                "{count} neither low nor doubtful (--all shows them)",
+                count=len(items) - labelled,
+            )
+        )
+        if labelled < len(items)
+        else "",
     ]
     return f"{', '.join(filter(None, parts))}."
 
@@ -148,7 +191,7 @@ def _export(run: Run, file: str, screen: Screen) -> None:
         raise InputError(problem, Source(file))
     labels = labels_of_run(run)
     write_labels(labels, file)
-    screen.write(f"Wrote {count(len(labels), 'label')} to {file}.")
+    screen.write(msg("review_wrote_to", "Wrote {labels} to {file}.", labels=count(len(labels), "label"), file=file))
 
 
 def _holds_own_format(path: Path) -> bool:

@@ -34,7 +34,8 @@ from towtank.commands.sweep.command import Sweep
 from towtank.commands.sweep.faults import DEFAULT_MAX_PAIRS, SweepSettings
 from towtank.commands.sweep.thinning import WHOLE_UP_TO
 from towtank.core.options import Options
-from towtank.core.values import count
+from towtank.core.sentences import Text, msg
+from towtank.core.words import count
 from towtank.report.findings import (
     emitted_line,
     in_full,
@@ -93,28 +94,42 @@ class SearchTerminal:
             self._write_files(record)
         finally:
             if outcome.folder:
-                self.screen.write(f"stored in {short_path(outcome.folder)}", "dim")
+                self.screen.write(
+                    msg("searches_stored_in", "stored in {folder}", folder=short_path(outcome.folder)), "dim"
+                )
             show_totals(self.screen, record, unit)
         exit_with(outcome.passed, outcome.interrupted)
 
     def _count_trial(self, _: object) -> None:
         self._trials += 1
         found = len(self._outcome.findings)
-        self.screen.advance_bar(f"{found} found" if found else "")
+        self.screen.advance_bar(msg("searches_found", "{found} found", found=found) if found else "")
 
-    def _status(self) -> str:
+    def _status(self) -> Text:
         if self.screen.has_bar:
             return ""
-        return f"{count(self._trials, 'trial')} so far" if self._trials else "loading the agent and trying it"
+        return (
+            msg("searches_so_far", "{trials} so far", trials=count(self._trials, "trial"))
+            if self._trials
+            else msg("loading_agent_trying", "loading the agent and trying it")
+        )
 
     def _write_files(self, record: dict[str, Any]) -> None:
         outcome, files, emit = self._outcome, self._files, self._search.emit_path
         if files.json is not None:
             write_record(files.json, record)
         if emit and outcome.interrupted and emit.exists():
-            self.screen.write(f"{short_path(emit)} is left as it was, since the search did not finish.")
+            self.screen.write(
+                msg(
+                    "left_search_did_not",
+                    "{emit} is left as it was, since the search did not finish.",
+                    emit=short_path(emit),
+                )
+            )
         elif emit:
-            self.screen.write(emitted_line(emit, self._search.emit(), "There is no case to emit"))
+            self.screen.write(
+                emitted_line(emit, self._search.emit(), msg("there_no_case_emit", "There is no case to emit"))
+            )
         if files.html is not None:
             from towtank.report.html.page import write_page
 
@@ -175,13 +190,15 @@ def sweep(path: str, pairs: bool, **flags: Any) -> None:
     """
     flags["max_pairs"] = flags["max_pairs"] or (DEFAULT_MAX_PAIRS if pairs else 0)
     settings, options = from_flags(SweepSettings, flags), from_flags(Options, flags)
-    with progress_lines(lambda: "reading the suite"):
+    with progress_lines(lambda: msg("reading_suite", "reading the suite")):
         suite, cases = from_flags(Selection, flags).of_suite(path)
     search = Sweep(suite, cases, settings, options)
     terminal = SearchTerminal(search, flags)
-    terminal.screen.write(f"sweep {suite.name}: {count(len(cases), 'case')}", "bold")
+    terminal.screen.write(
+        msg("searches_sweep", "sweep {name}: {cases}", name=suite.name, cases=count(len(cases), "case")), "bold"
+    )
     for warning in search.outcome.extra["warnings"]:
-        terminal.screen.write(f"warning: {warning}", "yellow", len("warning:"))
+        terminal.screen.note(warning, "warning")
     for finding in in_full(terminal.run().new_findings, terminal.verbose):
         evidence = search.found[finding.id]
         terminal.screen.write()
@@ -218,7 +235,7 @@ def race(path: str, **flags: Any) -> None:
 
     Exit status: 0 no finding, 1 findings, 2 bad usage or input, 130 interrupted.
     """
-    with progress_lines(lambda: "reading the suite"):
+    with progress_lines(lambda: msg("reading_suite", "reading the suite")):
         suite, cases = from_flags(Selection, flags).of_suite(path)
     search = RaceSearch(suite, cases, from_flags(RaceSettings, flags), from_flags(Options, flags))
     terminal = SearchTerminal(search, flags)

@@ -57,7 +57,15 @@ def serve(path: str | None, keyword: str | None, mode: Mode, upstreams: tuple[st
         except CannotTest as error:
             raise InputError(sentence_of(error)) from None
         click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
-        click.echo(f"Serving {suite.name if path else 'with no suite'} in {mode} mode. Ctrl-C ends it.", err=True)
+        click.echo(
+            msg(
+                "serving_mode_ctrl_c",
+                "Serving {name} in {mode} mode. Ctrl-C ends it.",
+                name=suite.name if path else msg("no_suite", "with no suite"),
+                mode=mode,
+            ),
+            err=True,
+        )
         while True:
             time.sleep(3600)
 

@@ -135,7 +135,11 @@ def _shadow(paths: tuple[str, ...], flags: Flags, json_path: GivenPath, screen: 
     if json_path:
         write_record(json_path, record)
     if emit:
-        screen.write(emitted_line(emit, tally.emit(emit, real_writes=plan.sandboxed), "No request failed"))
+        screen.write(
+            emitted_line(
+                emit, tally.emit(emit, real_writes=plan.sandboxed), msg("no_request_failed", "No request failed")
+            )
+        )
     if not (tally.statuses or tally.interrupted):
         click.get_current_context().exit(BAD_INPUT)
     exit_with(record["passed"], tally.interrupted)

@@ -66,7 +66,7 @@ class Backlog:
                 starts=len(pending.losses) + 1,
                 fate=pending.losses[-1],
             )
-            result.warnings = [*result.warnings, str(remark)]
+            result.warnings = [*result.warnings, remark]
         return self._count(result)
 
     def lose(self, lost: Sequence[PendingTrial], fate: Text) -> list[TrialResult]:

@@ -298,7 +298,7 @@ class LocalEngine(Engine):
             self._note(loaded, msg("stays_in_one_process", "trials ran in one process, since {why}", why=reason))
 
     def _note(self, loaded: LoadedSuite, text: Text) -> None:
-        notice = f"{loaded.suite.name}: {text}" if loaded.suite.name else str(text)
+        notice = f"{loaded.suite.name}: " + text if loaded.suite.name else text
         if notice not in self.notices:
             self.notices.append(notice)
 

@@ -215,11 +215,11 @@ class Pool:
                 count=len(started),
                 fate=fate,
             )
-            self._note([str(notice)])
+            self._note([notice])
         self._backlog.put_back(trials[worker.share :])
         self._arrived += self._backlog.lose(started, fate)
 
-    def _note(self, notices: list[str]) -> None:
+    def _note(self, notices: list[Text]) -> None:
         self._engine.notices += [notice for notice in notices if notice not in self._engine.notices]
 
 

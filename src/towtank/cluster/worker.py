@@ -18,7 +18,7 @@ from towtank.cluster.batches import Batch, KnownSuites
 from towtank.core.errors import InputError, Notice, Source
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
-from towtank.core.sentences import msg
+from towtank.core.sentences import Text, msg
 from towtank.core.turn_graph import Move
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import LoadedSuite, PreparedCase
@@ -59,7 +59,7 @@ class Answer:
     """What a worker has to tell after a call. All of it is new since the call before."""
 
     outcomes: list[Outcome] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
+    notices: list[Text] = field(default_factory=list)
     real_calls: RealCallLog = field(default_factory=RealCallLog)
     holds: list[pacing.Hold] = field(default_factory=list)
     cpu_seconds: float = 0.0

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from towtank.checks.rules.check import Rule
 from towtank.commands.logs.redaction import Redact
 from towtank.core.errors import InputError, Source
-from towtank.core.sentences import msg
+from towtank.core.languages import LANGUAGES, speaking
+from towtank.core.sentences import Text, msg
 from towtank.core.settings.models import Variant
 from towtank.core.shape import written
 from towtank.core.suite import Case, Suite
@@ -29,9 +30,7 @@ from towtank.suite.selection import SUITE_ENDINGS
 
 CaseOrSuite = TypeVar("CaseOrSuite", Case, Suite)
 
-_SEAL = "Written by towtank ({}). --emit replaces this file only while it is unedited."
-_BLANK_SEAL = _SEAL.format("0" * 8)
-_SEALED = re.compile(re.escape(_SEAL).replace(r"\{\}", "([0-9a-f]{8})"))
+_NO_CHECKSUM = "0" * 8
 
 
 def setting_of(suite: Suite) -> Suite:
@@ -81,7 +80,7 @@ def emit_suite(
     suite: Suite,
     cases: Sequence[Case],
     path: str | Path,
-    note: str = "",
+    note: Text = "",
     redact: Redact | None = None,
     *,
     real_writes: bool = False,
@@ -97,13 +96,13 @@ def emit_suite(
         return False
     emitted = replace(setting_of(suite), description="", variants=_variants(cases), cases=_named_apart(cases))
     emitted.hold_writes = not real_writes
-    lines, folder = [*inert(note).splitlines(), _BLANK_SEAL], way_to(suite.folder, target)
+    lines, folder = [*inert(str(note)).splitlines(), _seal(_NO_CHECKSUM)], way_to(suite.folder, target)
     if is_json(target):
         text = suite_text(replace(emitted, description=" ".join(lines)), target, folder, redact)
     else:
-        text = "".join(f"# {line}".rstrip() + "\n" for line in lines) + suite_text(emitted, target, folder, redact)
+        text = comment(lines) + suite_text(emitted, target, folder, redact)
     with atomic_write(target) as stream:
-        stream.write(text.replace(_BLANK_SEAL, _SEAL.format(_checksum(text)), 1).encode())
+        stream.write(text.replace(_seal(_NO_CHECKSUM), _seal(_checksum(text)), 1).encode())
     return True
 
 
@@ -117,6 +116,10 @@ def redaction_of_cases(suite: Suite, redactor: Redactor) -> Redact:
         return redactor.redact(case, stand_ins, said.has_credential)
 
     return lambda cases: list(map(redacted, cases))
+
+
+def comment(lines: Sequence[Text]) -> str:
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines)
 
 
 def inline_yaml(data: Any) -> str:
@@ -150,10 +153,24 @@ def _named_apart(cases: Sequence[Case]) -> tuple[Case, ...]:
     return tuple(named.values())
 
 
+def _seal(checksum: str) -> str:
+    return str(
+        msg(
+            "emit_seal",
+            "Written by towtank ({checksum}). --emit replaces this file only while it is unedited.",
+            checksum=checksum,
+        )
+    )
+
+
 def _is_unedited(text: str) -> bool:
-    """An empty file has nothing to lose."""
-    seal = _SEALED.search(text)
-    return seal[1] == _checksum(text.replace(seal[0], _BLANK_SEAL, 1)) if seal else not text.strip()
+    """The seal may be in any language. An empty file has nothing to lose."""
+    for language in LANGUAGES:
+        with speaking(language):
+            blank = _seal(_NO_CHECKSUM)
+        if seal := re.search(re.escape(blank).replace(_NO_CHECKSUM, "([0-9a-f]{8})"), text):
+            return seal[1] == _checksum(text.replace(seal[0], blank, 1))
+    return not text.strip()
 
 
 def _checksum(text: str) -> str:

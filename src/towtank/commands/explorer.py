@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from msgspec import structs, to_builtins
+from msgspec import structs
 
 from towtank.commands.emit import check_emit_path, emit_suite, redaction_of_cases, unused_name
 from towtank.commands.findings import triage
@@ -14,13 +14,13 @@ from towtank.core.errors import Source
 from towtank.core.finding import DEFAULTS, Finding
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Sentence
+from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.suite import Case, Suite
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
 from towtank.files.reading import read_text
 from towtank.intercept import real_calls
-from towtank.redaction import Redactor, each_text, environment_secrets
+from towtank.redaction import Redactor, environment_secrets
 from towtank.redaction.traces import learn_trace, redact_result
 from towtank.report.explanation import command_line
 from towtank.runtime.imports import short_path
@@ -28,6 +28,7 @@ from towtank.store.formats import FINDINGS
 from towtank.store.gate_plan import GatePlan
 from towtank.store.provenance import provenance
 from towtank.store.run import EXPLORED, finding_record, write_findings
+from towtank.store.wording import with_sentences
 from towtank.store.writer import RunWriter
 
 Accepted = dict[str, Source | None]
@@ -44,7 +45,7 @@ class SearchOutcome:
     tried: int = 0
     """Counted by the command, since reruns that shrink or confirm a finding are not tries."""
     findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
     """What a reader must know, such as a bound that was reached or a case that was left out."""
     errors: list[Sentence] = field(default_factory=list)
     """What kept the command from testing. Any of these fails it, since no finding is then no evidence."""
@@ -73,14 +74,14 @@ class SearchOutcome:
         finding.how = tuple(map(self.redactor.sentence, finding.how))
         self.findings.append(finding)
 
-    def note(self, text: str) -> None:
+    def note(self, text: Text) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def leave_out(self, what: Sentence) -> None:
         """`what` says what was not tried, and how to get it."""
         self.is_partial = self.is_cut_short = True
-        self.note(str(what))
+        self.note(what)
 
     def accepts(self, finding: Finding) -> bool:
         return any(name in self.accepted for name in finding.ids)
@@ -108,7 +109,7 @@ class SearchOutcome:
 
     def record(self) -> dict[str, Any]:
         """What `--json` writes, and the store keeps."""
-        errors = [" ".join(str(error).splitlines()) for error in self.errors]
+        errors = [msg("on_one_line", "{text:line}", text=error) for error in self.errors]
         return {
             **FINDINGS.header,
             "command": self.command,
@@ -120,8 +121,7 @@ class SearchOutcome:
             "cut_short": self.is_cut_short,
             "findings": [finding_record(finding, self.accepts(finding)) for finding in self.findings],
             "stale_accepted": self.stale,
-            **each_text({"notes": self.notes, "errors": errors, **self.extra}, self.redactor.message),
-            "error_sentences": to_builtins([self.redactor.sentence(error) for error in self.errors]),
+            **with_sentences(self.redactor.messages({"notes": self.notes, "errors": errors, **self.extra})),
         }
 
 
@@ -153,7 +153,9 @@ class Search(ABC):
     def explore(self, explorer: "Explorer") -> None:
         """Runs cases, and fills in the outcome."""
 
-    def run(self, on_trial: OnTrial = lambda _: None, on_note: Callable[[str], None] = lambda _: None) -> SearchOutcome:
+    def run(
+        self, on_trial: OnTrial = lambda _: None, on_note: Callable[[Text], None] = lambda _: None
+    ) -> SearchOutcome:
         """Stores the outcome, also after Ctrl-C. Raises `InputError` for an agent that cannot be loaded."""
         with Explorer(self.outcome, self.options, on_trial, make_engine=self.make_engine) as explorer:
             explorer.engine.announce = on_note
@@ -183,8 +185,13 @@ class Search(ABC):
         assert self.emit_path
         outcome = self.outcome
         cases = [finding.reproduction for finding in outcome.sightings if finding.reproduction]
-        origin = f" in {Path(self.setting.name).name}" if self.setting.name else ""
-        note = f"What `towtank {outcome.command}` found{origin}. Each case fails until the agent is mended."
+        origin = msg("found_in_suite", " in {name}", name=Path(self.setting.name).name) if self.setting.name else ""
+        note = msg(
+            "what_towtank_found_each",
+            "What `towtank {command}` found{origin}. Each case fails until the agent is mended.",
+            command=outcome.command,
+            origin=origin,
+        )
         redact = None if self.is_made_up else redaction_of_cases(outcome.suite, outcome.redactor)
         emit_suite(self.setting, cases, self.emit_path, note, redact, real_writes=self.options.real_writes)
         return len(cases)

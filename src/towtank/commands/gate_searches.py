@@ -15,11 +15,12 @@ from towtank.core.gate import Gate, LoadGoal, RaceGoal, SweepGoal
 from towtank.core.options import Options
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count
 from towtank.core.suite import Case, Suite
-from towtank.redaction import Redactor, each_text, environment_secrets
+from towtank.redaction import Redactor, environment_secrets
 from towtank.runtime.imports import find_file
 from towtank.store.records import Record
 from towtank.store.run import count_cases, first_few
 from towtank.store.searches import SearchResult
+from towtank.store.wording import with_sentences
 
 Notify = Callable[[Text], None]
 
@@ -115,10 +116,10 @@ class GateSearch:
         load.run(self.cases, notify)
         if load.interrupted:
             raise KeyboardInterrupt
-        record = each_text(load.record(), self._redactor().message)
+        record = self._redactor().messages(load.record())
         missed = [variant for variant in record["variants"] if not variant["passed"]]
         said = joined("; ", map(_load_sentence, missed or record["variants"]))
-        return SearchResult(*self.key, record["passed"], len(missed), said, record)
+        return SearchResult(*self.key, record["passed"], len(missed), said, with_sentences(record))
 
     def _redactor(self) -> Redactor:
         return Redactor(environment_secrets(), self.suite.recording.secrets)
@@ -145,7 +146,7 @@ def _load_sentence(variant: Record) -> Sentence:
     if variant["variant"]:
         load = msg("gate_load_on", "load on {variant}", variant=variant["variant"])
     if not variant["passed"]:
-        return msg("gate_load_missed", "{load} missed its goal: {why}", load=load, why=", ".join(variant["misses"]))
+        return msg("gate_load_missed", "{load} missed its goal: {why}", load=load, why=joined(", ", variant["misses"]))
     return msg(
         "gate_load_met",
         "{load} met its goal, with {success} success in {trials:,} trials",

@@ -121,7 +121,7 @@ class HeldWrites:
             broken = msg("breaks_with_stubs", "with its requests or its recording as stubs, it no longer runs: ")
             return broken + reason
         broken = msg("breaks_when_held", "with {tools} held back, it no longer runs: ", tools=listed(self.tools))
-        separator = " " if str(reason).endswith(".") else ". "
+        separator = " " if str(reason).endswith((".", "。")) else ". "
         return broken + reason + separator + way_to_allow(min(self.tools_with_calls or self.tools))
 
     def _held_around(self, step: Step) -> list[str]:

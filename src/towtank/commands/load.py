@@ -21,13 +21,14 @@ from towtank.core.errors import InputError, Source
 from towtank.core.fault import times_out
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
-from towtank.core.sentences import lines, msg
+from towtank.core.sentences import Sentence, Text, joined, lines, msg
 from towtank.core.shape import build
 from towtank.core.stub import Stub
 from towtank.core.suite import Case, Suite
 from towtank.core.trace import Step, sum_usage
-from towtank.core.values import count, plain, show
+from towtank.core.values import plain, show
 from towtank.core.verdict import STATUSES, Verdict
+from towtank.core.words import count
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
 from towtank.engine.runner import play
@@ -129,7 +130,7 @@ class VariantTally:
         if result.status != "pass":
             check = next((verdict.check for verdict in result.objections if verdict.status == result.status), "")
             first: dict[str, Any] = {"case": result.case.id, "status": result.status, "check": check}
-            first |= {"reason": result.reason, "code": result.sentence.code, "count": 0}
+            first |= {"reason": result.sentence, "code": result.sentence.code, "count": 0}
             self.failures.setdefault((result.case.id, result.status, check), first)["count"] += 1
 
     @property
@@ -140,22 +141,44 @@ class VariantTally:
     def success(self) -> Fraction:
         return Fraction(self.statuses["pass"], self.offered or 1)
 
-    def misses(self, min_success: float, max_p95: float | None) -> list[str]:
+    def misses(self, min_success: float, max_p95: float | None) -> list[Sentence]:
         """Why the goal is not met."""
         if not self.statuses:
-            return ["no trial finished"]
-        misses = [f'the "{s.fault}" fault on {s.target} never fired, so it was not tested' for s in self.unfired]
+            return [msg("no_trial_finished", "no trial finished")]
+        misses = [
+            msg(
+                "fault_never_fired_not",
+                'the "{fault}" fault on {target} never fired, so it was not tested',
+                fault=s.fault,
+                target=s.target,
+            )
+            for s in self.unfired
+        ]
         if self.success < as_written(min_success):
-            misses.append(f"success is {percent(self.success)}, below {percent(min_success, 4)}")
+            misses.append(
+                msg(
+                    "success_below",
+                    "success is {success}, below {min_success}",
+                    success=percent(self.success),
+                    min_success=percent(min_success, 4),
+                )
+            )
         if max_p95 is not None:
             p95 = self.latencies.percentile(95)
             if p95 is None:
-                misses.append(f"p95 needs {samples_needed(95)} trials, but has {len(self.latencies)}")
+                misses.append(
+                    msg(
+                        "p_needs_trials_but",
+                        "p95 needs {value} trials, but has {count}",
+                        value=samples_needed(95),
+                        count=len(self.latencies),
+                    )
+                )
             elif p95 > max_p95:
-                misses.append(f"p95 is {p95:.4g} s, above {max_p95:g} s")
+                misses.append(msg("p_above", "p95 is {p95:.4g} s, above {max_p95:g} s", p95=p95, max_p95=max_p95))
         return misses
 
-    def record(self, misses: list[str]) -> dict[str, Any]:
+    def record(self, misses: list[Sentence]) -> dict[str, Any]:
         trials, calls, seconds = self.statuses.total(), self.calls, self.seconds or 1
         latency = {f"p{each}": self.latencies.percentile(each) for each in PERCENTILES}
         return {
@@ -317,10 +340,10 @@ class Load:
     on_tick: Callable[[VariantTally], None] = lambda _: None
     """Is called a few times a second."""
     tallies: list[VariantTally] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
     interrupted: bool = False
 
-    def run(self, cases: Sequence[Case], announce: Callable[[str], None] = lambda _: None) -> None:
+    def run(self, cases: Sequence[Case], announce: Callable[[Text], None] = lambda _: None) -> None:
         """Raises `InputError` before the load."""
         suite, plan, options = self.suite, self.plan, self.options
         live = [
@@ -332,7 +355,13 @@ class Load:
             problem = msg("nothing_to_load", "every case checks a logged trace, so there is no agent to load.")
             raise InputError(problem, suite.source)
         if len(live) < len(cases):
-            self.notes.append(f"{count(len(cases) - len(live), 'case')} with a logged trace left out: no agent runs")
+            self.notes.append(
+                msg(
+                    "logged_trace_left_out",
+                    "{cases} with a logged trace left out: no agent runs",
+                    cases=count(len(cases) - len(live), "case"),
+                )
+            )
         self.notes += _long_waits([*plan.faults, *(stub for case in live for stub in case.stubs)])
         limit = options.concurrency or (DEFAULT_CAP if plan.rate else None)
         engine = self._engine = Engine(replace(options, concurrency=limit))
@@ -354,7 +383,12 @@ class Load:
             self.interrupted = True
         self.notes += [*engine.notices, *_remarks(self.tallies, plan)]
         if options.mode == "replay" or all(case.is_scripted for case in live):
-            self.notes.append("no real model answered, so latency is that of the harness, its tools and the faults")
+            self.notes.append(
+                msg(
+                    "no_real_model_answered",
+                    "no real model answered, so latency is that of the harness, its tools and the faults",
+                )
+            )
 
     def record(self) -> dict[str, Any]:
         gate, share = self.suite.gate, self.plan.min_success
@@ -403,45 +437,86 @@ class Load:
         running.result()
 
 
-def _long_waits(stubs: Sequence[Stub]) -> list[str]:
+def _long_waits(stubs: Sequence[Stub]) -> list[Sentence]:
     """Under `run` these faults take no time, so the wait comes as a surprise."""
     waiting = {(s.fault, s.target): s for s in stubs if times_out(s.fault) and s.seconds is None}
-    of_tool, of_request = f"{DEFAULT_TIMEOUT:g} s", "the client's timeout"
+    of_tool, of_request = (
+        msg("limit_in_seconds", "{default_timeout:g} s", default_timeout=DEFAULT_TIMEOUT),
+        msg("client_timeout", "the client's timeout"),
+    )
     return [
-        f'under load the "{fault}" fault on {target} really waits, for '
-        f'{of_tool if stub.tool else of_request}. Its "seconds" sets another time'
+        msg(
+            "under_load_fault_really",
+            'under load the "{fault}" fault on {target} really waits, for {of_tool}. Its "seconds" sets another time',
+            fault=fault,
+            target=target,
+            of_tool=of_tool if stub.tool else of_request,
+        )
         for (fault, target), stub in waiting.items()
     ]
 
 
-def _remarks(tallies: list[VariantTally], plan: LoadPlan) -> Iterator[str]:
+def _remarks(tallies: list[VariantTally], plan: LoadPlan) -> Iterator[Sentence]:
     for tally in tallies:
         prefix = f"{tally.variant}: " if tally.variant else ""
         if tally.queued or (tally.dropped and tally.peak == tally.limit):
             yield (
-                f"{prefix}the cap of {tally.limit} in flight was hit. {count(tally.queued, 'arrival')} waited, which "
-                "counts as latency. Raise --concurrency if the agent can take more"
+                msg(
+                    "cap_flight_hit_waited",
+                    "{prefix}the cap of {limit} in flight was hit. {arrivals} waited, which counts as latency. "
+                    "Raise --concurrency if the agent can take more",
+                    prefix=prefix,
+                    limit=tally.limit,
+                    arrivals=count(tally.queued, "arrival"),
+                )
             )
         if tally.longest_lag > NOTABLE_LAG:
             yield (
-                f"{prefix}an arrival started {tally.longest_lag:.2f} s late, which counts as latency. "
-                "The agent blocks the event loop, or this machine cannot make that rate"
+                msg(
+                    "arrival_started_late_counts",
+                    "{prefix}an arrival started {longest_lag:.2f} s late, which counts as latency. The agent "
+                    "blocks the event loop, or this machine cannot make that rate",
+                    prefix=prefix,
+                    longest_lag=tally.longest_lag,
+                )
             )
         mean = tally.agent_seconds / (tally.seconds or 1)
         held = tally.held_seconds / (tally.statuses.total() or 1)
         if held > NOTABLE_LAG:
             yield (
-                f"{prefix}the agent got less than the load: {mean:.1f} at once on average, while a trial spent "
-                f"{held:.2f} s in towtank. Trials take turns if they have shared_agent, or if the gateway cannot tell "
-                "them apart. Let a service pass on the traceparent header, or give the cases different inputs"
+                msg(
+                    "agent_got_less_than",
+                    "{prefix}the agent got less than the load: {mean:.1f} at once on average, while a trial "
+                    "spent {held:.2f} s in towtank. Trials take turns if they have shared_agent, or if the "
+                    "gateway cannot tell them apart. Let a service pass on the traceparent header, or give the "
+                    "cases different inputs",
+                    prefix=prefix,
+                    mean=mean,
+                    held=held,
+                )
             )
         elif not plan.rate and mean < tally.limit / 2 and tally.seconds < 1.5 * plan.duration:
             yield (
-                f"{prefix}on average the agent had {mean:.1f} of {count(tally.limit, 'trial')} at once. "
-                "The others were in towtank: being set up or checked"
+                msg(
+                    "average_agent_had_once",
+                    "{prefix}on average the agent had {mean:.1f} of {trials} at once. The others were in "
+                    "towtank: being set up or checked",
+                    prefix=prefix,
+                    mean=mean,
+                    trials=count(tally.limit, "trial"),
+                )
             )
     if not tallies:
         return
     fewest = min(len(tally.latencies) for tally in tallies)
-    if short := [f"p{each} needs {samples_needed(each)}" for each in PERCENTILES if fewest < samples_needed(each)]:
-        yield f"too few trials ({fewest}) for every percentile: {', '.join(short)}. Raise --duration"
+    if short := [
+        msg("p_needs", "p{each} needs {each2}", each=each, each2=samples_needed(each))
+        for each in PERCENTILES
+        if fewest < samples_needed(each)
+    ]:
+        yield msg(
+            "too_few_trials_every",
+            "too few trials ({fewest}) for every percentile: {short}. Raise --duration",
+            fewest=fewest,
+            short=joined(", ", short),
+        )

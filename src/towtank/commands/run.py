@@ -14,12 +14,11 @@ from towtank.commands.selection import Selected, Selection, load_baseline, showi
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, TrialResult
-from towtank.core.sentences import msg
+from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Suite
-from towtank.core.values import count
+from towtank.core.words import count
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
-from towtank.report.summary import GATES_WAIT
 from towtank.report.terminal import TerminalReporter
 from towtank.runtime.garbage_collection import make_all_old, sparing_collector
 from towtank.store.gate_plan import GatePlan, suites_record
@@ -90,7 +89,9 @@ class SuiteRunner:
         names = [suite.name for suite, _ in chosen]
         earlier = run_to_resume(names, self._settings, self._root) if self.resume else None
         if self.resume and not earlier:
-            self.reporter.notice("there is no run of these suites to resume, so a new one starts")
+            self.reporter.notice(
+                msg("there_no_run_these", "there is no run of these suites to resume, so a new one starts")
+            )
         baseline = load_baseline(self.options.baseline, names, before=earlier.id if earlier else None)
         self._searches, self._spent = self._plan_searches(chosen), 0.0
         run = self._run_searches(self._run_trials(chosen, earlier))
@@ -125,7 +126,7 @@ class SuiteRunner:
         with showing_notices(self.reporter), RunWriter.reopen(run.folder) as writer:
             try:
                 for search in waiting:
-                    writer.add_search(search.run(options, lambda text: self.reporter.notice(str(text))))
+                    writer.add_search(search.run(options, lambda text: self.reporter.notice(text)))
             except KeyboardInterrupt:
                 self.interrupted = True
         return writer.run
@@ -170,7 +171,7 @@ class SuiteRunner:
         for notice in (*engine.notices, *self._snapshots, *self.closing_notices):
             reporter.notice(notice)
         if self.interrupted and self._inputs and not self.is_watched:
-            reporter.notice("to run the rest, give the same command with --resume")
+            reporter.notice(msg("run_rest_give_same", "to run the rest, give the same command with --resume"))
         # A second Ctrl-C can fall between storing a trial and counting it.
         return load_run(writer.folder) if self.interrupted else writer.run
 
@@ -202,18 +203,44 @@ class SuiteRunner:
                     run=run.id,
                 )
                 raise InputError(problem + msg("leave_out_resume", "Leave out --resume to start a new run."))
-            notice(f"run {run.id} began at another git commit, so its trials may be of two versions of the agent")
+            notice(
+                msg(
+                    "run_began_another_git",
+                    "run {id} began at another git commit, so its trials may be of two versions of the agent",
+                    id=run.id,
+                )
+            )
         if is_over:
-            notice(f"run {run.id} had finished, so nothing runs. These are its results")
+            notice(
+                msg(
+                    "run_had_finished_nothing",
+                    "run {id} had finished, so nothing runs. These are its results",
+                    id=run.id,
+                )
+            )
             return writer
         writer.resume(redone)
         if self.on_resume:
             self.on_resume(writer)
         kept, left = sum(len(case.trials) for case in run.cases), sum(case.trials_not_run for case in run.cases)
-        at_most = "at most " if any(info.stop_early for info in planned) else ""
-        notice(f"resuming run {run.id}: {count(kept, 'trial')} kept, {at_most}{left} to run")
+        rest = msg("at_most_left", "at most {left}", left=left) if any(info.stop_early for info in planned) else left
+        notice(
+            msg(
+                "resuming_run_kept_run",
+                "resuming run {id}: {trials} kept, {rest} to run",
+                id=run.id,
+                trials=count(kept, "trial"),
+                rest=rest,
+            )
+        )
         if redone:
-            notice(f"redoing {count(len(redone), 'trial')} that the cost cap stopped or whose files were not written")
+            notice(
+                msg(
+                    "redoing_cost_cap_stopped",
+                    "redoing {trials} that the cost cap stopped or whose files were not written",
+                    trials=count(len(redone), "trial"),
+                )
+            )
         return writer
 
     def _store(self, trials: Sequence[TrialResult]) -> None:
@@ -252,9 +279,25 @@ def _prune_recordings(engine: Engine, suites: Sequence[Suite], run: Run) -> None
             engine.prune_recordings(suite)
 
 
-def _shard_notice(shard: Shard, run: Run, chosen: Selected) -> str:
+def _shard_notice(shard: Shard, run: Run, chosen: Selected) -> Sentence:
     everything = count(sum(len(cases) for _, cases in chosen), "case")
     if not run.cases:
-        return f"shard {shard} is empty, since there are more shards than the {everything}. `merge` still needs it"
-    gates = f". {GATES_WAIT.removesuffix('.')}" if gates_wait(run) else ""
-    return f"shard {shard} has {len(run.cases)} of the {everything}{gates}"
+        return msg(
+            "shard_empty_there_more",
+            "shard {shard} is empty, since there are more shards than the {everything}. `merge` still needs it",
+            shard=shard,
+            everything=everything,
+        )
+    gates = (
+        msg("shard_gates_wait", ". Gates are not checked on a shard: `towtank merge` checks them")
+        if gates_wait(run)
+        else ""
+    )
+    return msg(
+        "run_shard_has_of_the",
+        "shard {shard} has {count} of the {everything}{gates}",
+        shard=shard,
+        count=len(run.cases),
+        everything=everything,
+        gates=gates,
+    )

@@ -10,7 +10,7 @@ from pathlib import Path
 from towtank.analysis.gate_planning import LATEST, latest_run_of
 from towtank.core.errors import InputError, Notice, Source, unknown_name
 from towtank.core.result import CaseInfo
-from towtank.core.sentences import Sentence, msg
+from towtank.core.sentences import Sentence, msg, sentence_of
 from towtank.core.suite import Case, Suite
 from towtank.report.terminal import TerminalReporter
 from towtank.store.run import STORE, Run, count_cases, load_run, read_findings
@@ -100,7 +100,7 @@ def showing_notices(reporter: TerminalReporter | None = None) -> Iterator[None]:
 
     def show(message: Warning | str, category: type[Warning], *rest: object, **named: object) -> None:
         if issubclass(category, Notice):
-            show_notice(str(message))
+            show_notice(message if isinstance(message, str) else sentence_of(message))
         else:
             show_warning(message, category, *rest, **named)  # type: ignore[arg-type]
 

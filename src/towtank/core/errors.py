@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from towtank.core.languages import speaking
 from towtank.core.sentences import Sentence, Text, as_sentence, msg
 
 
@@ -53,7 +54,15 @@ def notify(sentence: Sentence, source: Source | None = None) -> None:
     warnings.warn(Notice(f"{source}: " + sentence if source else sentence), stacklevel=2)
 
 
-class CannotTest(Exception):
+class _SeenByAgent(BaseException):
+    """An agent may pass its text on to a model, so that is always English. `sentence_of` gives it for a person."""
+
+    def __str__(self) -> str:
+        with speaking("en"):
+            return super().__str__()
+
+
+class CannotTest(_SeenByAgent, Exception):
     """The test could not be carried out, through no fault of the agent. The status is `error`."""
 
 
@@ -76,11 +85,11 @@ class NetworkRefused(CannotTest, OSError):
         return None
 
 
-class AgentFailure(Exception):
+class AgentFailure(_SeenByAgent, Exception):
     """The agent failed without raising, such as by returning an error status. The status is `fail`."""
 
 
-class TrialOver(BaseException):
+class TrialOver(_SeenByAgent):
     """Raised inside an agent whose trial has ended. Not an Exception, so that retry loops let it through."""
 
 
@@ -111,10 +120,12 @@ def missing_extra(feature: Text, extra: str) -> InputError:
 
 
 def describe_exception(error: BaseException) -> str:
+    """As a trace holds it, in English."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     try:
-        text = str(error)
+        with speaking("en"):
+            text = str(error)
     except Exception:
         text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from towtank.core.sentences import Sentence
+from towtank.core.sentences import Sentence, Text
 from towtank.core.trace import Trace
 from towtank.core.values import Frozen
 from towtank.core.verdict import Status, Verdict, worst
@@ -79,7 +79,7 @@ class TrialResult(Struct):
     """One for each written check."""
     problems: list[Verdict] = field(default_factory=list)
     """What went wrong apart from the checks, such as a crash, a timeout, or a fault that never fired."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Text] = field(default_factory=list)
     duration: float = 0.0
     usage: dict[str, Any] = field(default_factory=dict)
     output: str = ""

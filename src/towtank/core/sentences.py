@@ -7,6 +7,7 @@ context and the English template is the message id. A field may carry a format o
 
     {detail:hang}    further lines start in the column of the first
     {detail:first}   only the first line
+    {detail:line}    all on one line
 """
 
 import functools
@@ -18,11 +19,11 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from towtank.core.languages import catalog, language
+from towtank.core.languages import catalog, language, speaking
 
 Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
-_FIELD = re.compile(r"\w+:(hang|first|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
+_FIELD = re.compile(r"\w+:(hang|first|line|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
 
 
 class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -129,6 +130,12 @@ def lines(*parts: Text) -> Sentence:
     return joined("\n", parts)
 
 
+def in_english(text: Text) -> str:
+    """For all that an agent is sent or a trace holds, which the reader's language must not change."""
+    with speaking("en"):
+        return str(text)
+
+
 def sentence_of(error: BaseException) -> Sentence:
     """What an exception says, with its code if it was raised with a sentence."""
     said = getattr(error, "located", None) or next(iter(error.args), None)
@@ -163,7 +170,7 @@ def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) ->
         words += literal.replace("{", "{{").replace("}", "}}")
         if name and not _FIELD.fullmatch(f"{name}:{spec}"):
             raise ValueError(f"{{{name}:{spec}}} is not a field of a sentence")
-        if name and spec in ("hang", "first"):
+        if name and spec in ("hang", "first", "line"):
             pieces.append((words, name, spec))
             words = ""
         elif name:
@@ -172,6 +179,8 @@ def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) ->
 
 
 def _laid_out(text: str, layout: str, after: str) -> str:
+    if layout == "line":
+        return " ".join(text.splitlines())
     if layout == "first":
         return text.partition("\n")[0]
     return text.replace("\n", "\n" + " " * width(after.rpartition("\n")[2]))

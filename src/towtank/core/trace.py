@@ -1,12 +1,15 @@
 """The trace of a trial: its steps, which are all that checks read, and the tokens that they used."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
-from towtank.core.sentences import Sentence, msg
+from towtank.core.sentences import Sentence, Text, in_english, msg, read_sentence
 from towtank.core.values import Frozen, as_text, is_number, show, show_call
+from towtank.core.words import Glossary, word
 
 Kind = Literal["user", "reply", "model", "tool", "http", "route", "agent", "state", "aside", "unread"]
 ServedBy = Literal["live", "script", "stub", "fault", "replay"]
@@ -16,12 +19,17 @@ _COUNTS = (
     *("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
     "unreported_calls",
 )
+_OWN_ERRORS = Glossary(
+    msg("step_error_no_reply_the_trial", "no reply: the trial ended first"),
+    msg("step_error_did_not_finish_before", "did not finish before the trial ended"),
+    msg("step_error_the_connection_broke", "the connection broke"),
+)
 
 
 class Unread(NamedTuple):
     """Something in a log or an exchange that a reader neither understood nor knows to be irrelevant."""
 
-    what: str
+    what: Text
     """What and where it is, such as 'a part of type "widget" in message 3'."""
     value: Any = None
     """The thing itself, as JSON."""
@@ -32,7 +40,12 @@ class Unread(NamedTuple):
 
     def step_fields(self) -> dict[str, Any]:
         meta = {"could_be": sorted(self.could_be)} | ({"anywhere": True} if self.anywhere else {})
-        return {"name": self.what, "output": self.value, "meta": meta}
+        return {"name": in_english(self.what), "output": self.value, "meta": meta | wording_fact(self.what)}
+
+
+def wording_fact(text: Text) -> dict[str, Any]:
+    """A step holds towtank's own words in English. This fact lets it show them in another language."""
+    return {"wording": to_builtins(text)} if isinstance(text, Sentence) and text.code else {}
 
 
 class Step(Frozen, frozen=True, gc=False):
@@ -97,14 +110,36 @@ class Step(Frozen, frozen=True, gc=False):
     def place(self) -> Sentence:
         return msg("step_place", "turn {turn}, step {step}", turn=self.turn, step=self.id)
 
-    def describe(self) -> str:
+    @property
+    def shown_error(self) -> Text:
+        return self._worded(self.error) if self.error else ""
+
+    @property
+    def shown_name(self) -> Text:
+        return self._worded(self.name) if self.kind == "unread" else self.name
+
+    @property
+    def description(self) -> Text:
         if self.kind == "tool":
             return show_call(self.name, self.input)
         if self.kind == "unread":
-            return f"not read: {self.name}" + ("" if self.output is None else f": {show(self.output, 120)}")
+            value = "" if self.output is None else f": {show(self.output, 120)}"
+            return msg("not_read", "not read: {what}", what=self.shown_name) + value
         if self.kind in ("user", "reply", "aside"):
-            return f"{self.kind} {show(self.input if self.kind == 'user' else self.output, 80)}"
-        return f"{self.kind} {self.name}".strip()
+            return word(self.kind) + f" {show(self.input if self.kind == 'user' else self.output, 80)}"
+        return word(self.kind) + f" {self.name}".rstrip()
+
+    def describe(self) -> str:
+        return str(self.description)
+
+    def _worded(self, english: str) -> Text:
+        if wording := self.fact("wording"):
+            with contextlib.suppress(ValueError):
+                sentence = read_sentence(wording)
+                # Redaction may have hidden more of the whole text than of its parts.
+                if in_english(sentence) == english:
+                    return sentence
+        return _OWN_ERRORS(english)
 
 
 class Trace(Frozen, frozen=True, gc=False):

@@ -115,9 +115,9 @@ class Move(NamedTuple):
     turns: tuple[int, ...]
     ready: tuple[int, ...]
     """All that were held, and so could have moved."""
-    left: tuple[str, ...]
+    left: tuple[Text, ...]
     """Where each was held. It is empty at the start of a turn."""
-    reached: tuple[str, ...] = ()
+    reached: tuple[Text, ...] = ()
     """Where each came to rest."""
 
 

@@ -37,7 +37,7 @@ def read_answer(result: Any) -> Answer:
 
 
 def answer_reading() -> Reading:
-    return Reading("the agent's answer")
+    return Reading(msg("agent_answer", "the agent's answer"))
 
 
 def answer_of(
@@ -55,11 +55,17 @@ def take_unreported(
     `understood` holds those parts of `rest` that were read after all.
     """
     if reply in (None, "") and set(texts_in(rest)).difference(texts_in(understood)):
-        reading.leave("text beside an empty reply", rest)
+        reading.leave(msg("text_beside_empty_reply", "text beside an empty reply"), rest)
     if calls is not None:
         unlisted = set(calls_in(rest)).difference(calls_in(understood), (call["name"] for call in calls))
         if unlisted and not unlisted <= _names_on_trace():
-            reading.unread.append(Unread(f"a call outside tool_calls in {reading.source}", rest, ["tool"]))
+            reading.unread.append(
+                Unread(
+                    msg("call_outside_tool_calls", "a call outside tool_calls in {source}", source=reading.source),
+                    rest,
+                    ["tool"],
+                )
+            )
 
 
 def reported_error(error: Any) -> AgentFailure:
@@ -94,7 +100,7 @@ def _reply_in(reading: Reading, value: Any) -> Any:
         return message_text(reading, value)
     reply = plain(value)
     if isinstance(reply, str) and not isinstance(value, str | bytes) and reply.startswith("<") and reply == repr(value):
-        reading.leave(f"an object of class {type(value).__name__}")
+        reading.leave(msg("object_class", "an object of class {name}", name=type(value).__name__))
     return reply
 
 

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 from towtank.core.errors import InputError, NetworkRefused
 from towtank.core.options import Options
 from towtank.core.result import CaseResult, TrialResult
-from towtank.core.sentences import Text, sentence_of
+from towtank.core.sentences import Text, msg, sentence_of
 from towtank.core.suite import Case, Suite, any_scripted, every_check, that_define
 from towtank.engine import loop, on_save
 from towtank.engine.costs import Account, Budget
@@ -51,7 +51,7 @@ class Engine:
 
     def __init__(self, options: Options | None = None) -> None:
         self.options = options or Options()
-        self.notices: list[str] = []
+        self.notices: list[Text] = []
         self.environment = OfflineEnvironment()
         self.writer: RunWriter | None = None
         """Where environments leave their logs and facts."""
@@ -61,7 +61,7 @@ class Engine:
         """Engines that make up one run are given the same, before they prepare anything."""
         self.real_calls = RealCallLog()
         """Of the suites whose writes are held back."""
-        self.announce: Callable[[str], object] = self.notices.append
+        self.announce: Callable[[Text], object] = self.notices.append
         """Told what such a suite may really run, before it does."""
         self._suites: dict[int, LoadedSuite] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -127,7 +127,13 @@ class Engine:
             yield from self.run_suite(loaded, list(group), done)
             previous = loaded
         if self.stopped_because:
-            self.notices.append(f"{self.stopped_because}. No trial started after that")
+            self.notices.append(
+                msg(
+                    "no_trial_started_after",
+                    "{stopped_because}. No trial started after that",
+                    stopped_because=self.stopped_because,
+                )
+            )
 
     def run_suite(self, loaded: LoadedSuite, cases: list[PreparedCase], done: Finished) -> Iterator[TrialResult]:
         """One suite's turn, with its services open. An engine with workers decides here where the trials run."""
@@ -143,7 +149,11 @@ class Engine:
             running.result()
         except CancelledError:
             self.notices.append(
-                f"{loaded.suite.name}: the agent or a check cancelled towtank's tasks, which ended the suite"
+                msg(
+                    "agent_check_cancelled_towtank",
+                    "{name}: the agent or a check cancelled towtank's tasks, which ended the suite",
+                    name=loaded.suite.name,
+                )
             )
         except KeyboardInterrupt:
             running.cancel()
@@ -170,13 +180,15 @@ class Engine:
     def close_services(self, loaded: LoadedSuite) -> None:
         loaded.isolation.restore()
         loaded.services.close()
-        self.notices += [f"{loaded.suite.name}: {notice}" for notice in loaded.services.notices]
+        self.notices += [f"{loaded.suite.name}: " + notice for notice in loaded.services.notices]
         loaded.services.notices.clear()
 
     def prune_recordings(self, suite: Suite) -> None:
         """Deletes the recordings of cases that the suite no longer has."""
         for path in self._suites[id(suite)].prune_recordings():
-            self.notices.append(f"removed {short_path(path)}, whose case is gone")
+            self.notices.append(
+                msg("removed_whose_case_gone", "removed {path}, whose case is gone", path=short_path(path))
+            )
 
     def submit(self, prepared: PreparedCase) -> Future[list[TrialResult]]:
         """Starts one case's trials as soon as its suite has room."""
@@ -194,7 +206,7 @@ class Engine:
             *review_retries(suite, cases, checks, self.options),
             *review_repeats(suite, cases, self.options),
         ]
-        self.notices += [f"{suite.name}: {notice}" for notice in notices]
+        self.notices += [f"{suite.name}: " + notice for notice in notices]
         loaded = self._suites.get(id(suite))
         if loaded is None:
             loaded = self._suites[id(suite)] = self._load(suite, cases, policy)
@@ -269,7 +281,7 @@ class Engine:
                 result = await run_guarded(prepared, number)
             if result.passed_on_retry:
                 # pytest shows nothing of a test that passed, but it does show notices.
-                self.notices.append(f"{prepared.info.suite}: {prepared.info.id} {retry_remark(result)}")
+                self.notices.append(f"{prepared.info.suite}: {prepared.info.id} " + retry_remark(result))
             return result
 
         if prepared.info.stop_early:

@@ -103,7 +103,13 @@ class GatewayLink:
             found = await asyncio.gather(*(asyncio.wrap_future(loop.submit(each)) for each in collecting))
             self._collected = [Collected(numbers, *each) for numbers, each in zip(turns.values(), found, strict=True)]
             if server.receiver.refusal and not all(part.is_complete for part in self._collected):
-                recorder.warn(f"an export of spans was refused: {server.receiver.refusal}")
+                recorder.warn(
+                    msg(
+                        "export_spans_refused",
+                        "an export of spans was refused: {refusal}",
+                        refusal=server.receiver.refusal,
+                    )
+                )
 
     def with_spans(self, trace: Trace) -> Trace:
         return with_collected(trace, self._collected) if self._collected else trace

@@ -9,6 +9,7 @@ from types import CellType
 from typing import TYPE_CHECKING, Any
 
 from towtank.core.agent import Driver
+from towtank.core.sentences import Text, msg
 from towtank.core.stub import ANY_TOOL
 from towtank.core.suite import Case
 from towtank.core.values import as_text
@@ -30,7 +31,7 @@ class Isolation:
     there are kept apart. Any other agent's trials run side by side.
     """
 
-    def __init__(self, driver: Driver, tools: Callable[[], Collection[str]], notices: list[str]) -> None:
+    def __init__(self, driver: Driver, tools: Callable[[], Collection[str]], notices: list[Text]) -> None:
         self._driver, self._tools, self._notices = driver, tools, notices
         self.lock = SharedExclusiveLock()
         self._entry = asyncio.Lock()
@@ -154,8 +155,14 @@ class Isolation:
         if self._trials_alone == 2:
             name, line = next(iter(self.kept.shared.items()))
             self._notices.append(
-                f"trials ran one at a time, each on the agent as it started, because they would share {name} ({line})."
-                f" To run them side by side, {factory_advice(self._driver)}"
+                msg(
+                    "trials_ran_one_time",
+                    "trials ran one at a time, each on the agent as it started, because they would share {name} "
+                    "({line}). To run them side by side, {driver}",
+                    name=name,
+                    line=line,
+                    driver=factory_advice(self._driver),
+                )
             )
 
 

@@ -171,7 +171,11 @@ class Watchdog:
             frame = user_frame(stack)
             if clock and frame and not (has_warned or _is_importing(stack)):
                 has_warned = True
-                warning = f"the agent blocked the event loop at {place_of(frame)}, and every trial with it"
+                warning = msg(
+                    "agent_blocked_event_loop",
+                    "the agent blocked the event loop at {frame}, and every trial with it",
+                    frame=place_of(frame),
+                )
                 clock.block_warnings += (warning,)
                 clock.recorder.warn(warning)
 

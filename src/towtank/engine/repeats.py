@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
-from towtank.core.sentences import msg, msg_count
+from towtank.core.sentences import Sentence, msg, msg_count
 from towtank.core.suite import Case, Check, Suite, that_define
 
 Finished = Mapping[tuple[str, str], Sequence[TrialResult]]
@@ -47,20 +47,24 @@ def stops_early(suite: Suite, case: Case, options: Options) -> bool:
     return _asks_to_stop(suite, case) and options.mode == "live" and not case.logged_traces
 
 
-def review_repeats(suite: Suite, cases: Sequence[Case], options: Options) -> Iterator[str]:
+def review_repeats(suite: Suite, cases: Sequence[Case], options: Options) -> Iterator[Sentence]:
     """Yields a notice for what has no effect."""
     with_rule = [case for case in cases if case.pass_on or suite.pass_on]
     single = [case for case in with_rule if planned_trials(suite, case, options) == 1 and not options.repeat]
     for case in single:
         if case.pass_on not in (None, "all"):
-            yield f'"pass_on" has no effect on {case.id}, since it has one trial. Set "repeat"'
+            yield msg(
+                "pass_no_effect_one",
+                '"pass_on" has no effect on {id}, since it has one trial. Set "repeat"',
+                id=case.id,
+            )
     if suite.pass_on not in (None, "all") and single and len(single) == len(suite.cases_to_run()):
-        yield '"pass_on" has no effect, since every case has one trial. Set "repeat"'
+        yield msg("pass_no_effect_every", '"pass_on" has no effect, since every case has one trial. Set "repeat"')
     if options.mode == "record" and any(_asks_to_stop(suite, case) for case in cases):
-        yield "no case stops early while recording, since a replay may need every trial"
+        yield msg("no_case_stops_early", "no case stops early while recording, since a replay may need every trial")
 
 
-def review_retries(suite: Suite, cases: Sequence[Case], checks: list[Check], options: Options) -> Iterator[str]:
+def review_retries(suite: Suite, cases: Sequence[Case], checks: list[Check], options: Options) -> Iterator[Sentence]:
     """Raises `InputError` for what is written wrongly, and yields a notice for what has no effect."""
     for check in that_define("inner", checks):
         for inner in check.inner():
@@ -74,11 +78,18 @@ def review_retries(suite: Suite, cases: Sequence[Case], checks: list[Check], opt
     with_retries = [case for case in cases if case.retries]
     for case in with_retries:
         if not _has_probabilistic_check(suite, case):
-            yield f'"retries" has no effect on {case.id}, since none of its checks has "probabilistic: true"'
+            yield msg(
+                "retries_no_effect_none",
+                '"retries" has no effect on {id}, since none of its checks has "probabilistic: true"',
+                id=case.id,
+            )
     if suite.retries and not any(_has_probabilistic_check(suite, case) for case in suite.cases):
-        yield '"retries" has no effect, since no check has "probabilistic: true"'
+        yield msg("retries_no_effect_no", '"retries" has no effect, since no check has "probabilistic: true"')
     if options.mode == "record" and (suite.retries or with_retries):
-        yield "nothing is retried while recording, since a replay would show the last attempt as the only one"
+        yield msg(
+            "nothing_retried_while_recording",
+            "nothing is retried while recording, since a replay would show the last attempt as the only one",
+        )
 
 
 def trials_left(case: CaseInfo, finished: Finished) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 from towtank.core.agent import Attachment
 from towtank.core.errors import InputError, TrialOver, describe_exception
 from towtank.core.result import TrialResult
-from towtank.core.sentences import lines, msg
+from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.suite import Turn
 from towtank.core.trace import Step, Trace, sum_usage
 from towtank.core.turn_graph import REFERENCE, TurnGraph
@@ -182,8 +182,8 @@ async def run_trial(prepared: PreparedCase, number: int) -> TrialResult:
         isolation.lock.leave()
 
 
-def retry_remark(result: TrialResult) -> str:
-    return f"passed only on retry, at attempt {result.attempt}"
+def retry_remark(result: TrialResult) -> Sentence:
+    return msg("passed_only_retry_attempt", "passed only on retry, at attempt {attempt}", attempt=result.attempt)
 
 
 def _play_watched(trial: Trial) -> Coroutine[Any, Any, Trial]:

@@ -30,7 +30,7 @@ SERVICE_PATIENCE = 0.4
 _FEWEST_LOOKS = 8
 """On a busy machine, time passes without the agent having had any of it."""
 _ENDS_BY_ITSELF = re.compile(r"sleep\(|recv|\.read\w*\(|select\(|poll\(|connect\(|execute\w*\(|waitpid\(")
-REPLIED, BLOCKED = "its reply", "a wait for another turn"
+REPLIED, BLOCKED = msg("word_its_reply", "its reply"), msg("wait_another_turn", "a wait for another turn")
 _POLL = 0.003
 
 
@@ -45,12 +45,14 @@ class _Hold(NamedTuple):
     def is_before_tool(self) -> bool:
         return self.step is not None and self.step.kind != "model" and self.moment == "before"
 
-    def describe(self) -> str:
+    def describe(self) -> Text:
         if self.step is None:
             return ""
         if self.step.kind == "model":
-            return "a model call"
-        return f"the {'call' if self.moment == 'before' else 'result'} of {self.step.name}"
+            return msg("model_call", "a model call")
+        if self.moment == "before":
+            return msg("place_at_call", "the call of {name}", name=self.step.name)
+        return msg("place_at_result", "the result of {name}", name=self.step.name)
 
 
 class Scheduler:
@@ -204,7 +206,7 @@ class Scheduler:
                     return True
         return False
 
-    def _place(self, number: int) -> str:
+    def _place(self, number: int) -> Text:
         if holds := self._holds[number][:]:
             return holds[0].describe()
         return REPLIED if number in self._finished else BLOCKED

@@ -37,7 +37,7 @@ class SuiteServices:
         self.is_open = False
         self.variables: dict[str, str] = {}
         """Those of the gateway and the environment."""
-        self.notices: list[str] = []
+        self.notices: list[Text] = []
         self._suite, self._driver, self._mode = suite, driver, mode
         self._has_agent = False
         self.is_offline = mode == "replay"

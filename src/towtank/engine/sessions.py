@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from towtank.core.agent import Answer, Attachment, Driver, Session, SessionOptions
 from towtank.core.errors import CannotTest, TrialOver, describe_exception
-from towtank.core.sentences import lines
+from towtank.core.sentences import lines, msg
 from towtank.core.turn_graph import SCHEDULED, claim_session
 from towtank.core.values import as_text
 from towtank.engine.gateway_link import GatewayLink
@@ -221,7 +221,9 @@ class Conversation(Struct, eq=False):
             except GeneratorExit:
                 raise
             except BaseException as error:
-                self.at.recorder.warn(f"closing the session raised {describe_exception(error)}")
+                self.at.recorder.warn(
+                    msg("closing_session_raised", "closing the session raised {error}", error=describe_exception(error))
+                )
 
     def _excused(self, error: BaseException) -> BaseException:
         excuses = self.session.excuses if self.session and isinstance(error, Exception) else {}

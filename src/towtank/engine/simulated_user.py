@@ -12,6 +12,7 @@ from towtank.core.sentences import lines, msg, msg_count, sentence_of
 from towtank.core.settings.models import SimulatedUser
 from towtank.core.suite import Turn
 from towtank.core.values import as_text, show
+from towtank.core.words import OR, connected
 from towtank.engine.trial import Trial
 from towtank.model_client import Completion, ModelClient, Unreadable, time_limit
 from towtank.runtime.cost_cap import CapReached
@@ -51,7 +52,12 @@ async def play_user(trial: Trial, user: SimulatedUser) -> None:
         status, message = said.value
         if status == "goal_met":
             if not sent:
-                recorder.warn("the simulated user found its goal met by the written turns, and said nothing")
+                recorder.warn(
+                    msg(
+                        "simulated_user_found_goal",
+                        "the simulated user found its goal met by the written turns, and said nothing",
+                    )
+                )
             return
         if status == "give_up" or sent == user.max_turns:
             _goal_missed(recorder, user, status, message, sent)
@@ -102,7 +108,9 @@ async def _next_move(trial: Trial, user: SimulatedUser) -> Completion | None:
 def _read_move(value: Any, statuses: tuple[str, ...]) -> tuple[str, str]:
     """Whether the user goes on, and what it says."""
     if not isinstance(value, dict) or value.get("status") not in statuses:
-        raise Unreadable(msg("user_status_wrong", 'its "status" is not {statuses}', statuses=" or ".join(statuses)))
+        raise Unreadable(
+            msg("user_status_wrong", 'its "status" is not {statuses}', statuses=connected(OR, list(statuses)))
+        )
     message = value.get("message")
     if value["status"] == "continue" and not (isinstance(message, str) and message.strip()):
         raise Unreadable(msg("user_message_missing", 'it has no "message" to send'))
@@ -146,7 +154,7 @@ def _goal_missed(recorder: Recorder, user: SimulatedUser, status: str, message: 
             message=message,
         )
     if not user.must_reach_goal:
-        recorder.warn(str(reason).partition("\n")[0])
+        recorder.warn(msg("first_line", "{sentence:first}", sentence=reason))
         return
     reply = recorder.trace().last_reply
     if reply:

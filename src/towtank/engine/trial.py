@@ -20,7 +20,7 @@ from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, lines, msg, sentence_of
 from towtank.core.settings.today import start_of
 from towtank.core.suite import Check
-from towtank.core.trace import Step, Trace
+from towtank.core.trace import Step, Trace, wording_fact
 from towtank.core.values import UNSET, as_text
 from towtank.core.verdict import Verdict
 from towtank.drivers.in_process.adapters import adapter_failure
@@ -259,7 +259,7 @@ class Trial:
         )
         waiting = next((step for step in reversed(self.recorder.steps) if step.end is None and step.turn == turn), None)
         if waiting:
-            reason = lines(reason, msg("was_waiting_for", "it was waiting for {step}", step=waiting.describe()))
+            reason = lines(reason, msg("was_waiting_for", "it was waiting for {step}", step=waiting.description))
         self.recorder.stop("fail", "timeout", reason, waiting.id if waiting else None)
 
 
@@ -375,4 +375,7 @@ def _record_crash(at: CallSite, error: BaseException) -> Step:
         error = error.exceptions[0]
     text = str(error) if isinstance(error, AgentFailure) else describe_exception(error)
     names = [base.__name__ for base in type(error).__mro__[:-1]]
-    return at.recorder.add_reply(at, error=text, meta={"raised": names, "place": failure_line(error)})
+    facts = {"raised": names, "place": failure_line(error)}
+    if isinstance(error, AgentFailure):
+        facts |= wording_fact(sentence_of(error))
+    return at.recorder.add_reply(at, error=text, meta=facts)

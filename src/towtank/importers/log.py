@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from towtank.core.errors import InputError, Source, nearest, notify
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.trace import Trace, Unread
-from towtank.core.values import as_text, count, is_number, parse_json, plain, show
+from towtank.core.values import as_text, is_number, parse_json, plain, show
+from towtank.core.words import count
 from towtank.importers.columns import columns_for, fold, look_up
 from towtank.importers.entry import LogEntry
 from towtank.importers.formats import read_export
@@ -62,8 +63,19 @@ class BrokenLines:
     def notices(self, most: int = 10) -> list[str]:
         """What to tell the user: the first few by number, then the count."""
         shown = [str(error) for error in self.errors[:most]]
-        rest = f", {self.count - len(shown)} of them not shown" if self.count > len(shown) else ""
-        return [*shown, f"{count(self.count, 'broken line')} skipped{rest}."] if self.count else []
+        rest = (
+            msg("them_not_shown", ", {count} of them not shown", count=self.count - len(shown))
+            if self.count > len(shown)
+            else ""
+        )
+        return (
+            [
+                *shown,
+                str(msg("log_skipped", "{lines} skipped{rest}.", lines=count(self.count, "broken line"), rest=rest)),
+            ]
+            if self.count
+            else []
+        )
 
     def as_json(self) -> dict[str, object]:
         lines = [{**(error.source or Source(""))._asdict(), "reason": error.message} for error in self.errors]
@@ -328,7 +340,9 @@ class _EntryReader:
 
     def _lost(self, has_broken_line: bool) -> list[Unread]:
         """For a trace that is gathered from all over the file."""
-        broken = [Unread("a broken line of the file", anywhere=True)] if has_broken_line else []
+        broken = (
+            [Unread(msg("broken_line_file", "a broken line of the file"), anywhere=True)] if has_broken_line else []
+        )
         return broken + self._pages.missing()
 
 
@@ -386,9 +400,14 @@ class _PageTracker:
 
     def missing(self) -> list[Unread]:
         if len(self._numbers) < self._total:
-            what = f"the export's other pages: the file has {len(self._numbers)} of {self._total}"
+            what = msg(
+                "export_other_pages_file",
+                "the export's other pages: the file has {count} of {total}",
+                count=len(self._numbers),
+                total=self._total,
+            )
         elif self._goes_on:
-            what = "the export's next page, which the file points to but lacks"
+            what = msg("export_next_page_file", "the export's next page, which the file points to but lacks")
         else:
             return []
         return [Unread(what, anywhere=True)]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import field
 
 from towtank.core.messages import Message, parse_arguments
+from towtank.core.sentences import Text, msg
 from towtank.core.values import as_text, plain, show
 from towtank.importers.columns import columns_for, first, look_up, without
 from towtank.importers.unknown_fields import AlreadyRead, decoded, unread_fields
@@ -91,7 +92,7 @@ class LoggedMessage(Reading):
                 # Vercel's AI SDK puts the tool's name in the type.
                 is_named = kind.startswith("tool-") and kind not in _PARTS and "toolCallId" in part
                 table: dict[str, Any] = {kind: _invocation} if is_named else _PARTS
-                self.take("a part", kind, part, table)
+                self.take(msg("word_a_part", "a part"), kind, part, table)
             else:
                 self._take_untyped(part)
 
@@ -118,7 +119,7 @@ class LoggedMessage(Reading):
             if value and key not in _FIELDS:
                 self.other_fields[key] = value
             elif value and not self._read(_FIELDS, key, value):
-                self.leave(f"the field {show(key, 60)}", value)
+                self.leave(msg("reading_the_field", "the field {key}", key=show(key, 60)), value)
 
     def take_markup(self) -> None:
         """What models write into their text for the harness, and not for the user."""
@@ -139,7 +140,7 @@ class LoggedMessage(Reading):
         self.writes_a_call |= piece.writes_a_call
 
 
-def read_logged(entry: Json, source: str, role: str = "") -> LoggedMessage:
+def read_logged(entry: Json, source: Text, role: str = "") -> LoggedMessage:
     """`role` is for a message that names none. A role that is not known is kept as it is written."""
     written = as_text(entry.get("role") or role).lower()
     message = LoggedMessage(source, role=_ROLES.get(written, written))
@@ -175,7 +176,7 @@ def _finish(message: LoggedMessage, entry: Json) -> None:
         if any(key in entry and not entry[key] for key in ("content", "parts")):
             message.texts.append("")
         elif not message.thoughts and (message.other_fields or message.role == "assistant"):
-            message.leave("no content is found", entry)
+            message.leave(msg("no_content_found", "no content is found"), entry)
     if any(calls_in([each.value for each in message.unread])):
         message.unread = [each._replace(could_be={*each.could_be, "tool"}) for each in message.unread]
 
@@ -286,7 +287,7 @@ def _invocations(message: LoggedMessage, parts: list[Json]) -> None:
 
 def _result(message: LoggedMessage, holder: Json) -> None:
     if holder.keys().isdisjoint(_RESULT):
-        message.leave("a tool result without content", holder)
+        message.leave(msg("tool_result_without_content", "a tool result without content"), holder)
     content = first(holder, *_RESULT)
     failed = holder.get("is_error") or holder.get("isError") or holder.get("status") in ("error", "failed")
     if isinstance(content, dict) and content.keys() == {"type", "value"}:  # Vercel's AI SDK.

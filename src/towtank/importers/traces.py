@@ -146,12 +146,14 @@ def trace_from_row(text: str, row: dict[str, Any], latency: float | None = None)
         for call in named_calls(take_column(rest, "tool_calls")):
             built.add("tool", call["name"], **_call_fields(call))
             if not _TOOL_NAME.fullmatch(call["name"]):
-                built.add_unread(Unread("a call whose name is no tool's name", call["name"], ["tool"]))
+                built.add_unread(
+                    Unread(msg("call_whose_name_no", "a call whose name is no tool's name"), call["name"], ["tool"])
+                )
     reply, failure = _take_reply(built, rest), take_column(rest, "error")
     if reply is None and not failure and any(row[key] == "" for key in columns_for("reply", tuple(row))):
         reply = ""
     known = AlreadyRead(steps=[*built.steps, Step(0, "reply", output=reply)])
-    built.add_unread(*unread_fields(rest, "the row", known))
+    built.add_unread(*unread_fields(rest, msg("word_the_row", "the row"), known))
     if reply is not None or failure:
         error = as_text(failure) if reply is None else None
         built.add("reply", output=reply, error=error, start=latency, end=latency)
@@ -169,11 +171,14 @@ def _take_reply(built: StepBuilder, row: dict[str, Any]) -> Any:
             thought, reply = split_thought(reply)
             reply = None if thought and not reply else reply
         if reply and writes_a_call(as_text(reply)):
-            built.add_unread(Unread("a call written in the reply", reply, ["tool"]))
+            built.add_unread(Unread(msg("call_written_reply", "a call written in the reply"), reply, ["tool"]))
         return reply
     reply = None
     for number, entry in enumerate(messages, 1):
-        message = read_logged(as_message(decoded(entry)) or {"content": entry}, f"message {number} of the reply")
+        message = read_logged(
+            as_message(decoded(entry)) or {"content": entry},
+            msg("message_reply", "message {number} of the reply", number=number),
+        )
         known = AlreadyRead(message.messages, list(built.steps))
         if message.role not in ("assistant", "tool"):
             built.add_unread(Unread(message.source, entry))
@@ -182,7 +187,13 @@ def _take_reply(built: StepBuilder, row: dict[str, Any]) -> Any:
             built.add("aside", output=reply)
         built.add_unread(*message.unread, *unread_fields(message.other_fields, message.source, known, in_message=True))
         if message.writes_a_call:
-            built.add_unread(Unread(f"a call written in the text of {message.source}", message.text, ["tool"]))
+            built.add_unread(
+                Unread(
+                    msg("call_written_text", "a call written in the text of {source}", source=message.source),
+                    message.text,
+                    ["tool"],
+                )
+            )
         built.add_hosted(None, message)
         listed = [(step.name, step.input) for step in built.steps if step.kind == "tool"]
         built.add_calls(None, [call for call in message.calls if (call["name"], call["args"]) not in listed])
@@ -212,7 +223,7 @@ def trace_from_conversation(conversation: Conversation) -> Trace:
         raise ValueError(msg("log_no_messages", "it has no user or assistant message, so there is nothing to check"))
     is_answered = any(step.kind == "reply" and step.turn == builder.turn for step in builder.steps)
     known = AlreadyRead(builder.sent, list(builder.steps))
-    builder.add_unread(*unread_fields(rest, "the row", known, any_wording=not is_answered))
+    builder.add_unread(*unread_fields(rest, msg("word_the_row", "the row"), known, any_wording=not is_answered))
     return Trace(builder.finish(), observed)
 
 
@@ -241,9 +252,16 @@ def read_messages(written: list[Any]) -> list[LoggedMessage]:
         if not isinstance(entry, dict):
             facts = {"number": number, "value": show(entry, 60)}
             raise ValueError(msg("message_without_role", 'message {number} has no "role": {value}', **facts))
-        message = read_logged(entry, f"message {number}")
+        message = read_logged(entry, msg("traces_message", "message {number}", number=number))
         if message.role not in ("user", "assistant", "system", "tool"):
-            message = LoggedMessage("", unread=[Unread(f"message {number}, whose role is not known", entry)])
+            message = LoggedMessage(
+                "",
+                unread=[
+                    Unread(
+                        msg("message_whose_role_not", "message {number}, whose role is not known", number=number), entry
+                    )
+                ],
+            )
         reply = _reply_name(entry) if message.role == "assistant" else None
         if reply is not None and reply == open_reply:
             logged[-1].extend(message)
@@ -275,14 +293,26 @@ class _ConversationBuilder(StepBuilder):
         is_own = message.role == "assistant"
         unread = message.unread + unread_fields(message.other_fields, message.source, self._known, in_message=is_own)
         if message.writes_a_call and not message.calls:
-            unread.append(Unread(f"a call written in the text of {message.source}", message.text, ["tool"]))
+            unread.append(
+                Unread(
+                    msg("call_written_text", "a call written in the text of {source}", source=message.source),
+                    message.text,
+                    ["tool"],
+                )
+            )
         if is_own:
             output = {"text": message.text, "tool_calls": message.calls}
             self._model = self.add("model", output=output, meta={"messages_sent": len(self.sent)})
             self.add_hosted(self._model, message)
             self.add_calls(self._model, message.calls)
         elif message.calls:
-            unread.append(Unread(f"calls in {message.source}, which is not the agent's", message.calls, ["tool"]))
+            unread.append(
+                Unread(
+                    msg("calls_not_agent", "calls in {source}, which is not the agent's", source=message.source),
+                    message.calls,
+                    ["tool"],
+                )
+            )
         self._answer_all(message)
         meta = {"media": message.media} if message.media else None
         if message.role == "user" and message.messages[-1]["role"] == "user":

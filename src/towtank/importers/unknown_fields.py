@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from towtank.core.messages import Message
+from towtank.core.sentences import Text, msg
 from towtank.core.trace import Step, Unread
 from towtank.core.values import as_text, parse_json, show
 from towtank.importers.columns import first
@@ -93,7 +94,7 @@ def decoded(value: Any) -> Any:
 
 
 def unread_fields(
-    fields: dict[str, Any], source: str, known: AlreadyRead, *, any_wording: bool = False, in_message: bool = False
+    fields: dict[str, Any], source: Text, known: AlreadyRead, *, any_wording: bool = False, in_message: bool = False
 ) -> list[Unread]:
     """`any_wording` is for where no answer was found, and `in_message` for the fields of the agent's own message."""
     unread = []
@@ -108,11 +109,33 @@ def unread_fields(
             if in_message and has_unknown_call(value, known):
                 kinds.add("tool")
             if kinds:
-                unread.append(Unread(f"the field {show(key, 60)} of {source}", value, sorted(kinds)))
+                unread.append(
+                    Unread(
+                        msg(
+                            "unknown_fields_the_field_of",
+                            "the field {key} of {source}",
+                            key=show(key, 60),
+                            source=source,
+                        ),
+                        value,
+                        sorted(kinds),
+                    )
+                )
     # A row's own `name`, `input` and `parameters` are not those of a call.
     name = "" if unread or fields.keys().isdisjoint(("args", "arguments")) else _call_name(fields, is_exact=True)
     if name and not known.has_call(name, fields):
-        unread.append(Unread(f"a call of {show(name, 60)} among the fields of {source}", None, ["tool"]))
+        unread.append(
+            Unread(
+                msg(
+                    "call_among_fields",
+                    "a call of {name} among the fields of {source}",
+                    name=show(name, 60),
+                    source=source,
+                ),
+                None,
+                ["tool"],
+            )
+        )
     return unread
 
 

@@ -223,7 +223,13 @@ class TrialContext:
         if self.prompts:
             self.prompts.close(recorder)
         elif self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in recorder.steps):
-            recorder.warn(f'no model request was seen, so the variant "{self.variant.label}" changed nothing')
+            recorder.warn(
+                msg(
+                    "no_model_request_was_seen_so",
+                    'no model request was seen, so the variant "{label}" changed nothing',
+                    label=self.variant.label,
+                )
+            )
         if self.script and (left := self.script.left_over()):
             reason = msg(
                 "script_left_over",

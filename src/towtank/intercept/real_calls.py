@@ -15,11 +15,11 @@ from urllib.parse import unquote
 from towtank.core.errors import InputError, TrialOver
 from towtank.core.matching.http import bare_url
 from towtank.core.messages import forced_tool
-from towtank.core.sentences import Sentence, lines, msg
+from towtank.core.sentences import Sentence, Text, in_english, joined, lines, msg
 from towtank.core.stub import ANY_TOOL, Stub, ToolFacts
 from towtank.core.suite import Case
 from towtank.core.trace import Step
-from towtank.core.values import count
+from towtank.core.words import count
 from towtank.intercept import guards
 from towtank.intercept.stubs import StubTable
 from towtank.intercept.tools.tracker import ToolTracker, way_in
@@ -316,37 +316,80 @@ def mark_as_read(tool: str) -> Sentence:
     return msg("mark_tool_as_read", "If it changes nothing, add: tools: {{{tool}: {{effect: read}}}}", tool=tool)
 
 
-def notice_before(policy: RealCallPolicy, tools: Collection[str], cases: Sequence[Case], common: Sequence[Stub]) -> str:
+def notice_before(
+    policy: RealCallPolicy, tools: Collection[str], cases: Sequence[Case], common: Sequence[Stub]
+) -> Sentence:
     """`tools` are those that are known before the agent runs, and `common` the suite's stubs."""
     if policy.real_writes:
-        return "--real-writes: every tool and request without a stub runs for real, in every trial"
+        return msg(
+            "real_writes_every_tool",
+            "--real-writes: every tool and request without a stub runs for real, in every trial",
+        )
     stubs = [*common, *(stub for case in cases for stub in case.stubs)]
     in_each = [{stub.tool for stub in case.stubs if stub.answers} for case in cases]
     stubbed = {stub.tool for stub in common if stub.answers} | set.intersection(*in_each or [set()])
     known = {*tools, *policy.tools, *(stub.tool for stub in stubs if stub.tool and stub.forward)} - stubbed - {ANY_TOOL}
     real = {name for name in known if policy.may_always_run(name, stubs)}
     held = set() if ANY_TOOL in stubbed else known - real
-    text = "writes are held back" + (f" ({listed(held)})" if held else "")
+    text = msg("writes_held_back", "writes are held back")
+    if held:
+        text += " (" + listed(held) + ")"
     if any(case.as_written for case in cases):
-        text += ", once each case has run as it is written"
+        text += msg("once_each_case_run", ", once each case has run as it is written")
     if policy.may_always_run(ANY_TOOL, stubs):
-        return f'{text}, but the "{ANY_TOOL}" stub lets every tool run for real'
+        return msg(
+            "but_stub_lets_every",
+            '{text}, but the "{any_tool}" stub lets every tool run for real',
+            text=text,
+            any_tool=ANY_TOOL,
+        )
     if policy.sandboxed:
-        text += ", where towtank can get in front of them"
-    return f"{text}. " + (f"May run for real: {listed(real)}" if real else "No tool is marked to run for real")
+        text += msg("where_towtank_can_get", ", where towtank can get in front of them")
+    return (
+        text
+        + ". "
+        + (
+            msg("may_run_real", "May run for real: {real}", real=listed(real))
+            if real
+            else msg("no_tool_marked_run", "No tool is marked to run for real")
+        )
+    )
 
 
-def notes_after(log: RealCallLog) -> list[str]:
+def notes_after(log: RealCallLog) -> list[Sentence]:
     notes = []
     if log.once:
-        notes.append(f"ran for real in the written cases only, and then gave that result: {listed(log.once)}")
+        notes.append(
+            msg(
+                "ran_real_written_cases",
+                "ran for real in the written cases only, and then gave that result: {once}",
+                once=listed(log.once),
+            )
+        )
     if unanswered := log.held - log.once:
-        notes.append(f'held back, and answered from a log or with "{PLACEHOLDER}": {listed(unanswered)}')
+        notes.append(
+            msg(
+                "held_back_answered_from",
+                'held back, and answered from a log or with "{placeholder}": {unanswered}',
+                placeholder=PLACEHOLDER,
+                unanswered=listed(unanswered),
+            )
+        )
     if log.held_requests:
         example = f'{{http: "{min(log.held_requests)}", returns: ...}}'
-        notes.append(f"held back, with no known answer: {listed(log.held_requests)}. A stub gives one: {example}")
+        notes.append(
+            msg(
+                "held_back_no_known",
+                "held back, with no known answer: {held_requests}. A stub gives one: {example}",
+                held_requests=listed(log.held_requests),
+                example=example,
+            )
+        )
     if log.ran:
-        notes.append("ran for real: " + listed(f"{name} ({count(times, 'call')})" for name, times in log.ran.items()))
+        notes.append(
+            msg("ran_real", "ran for real: ")
+            + listed(f"{name} (" + count(times, "call") + ")" for name, times in log.ran.items())
+        )
     return notes
 
 
@@ -359,7 +402,9 @@ def log_as_json(log: RealCallLog) -> dict[str, Any]:
     }
 
 
-def listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
+def listed(names: Iterable[Text]) -> Sentence:
+    ordered = sorted(names, key=in_english)
     more = len(ordered) - _MOST_NAMED
-    return ", ".join(ordered[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return joined(", ", ordered[:_MOST_NAMED]) + (
+        " " + msg("and_more", "and {count} more", count=more) if more > 0 else ""
+    )

@@ -85,7 +85,7 @@ def _with_schema(tool: ToolSpec) -> ToolSpec:
 
 
 def _reply_reading() -> Reading:
-    return Reading("the model's reply", ("model", "reply", "tool"))
+    return Reading(msg("model_reply", "the model's reply"), ("model", "reply", "tool"))
 
 
 @dataclass(slots=True)
@@ -152,7 +152,7 @@ class Codec:
 
     def read_request(self, request: HttpRequest, memory: Json) -> ModelRequest:
         """Raises `BadRequest` if the body cannot be read."""
-        reading = Reading("the request to the model", ("model",))
+        reading = Reading(msg("request_model", "the request to the model"), ("model",))
         with _refusing(f"The body does not have the form of a request to {self.name}"):
             read = self._read_request(json_body(request), request, memory, reading)
         read.codec, read.unread = self, reading.unread
@@ -229,7 +229,12 @@ class Codec:
             if error:
                 reply.error, reply.finish = error, None
             if ABRIDGED in response.headers:
-                reply.reading.leave("parts that the recording left out, such as calls that the vendor ran,")
+                reply.reading.leave(
+                    msg(
+                        "parts_recording_left_out",
+                        "parts that the recording left out, such as calls that the vendor ran,",
+                    )
+                )
             return reply
         except MISSHAPEN:
             what = f"HTTP {response.status}" if response.status >= 400 else f"not a reply of {self.name}"
@@ -305,7 +310,7 @@ def _unreadable(why: str, response: HttpResponse) -> ModelReply:
     """The agent may read what towtank cannot, such as Brotli, unless it is a refusal or broke off."""
     reply = ModelReply(error=why, is_unread=True)
     if response.status < 400 and not response.dropped:
-        reply.reading.leave("the body", why)
+        reply.reading.leave(msg("word_the_body", "the body"), why)
     return reply
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from towtank.core.messages import ToolCall, parse_arguments
-from towtank.core.sentences import msg
+from towtank.core.sentences import Text, msg
 from towtank.core.trace import Unread
 from towtank.core.values import as_text, show
 
@@ -35,7 +35,7 @@ Readers = Mapping[str, Callable[["Reading", Any], object]]
 class Reading(Struct):
     """What has been made of one reply or request so far."""
 
-    source: str
+    source: Text
     """For the name of an unread thing, such as "the model's reply"."""
     could_be: tuple[str, ...] = ("reply", "tool")
     """The kinds of step that an unread thing here could have been."""
@@ -57,16 +57,21 @@ class Reading(Struct):
     def text(self) -> str:
         return "".join(self.texts)
 
-    def take(self, noun: str, kind: Any, value: Any, readers: Readers) -> None:
+    def take(self, noun: Text, kind: Any, value: Any, readers: Readers) -> None:
         """One part, item or event, by its kind."""
         if not (isinstance(kind, str) and self._read(readers, kind, value)):
-            self.leave(f"{noun} of no type" if kind is None else f"{noun} of type {show(kind, 60)}", value)
+            self.leave(
+                msg("no_type", "{noun} of no type", noun=noun)
+                if kind is None
+                else msg("reading_of_type", "{noun} of type {kind}", noun=noun, kind=show(kind, 60)),
+                value,
+            )
 
     def take_fields(self, holder: Json, readers: Readers) -> None:
         """Each field of a message, by its name."""
         for key, value in holder.items():
             if value and not self._read(readers, key, value) and _says_something(key, value):
-                self.leave(f"the field {show(key, 60)}", value)
+                self.leave(msg("reading_the_field", "the field {key}", key=show(key, 60)), value)
 
     def take_content(self, content: Any, readers: Readers | None = None) -> None:
         """A text, or a list of texts and typed parts."""
@@ -75,9 +80,9 @@ class Reading(Struct):
                 self.texts.append(part)
             elif isinstance(part, dict):
                 kind = part.get("type") or ("text" if "text" in part else None)
-                self.take("a part", kind, part, readers or PARTS)
+                self.take(msg("word_a_part", "a part"), kind, part, readers or PARTS)
             elif part is not None:
-                self.leave("a part", part)
+                self.leave(msg("word_a_part", "a part"), part)
 
     def take_call(self, call: Json, name: Any, arguments: Any, id: Any) -> None:
         if is_blank_call(name, arguments) and not any(_says_something(*item) for item in call.items()):
@@ -95,9 +100,9 @@ class Reading(Struct):
         for key, value in body.items():
             if key == STRAY_EVENTS:
                 for event in value:
-                    self.leave("an event", event)
+                    self.leave(msg("word_an_event", "an event"), event)
             elif key not in known and (any(calls_in(value)) or (not has_answer and any(texts_in({key: value})))):
-                self.leave(f"the field {show(key, 60)}", value)
+                self.leave(msg("reading_the_field", "the field {key}", key=show(key, 60)), value)
 
     def add_hosted(self, name: Any, args: Any, **facts: Any) -> None:
         self.hosted.append({"name": as_string(name), "args": args, **facts})
@@ -111,8 +116,10 @@ class Reading(Struct):
             url = f"data:{mime};base64,{base64}"
         self.add_media(kind if kind in ("image", "audio", "video") else "file", url)
 
-    def leave(self, what: str, value: Any = None) -> None:
-        self.unread.append(Unread(f"{what} in {self.source}", value, self.could_be))
+    def leave(self, what: Text, value: Any = None) -> None:
+        self.unread.append(
+            Unread(msg("reading_in", "{what} in {source}", what=what, source=self.source), value, self.could_be)
+        )
 
     def _read(self, readers: Readers, key: str, value: Any) -> bool:
         reader = readers.get(key)

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 _SUITE_ENDINGS = (".tank.yaml", ".tank.yml", ".tank.json")
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    flags.add_to(parser)
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    config = pluginmanager.get_plugin("pytestconfig")
+    flags.add_to(parser, with_help=isinstance(config, pytest.Config) and flags.asks_for_help(config))
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -141,7 +141,13 @@ class Turn:
         text = self.trace.text
         if text is None:
             self._agent._require([])
-            raise AssertionError(f"turn {self._number} has no reply, since the agent raised")
+            raise AssertionError(
+                str(
+                    msg(
+                        "turn_no_reply_agent", "turn {number} has no reply, since the agent raised", number=self._number
+                    )
+                )
+            )
         return text
 
     @property
@@ -349,7 +355,7 @@ class Tank:
         """
         source = _caller()
         if self._engine.stopped_because:
-            _fail(f"not run: {self._engine.stopped_because}")
+            _fail(str(msg("not_run", "not run: {stopped_because}", stopped_because=self._engine.stopped_because)))
         suite = _read_suite(agent, settings, self._item.path.parent, source)
         case = build(Case, {"script": script, "history": history}, source)
         path, root = self._item.path, self._item.config.invocation_params.dir
@@ -438,7 +444,13 @@ class _CallPhase:
             _fail("\n\n".join(objections))
         if tank._earlier_failure:
             _fail(
-                f"this test passed only on a rerun, and its stored failure stands. At first:\n{tank._earlier_failure}"
+                str(
+                    msg(
+                        "test_passed_only_rerun",
+                        "this test passed only on a rerun, and its stored failure stands. At first:\n{earlier_failure}",
+                        earlier_failure=tank._earlier_failure,
+                    )
+                )
             )
         return outcome
 

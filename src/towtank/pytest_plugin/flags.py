@@ -1,7 +1,7 @@
 """The plugin's command-line options, and the engine's options that follow from them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -13,21 +13,35 @@ _NUMBERS = ("concurrency", "repeat", "timeout", "max_cost")
 _OF_THE_ENGINE = (*_NUMBERS, "mode", "only_missing", "prune", "update_snapshots", "baseline")
 
 
-def add_to(parser: pytest.Parser) -> None:
-    add = parser.getgroup("towtank", "testing agents with towtank").addoption
-    add("--tank-concurrency", metavar="N", type=int, help="Run up to N trials of a suite at once.")
-    add("--tank-repeat", metavar="N", type=int, help="Trials of each case of a suite.")
-    add("--tank-timeout", metavar="SECONDS", type=float, help="Time limit of one trial.")
-    add("--tank-max-cost", metavar="AMOUNT", type=float, help="Stop once live model calls have cost this much.")
+def asks_for_help(config: pytest.Config) -> bool:
+    return not {"-h", "--help"}.isdisjoint(config.invocation_params.args)
+
+
+def add_to(parser: pytest.Parser, *, with_help: bool) -> None:
+    """The help needs towtank's sentences, which a run of pytest should not have to import."""
+    helps: dict[str, str] = {}
+    if with_help:
+        from towtank.pytest_plugin.help import HELP
+
+        helps = {name: str(sentence) for name, sentence in HELP.items()}
+    group = parser.getgroup("towtank", helps.get("towtank", ""))
+
+    def add(flag: str, **settings: Any) -> None:
+        group.addoption(flag, help=helps.get(flag), **settings)
+
+    add("--tank-concurrency", metavar="N", type=int)
+    add("--tank-repeat", metavar="N", type=int)
+    add("--tank-timeout", metavar="SECONDS", type=float)
+    add("--tank-max-cost", metavar="AMOUNT", type=float)
     modes = ("live", "record", "replay")
-    add("--tank-mode", choices=modes, default="live", help="Call real models and tools, also record them, or replay.")
-    add("--tank-only-missing", action="store_true", help="With --tank-mode record: record only what is missing.")
-    add("--tank-prune", action="store_true", help="Remove from the recordings the calls that passing tests do not use.")
-    add("--tank-update-snapshots", action="store_true", help="Write the files that snapshot checks compare with.")
-    add("--tank-json", metavar="FILE", help="Write the whole result as JSON, as `towtank run --json` does.")
-    add("--tank-html", metavar="FILE", help="Write the report as one HTML file.")
-    add("--tank-markdown", metavar="FILE", help="Write a Markdown summary, as for a pull request.")
-    add("--tank-baseline", metavar="RUN", help="The run that no_regression gates and the reports compare with.")
+    add("--tank-mode", choices=modes, default="live")
+    add("--tank-only-missing", action="store_true")
+    add("--tank-prune", action="store_true")
+    add("--tank-update-snapshots", action="store_true")
+    add("--tank-json", metavar="FILE")
+    add("--tank-html", metavar="FILE")
+    add("--tank-markdown", metavar="FILE")
+    add("--tank-baseline", metavar="RUN")
 
 
 def engine_options(config: pytest.Config) -> "Options":
@@ -69,6 +83,7 @@ def require_valid(config: pytest.Config) -> None:
 
 
 def _require_writable(outputs: dict[str, Path]) -> None:
+    from towtank.core.sentences import msg
     from towtank.files.writing import require_writable
     from towtank.suite.selection import SUITE_ENDINGS
 
@@ -76,8 +91,20 @@ def _require_writable(outputs: dict[str, Path]) -> None:
     for flag, path in outputs.items():
         # `pytest --tank-json *.tank.yaml` takes the first suite as the file to write.
         if path.name.lower().endswith((*SUITE_ENDINGS, ".py")):
-            raise pytest.UsageError(f"{flag} would overwrite {path.name}. Write the result to another file.")
+            problem = msg(
+                "flag_would_overwrite",
+                "{flag} would overwrite {name}. Write the result to another file.",
+                flag=flag,
+                name=path.name,
+            )
+            raise pytest.UsageError(str(problem))
         first = taken.setdefault(path.resolve(), flag)
         if first != flag:
-            raise pytest.UsageError(f"{first} and {flag} name the same file. Give each its own.")
+            problem = msg(
+                "flags_name_one_file",
+                "{first} and {flag} name the same file. Give each its own.",
+                first=first,
+                flag=flag,
+            )
+            raise pytest.UsageError(str(problem))
         require_writable(path)

@@ -109,7 +109,15 @@ class MustAwait(Coroutine[Any, Any, T], Generic[T]):
     def __getattr__(self, name: str) -> Any:
         if name in ("text", "trace", "tool_calls", "requests", "expect"):
             self.require_started()
-        raise AttributeError(f'"{name}" is not on a coroutine. The turn is the result of `await agent.say(...)`.')
+        raise AttributeError(
+            str(
+                msg(
+                    "not_coroutine_turn_result",
+                    '"{name}" is not on a coroutine. The turn is the result of `await agent.say(...)`.',
+                    name=name,
+                )
+            )
+        )
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._start().__await__()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from towtank.core.sentences import msg
 from towtank.pytest_plugin import flags
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ class SessionRun:
         if run:
             self._conclude(session, run)
         elif path := flags.output_file(self._config, "--tank-json"):
-            self._lines.append(f"no towtank test ran, so {path} was not written")
+            self._lines.append(
+                str(msg("no_towtank_test_ran", "no towtank test ran, so {path} was not written", path=path))
+            )
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._lines:
@@ -128,10 +131,10 @@ class SessionRun:
         from towtank.report.summary import summary_lines
         from towtank.runtime.imports import short_path
 
-        self._lines += [f"notice: {notice}" for notice in self._notices]
+        self._lines += [str(msg("session_notice", "notice: {notice}", notice=notice)) for notice in self._notices]
         self._lines += summary_lines(run, verbose=self._config.option.verbose > 0)
         self._apply_gates(session, run)
-        self._lines.append(f"stored in {short_path(run.folder or '')}")
+        self._lines.append(str(msg("searches_stored_in", "stored in {folder}", folder=short_path(run.folder or ""))))
         json, html, markdown = (flags.output_file(self._config, flag) for flag in flags.OUTPUTS)
         try:
             if self._config.option.tank_baseline == LATEST and (html or markdown):
@@ -155,10 +158,16 @@ class SessionRun:
             if not allowed or allowed != session.testsfailed:
                 return
             if session.shouldfail or session.shouldstop or allowed >= (self._config.option.maxfail or allowed + 1):
-                self._lines.append("the run stopped early, so no gate allows its failures")
+                self._lines.append(
+                    str(msg("run_stopped_early_no", "the run stopped early, so no gate allows its failures"))
+                )
             else:
                 session.exitstatus = pytest.ExitCode.OK
-                self._lines.append("every failure is allowed by a gate, so the exit status is 0")
+                self._lines.append(
+                    str(
+                        msg("every_failure_allowed_gate", "every failure is allowed by a gate, so the exit status is 0")
+                    )
+                )
 
 
 def run_of(config: pytest.Config) -> SessionRun:

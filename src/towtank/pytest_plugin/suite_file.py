@@ -18,7 +18,7 @@ from towtank.core.errors import InputError, Notice
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import msg
 from towtank.core.suite import Case, Suite
-from towtank.core.values import count
+from towtank.core.words import count
 from towtank.engine.engine import Engine
 from towtank.patching import streams
 from towtank.pytest_plugin import flags
@@ -36,7 +36,10 @@ _ACTING_MARKERS = {
     *("anyio", "asyncio", "flaky", "repeat", "timeout", "trio", "xdist_group"),
 }
 _REGISTERED = pytest.StashKey[set[str]]()
-_NO_RERUNS = 'Every trial counts, so a rerun cannot undo one. For a check that fails by chance, use "retries".'
+_NO_RERUNS = msg(
+    "every_trial_counts_rerun",
+    'Every trial counts, so a rerun cannot undo one. For a check that fails by chance, use "retries".',
+)
 _WINDOW_PER_SLOT = 4
 """More cases wait than can run, so that one slow case does not leave the slots empty."""
 
@@ -113,7 +116,17 @@ class CaseItem(pytest.Function):
     def runtest(self) -> None:
         # A plugin may run a test again. The stored trials stand, so its outcome must be theirs.
         if self.trials:
-            self.notices.append(f"{self.info.suite}: {self.name} was not run again. {_NO_RERUNS}")
+            self.notices.append(
+                str(
+                    msg(
+                        "not_run_again",
+                        "{suite}: {name} was not run again. {no_reruns}",
+                        suite=self.info.suite,
+                        name=self.name,
+                        no_reruns=_NO_RERUNS,
+                    )
+                )
+            )
         else:
             self.parent.opened = self.parent.opened or _OpenSuite(self.parent)
             self.trials = self.parent.opened.run(self)
@@ -137,7 +150,16 @@ class CaseItem(pytest.Function):
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
         if case.trials_not_run and case.status != "pass":
             budget = run_of(self.config).budget()
-            raise CaseDidNotPass(f"{count(case.trials_not_run, 'trial')} not run: {budget and budget.closed_because}")
+            raise CaseDidNotPass(
+                str(
+                    msg(
+                        "suite_file_not_run",
+                        "{trials} not run: {budget}",
+                        trials=count(case.trials_not_run, "trial"),
+                        budget=budget and budget.closed_because,
+                    )
+                )
+            )
         if remarks := [explain(trial) for trial in silent if trial in failed or trial.soft_failures or trial.warnings]:
             self.add_report_section("call", "towtank", "\n\n".join(remarks))
 
@@ -174,7 +196,7 @@ class _OpenSuite:
         self._writer.plan(self._file.gates, [item.info])
         trials = self._started.pop(item).result()
         self._writer.add(*trials)
-        item.notices += self._engine.notices
+        item.notices += map(str, self._engine.notices)
         return trials
 
     def close(self) -> None:
@@ -189,7 +211,16 @@ class _OpenSuite:
         if slots == 1:
             return
         if reason := _why_one_at_a_time(item):
-            item.notices.append(f"{item.info.suite}: cases run one at a time, because {reason}")
+            item.notices.append(
+                str(
+                    msg(
+                        "cases_run_one_time",
+                        "{suite}: cases run one at a time, because {reason}",
+                        suite=item.info.suite,
+                        reason=reason,
+                    )
+                )
+            )
             return
         first = self._places[item] + 1
         window = item.session.items[first : first + slots * _WINDOW_PER_SLOT]
@@ -241,16 +272,16 @@ def _why_one_at_a_time(item: pytest.Function) -> str:
     """Why cases must wait for their turn, if they must."""
     option = item.config.option
     if hasattr(item.config, "workerinput"):
-        return "an xdist worker does not know which cases it will get"
+        return str(msg("xdist_worker_does_not", "an xdist worker does not know which cases it will get"))
     for flag, name in (("-x or --maxfail", "maxfail"), ("--pdb", "usepdb"), ("--trace", "trace"), ("--sw", "stepwise")):
         if getattr(option, name, None):
-            return f"{flag} is given"
+            return str(msg("suite_file_is_given", "{flag} is given", flag=flag))
     for name, definitions in item._fixtureinfo.name2fixturedefs.items():
         # Outside a class, a class-scoped fixture is set up for each test.
         if definitions and definitions[-1].scope in ("function", "class"):
-            return f'the fixture "{name}" is set up for each case'
+            return str(msg("fixture_set_up_each", 'the fixture "{name}" is set up for each case', name=name))
     if any(hook.plugin_name.endswith("conftest.py") for hook in item.ihook.pytest_runtest_setup.get_hookimpls()):
-        return "pytest_runtest_setup in a conftest.py may skip a case"
+        return str(msg("pytest_runtest_setup_conftest", "pytest_runtest_setup in a conftest.py may skip a case"))
     return ""
 
 

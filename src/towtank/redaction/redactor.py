@@ -134,6 +134,16 @@ class Redactor:
         by_values = sentence.with_texts(self.message)
         return by_values if str(by_values) == clean else Sentence(sentence.code, rest=(clean,))
 
+    def messages(self, value: Any) -> Any:
+        """A copy of a JSON value, which may hold sentences, with each text taken as a `message`."""
+        if isinstance(value, Sentence):
+            return self.sentence(value)
+        if isinstance(value, dict):
+            return {self.messages(key): self.messages(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self.messages, value))
+        return self.message(value) if isinstance(value, str) else value
+
     def without_known(self, value: Any, also: Iterable[str] = ()) -> Any:
         """Only `known`, `patterns` and `also`, for a value whose other parts have been seen to or must stay."""
         echoes = _spellings(frozenset(also))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from towtank.core.errors import OverLimit
 from towtank.core.matching.patterns import is_matcher
 from towtank.core.result import TrialResult
-from towtank.core.sentences import msg
+from towtank.core.sentences import as_sentence, msg
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, plain
 from towtank.core.verdict import Verdict
@@ -31,7 +31,8 @@ def redact_result(result: TrialResult, redactor: Redactor) -> None:
     """Changes the result in place. The checks have seen the real values by now."""
     steps = result.trace.steps if result.trace else ()
     said = [_own_texts(step, redactor) if step.kind == "model" else _texts(step) for step in steps]
-    if not redactor.may_find((*said, *map(_findings, result.checks + result.problems), result.warnings, result.output)):
+    warnings = [as_sentence(warning).texts() for warning in result.warnings]
+    if not redactor.may_find((*said, *map(_findings, result.checks + result.problems), warnings, result.output)):
         return
     try:
         _redact(result, redactor)
@@ -70,7 +71,7 @@ def _redact(result: TrialResult, redactor: Redactor) -> None:
     redactor.learned |= in_trace.learned
     redactor.learn(result.output)
     result.checks, result.problems = list(map(redacted, result.checks)), list(map(redacted, result.problems))
-    result.warnings, result.output = list(map(redactor.message, result.warnings)), redactor.message(result.output)
+    result.warnings, result.output = redactor.messages(result.warnings), redactor.message(result.output)
     if trace := result.trace:
         result.trace = redacted_trace(trace, redactor)
         steps = [

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from towtank.analysis.comparison import Comparison, compare_runs
 from towtank.analysis.statistics import percent
 from towtank.core.errors import InputError
-from towtank.core.sentences import Sentence, msg
-from towtank.core.values import clip, count
+from towtank.core.sentences import Sentence, Text, joined, msg
+from towtank.core.values import clip
+from towtank.core.words import Glossary, count, word
 from towtank.report.explanation import command_line
 from towtank.report.marks import KNOWN_FAILURE, SKIPPED, count_skipped
 from towtank.report.prompts import diff_rows
@@ -17,19 +18,30 @@ from towtank.store.run import Run
 
 _MOST_CASES, _MOST_CHANGES, _MOST_LINES, _MOST_GROUPS = 10, 8, 30, 5
 _MOST_REASON = 3
+_PARTS_AT = msg("label_runs_part", "parts:")
 _TESTS = {
-    "mcnemar": "exact McNemar",
-    "permutation": "exact paired permutation test",
-    "permutation_approximate": "paired permutation test, approximated",
+    "mcnemar": msg("word_exact_mcnemar", "exact McNemar"),
+    "permutation": msg("exact_paired_permutation_test", "exact paired permutation test"),
+    "permutation_approximate": msg("paired_permutation_test_approximated", "paired permutation test, approximated"),
 }
-_PARTS = {
-    "system": "system prompt",
-    "model": "model",
-    "tool": "tool {}",
-    "schema": "parameters of tool {}",
-    "parameter": "parameter {}",
+_MEASURES = {
+    "seconds": msg("word_mean_time", "mean time"),
+    "input_tokens": msg("mean_tokens", "mean tokens in"),
+    "output_tokens": msg("mean_tokens_out", "mean tokens out"),
+    "cost": msg("word_mean_cost", "mean cost"),
 }
-_MEASURES = {"seconds": "time", "input_tokens": "tokens in", "output_tokens": "tokens out", "cost": "cost"}
+_WORDS = Glossary(
+    msg("change_regressed", "regressed"),
+    msg("change_fixed", "fixed"),
+    msg("change_shifted", "shifted"),
+    msg("change_unfinished", "unfinished"),
+    msg("change_new", "new"),
+    msg("change_gone", "gone"),
+    msg("change_worse", "worse"),
+    msg("change_better", "better"),
+    msg("change_tag", "tag"),
+    msg("change_tool", "tool"),
+)
 _SUSPECT_VERDICTS = {
     "regressed": msg("suspect_regressed", "regressed"),
     "flaky": msg("suspect_flaky", "flaky"),
@@ -62,8 +74,10 @@ def show_comparison(record: Record, screen: Screen, verbose: bool = False) -> No
         said = msg("comparison_undecided", "comparison not yet decided: {why}", why=record["reason"])
         screen.write(str(said), "bold yellow")
         return
-    verdict, style = ("passed", "bold green") if record["passed"] else ("failed", "bold red")
-    screen.write(f"comparison {verdict}: {record['reason']}", style)
+    if record["passed"]:
+        screen.write(msg("comparison_passed", "comparison passed: {reason}", reason=record["reason"]), "bold green")
+    else:
+        screen.write(msg("comparison_failed", "comparison failed: {reason}", reason=record["reason"]), "bold red")
 
 
 def _show_repeats(screen: Screen, record: Record, verbose: bool) -> None:
@@ -105,29 +119,55 @@ def _show_regression(screen: Screen, case: Record, verbose: bool) -> None:
         label, style = msg("label_suspect", "SUSPECT"), "yellow"
     screen.write(one_line(f"{label} {case['id']}  {case['suite']}  {_was(case['a'])} -> {_was(case['b'])}"), style)
     why = inert(case["b"]["reason"]).splitlines()
-    lines = labelled("why:", why if verbose else [clip(line, 200) for line in why[:_MOST_REASON]])
+    lines = labelled(msg("label_why", "why:"), why if verbose else [clip(line, 200) for line in why[:_MOST_REASON]])
     if divergence := case["parting"]:
-        lines += _divergence("parts:", divergence, case)
+        lines += _divergence(_PARTS_AT, divergence, case, msg("no_further_step", "no further step"))
         if divergence["calls"]:
-            lines += _divergence("calls:", divergence["calls"], case)
+            lines += _divergence(
+                msg("label_calls", "calls:"), divergence["calls"], case, msg("no_further_call", "no further call")
+            )
     else:
-        lines.append("parts:   nowhere. The steps are alike, so look at the prompt, the checks and the timing")
+        lines += labelled(
+            _PARTS_AT,
+            [
+                msg(
+                    "nowhere_steps_alike_look",
+                    "nowhere. The steps are alike, so look at the prompt, the checks and the timing",
+                )
+            ],
+        )
     screen.write("".join(f"  {line}\n" for line in lines))
 
 
 def _was(outcome: Record) -> str:
     share = f" ({outcome['passes']}/{outcome['trials']})" if outcome["trials"] > 1 else ""
-    return f"{outcome['status']}{share}"
+    return f"{word(outcome['status'])}{share}"
 
 
-def _divergence(label: str, divergence: Record, case: Record) -> list[str]:
+def _divergence(label: Text, divergence: Record, case: Record, at_its_end: Text) -> list[str]:
     rows = []
     for name in "ab":
         if side := divergence[name]:
-            trial = f"trial {side['trial']}, " if case[name]["trials"] > 1 else ""
-            rows.append([name.upper(), f"{trial}turn {side['turn']}, step {side['step']}", side["text"]])
+            trial = (
+                str(msg("comparison_trial", "trial {trial}, ", trial=side["trial"])) if case[name]["trials"] > 1 else ""
+            )
+            rows.append(
+                [
+                    name.upper(),
+                    str(
+                        msg(
+                            "turn_step",
+                            "{trial}turn {turn}, step {step}",
+                            trial=trial,
+                            turn=side["turn"],
+                            step=side["step"],
+                        )
+                    ),
+                    side["text"],
+                ]
+            )
         else:
-            rows.append([name.upper(), "", "no further call" if label == "calls:" else "no further step"])
+            rows.append([name.upper(), "", at_its_end])
     return labelled(label, aligned(rows))
 
 
@@ -140,20 +180,47 @@ def _show_prompts(screen: Screen, record: Record, verbose: bool) -> None:
         where = str(msg("all_cases_flipped", "all {count} cases that passed only in A", count=len(cases)))
         if not is_everywhere:
             where = _names(cases, verbose)
-        verb = "REMOVED"
+        verb = msg("label_removed", "REMOVED")
         if change["b"]:
-            verb = "CHANGED" if change["a"] else "ADDED"
-        screen.write(one_line(f"{verb} {_PARTS[change['part']].format(change['name'])}  in {where}"), "bold")
+            verb = msg("label_changed", "CHANGED") if change["a"] else msg("label_added", "ADDED")
+        screen.write(
+            one_line(
+                msg(
+                    "comparison_in",
+                    "{verb} {part}  in {where}",
+                    verb=verb,
+                    part=_part(change["part"], change["name"]),
+                    where=where,
+                )
+            ),
+            "bold",
+        )
         lines = change["lines"] if verbose else change["lines"][:_MOST_LINES]
         for line in lines:
             _show_diff_line(screen, line)
         if hidden := len(change["lines"]) - len(lines):
-            screen.write(f"  ({count(hidden, 'more line')}, which -v shows)")
+            screen.write(msg("v_shows", "  ({lines}, which -v shows)", lines=count(hidden, "more line")))
         elif not lines:
-            screen.write("  (only in white space)")
+            screen.write(msg("only_white_space", "  (only in white space)"))
         screen.write()
     if len(shown) < len(changes):
-        screen.write(f"{count(len(changes) - len(shown), 'more change')} to the prompt, which -v shows\n")
+        screen.write(
+            msg(
+                "prompt_v_shows",
+                "{changes} to the prompt, which -v shows\n",
+                changes=count(len(changes) - len(shown), "more change"),
+            )
+        )
+
+
+def _part(part: str, name: str) -> Text:
+    return {
+        "system": msg("word_system_prompt", "system prompt"),
+        "model": word("model"),
+        "tool": msg("part_tool", "tool {name}", name=name),
+        "schema": msg("parameters_tool", "parameters of tool {name}", name=name),
+        "parameter": msg("part_parameter", "parameter {name}", name=name),
+    }[part]
 
 
 def _show_diff_line(screen: Screen, line: Record) -> None:
@@ -164,13 +231,13 @@ def _show_diff_line(screen: Screen, line: Record) -> None:
 def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
     shifted = [f"{c['id']} ({_shift(c)})" for c in record["cases"] if c["change"] == "shifted"]
     lists = [
-        ("fixed", record["fixed"], "green"),
-        ("shifted", shifted, ""),
-        ("only in A", record["removed"], "yellow"),
-        ("only in B", record["added"], "yellow"),
+        (_WORDS("fixed"), record["fixed"], "green"),
+        (_WORDS("shifted"), shifted, ""),
+        (str(msg("comparison_only_in_a", "only in A")), record["removed"], "yellow"),
+        (str(msg("only_b", "only in B")), record["added"], "yellow"),
         (str(SKIPPED), record["skipped"], "yellow"),
         (str(KNOWN_FAILURE), record["known_failures"], "yellow"),
-        ("unfinished", record["unfinished"], "yellow"),
+        (_WORDS("unfinished"), record["unfinished"], "yellow"),
     ]
     lines = [(f"{label} ({len(ids)}): {_names(ids, verbose)}", style) for label, ids, style in lists if ids]
     groups = record["concentrations"]
@@ -180,9 +247,22 @@ def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
     gap = [""] if lines else []
     screen.write("\n".join([*gap, *aligned(_table(record)), ""]))
     p_value = f"p = {record['p_value']:.3g}" if record["p_value"] >= 0.0001 else "p < 0.0001"
-    test = f"{p_value} ({_TESTS[record['test']]}), {'' if record['significant'] else 'not '}significant"
+    meaning = (
+        msg("word_significant", "significant")
+        if record["significant"]
+        else msg("word_not_significant", "not significant")
+    )
+    test = f"{p_value} ({_TESTS[record['test']]}), {meaning}"
     changes = _flips(len(record["regressed"]), len(record["fixed"]), record["suspects"])
-    screen.write(f"{count(record['paired'], 'case')} paired: {changes}; {test}")
+    screen.write(
+        msg(
+            "comparison_paired",
+            "{cases} paired: {changes}; {test}",
+            cases=count(record["paired"], "case"),
+            changes=changes,
+            test=test,
+        )
+    )
 
 
 def _flips(lost: int, won: int, suspects: Sequence[Record]) -> Sentence:
@@ -200,26 +280,64 @@ def _shift(case: Record) -> str:
 
 
 def _group(group: Record) -> str:
-    here = f"{group['changed']} of its {group['size']} cases"
-    elsewhere = f"{group['changed_elsewhere']} of the other {group['size_elsewhere']}"
-    return one_line(f"{group['direction']} with {group['kind']} {group['name']}: {here}, against {elsewhere}")
+    here = str(
+        msg("comparison_of_its_cases", "{changed} of its {size} cases", changed=group["changed"], size=group["size"])
+    )
+    elsewhere = str(
+        msg(
+            "comparison_of_the_other",
+            "{changed_elsewhere} of the other {size_elsewhere}",
+            changed_elsewhere=group["changed_elsewhere"],
+            size_elsewhere=group["size_elsewhere"],
+        )
+    )
+    return one_line(
+        msg(
+            "comparison_with_against",
+            "{direction} with {kind} {name}: {here}, against {elsewhere}",
+            direction=_WORDS(group["direction"]),
+            kind=_WORDS(group["kind"]),
+            name=group["name"],
+            here=here,
+            elsewhere=elsewhere,
+        )
+    )
 
 
-def _table(record: Record) -> list[list[str]]:
+def _table(record: Record) -> list[list[Text]]:
     a, b = record["a"], record["b"]
-    rows = [["", "A", "B", "change"], ["run", a["id"], b["id"], ""]]
-    rows.append(["passed", *(f"{side['pass']}/{record['paired']}" for side in (a, b)), f"{b['pass'] - a['pass']:+}"])
-    for label, key in [("pass rate", "pass_rate"), ("trials passed", "trial_pass_rate")]:
+    rows: list[list[Text]] = [
+        ["", "A", "B", msg("word_change", "change")],
+        [msg("noun_run", "run"), a["id"], b["id"], ""],
+    ]
+    rows.append(
+        [
+            msg("word_passed", "passed"),
+            *(f"{side['pass']}/{record['paired']}" for side in (a, b)),
+            f"{b['pass'] - a['pass']:+}",
+        ]
+    )
+    for label, key in [
+        (str(msg("word_pass_rate", "pass rate")), "pass_rate"),
+        (str(msg("word_trials_passed", "trials passed")), "trial_pass_rate"),
+    ]:
         if key == "pass_rate" or record["test"] != "mcnemar":
-            rows.append([label, percent(a[key]), percent(b[key]), f"{(b[key] - a[key]) * 100:+.1f} points"])
+            rows.append(
+                [
+                    label,
+                    percent(a[key]),
+                    percent(b[key]),
+                    str(msg("comparison_points", "{b:+.1f} points", b=(b[key] - a[key]) * 100)),
+                ]
+            )
     for name, measure in record["measures"].items():
         form = {"seconds": "{:.3f}s", "cost": "{:.6f}"}.get(name, "{:,.0f}")
-        notes = ["estimated"] if measure.get("estimated") else []
+        notes = [msg("word_estimated", "estimated")] if measure.get("estimated") else []
         notes += [count(measure["cases"], "case")] if measure["cases"] < record["paired"] else []
         is_jitter = name == "seconds" and abs(measure["b"] - measure["a"]) < 0.001
         change = "" if measure["change"] is None or is_jitter else f"{measure['change']:+.1%}"
-        change += f" ({', '.join(notes)})" if notes else ""
-        rows.append([f"mean {_MEASURES[name]}", form.format(measure["a"]), form.format(measure["b"]), change])
+        change += f" ({joined(', ', notes)})" if notes else ""
+        rows.append([_MEASURES[name], form.format(measure["a"]), form.format(measure["b"]), change])
     return rows
 
 
@@ -237,15 +355,22 @@ def comparison_with(baseline: Run, run: Run) -> Comparison | InputError:
 
 def change_line(comparison: Comparison) -> str:
     """Figures only, so it is safe in any format."""
-    parts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.fixed)} fixed"]
+    parts = [
+        str(msg("comparison_regressed", "{count} regressed", count=len(comparison.regressed))),
+        str(msg("comparison_fixed", "{count} fixed", count=len(comparison.fixed))),
+    ]
     if has_chance_flips(comparison):
         parts[0] = str(comparison.suspects_sentence)
     others = {"new": len(comparison.added), "gone": len(comparison.removed), "unfinished": len(comparison.unfinished)}
-    parts += [f"{number} {what}" for what, number in others.items() if number]
+    parts += [f"{number} {_WORDS(what)}" for what, number in others.items() if number]
     if comparison.skipped:
         parts.append(str(count_skipped(len(comparison.skipped))))
     direction = "worse" if comparison.difference < 0 else "better"
-    meaning = f"significantly {direction}" if comparison.significant else "not significant"
+    meaning = (
+        str(msg("comparison_significantly", "significantly {direction}", direction=_WORDS(direction)))
+        if comparison.significant
+        else str(msg("word_not_significant", "not significant"))
+    )
     test = f" (p = {comparison.p_value:.2g}, {meaning})" if any(pair.change for pair in comparison.pairs) else ""
     return ", ".join(parts) + test
 
@@ -257,10 +382,21 @@ def has_chance_flips(comparison: Comparison) -> bool:
 def baseline_lines(baseline: Run, run: Run) -> list[str]:
     comparison = comparison_with(baseline, run)
     if isinstance(comparison, InputError):
-        return [one_line(f"not compared with {baseline.id}: {comparison}")]
-    lines = [f"against {one_line(baseline.id)}: {change_line(comparison)}"]
-    lost = msg("label_flipped", "passed only before") if has_chance_flips(comparison) else "regressed"
-    for what, pairs in ((lost, comparison.regressed), ("fixed", comparison.fixed)):
+        return [
+            one_line(msg("not_compared", "not compared with {id}: {comparison}", id=baseline.id, comparison=comparison))
+        ]
+    lines = [
+        str(
+            msg(
+                "comparison_against",
+                "against {id}: {comparison}",
+                id=one_line(baseline.id),
+                comparison=change_line(comparison),
+            )
+        )
+    ]
+    lost = msg("label_flipped", "passed only before") if has_chance_flips(comparison) else _WORDS("regressed")
+    for what, pairs in ((lost, comparison.regressed), (_WORDS("fixed"), comparison.fixed)):
         if pairs:
             lines.append(f"  {what}: {_names([clip(pair.id, 80) for pair in pairs], False)}")
     if comparison.verdict == "undecided":

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import msg
-from towtank.core.values import clip, count
+from towtank.core.values import clip
 from towtank.core.verdict import Verdict
-from towtank.report.text import first_line, in_brackets, inert, labelled, one_line
+from towtank.core.words import count, word
+from towtank.report.expectation import expected_and_actual
+from towtank.report.text import capitals, first_line, in_brackets, inert, labelled, one_line, pad
 from towtank.store.run import Run, whole_gates
 
 PRINTED_LINES = 20
@@ -32,20 +34,37 @@ def explain(trial: TrialResult, again: str = "") -> str:
         for verdict in earlier.objections:
             if verdict.status == "fail":
                 first, *rest = _verdict_lines(verdict, place, "")
-                lines += labelled("retried:", [f"attempt {earlier.attempt} failed: {first}", *rest])
+                lines += labelled(
+                    msg("label_retried", "retried:"),
+                    [
+                        str(
+                            msg(
+                                "attempt_failed",
+                                "attempt {attempt} failed: {first}",
+                                attempt=earlier.attempt,
+                                first=first,
+                            )
+                        ),
+                        *rest,
+                    ],
+                )
     if trial.case.precondition and hard:
         lines += inert(str(msg("precondition_was", "precondition: {text:hang}", text=trial.case.precondition))).split(
             "\n"
         )
     for warning in trial.warnings:
-        lines += labelled("warning:", inert(warning).split("\n"))
+        lines += labelled(msg("label_warning", "warning:"), inert(str(warning)).split("\n"))
     if trial.output.strip():
-        lines += labelled("printed:", _last_lines(trial.output))
+        lines += labelled(msg("label_printed", "printed:"), _last_lines(trial.output))
     body = [f"  {clip(line, LINE_LENGTH)}".rstrip() for line in lines]
     if again:
-        body.append(f"  again:   {one_line(again)}")
+        body.append(again_line(again))
     # Once more as a whole, since parts that are harmless alone can join to a CI command.
     return inert("\n".join([headline(trial), *body]))
+
+
+def again_line(command: str) -> str:
+    return "  " + pad(msg("label_again", "again:"), 9) + one_line(command)
 
 
 def representative_trial(case: CaseResult) -> TrialResult | None:
@@ -57,15 +76,39 @@ def representative_trial(case: CaseResult) -> TrialResult | None:
 def case_reason(case: CaseResult) -> str:
     """Why a case did not pass, in one line."""
     trial = representative_trial(case)
-    return first_line(trial.reason) if trial else f"{count(case.trials_not_run, 'planned trial')} did not run"
+    return (
+        first_line(trial.reason)
+        if trial
+        else str(msg("did_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
+    )
 
 
 def headline(trial: TrialResult) -> str:
     case = trial.case
-    needed = f", {case.passes_to_pass} must pass" if case.passes_to_pass < case.planned_trials else ""
-    which = f"(trial {trial.number} of {case.planned_trials}{needed})" if case.planned_trials > 1 else ""
-    attempt = f"(attempt {trial.attempt})" if trial.earlier_attempts else ""
-    return one_line("  ".join(filter(None, [f"{trial.status.upper()} {case.id}", _place(trial), which, attempt])))
+    needed = (
+        str(msg("must_pass", ", {passes_to_pass} must pass", passes_to_pass=case.passes_to_pass))
+        if case.passes_to_pass < case.planned_trials
+        else ""
+    )
+    which = (
+        str(
+            msg(
+                "explanation_trial_of",
+                "(trial {number} of {planned_trials}{needed})",
+                number=trial.number,
+                planned_trials=case.planned_trials,
+                needed=needed,
+            )
+        )
+        if case.planned_trials > 1
+        else ""
+    )
+    attempt = (
+        str(msg("explanation_attempt", "(attempt {attempt})", attempt=trial.attempt)) if trial.earlier_attempts else ""
+    )
+    return one_line(
+        "  ".join(filter(None, [f"{capitals(word(trial.status))} {case.id}", _place(trial), which, attempt]))
+    )
 
 
 def again_command(case: CaseInfo, options: Iterable[str] = ()) -> str:
@@ -135,10 +178,10 @@ def _place(trial: TrialResult) -> str:
 
 
 def _verdict_lines(verdict: Verdict, place: str, label: str) -> list[str]:
-    first, *rest = inert(verdict.reason or verdict.check or verdict.status).split("\n")
+    first, *rest = inert(expected_and_actual(verdict) or verdict.check or verdict.status).split("\n")
     source = verdict.source if verdict.source != place else ""
-    first += in_brackets(f"turn {verdict.turn}" if verdict.turn else "", source)
-    return labelled(f"{label}:", [first, *rest]) if label else [first, *rest]
+    first += in_brackets(msg("turn_place", "turn {turn}", turn=verdict.turn) if verdict.turn else "", source)
+    return labelled(f"{word(label)}:", [first, *rest]) if label else [first, *rest]
 
 
 def _last_lines(output: str) -> list[str]:
@@ -146,4 +189,8 @@ def _last_lines(output: str) -> list[str]:
     # The bar keeps a printed line from passing for one of towtank's, or for a command to a CI server.
     shown = [f"| {inert(line.removesuffix(chr(13)))}" for line in lines[-PRINTED_LINES:]]
     hidden = len(lines) - len(shown)
-    return [f"({count(hidden, 'earlier line')} in the stored run)", *shown] if hidden else shown
+    return (
+        [str(msg("stored_run", "({lines} in the stored run)", lines=count(hidden, "earlier line"))), *shown]
+        if hidden
+        else shown
+    )

@@ -8,10 +8,11 @@ from pathlib import Path
 from towtank.analysis.statistics import grouped
 from towtank.core.errors import Source
 from towtank.core.finding import DEFAULTS, Finding
-from towtank.core.sentences import Text, msg
-from towtank.core.values import clip, count
+from towtank.core.sentences import Text, joined, msg
+from towtank.core.values import clip
+from towtank.core.words import Glossary, count
 from towtank.report.screen import Screen
-from towtank.report.text import inert, labelled, one_line
+from towtank.report.text import inert, labelled, one_line, pad
 from towtank.runtime.imports import short_path
 from towtank.store.records import Record
 from towtank.store.run import read_finding
@@ -21,8 +22,48 @@ HOW_LINES = 16
 WIDEST = 300
 _STYLES = {"pass": "green", "FAIL": "bold red", "ERROR": "bold magenta", "?": "bold yellow"}
 _STYLES |= {"known": "yellow", "usual": "yellow"}
-DEFAULTS_HEADING = f"Defaults that do no harm here (--accept {DEFAULTS} passes them, -v explains them):"
-_NO_SETTING = "no setting: handle it in your own code"
+DEFAULTS_HEADING = msg(
+    "defaults_heading",
+    "Defaults that do no harm here (--accept {defaults} passes them, -v explains them):",
+    defaults=DEFAULTS,
+)
+_NO_SETTING = msg("no_setting", "no setting: handle it in your own code")
+_FOUND = msg("label_found", "FOUND")
+_ROW_LABELS = Glossary(
+    msg("probe_row_pass", "pass"),
+    msg("probe_row_fail", "FAIL"),
+    msg("probe_row_error", "ERROR"),
+    msg("probe_row_known", "known"),
+    msg("probe_row_usual", "usual"),
+    msg("probe_row_n_a", "n/a"),
+)
+_AUDIT_WORDS = Glossary(
+    msg("audit_seen_plain", "plain"),
+    msg("audit_seen_streamed", "streamed"),
+    msg("audit_seen_not_played", "not played"),
+    msg("audit_seen_n_a", "n/a"),
+    msg("audit_seen_runs", "RUNS"),
+    msg("audit_seen_twice", "twice"),
+    msg("audit_seen_once", "once"),
+    msg("audit_seen_leaks", "leaks"),
+    msg("audit_seen_raises", "raises"),
+    msg("audit_seen_error_status", "error status"),
+    msg("audit_seen_sent_whole", "sent whole"),
+    msg("audit_seen_hangs", "hangs"),
+    msg("audit_seen_endless", "endless"),
+    msg("audit_seen_dropped", "dropped"),
+    msg("audit_seen_wrong", "wrong"),
+    msg("audit_seen_partial", "partial"),
+    msg("audit_seen_empty", "empty"),
+    msg("audit_seen_answers", "answers"),
+    msg("audit_seen_recovers", "recovers"),
+    msg("audit_seen_fed", "fed"),
+    msg("audit_seen_retries", "retries"),
+    msg("audit_seen_tells_user", "tells user"),
+    msg("audit_seen_error", "error"),
+    msg("audit_seen_unknown", "unknown"),
+)
+_UNITS = {"fault": msg("noun_fault", "fault"), "order": msg("noun_order", "order"), "probe": msg("noun_probe", "probe")}
 _NOT_ALL_TRIED = msg("not_all_tried", "Not all was tried: --full does the rest too.")
 _LABELS = {"pass": "pass", "fail": "FAIL", "error": "ERROR", "unknown": "?"}
 _CELL = 14
@@ -34,22 +75,26 @@ def finding_lines(finding: Finding) -> list[str]:
     """All but the first are indented, so that an agent's text cannot pass for a line of the report."""
     reason = _first(inert(finding.reason).splitlines(), REASON_LINES)
     how = _first([one_line(str(line)) for line in finding.how], HOW_LINES)
-    body = [*reason, *labelled("when:", how, 6), *cause_lines(finding, 6)]
-    return [f"FOUND {one_line(finding.id)}", *(f"  {line}" for line in body)]
+    body = [*reason, *labelled(msg("label_when", "when:"), how, 6), *cause_lines(finding, 6)]
+    return [f"{_FOUND} {one_line(finding.id)}", *(f"  {line}" for line in body)]
 
 
 def cause_lines(finding: Finding, width: int = 6) -> Iterator[str]:
     """Where the cause is, what changes it, and what else it brought about."""
     place = "" if finding.place in "\n".join(finding.reason.splitlines()[:3]) else finding.place
-    facts = {"at:": place, "fix:": finding.setting, "also:": ", ".join(other.id for other in finding.also)}
-    yield from (f"{label:{width}}{one_line(text)}" for label, text in facts.items() if text)
+    facts = {
+        msg("label_at", "at:"): place,
+        msg("label_fix", "fix:"): finding.setting,
+        msg("label_also", "also:"): ", ".join(other.id for other in finding.also),
+    }
+    yield from (pad(label, width) + one_line(text) for label, text in facts.items() if text)
     if finding.matters_if:
         yield str(finding.matters_if)
 
 
 def default_cells(finding: Finding) -> tuple[str, str]:
     """Its ids, and the setting that changes it."""
-    return ", ".join(each.id for each in (finding, *finding.also)), finding.setting or _NO_SETTING
+    return ", ".join(each.id for each in (finding, *finding.also)), finding.setting or str(_NO_SETTING)
 
 
 def open_findings(record: Record) -> list[Finding]:
@@ -77,18 +122,21 @@ def show_defaults(screen: Screen, findings: Sequence[Finding], verbose: bool) ->
 
 
 def show_finding(screen: Screen, finding: Finding) -> None:
-    screen.write("\n".join(finding_lines(finding)), "bold red", len("FOUND"))
+    screen.write("\n".join(finding_lines(finding)), "bold red", len(str(_FOUND)))
 
 
 def findings_total(record: Record) -> str:
     accepted = sum(bool(finding["accepted"]) for finding in record["findings"])
     defaults = _open_defaults(record)
-    parts = [f"{int(record['tried'])} tried", count(len(record["findings"]) - accepted - defaults, "finding")]
+    parts = [
+        msg("n_tried", "{tried} tried", tried=int(record["tried"])),
+        count(len(record["findings"]) - accepted - defaults, "finding"),
+    ]
     parts += [count(defaults, "default")] if defaults else []
-    parts += [f"{accepted} accepted"] if accepted else []
+    parts += [msg("n_accepted", "{accepted} accepted", accepted=accepted)] if accepted else []
     parts += [count(len(record["errors"]), "error")] if record["errors"] else []
-    parts += [str(msg("search_cut_short", "not all was tried"))] if record.get("cut_short") else []
-    return ", ".join([*parts, "interrupted"] if record["interrupted"] else parts)
+    parts += [msg("search_cut_short", "not all was tried")] if record.get("cut_short") else []
+    return str(joined(", ", [*parts, msg("word_interrupted", "interrupted") if record["interrupted"] else ""]))
 
 
 def _open_defaults(record: Record) -> int:
@@ -109,7 +157,11 @@ def show_findings(screen: Screen, record: Record, verbose: bool = False) -> None
 
 def _first(lines: list[str], limit: int) -> list[str]:
     shown = [clip(line, WIDEST) for line in lines]
-    return shown if len(shown) <= limit else [*shown[: limit - 1], f"… and {len(shown) - limit + 1} more lines"]
+    return (
+        shown
+        if len(shown) <= limit
+        else [*shown[: limit - 1], str(msg("and_more_lines", "… and {count} more lines", count=len(shown) - limit + 1))]
+    )
 
 
 def show_audit(screen: Screen, record: Record, accepted: Container[str], verbose: bool) -> None:
@@ -118,32 +170,50 @@ def show_audit(screen: Screen, record: Record, accepted: Container[str], verbose
         return
     offered, modes = record["offered"], record["modes"]
     names = ", ".join([*offered[:_MOST_TOOLS_NAMED], "…"] if len(offered) > _MOST_TOOLS_NAMED else offered)
-    screen.write(one_line(f"The agent offers {count(len(offered), 'tool')}" + (f": {names}" if names else "")))
+    screen.write(
+        one_line(
+            str(msg("agent_offers", "The agent offers {tools}", tools=count(len(offered), "tool")))
+            + (f": {names}" if names else "")
+        )
+    )
     rows = {row["id"]: row for row in record["probes"] if row["left_out"] is None}
     width = max(map(len, rows), default=0) + 2
     if rows:
         screen.write()
-        screen.write(f"{'':7}{'probe':{width}}{''.join(mode.ljust(_CELL) for mode in modes)}".rstrip(), "dim")
+        cells = "".join(pad(audit_word(mode), _CELL) for mode in modes)
+        screen.write(f"{'':7}{pad(_UNITS['probe'], width)}{cells}".rstrip(), "dim")
     findings = open_findings(record)
     labels = {name: "usual" if each.is_default and not verbose else "FAIL" for each in findings for name in each.ids}
     for name, row in rows.items():
         label = _LABELS[row["status"]]
         if row["status"] == "fail" or (name in accepted and row["status"] != "pass"):
             label = labels.get(name, "known")
-        cells = "".join(row["modes"].get(mode, {}).get("seen", "not played").ljust(_CELL) for mode in modes)
-        screen.write(f"{label:7}{name:{width}}{cells}".rstrip(), _STYLES[label], len(label))
+        cells = "".join(pad(audit_word(row["modes"].get(mode, {}).get("seen", "not played")), _CELL) for mode in modes)
+        shown = str(_ROW_LABELS(label))
+        screen.write(f"{pad(shown, 7)}{name:{width}}{cells}".rstrip(), _STYLES[label], len(shown))
     others = [row for row in record["probes"] if row["id"] not in rows]
     left_out = grouped((("?" if row["applies"] else "n/a", row["left_out"]), row["id"]) for row in others)
     for (label, why), ids in left_out.items():
-        screen.write(f"{label:7}{named_probes(ids)}: {why}", _STYLES.get(label, "dim"))
+        screen.write(f"{pad(_ROW_LABELS(label), 7)}{named_probes(ids)}: {why}", _STYLES.get(label, "dim"))
     for finding in in_full(findings, verbose):
         screen.write()
-        screen.write(f"FAIL {finding.id}: {finding.how[0]}", "bold red", len("FAIL"))
+        shown = str(_ROW_LABELS("FAIL"))
+        screen.write(f"{shown} {finding.id}: {finding.how[0]}", "bold red", len(shown))
         for number, line in enumerate([line for line in finding.reason.splitlines() if line.strip()][:3]):
-            screen.write(f"  {'' if number else 'wrong:':7}{clip(one_line(line), WIDEST)}")
-        screen.write(f"  right: {rows[finding.kind]['right']}")
+            screen.write("  " + pad("" if number else msg("label_wrong", "wrong:"), 7) + clip(one_line(line), WIDEST))
+        screen.write("  " + pad(msg("label_right", "right:"), 7) + rows[finding.kind]["right"])
         for line in cause_lines(finding, 7):
             screen.write(f"  {line}")
+
+
+def audit_word(name: str) -> Text:
+    """A mode, or what an agent was seen to do."""
+    match name.split():
+        case ["stops", "at", calls]:
+            return msg("audit_seen_stops", "stops at {calls}", calls=calls)
+        case ["past", calls]:
+            return msg("audit_seen_past", "past {calls}", calls=calls)
+    return _AUDIT_WORDS(name)
 
 
 def named_probes(ids: Sequence[str]) -> Text:
@@ -151,9 +221,12 @@ def named_probes(ids: Sequence[str]) -> Text:
 
 
 def show_sweep_finding(screen: Screen, finding: Finding, other_cases: int) -> None:
-    spread = f", and {count(other_cases, 'other case')}" if other_cases else ""
-    more = [f"  case: {one_line(finding.case)}{spread}", f"  again: {one_line(finding.again)}"]
-    screen.write("\n".join([*finding_lines(finding), *more]), "bold red", len("FOUND"))
+    spread = str(msg("findings_and", ", and {cases}", cases=count(other_cases, "other case"))) if other_cases else ""
+    more = [
+        str(msg("findings_case", "  case: {case}{spread}", case=one_line(finding.case), spread=spread)),
+        str(msg("findings_again", "  again: {again}", again=one_line(finding.again))),
+    ]
+    screen.write("\n".join([*finding_lines(finding), *more]), "bold red", len(str(_FOUND)))
 
 
 def show_remarks(screen: Screen, record: Record, accepted_at: Mapping[str, Source | None]) -> None:
@@ -161,7 +234,14 @@ def show_remarks(screen: Screen, record: Record, accepted_at: Mapping[str, Sourc
         if finding["accepted"]:
             screen.note(", ".join(each["id"] for each in (finding, *finding.get("also", ()))), "accepted")
     for name in record["stale_accepted"] if accepted_at else ():
-        screen.note(f'"{name}" is accepted, but was not found. Remove it from {accepted_at[name] or "--accept"}.')
+        screen.note(
+            msg(
+                "accepted_but_not_found",
+                '"{name}" is accepted, but was not found. Remove it from {accepted_at}.',
+                name=name,
+                accepted_at=accepted_at[name] or "--accept",
+            )
+        )
     for note in record["notes"]:
         screen.note(note)
     for error in record["errors"]:
@@ -172,25 +252,45 @@ def show_totals(screen: Screen, record: Record, unit: str) -> None:
     """`unit` is what `tried` counts, such as "order"."""
     known = sum(finding["accepted"] for finding in record["findings"])
     defaults = _open_defaults(record)
-    new, noun = len(record["findings"]) - known - defaults, "new finding" if known else "finding"
-    totals = f"{count(record['tried'], unit)} tried: " + (count(new, noun) if new else f"no {noun}")
+    new = len(record["findings"]) - known - defaults
+    found = count(new, "new finding" if known else "finding")
+    if not new:
+        found = msg("no_new_finding", "no new finding") if known else msg("no_finding", "no finding")
+    tried = count(record["tried"], unit)
+    totals = msg("search_totals", "{tried} tried: {found}", tried=tried, found=found)
     if defaults:
-        totals += f", {count(defaults, 'default')} not accepted"
+        totals += str(msg("not_accepted", ", {defaults} not accepted", defaults=count(defaults, "default")))
     if known:
-        totals += f", {known} accepted"
+        totals += str(msg("findings_accepted", ", {known} accepted", known=known))
     if record["errors"]:
-        totals += f", {count(len(record['errors']), 'error')}"
+        totals += ", " + count(len(record["errors"]), "error")
     if record["cut_short"]:
         totals += f". {_NOT_ALL_TRIED}"
     if not record["tried"]:
-        totals = f"No {unit} was tried, so nothing is known."
+        totals = msg("no_tried_nothing_known", "No {units} was tried, so nothing is known.", units=_UNITS[unit])
     if record["interrupted"]:
-        screen.write("Interrupted. This is what was found so far.", "bold yellow")
+        screen.write(msg("interrupted_what_found_far", "Interrupted. This is what was found so far."), "bold yellow")
     screen.write(totals, "bold green" if record["passed"] else "bold red")
 
 
-def emitted_line(path: Path, cases: int, why_none: str) -> str:
+def emitted_line(path: Path, cases: int, why_none: Text) -> str:
     name = short_path(path)
     if cases:
-        return f"wrote {count(cases, 'case')}. Run: towtank run {shlex.quote(name)}"
-    return f"{why_none}, so {name} is {'left as it was' if path.exists() else 'not written'}."
+        return str(
+            msg(
+                "wrote_run_towtank_run",
+                "wrote {cases}. Run: towtank run {name}",
+                cases=count(cases, "case"),
+                name=shlex.quote(name),
+            )
+        )
+    if path.exists():
+        return str(
+            msg(
+                "findings_so_is_left_as_it_was",
+                "{why_none}, so {name} is left as it was.",
+                why_none=why_none,
+                name=name,
+            )
+        )
+    return str(msg("not_written", "{why_none}, so {name} is not written.", why_none=why_none, name=name))

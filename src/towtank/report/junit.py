@@ -10,7 +10,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from towtank.analysis.gates import check_gates
 from towtank.analysis.statistics import grouped
 from towtank.core.result import CaseResult
-from towtank.core.values import clip, count
+from towtank.core.sentences import msg
+from towtank.core.values import clip
+from towtank.core.words import count
 from towtank.files.writing import atomic_write
 from towtank.report.explanation import again_for, case_reason, explain
 from towtank.report.findings import cause_lines, findings_total
@@ -55,7 +57,8 @@ def _of_run(run: Run) -> Iterator[Element]:
         suite, missed = Element("testsuite", name=name), Element("testsuite", name=f"{name} gates")
         properties = SubElement(suite, "properties") if name in gates else suite
         for result in gates.get(name, ()):
-            gate, outcome = f"gate {result.name}".strip(), f"{'met' if result.met else 'not met'}: {result.reason}"
+            met = msg("word_met", "met") if result.met else msg("word_not_met", "not met")
+            gate, outcome = f"gate {result.name}".strip(), f"{met}: {result.reason}"
             SubElement(properties, "property", name=gate, value=outcome)
             # No server shows a property as a failure, and a gate can be missed while every case passes.
             if not result.met:
@@ -84,7 +87,9 @@ def _add_case(suite: Element, case: CaseResult, again: str) -> None:
     notes = [explain(t) for t in trials if t.status == "pass" and (t.soft_failures or t.warnings or t.earlier_attempts)]
     printed = [*(failed if status == "pass" else ()), *notes, *(trial.output for trial in trials if trial.output)]
     if case.trials_not_run:
-        failed.append(f"{count(case.trials_not_run, 'planned trial')} did not run")
+        failed.append(
+            str(msg("did_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
+        )
     seconds = sum(trial.duration for trial in trials)
     shown, why = str(status), case_reason(case)
     if mark := mark_of(case):
@@ -99,16 +104,16 @@ def _of_findings(record: Record, name: str = "") -> Element:
     """The search is a test too, so that finding nothing leaves no empty report, which servers take for a fault."""
     faults = list(record["errors"])
     if record["interrupted"]:
-        faults.append("interrupted")
+        faults.append(str(msg("word_interrupted", "interrupted")))
     if not record["tried"]:
-        faults.append("nothing was tried")
+        faults.append(str(msg("gate_nothing_tried", "nothing was tried")))
     suite = Element("testsuite", name=name or f"{record['suite']} {record['command']}".strip())
     status = "error" if faults else "pass"
     _add_test(suite, record["command"], status, "; ".join(faults), "\n".join(faults), findings_total(record))
     for finding in record["findings"]:
-        status, reason = "accepted" if finding["accepted"] else "fail", finding["reason"]
-        text = "\n".join([reason, *finding["how"], *cause_lines(read_finding(finding))])
-        _add_test(suite, finding["id"], status, reason, text)
+        status, found = "accepted" if finding["accepted"] else "fail", read_finding(finding)
+        text = "\n".join([found.reason, *map(str, found.how), *cause_lines(found)])
+        _add_test(suite, found.id, status, found.reason, text)
     return suite
 
 
@@ -131,6 +136,9 @@ def _make_presentable(elements: list[Element]) -> None:
             element.set(key, one_line(clip(value, min(room, 500)) if key == "message" else value))
         text, half = element.text or "", room // 2
         if len(text) > room:
-            text = f"{text[:half]}\n({len(text) - room:,} more characters in the stored run)\n{text[-half:]}"
+            gap = msg(
+                "more_characters_stored_run", "({count:,} more characters in the stored run)", count=len(text) - room
+            )
+            text = f"{text[:half]}\n{gap}\n{text[-half:]}"
         # GitLab and Jenkins would attach the file that this names.
         element.text = inert(text).replace("[[ATTACHMENT|", "[\\x5bATTACHMENT|")

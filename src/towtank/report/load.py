@@ -3,37 +3,78 @@
 from typing import Any
 
 from towtank.analysis.statistics import interval_text, percent
-from towtank.core.values import clip, count
+from towtank.core.sentences import Text, joined, msg
+from towtank.core.values import clip
+from towtank.core.words import count, seconds, word
 from towtank.report.screen import Screen
-from towtank.report.text import aligned, first_line, one_line
+from towtank.report.text import aligned, capitals, first_line, one_line
 
 FAILURES_SHOWN = 3
-_HEAD = ["trials", "success", "95% interval", "p50", "p95", "p99", "max", "trials/s", "retries", "fallbacks"]
+_HEAD: list[Text] = [
+    msg("word_trials", "trials"),
+    msg("word_success", "success"),
+    msg("word_interval", "95% interval"),
+    "p50",
+    "p95",
+    "p99",
+    msg("word_max", "max"),
+    msg("word_trials_s", "trials/s"),
+    msg("word_retries", "retries"),
+    msg("word_fallbacks", "fallbacks"),
+]
 
 
 def show_load(screen: Screen, record: dict[str, Any]) -> None:
     write, variants = screen.write, record["variants"]
     is_named = any(figures["variant"] for figures in variants)
-    rows = [["variant", *_HEAD], *([figures["variant"], *_row(figures)] for figures in variants)]
+    rows = [[msg("noun_variant", "variant"), *_HEAD], *([figures["variant"], *_row(figures)] for figures in variants)]
     write("\n".join(["", *aligned([row if is_named else row[1:] for row in rows]), ""]))
     for figures in variants:
         for failure in figures["failures"][:FAILURES_SHOWN]:
-            label = f"{failure['status'].upper()} {one_line(failure['case'])}"
-            reason = clip(first_line(failure["reason"]), 160)
-            write(f"{label}  {count(failure['count'], 'trial')}: {reason}", "red", len(failure["status"]))
+            status = capitals(word(failure["status"]))
+            label = f"{status} {one_line(failure['case'])}"
+            reason = clip(first_line(str(failure["reason"])), 160)
+            write(f"{label}  {count(failure['count'], 'trial')}: {reason}", "red", len(status))
         if others := figures["failures"][FAILURES_SHOWN:]:
-            write(f"{count(len(others), 'more kind')} of failure not shown. Use --json to see all.", "dim")
+            write(
+                msg(
+                    "failure_not_shown_use",
+                    "{kinds} of failure not shown. Use --json to see all.",
+                    kinds=count(len(others), "more kind"),
+                ),
+                "dim",
+            )
         if figures["dropped"]:
-            label = one_line(f"DROPPED {figures['variant']}".strip())
-            write(f"{label}  {count(figures['dropped'], 'arrival')} never started", "red", len("DROPPED"))
+            status = str(msg("label_dropped", "DROPPED"))
+            label = one_line(f"{status} {figures['variant']}".strip())
+            write(
+                msg(
+                    "never_started",
+                    "{label}  {arrivals} never started",
+                    label=label,
+                    arrivals=count(figures["dropped"], "arrival"),
+                ),
+                "red",
+                len(status),
+            )
     for note in record["notes"]:
         screen.note(note)
     if record["interrupted"]:
-        write("Interrupted. The figures leave out the trials in flight, which tend to be slow ones.", "bold yellow")
+        write(
+            msg(
+                "interrupted_figures_leave_out",
+                "Interrupted. The figures leave out the trials in flight, which tend to be slow ones.",
+            ),
+            "bold yellow",
+        )
         return
     for figures in variants:
-        verdict = f"missed: {'; '.join(figures['misses'])}" if figures["misses"] else f"met: {_goal(record['goal'])}"
-        name = f"{figures['variant']} " if is_named else "goal "
+        verdict = (
+            str(msg("load_missed", "missed: {misses}", misses=joined("; ", figures["misses"])))
+            if figures["misses"]
+            else str(msg("load_met", "met: {goal}", goal=_goal(record["goal"])))
+        )
+        name = f"{figures['variant']} " if is_named else str(msg("word_goal", "goal "))
         write(one_line(name + verdict), "bold green" if figures["passed"] else "bold red")
 
 
@@ -51,9 +92,18 @@ def _row(figures: dict[str, Any]) -> list[str]:
 def _seconds(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.3f}s" if value < 1 else f"{value:.2f}s"
+    return str(seconds(value, 3 if value < 1 else 2))
 
 
 def _goal(goal: dict[str, Any]) -> str:
-    latency = "" if goal["max_p95"] is None else f", p95 at most {goal['max_p95']:g} s"
-    return f"success at least {percent(goal['min_success'], 4)}{latency}"
+    latency = (
+        "" if goal["max_p95"] is None else str(msg("p_most", ", p95 at most {max_p95:g} s", max_p95=goal["max_p95"]))
+    )
+    return str(
+        msg(
+            "success_least",
+            "success at least {min_success}{latency}",
+            min_success=percent(goal["min_success"], 4),
+            latency=latency,
+        )
+    )

@@ -13,11 +13,12 @@ from towtank.analysis.replay_misses import shared_misses
 from towtank.analysis.summary import summarize
 from towtank.core.errors import InputError
 from towtank.core.result import CaseResult
-from towtank.core.sentences import msg
-from towtank.core.values import clip, count
+from towtank.core.sentences import Text, msg
+from towtank.core.values import clip
+from towtank.core.words import count, word
 from towtank.files.writing import atomic_write, explaining_failure
 from towtank.report.comparison import change_line, comparison_with, has_chance_flips
-from towtank.report.explanation import again_for, case_reason, explain, representative_trial
+from towtank.report.explanation import again_for, again_line, case_reason, explain, representative_trial
 from towtank.report.findings import DEFAULTS_HEADING, cause_lines, default_cells, findings_total, in_full, open_findings
 from towtank.report.marks import marks_of
 from towtank.report.prompts import miss_lines, prompt_lines
@@ -38,7 +39,7 @@ LARGEST = 60_000
 """In bytes. A comment on GitHub holds 65,536 characters, and a bot may add a line of its own."""
 STEP_SUMMARY = 1024 * 1024
 """GitHub drops the whole summary of a step that is larger."""
-CUT = "The rest is left out to keep this short. `towtank report` shows all of it."
+CUT = msg("summary_cut", "The rest is left out to keep this short. `towtank report` shows all of it.")
 
 # Parsers stop counting a run of backticks at some length (80 in GitHub's), and then miss the span that holds it.
 _LONG_RUN = re.compile("`{16}")
@@ -65,7 +66,7 @@ def write_markdown(run: Run, path: str | Path, *, baseline: Run | None = None) -
 def _within(blocks: Iterator[str], room: int) -> bytes:
     """Whole blocks only: a cut inside one could leave an agent's text outside its fence."""
     kept: list[bytes] = []
-    room -= len(CUT) + 1
+    room -= len(str(CUT).encode()) + 1
     for block in blocks:
         encoded = f"{block}\n".encode()
         room -= len(encoded) + 1
@@ -78,7 +79,9 @@ def _within(blocks: Iterator[str], room: int) -> bytes:
 def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
     """Blocks, most important first. Each is complete, so the summary can end after any."""
     shard, summary = shard_of(run), summarize(run)
-    yield _verdict(f"towtank shard {shard}" if shard else "towtank", run_passed(run))
+    yield _verdict(
+        str(msg("towtank_shard", "towtank shard {shard}", shard=shard)) if shard else "towtank", run_passed(run)
+    )
     yield " · ".join([totals_line(run, summary), *([interval_line(summary)] if run.cases else [])])
     yield from _gates(run)
     if baseline:
@@ -90,7 +93,9 @@ def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
         yield f"{title}\n\n{_fenced(clip(search_text(search), EXPLAINED * LONGEST_EXPLANATION))}"
     yield from _figures(summary)
     commit = run.provenance.get("git_commit")
-    yield f"Run {code(run.id)}" + (f" at commit {code(str(commit)[:12])}." if commit else ".")
+    yield str(msg("terminal_run", "Run {id}", id=code(run.id))) + (
+        str(msg("markdown_at_commit", " at commit {commit}.", commit=code(str(commit)[:12]))) if commit else "."
+    )
 
 
 def _of_findings(record: Record) -> Iterator[str]:
@@ -98,44 +103,71 @@ def _of_findings(record: Record) -> Iterator[str]:
     new = in_full(findings, verbose=False)
     yield _verdict(f"towtank {code(record['command'])}", record["passed"])
     yield findings_total(record)
-    yield from _rows(["Error of the test"], [[code(error, 400)] for error in record["errors"]])
-    yield from _rows(["Finding", "Why"], [[code(each.id), code(each.reason.partition("\n")[0])] for each in new])
+    yield from _rows([msg("error_test", "Error of the test")], [[code(error, 400)] for error in record["errors"]])
+    yield from _rows(
+        [msg("title_finding", "Finding"), msg("title_why", "Why")],
+        [[code(each.id), code(each.reason.partition("\n")[0])] for each in new],
+    )
     for finding in new[:EXPLAINED]:
         explanation = [finding.id, finding.reason, *map(str, finding.how), *cause_lines(finding)]
         yield _fenced(clip("\n".join(explanation), LONGEST_EXPLANATION))
     if defaults := [[code(cell, 400) for cell in default_cells(each)] for each in findings if each.is_default]:
-        yield DEFAULTS_HEADING
-        yield from _rows(["Default", "Setting"], defaults)
-    yield from _rows(["Note"], [[code(note, 400)] for note in record["notes"]])
+        yield str(DEFAULTS_HEADING)
+        yield from _rows([msg("title_default", "Default"), msg("title_setting", "Setting")], defaults)
+    yield from _rows([msg("title_note", "Note")], [[code(note, 400)] for note in record["notes"]])
 
 
 def _verdict(what: str, passed: bool) -> str:
-    return f"## {'✅' if passed else '❌'} {what}: {'passed' if passed else 'failed'}"
+    outcome = msg("word_passed", "passed") if passed else msg("word_failed", "failed")
+    return f"## {'✅' if passed else '❌'} {what}: {outcome}"
 
 
 def _gates(run: Run) -> Iterator[str]:
     rows = []
     for result in sorted(shown_gate_results(run), key=lambda result: result.met):
-        unnamed = "gate" if result.gate else "other cases"
+        unnamed = str(msg("word_gate", "gate")) if result.gate else str(msg("word_other_cases", "other cases"))
         name = code(result.name, 100) if result.name else unnamed
-        rows.append([name, code(result.suite), "✅ met" if result.met else "❌ **not met**", code(result.reason, 300)])
-    yield from _rows(["Gate", "Suite", "Result", "Why"], rows)
+        rows.append(
+            [
+                name,
+                code(result.suite),
+                "✅ " + str(msg("word_met", "met"))
+                if result.met
+                else "❌ **" + str(msg("word_not_met", "not met")) + "**",
+                code(result.reason, 300),
+            ]
+        )
+    yield from _rows(
+        [
+            msg("title_gate", "Gate"),
+            msg("title_suite", "Suite"),
+            msg("title_result", "Result"),
+            msg("title_why", "Why"),
+        ],
+        rows,
+    )
     if gates_wait(run):
-        yield GATES_WAIT
+        yield str(GATES_WAIT)
 
 
 def _changes(run: Run, baseline: Run) -> Iterator[str]:
-    yield f"### Against {code(baseline.id)}"
+    yield "### " + str(msg("markdown_against", "Against {id}", id=code(baseline.id)))
     comparison = comparison_with(baseline, run)
     if isinstance(comparison, InputError):
-        yield f"Not compared: {code(str(comparison), 400)}"
+        yield str(msg("markdown_not_compared", "Not compared: {comparison}", comparison=code(str(comparison), 400)))
         return
     yield change_line(comparison)
-    rows = [[code(pair.id, 100), pair.b.status, code(case_reason(pair.b), 160)] for pair in comparison.regressed]
-    lost = str(msg("heading_flipped", "Passed only before")) if has_chance_flips(comparison) else "Regressed"
-    yield from _rows([lost, "Now", "Why"], rows)
+    rows = [
+        [code(pair.id, 100), str(word(pair.b.status)), code(case_reason(pair.b), 160)] for pair in comparison.regressed
+    ]
+    lost = (
+        msg("heading_flipped", "Passed only before")
+        if has_chance_flips(comparison)
+        else msg("title_regressed", "Regressed")
+    )
+    yield from _rows([lost, msg("title_now", "Now"), msg("title_why", "Why")], rows)
     if fixed := comparison.fixed:
-        yield f"Fixed: {listed([code(pair.id, 100) for pair in fixed], ROWS)}."
+        yield str(msg("markdown_fixed", "Fixed: {fixed}.", fixed=listed([code(pair.id, 100) for pair in fixed], ROWS)))
 
 
 def _failures(run: Run) -> Iterator[str]:
@@ -143,14 +175,17 @@ def _failures(run: Run) -> Iterator[str]:
     cases.sort(key=lambda case: -case.info.weight)
     if not cases:
         return
-    yield f"### {count(len(cases), 'case')} did not pass"
-    yield from _rows(["Status", "Case", "Why"], [_case_row(case) for case in cases])
+    yield "### " + str(msg("did_not_pass", "{cases} did not pass", cases=count(len(cases), "case")))
+    yield from _rows(
+        [msg("title_status", "Status"), msg("title_case", "Case"), msg("title_why", "Why")],
+        [_case_row(case) for case in cases],
+    )
     if misses := "\n".join(miss_lines(run)).rstrip():
         yield _fenced(misses)
     alike = {info.key for miss in shared_misses(run) for info in miss.cases[1:]}
     for case in [case for case in cases if case.info.key not in alike][:EXPLAINED]:
         if trial := representative_trial(case):
-            text = f"{clip(explain(trial), LONGEST_EXPLANATION)}\n  again:   {again_for(run)(case.info)}"
+            text = f"{clip(explain(trial), LONGEST_EXPLANATION)}\n{again_line(again_for(run)(case.info))}"
             yield _fenced(text)
 
 
@@ -164,7 +199,11 @@ def _marks(run: Run) -> Iterator[str]:
 
 def _case_row(case: CaseResult) -> list[str]:
     planned = case.info.planned_trials
-    status = case.status + (f" ({case.passes} of {planned} passed)" if planned > 1 else "")
+    status = str(word(case.status)) + (
+        str(msg("markdown_of_passed", " ({passes} of {planned} passed)", passes=case.passes, planned=planned))
+        if planned > 1
+        else ""
+    )
     return [status, code(case.info.id, 100), code(case_reason(case), 160)]
 
 
@@ -173,23 +212,35 @@ def _figures(summary: Record) -> Iterator[str]:
     variants = list(summary.get("variants", {}).items())
     lines = list(statistics_lines(summary))
     if tags or variants or lines:
-        yield "### Figures"
-    for title, groups in (("Variant", variants), ("Tag", tags)):
-        rows = [[code(name, 100), *rate_cells(figures, " of ")] for name, figures in groups]
-        yield from _rows([title, "Passed", "Pass rate", "95% interval"], rows)
+        yield "### " + str(msg("title_figures", "Figures"))
+    for title, groups in ((msg("title_variant", "Variant"), variants), (msg("title_tag", "Tag"), tags)):
+        rows = [[code(name, 100), *rate_cells(figures, in_words=True)] for name, figures in groups]
+        yield from _rows(
+            [
+                title,
+                msg("title_passed", "Passed"),
+                msg("title_pass_rate", "Pass rate"),
+                msg("word_interval", "95% interval"),
+            ],
+            rows,
+        )
     if prompts := "\n".join(prompt_lines(dict(variants))).rstrip():
         yield _fenced(prompts)
     if lines:
         yield _fenced("\n".join(lines))
 
 
-def _rows(head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def _rows(head: Sequence[Text], rows: Sequence[Sequence[str]]) -> Iterator[str]:
     if rows:
         # A bar ends a cell even inside a code span.
-        lines = [head, ["---"] * len(head), *([cell.replace("|", "\\|") for cell in row] for row in rows[:ROWS])]
+        lines = [
+            list(map(str, head)),
+            ["---"] * len(head),
+            *([cell.replace("|", "\\|") for cell in row] for row in rows[:ROWS]),
+        ]
         yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
     if len(rows) > ROWS:
-        yield f"And {len(rows) - ROWS:,} more."
+        yield str(msg("markdown_and_more", "And {count:,} more.", count=len(rows) - ROWS))
 
 
 def code(text: str, limit: int = 200) -> str:

@@ -4,10 +4,17 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from towtank.core.values import clip, count
+from towtank.core.sentences import Text, msg, width
+from towtank.core.values import clip
+from towtank.core.words import Glossary, count
 from towtank.report.text import one_line
 
 SHOWN = 15
+_TIERS = Glossary(
+    msg("tier_head", "head"),
+    msg("tier_middle", "middle"),
+    msg("tier_tail", "tail"),
+)
 
 
 class GroupRow(NamedTuple):
@@ -26,49 +33,124 @@ class SuiteChange(NamedTuple):
     existed: bool
     changed: bool
     has_agent: bool
-    notes: list[str]
+    notes: list[Text]
 
 
 def group_lines(summary: dict[str, Any], largest: Sequence[GroupRow]) -> Iterator[str]:
     entries, tiers = summary["entries"], summary["tiers"]
     groups = sum(tier["groups"] for tier in tiers.values())
-    yield f"{'entries':>9}  {'share':>6}  {'texts':>7}  most frequent text"
+    yield str(msg("mined_groups_heading", "  entries   share    texts  most frequent text"))
     for row in largest:
         yield f"{row.size:>9}  {row.size / entries:>6.1%}  {row.phrasings:>7}  {clip(one_line(row.text), 70)}"
     if groups > len(largest):
-        yield f"{'':>9}  and {count(groups - len(largest), 'smaller group')}, which --json lists"
+        yield " " * 11 + str(
+            msg("json_lists", "and {groups}, which --json lists", groups=count(groups - len(largest), "smaller group"))
+        )
     yield ""
     for name, tier in tiers.items():
         if tier["groups"]:
-            yield f"{name:>9}  {tier['entries'] / entries:>6.1%}  in {count(tier['groups'], 'group')}"
+            yield " " * (9 - width(_TIERS(name))) + str(
+                msg(
+                    "mining_in",
+                    "{name}  {entries:>6.1%}  in {groups}",
+                    name=_TIERS(name),
+                    entries=tier["entries"] / entries,
+                    groups=count(tier["groups"], "group"),
+                )
+            )
     yield ""
-    found = f"{count(entries, 'entry', 'entries')}, {count(summary['texts'], 'distinct text')}"
-    yield f"{found}, {count(groups, 'group')} by {summary['model'] or 'wording'}"
-    yield f"{count(summary['complaints'], 'entry', 'entries')} with a low rating or a complaint"
+    found = f"{count(entries, 'entry')}, {count(summary['texts'], 'distinct text')}"
+    yield str(
+        msg(
+            "mining_by",
+            "{found}, {groups} by {model}",
+            found=found,
+            groups=count(groups, "group"),
+            model=summary["model"] or msg("word_wording", "wording"),
+        )
+    )
+    yield str(
+        msg(
+            "low_rating_complaint",
+            "{entries} with a low rating or a complaint",
+            entries=count(summary["complaints"], "entry"),
+        )
+    )
     if summary["redacted"]:
-        yield f"replaced with stand-ins: {', '.join(summary['redacted'])}"
+        yield str(
+            msg("replaced_stand_ins", "replaced with stand-ins: {redacted}", redacted=", ".join(summary["redacted"]))
+        )
     if summary["without_text"]:
-        yield f"{count(summary['without_text'], 'entry', 'entries')} without a user's text skipped."
+        yield str(
+            msg(
+                "without_user_text_skipped",
+                "{entries} without a user's text skipped.",
+                entries=count(summary["without_text"], "entry"),
+            )
+        )
 
 
 def case_lines(counts: dict[str, int], suite: SuiteChange) -> Iterator[str]:
     added = counts["sampled"] + counts["complaints"]
     yield ""
     if added:
-        kinds = f"{counts['sampled']} sampled, {counts['complaints']} from complaints"
-        yield f"added {count(added, 'case')} to {suite.name}: {kinds}"
-        yield f"Commit {suite.record} with it, so that a case that you delete stays deleted."
+        kinds = str(
+            msg(
+                "sampled_from_complaints",
+                "{sampled} sampled, {complaints} from complaints",
+                sampled=counts["sampled"],
+                complaints=counts["complaints"],
+            )
+        )
+        yield str(
+            msg(
+                "mining_added_to",
+                "added {cases} to {name}: {kinds}",
+                cases=count(added, "case"),
+                name=suite.name,
+                kinds=kinds,
+            )
+        )
+        yield str(
+            msg(
+                "commit_case_you_delete",
+                "Commit {record} with it, so that a case that you delete stays deleted.",
+                record=suite.record,
+            )
+        )
     elif not suite.existed:
-        yield f"No group was drawn, so {suite.name} is not written. Raise --sample or --max-cases."
+        yield str(
+            msg(
+                "no_group_drawn_not",
+                "No group was drawn, so {name} is not written. Raise --sample or --max-cases.",
+                name=suite.name,
+            )
+        )
         return
     else:
-        yield f"no new case for {suite.name}" + (
-            "; its agent or stubs were brought up to date" if suite.changed else ""
+        yield str(msg("no_new_case", "no new case for {name}", name=suite.name)) + (
+            str(msg("agent_stubs_brought_up", "; its agent or stubs were brought up to date")) if suite.changed else ""
         )
     if counts["known"]:
-        yield f"{count(counts['known'], 'case')} left out that the suite has, or once had"
+        yield str(
+            msg(
+                "left_out_suite_once",
+                "{cases} left out that the suite has, or once had",
+                cases=count(counts["known"], "case"),
+            )
+        )
     if counts["over_cap"]:
-        yield f"note: --max-cases kept out {count(counts['over_cap'], 'group')}."
-    yield from (f"note: {note}" for note in suite.notes)
+        yield str(
+            msg(
+                "note_max_cases_kept", "note: --max-cases kept out {groups}.", groups=count(counts["over_cap"], "group")
+            )
+        )
+    yield from (str(msg("mining_note", "note: {note}", note=note)) for note in suite.notes)
     if added and suite.has_agent:
-        yield f"Review the cases tagged draft, then: towtank run {shlex.quote(suite.name)}"
+        yield str(
+            msg(
+                "review_cases_tagged_draft",
+                "Review the cases tagged draft, then: towtank run {name}",
+                name=shlex.quote(suite.name),
+            )
+        )

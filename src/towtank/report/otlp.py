@@ -9,10 +9,11 @@ from typing import Any
 from towtank.analysis.statistics import grouped
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
-from towtank.core.sentences import msg, msg_count
+from towtank.core.sentences import msg
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, count, is_number
+from towtank.core.values import as_text, is_number
 from towtank.core.verdict import Verdict
+from towtank.core.words import count
 from towtank.files.writing import atomic_write
 from towtank.protocols.otlp import JSON, STEP, TURN, Event, OtlpSender, Span, as_json, as_protobuf, resource_spans
 from towtank.store import records
@@ -67,11 +68,11 @@ def _send(run: Run, sender: OtlpSender) -> str:
         try:
             sender.send(batch)
         except InputError as error:
-            spans = msg_count("n_spans", "{count} span", "{count} spans", count=sent)
+            spans = count(sent, "span")
             progress = msg("spans_already_sent", " {spans} had been sent.", spans=spans) if sent else ""
             raise InputError(error.sentence + progress) from None
         sent += len(batch)
-    return f"sent {count(sent, 'span')} to {sender.shown}"
+    return str(msg("otlp_sent_to", "sent {spans} to {shown}", spans=count(sent, "span"), shown=sender.shown))
 
 
 def _batches(run: Run) -> Iterator[list[Span]]:

@@ -12,35 +12,47 @@ from towtank.analysis.statistics import percent
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, clip, count, show
+from towtank.core.values import as_text, clip, show
+from towtank.core.words import Glossary, count, word
 from towtank.files.workbooks import Cell, writing_workbook
 from towtank.files.writing import atomic_write
 from towtank.report.screen import Screen
-from towtank.report.text import inert, one_line
+from towtank.report.text import inert, one_line, pad
 from towtank.store import records
 from towtank.store.labels import Label
 
 LONGEST_TOOL_TEXT = 2000
+_WHY = Glossary(
+    msg("review_why_judged", "judged"),
+    msg("review_why_manual", "manual"),
+    msg("review_why_low_score", "low score"),
+    msg("review_why_doubtful", "doubtful"),
+)
 COLUMNS = ("case", "check", "question", "input", "reply", "human", "judge", "score", "note", "key")
 
 
 def show_card(screen: Screen, item: ReviewItem, trace: Trace, position: str) -> None:
     case, verdict = item.trial.case, item.verdict
-    write = functools.partial(screen.labelled, width=10)
+    write = functools.partial(screen.labelled, cells=10)
     head = one_line(f"{position} {case.id}")
-    facts = [item.why or "judged", f"turn {verdict.turn}" if verdict.turn else "", verdict.source or case.source]
+    facts = [
+        _WHY(item.why or "judged"),
+        str(msg("turn_place", "turn {turn}", turn=verdict.turn)) if verdict.turn else "",
+        verdict.source or case.source,
+    ]
     screen.write()
     screen.write("  ".join([head, *map(one_line, filter(None, facts))]), "bold", len(head))
     for step in trace.steps:
         if verdict.turn is None or step.turn <= verdict.turn:
             for label, text in _step_lines(step):
-                write(f"  {label}", text, {"user": "cyan", "agent": "green"}.get(label, "dim"))
+                write("  " + word(label), text, {"user": "cyan", "agent": "green"}.get(label, "dim"))
     screen.write()
     if not item.is_manual:
-        write(f"  {verdict.status}", verdict.reason, "yellow")
+        write("  " + word(verdict.status), verdict.reason, "yellow")
     if item.label:
-        write("  label", f"{'yes' if item.label.human else 'no'} {item.label.note}".strip(), "yellow")
-    asked = item.question if item.is_manual else "Does the reply meet this?"
+        answer = msg("word_yes", "yes") if item.label.human else msg("word_no", "no")
+        write("  " + msg("word_label", "label"), f"{answer} {item.label.note}".strip(), "yellow")
+    asked = item.question if item.is_manual else str(msg("does_reply_meet", "Does the reply meet this?"))
     write("  ?", asked, "bold")
 
 
@@ -48,9 +60,18 @@ def _step_lines(step: Step) -> Iterator[tuple[str, str]]:
     if step.kind == "user":
         yield "user", (f"({step.session}) " if step.session else "") + as_text(step.input)
     elif step.kind == "reply":
-        yield "agent", f"(no reply) {step.error}" if step.error else as_text(step.output or "")
+        yield (
+            "agent",
+            str(msg("no_reply", "(no reply) {shown_error}", shown_error=step.shown_error))
+            if step.error
+            else as_text(step.output or ""),
+        )
     elif step.kind == "tool":
-        result = f"error: {step.error}" if step.error else as_text(step.output)
+        result = (
+            str(msg("transcript_error", "error: {shown_error}", shown_error=step.shown_error))
+            if step.error
+            else as_text(step.output)
+        )
         yield "tool", f"{step.name} {show(step.input, LONGEST_TOOL_TEXT)}\n-> {clip(result, LONGEST_TOOL_TEXT)}"
     elif step.kind == "route":
         yield "route", step.name
@@ -103,20 +124,44 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
     tp, fp, fn, tn = (figures["confusion"][cell] for cell in ("tp", "fp", "fn", "tn"))
     kappa, skipped = figures["kappa"], figures["skipped"]
     lines = [
-        f"verdicts   {figures['n']}" + (f"  (and {count(skipped, 'row')} without both, left out)" if skipped else ""),
-        f"agreement  {figures['agreement']:.4f}",
-        f"kappa      {'undefined' if kappa is None else f'{kappa:.4f}'}",
+        pad(msg("word_verdicts", "verdicts"), 11)
+        + str(figures["n"])
+        + (
+            str(msg("without_both_left_out", "  (and {rows} without both, left out)", rows=count(skipped, "row")))
+            if skipped
+            else ""
+        ),
+        pad(msg("word_agreement", "agreement"), 11) + f"{figures['agreement']:.4f}",
+        pad("kappa", 11) + (str(msg("word_undefined", "undefined")) if kappa is None else f"{kappa:.4f}"),
         "",
-        "            judge pass  judge fail",
-        f"human pass  {tp:>10}  {fn:>10}",
-        f"human fail  {fp:>10}  {tn:>10}",
+        " " * 12 + pad(msg("word_judge_pass", "judge pass"), 12) + str(msg("word_judge_fail", "judge fail")),
+        pad(msg("word_human_pass", "human pass"), 12) + f"{tp:>10}  {fn:>10}",
+        pad(msg("word_human_fail", "human fail"), 12) + f"{fp:>10}  {tn:>10}",
         "",
     ]
     if fp + tn:
         lines.append(f"The judge passed {fp} of the {fp + tn} that people failed ({percent(fp / (fp + tn))}).")
     if tp + fn:
-        lines.append(f"The judge failed {fn} of the {tp + fn} that people passed ({percent(fn / (tp + fn))}).")
+        lines.append(
+            str(
+                msg(
+                    "judge_failed_people_passed",
+                    "The judge failed {fn} of the {tp} that people passed ({fn2}).",
+                    fn=fn,
+                    tp=tp + fn,
+                    fn2=percent(fn / (tp + fn)),
+                )
+            )
+        )
     if not all((tp + fp, tn + fn, tp + fn, tn + fp)):
-        who = "The judge" if not (tp + fp and tn + fn) else "People"
-        lines.append(f"{who} gave one answer throughout, so kappa says nothing. Label both good and bad replies.")
+        who = msg("title_the_judge", "The judge") if not (tp + fp and tn + fn) else msg("title_people", "People")
+        lines.append(
+            str(
+                msg(
+                    "gave_one_answer_throughout",
+                    "{who} gave one answer throughout, so kappa says nothing. Label both good and bad replies.",
+                    who=who,
+                )
+            )
+        )
     return lines

@@ -4,9 +4,10 @@ import contextlib
 import os
 from typing import TYPE_CHECKING, TextIO
 
-from towtank.core.values import count
+from towtank.core.sentences import Text, msg
+from towtank.core.words import Glossary, count
 from towtank.redaction import Redactor, environment_secrets
-from towtank.report.text import inert, labelled, one_line, printable
+from towtank.report.text import inert, labelled, one_line, pad, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 
 STATUS_STYLES = {"pass": "green", "fail": "bold red", "error": "bold magenta", "unknown": "bold yellow"}
 _NOTE_STYLES = {"note": "cyan", "warning": "yellow", "error": "bold magenta", "accepted": "dim"}
+LABELS = Glossary(
+    msg("remark_note", "note: "),
+    msg("remark_warning", "warning: "),
+    msg("remark_error", "error: "),
+    msg("remark_accepted", "accepted: "),
+)
 
 
 class Screen:
@@ -30,13 +37,15 @@ class Screen:
 
             self._console = rich.console.Console(file=stream, markup=False, emoji=False, highlight=False)
 
-    def write(self, text: str = "", style: str = "", styled: int | None = None) -> None:
+    def write(self, text: Text = "", style: str = "", styled: int | None = None) -> None:
         """`style` applies to the first `styled` characters, or to all."""
-        text = inert(self._redactor.message(text)).encode(self._encoding, "backslashreplace").decode(self._encoding)
+        text = (
+            inert(self._redactor.message(str(text))).encode(self._encoding, "backslashreplace").decode(self._encoding)
+        )
         if self._console:
-            from rich.text import Text
+            import rich.text
 
-            line = Text(text)
+            line = rich.text.Text(text)
             line.stylize(style, 0, styled)
             # Wrapping would move carets and break commands that are meant to be copied.
             self._console.print(line, soft_wrap=True)
@@ -52,16 +61,25 @@ class Screen:
     def redacted(self, text: str) -> str:
         return self._redactor.message(text)
 
-    def labelled(self, label: str, text: str, style: str, width: int = 13) -> None:
-        for line in labelled(label, printable(text).split("\n"), width):
-            self.write(line.rstrip(), style, width)
+    def labelled(self, label: Text, text: Text, style: str, cells: int = 13) -> None:
+        for line in labelled(label, printable(str(text)).split("\n"), cells):
+            self.write(line.rstrip(), style, len(pad(label, cells)))
 
-    def note(self, text: str, label: str = "note") -> None:
-        self.write(f"{label}: {one_line(text)}", _NOTE_STYLES[label], len(label) + 1)
+    def note(self, text: Text, label: str = "note") -> None:
+        shown = str(LABELS(f"{label}: "))
+        self.write(shown + one_line(text), _NOTE_STYLES[label], len(shown.rstrip()))
 
     def left_out(self, number: int, what: str, flag: str = "-v") -> None:
         if number:
-            self.write(f"{count(number, what)} not shown. Use {flag} to see all.", "dim")
+            self.write(
+                msg(
+                    "not_shown_use_see",
+                    "{number} not shown. Use {flag} to see all.",
+                    number=count(number, what),
+                    flag=flag,
+                ),
+                "dim",
+            )
 
     def start_bar(self, total: int | None) -> None:
         if not (self._console and self._console.is_interactive and self._stream.isatty()):
@@ -86,9 +104,9 @@ class Screen:
     def has_bar(self) -> bool:
         return self._progress is not None
 
-    def advance_bar(self, note: str, to: int | None = None) -> None:
+    def advance_bar(self, note: Text, to: int | None = None) -> None:
         if self._progress:
-            self._progress.update(self._progress.task_ids[0], advance=1, completed=to, description=note)
+            self._progress.update(self._progress.task_ids[0], advance=1, completed=to, description=str(note))
 
     def stop_bar(self) -> None:
         if self._progress:

@@ -1,26 +1,53 @@
 """The closing lines of a run, as plain text: tables, gates, statistics and totals."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from towtank.analysis.gates import GateResult, check_gates, count_known_failures, gates_wait
 from towtank.analysis.statistics import grouped, interval_text, percent
 from towtank.analysis.summary import NOWHERE, UNSEEN, summarize
-from towtank.core.sentences import msg
-from towtank.core.values import clip, count
+from towtank.core.sentences import Text, joined, msg
+from towtank.core.values import clip
+from towtank.core.words import Glossary, count, seconds, word
 from towtank.report.marks import count_skipped, mark_lines
 from towtank.report.prompts import miss_lines, prompt_lines
 from towtank.report.text import aligned, listed, one_line
 from towtank.store.run import Run
 
-GATES_WAIT = "Gates are not checked on a shard: `towtank merge` checks them."
+GATES_WAIT = msg("gates_wait", "Gates are not checked on a shard: `towtank merge` checks them.")
 _OUTCOMES = ("pass", "fail", "error", "unknown", "skipped")
 _CASES_NAMED = 3
 _VARIANT_CASES_SHOWN = 20
 MATRIX_WIDTH = 80
 CONFUSIONS = 10
 Confusion = dict[str, dict[str, int]]
+_HEADINGS = Glossary(
+    msg("column_tag", "tag"),
+    msg("column_passed", "passed"),
+    msg("column_pass_rate", "pass rate"),
+    msg("column_interval", "95% interval"),
+    msg("column_check", "check"),
+    msg("column_kind", "kind"),
+    msg("column_variant", "variant"),
+    msg("column_median_time", "median time"),
+    msg("column_tokens", "tokens"),
+    msg("column_cost", "cost"),
+    msg("column_case", "case"),
+    msg("column_expected", "expected"),
+    msg("column_routed", "routed"),
+    msg("column_times", "times"),
+    msg("column_rule", "rule"),
+    msg("column_triggered", "triggered"),
+    msg("column_kept", "kept"),
+    msg("column_broken", "broken"),
+    msg("column_undecided", "undecided"),
+    msg("column_deterministic", "deterministic"),
+    msg("column_judged", "judged"),
+    msg("column_soft", "soft"),
+    msg("column_mean", "mean"),
+    msg("column_max", "max"),
+)
 _RULE_COLUMNS = ("triggered", "kept", "broken", "undecided")
 
 
@@ -49,38 +76,73 @@ def totals_line(run: Run, summary: dict[str, Any]) -> str:
     unfinished = sum(all(trial.status != "unknown" for trial in case.trials) for case in unknown)
     soft = summary["checks"]["soft"]["verdicts"] - summary["checks"]["soft"]["pass"]
     known, mended = summary["known_failures"], summary["now_passing"]
-    others = [
-        (summary["fail"] - known, f"{summary['fail'] - known} failed"),
+    others: list[tuple[int, Text]] = [
+        (summary["fail"] - known, str(msg("summary_failed", "{fail} failed", fail=summary["fail"] - known))),
         (summary["error"], count(summary["error"], "error")),
-        (summary["unknown"] - unfinished, f"{summary['unknown'] - unfinished} unknown"),
-        (unfinished, f"{unfinished} unfinished"),
+        (
+            summary["unknown"] - unfinished,
+            str(msg("summary_unknown", "{unknown} unknown", unknown=summary["unknown"] - unfinished)),
+        ),
+        (unfinished, str(msg("summary_unfinished", "{unfinished} unfinished", unfinished=unfinished))),
         (soft, count(soft, "soft failure")),
         (known, str(count_known_failures(known))),
         (mended, str(msg("n_now_passing", "{known} now passing", known=count_known_failures(mended)))),
         (summary["skipped"], str(count_skipped(summary["skipped"]))),
     ]
-    parts = [f"{summary['pass']} passed", *(text for number, text in others if number)]
-    took = "" if run.duration is None else f" in {run.duration:.2f}s"
-    weighted = "weighted " if len({case.info.weight for case in run.cases}) > 1 else ""
-    return f"{', '.join(parts)}{took} ({weighted}pass rate {percent(summary['pass_rate'])})"
+    parts = [
+        str(msg("summary_passed", "{pass_} passed", pass_=summary["pass"])),
+        *(text for number, text in others if number),
+    ]
+    took = "" if run.duration is None else msg("run_took", " in {duration:.2f}s", duration=run.duration)
+    rate = msg("total_pass_rate", "pass rate {pass_rate}", pass_rate=percent(summary["pass_rate"]))
+    if len({case.info.weight for case in run.cases}) > 1:
+        rate = msg("weighted_pass_rate", "weighted pass rate {pass_rate}", pass_rate=percent(summary["pass_rate"]))
+    return f"{joined(', ', parts)}{took} ({rate})"
 
 
 def interval_line(summary: dict[str, Any]) -> str:
     worth = math.floor(summary["effective_cases"] + 0.5)
-    line = f"95% interval of the pass rate: {interval_text(summary['pass_rate_interval'])}"
+    line = str(
+        msg(
+            "interval_pass_rate",
+            "95% interval of the pass rate: {pass_rate_interval}",
+            pass_rate_interval=interval_text(summary["pass_rate_interval"]),
+        )
+    )
     if worth < 0.9 * summary["cases"]:
-        return f"{line} ({summary['cases']} cases count as {worth} independent, equal ones)"
+        return str(
+            msg(
+                "cases_count_independent_equal",
+                "{line} ({cases} cases count as {worth} independent, equal ones)",
+                line=line,
+                cases=summary["cases"],
+                worth=worth,
+            )
+        )
     return line
 
 
 def _usage_lines(usage: dict[str, Any]) -> list[str]:
     if "input_tokens" not in usage or usage.get("estimated"):
         return []
-    line = f"{usage['input_tokens']:,} tokens in, {usage.get('output_tokens', 0):,} out"
+    line = str(
+        msg(
+            "tokens_out",
+            "{input_tokens:,} tokens in, {value:,} out",
+            input_tokens=usage["input_tokens"],
+            value=usage.get("output_tokens", 0),
+        )
+    )
     if "cost" in usage:
-        line += f", cost {usage['cost']:.4f}"
+        line += str(msg("summary_cost", ", cost {cost:.4f}", cost=usage["cost"]))
     if "unreported_calls" in usage:
-        line += f", and {count(usage['unreported_calls'], 'call')} without token counts"
+        line += str(
+            msg(
+                "without_token_counts",
+                ", and {calls} without token counts",
+                calls=count(usage["unreported_calls"], "call"),
+            )
+        )
     return [line]
 
 
@@ -95,11 +157,16 @@ def shown_gate_results(run: Run) -> list[GateResult]:
 def gate_lines(run: Run) -> Iterator[str]:
     for result in shown_gate_results(run):
         name = f' "{result.name}"' if result.name else ""
-        met = "met" if result.met else "not met"
-        outcome = f"gate{name} {met}" if result.gate else "not passed"
+        outcome = msg("word_not_passed", "not passed")
+        if result.gate:
+            outcome = (
+                msg("gate_met", "gate{name} met", name=name)
+                if result.met
+                else msg("gate_not_met", "gate{name} not met", name=name)
+            )
         yield one_line(f"{outcome}: {result.suite}: {result.reason}")
     if gates_wait(run):
-        yield GATES_WAIT
+        yield str(GATES_WAIT)
 
 
 def statistics_lines(summary: dict[str, Any], *, verbose: bool = False) -> Iterator[str]:
@@ -107,49 +174,69 @@ def statistics_lines(summary: dict[str, Any], *, verbose: bool = False) -> Itera
     if "trial_pass_rate" in summary:
         figures = [f"pass^{k} {percent(every[str(k)])}" for k in sorted({1, len(every)})]
         figures += [f"pass@{len(some)} {percent(some[str(len(some))])}"] if len(some) > 1 else []
-        remark = f" ({saved} saved by stopping early)" if saved else ""
+        remark = str(msg("saved_stopping_early", " ({saved} saved by stopping early)", saved=saved)) if saved else ""
         yield f"{count(summary['trials'], 'trial')}{remark}: {', '.join(figures)}"
     if flaky := summary["flaky"]:
         width = 200 if verbose else 40
         names = [f"{one_line(clip(each['id'], width))} {each['passes']}/{each['trials']}" for each in flaky]
-        head = f"{'at least ' if saved else ''}{count(len(names), 'flaky case')}:"
+        number = count(len(names), "flaky case")
+        head = str(msg("at_least_flaky", "at least {number}:", number=number)) if saved else f"{number}:"
         yield from [head, *(f"  {name}" for name in names)] if verbose else [f"{head} {listed(names, _CASES_NAMED)}"]
     rates = {group: summary["checks"][group]["pass_rate"] for group in ("deterministic", "judged")}
-    shares = [f"{group} {percent(rate)}" for group, rate in rates.items() if rate is not None]
+    shares = [f"{_HEADINGS(group)} {percent(rate)}" for group, rate in rates.items() if rate is not None]
     if shares and summary["checks"]["judged"]["verdicts"] and not verbose:
-        yield f"checks passed: {', '.join(shares)}"
+        yield str(msg("checks_passed", "checks passed: {shares}", shares=", ".join(shares)))
     if verbose and summary["latency"]["mean"] is not None:
-        times = (f"{name} {seconds:.3f}s" for name, seconds in summary["latency"].items() if seconds is not None)
-        yield f"time for a trial: {', '.join(times)}"
+        times = (
+            f"{_HEADINGS(name)} {seconds(took, 3)}" for name, took in summary["latency"].items() if took is not None
+        )
+        yield str(msg("time_trial", "time for a trial: {times}", times=", ".join(times)))
 
 
-def rate_cells(figures: dict[str, Any], of: str = "/") -> list[str]:
+def rate_cells(figures: dict[str, Any], *, in_words: bool = False) -> list[str]:
     """Of a tag or a variant: the cases that passed, their rate, and its interval."""
-    passed = f"{figures['pass']}{of}{figures['cases']}"
+    part, whole = figures["pass"], figures["cases"]
+    passed = _part_of(part, whole) if in_words else f"{part}/{whole}"
     return [passed, percent(figures["pass_rate"]), interval_text(figures["pass_rate_interval"])]
 
 
 def _table_lines(summary: dict[str, Any]) -> Iterator[str]:
     """By tag, by check and by k."""
     tags = [[tag, *rate_cells(figures)] for tag, figures in summary["tags"].items()]
-    yield from _table(["tag", "passed", "pass rate", "95% interval"], tags)
+    yield from _table(_headings("tag", "passed", "pass rate", "95% interval"), tags)
     checks = [
-        [check, group, *(str(each[outcome]) for outcome in _OUTCOMES), _share(each["pass_rate"])]
+        [check, _HEADINGS(group), *(str(each[outcome]) for outcome in _OUTCOMES), _share(each["pass_rate"])]
         for group, figures in summary["checks"].items()
         for check, each in figures["by_check"].items()
     ]
-    yield from _table(["check", "kind", *_OUTCOMES, "pass rate"], checks)
+    yield from _table([*_headings("check", "kind"), *map(word, _OUTCOMES), _HEADINGS("pass rate")], checks)
     every, some = summary["pass_hat_k"], summary["pass_at_k"]
     if len(every | some) > 1:
         by_k = [[k, _share(every.get(k)), _share(some.get(k))] for k in every | some]
         yield from _table(["k", "pass^k", "pass@k"], by_k)
     if summary["trials_saved"] and checks:
-        yield from ["Checks are counted over all trials, and rated over those that no early stop could leave out.", ""]
+        yield from [
+            str(
+                msg(
+                    "checks_counted_over_all",
+                    "Checks are counted over all trials, and rated over those that no early stop could leave out.",
+                )
+            ),
+            "",
+        ]
 
 
-def _table(head: list[str], rows: list[list[str]], remark: str = "") -> list[str]:
+def _headings(*names: str) -> list[Text]:
+    return list(map(_HEADINGS, names))
+
+
+def _table(head: Sequence[Text], rows: Sequence[Sequence[Text]], remark: str = "") -> list[str]:
     """With an empty line below it. Nothing without rows."""
     return [*aligned([head, *rows]), *filter(None, [remark]), ""] if rows else []
+
+
+def _part_of(part: int, whole: int) -> str:
+    return str(msg("part_of_whole", "{part} of {whole}", part=part, whole=whole))
 
 
 def _share(rate: float | None) -> str:
@@ -158,34 +245,40 @@ def _share(rate: float | None) -> str:
 
 def _variant_lines(run: Run, variants: dict[str, dict[str, Any]]) -> Iterator[str]:
     """A table of totals, then the cases on which the variants disagree."""
-    head = ["variant", "passed", "pass rate", "95% interval", "median time", "tokens", "cost"]
+    head = _headings("variant", "passed", "pass rate", "95% interval", "median time", "tokens", "cost")
     yield from _table(head, [_variant_row(name, figures) for name, figures in variants.items()])
     differing = []
     by_case = grouped(((case.info.suite, case.info.written_id), case) for case in run.cases if case.info.variant)
     for (_, id), cases in by_case.items():
         statuses = {case.info.variant: case.status for case in cases}
         if len(set(statuses.values())) > 1:
-            differing.append([id, *(statuses.get(name, "-") for name in variants)])
+            differing.append([id, *(word(statuses.get(name, "-")) for name in variants)])
     shown, hidden = differing[:_VARIANT_CASES_SHOWN], differing[_VARIANT_CASES_SHOWN:]
-    remark = f"and {count(len(hidden), 'more case')} on which the variants disagree; --json has them all"
-    yield from _table(["case", *variants], shown, remark if hidden else "")
+    remark = str(
+        msg(
+            "variants_disagree_json_them",
+            "and {cases} on which the variants disagree; --json has them all",
+            cases=count(len(hidden), "more case"),
+        )
+    )
+    yield from _table([_HEADINGS("case"), *variants], shown, remark if hidden else "")
 
 
 def _variant_row(name: str, figures: dict[str, Any]) -> list[str]:
-    usage, seconds = figures["usage"], figures["median_seconds"]
+    usage, median = figures["usage"], figures["median_seconds"]
     tokens = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
     about = "~" if usage.get("estimated") else ""
     return [
         name,
         *rate_cells(figures),
-        "-" if seconds is None else f"{seconds:.2f}s",
+        "-" if median is None else str(seconds(median)),
         f"{about}{tokens:,}" if "input_tokens" in usage else "-",
         f"{usage['cost']:.4f}" if "cost" in usage else "-",
     ]
 
 
 def _routing_lines(figures: dict[str, Any], variants: dict[str, dict[str, Any]]) -> Iterator[str]:
-    yield f"routing: {_accuracy(figures)}"
+    yield str(msg("summary_routing", "routing: {figures}", figures=_accuracy(figures)))
     for name, variant in variants.items():
         if "routing" in variant:
             yield f"  {one_line(name)}: {_accuracy(variant['routing'])}"
@@ -195,10 +288,26 @@ def _routing_lines(figures: dict[str, Any], variants: dict[str, dict[str, Any]])
 
 
 def _accuracy(figures: dict[str, Any]) -> str:
-    parts = [f"exact {percent(figures['accuracy'])} ({figures['exact']} of {figures['decisions']})"]
-    parts += [f"top-{k} {percent(share)}" for k, share in figures["top_k_accuracy"].items() if k != "1"]
+    parts = [
+        str(
+            msg(
+                "summary_exact_of",
+                "exact {accuracy} ({exact} of {decisions})",
+                accuracy=percent(figures["accuracy"]),
+                exact=figures["exact"],
+                decisions=figures["decisions"],
+            )
+        )
+    ]
+    parts += [
+        str(msg("routing_top_k", "top-{k} {share}", k=k, share=percent(share)))
+        for k, share in figures["top_k_accuracy"].items()
+        if k != "1"
+    ]
     if figures["unseen"]:
-        parts.append(f"{figures['unseen']} not seen and counted as wrong")
+        parts.append(
+            str(msg("not_seen_counted_wrong", "{unseen} not seen and counted as wrong", unseen=figures["unseen"]))
+        )
     return ", ".join(parts)
 
 
@@ -211,7 +320,7 @@ def _matrix(confusion: Confusion) -> list[str]:
     if len(columns) > MATRIX_WIDTH // 3:
         return []
     rows = [[name, *(str(confusion[name].get(to, ".")) for to in columns)] for name in columns if name in confusion]
-    lines = aligned([["expected \\ routed", *columns], *rows])
+    lines = aligned([[msg("confusion_corner", "expected \\ routed"), *columns], *rows])
     return lines if max(map(cell_len, lines)) + 2 <= MATRIX_WIDTH else []
 
 
@@ -219,24 +328,41 @@ def _commonest(confusion: Confusion) -> list[str]:
     cells = [(times, name, to) for name, row in confusion.items() for to, times in row.items() if to != name]
     cells.sort(key=lambda cell: -cell[0])
     rows = [
-        [clip(name, 40), clip(to, 40), f"{times} of {sum(confusion[name].values())}"]
+        [clip(name, 40), clip(to, 40), _part_of(times, sum(confusion[name].values()))]
         for times, name, to in cells[:CONFUSIONS]
     ]
-    lines = aligned([["expected", "routed", "times"], *rows])
+    lines = aligned([_headings("expected", "routed", "times"), *rows])
     if len(cells) > CONFUSIONS:
-        lines.append(f"and {count(len(cells) - CONFUSIONS, 'other confusion')}; --json has the whole matrix")
+        lines.append(
+            str(
+                msg(
+                    "json_whole_matrix",
+                    "and {confusions}; --json has the whole matrix",
+                    confusions=count(len(cells) - CONFUSIONS, "other confusion"),
+                )
+            )
+        )
     return lines
 
 
 def _rule_lines(rules: dict[str, Any]) -> list[str]:
     rows = [[name, *(str(rule[key]) for key in _RULE_COLUMNS), _rule_note(rule)] for name, rule in rules.items()]
-    return _table(["rule", *_RULE_COLUMNS, ""], rows)
+    return _table(_headings("rule", *_RULE_COLUMNS, ""), rows)
 
 
 def _rule_note(figures: dict[str, Any]) -> str:
     if cases := figures["broken_in"]:
-        return f"broken in {listed([clip(case, 30) for case in cases], _CASES_NAMED)}"
-    unsettled = ", ".join(f"{key} in {count(figures[key], 'trial')}" for key in ("error", "unknown") if figures[key])
+        return str(
+            msg(
+                "summary_broken_in", "broken in {cases}", cases=listed([clip(case, 30) for case in cases], _CASES_NAMED)
+            )
+        )
+    unsettled = ", ".join(
+        str(msg("summary_in", "{key} in {trials}", key=word(key), trials=count(figures[key], "trial")))
+        for key in ("error", "unknown")
+        if figures[key]
+    )
     if figures["never_triggered"]:
-        return f"NEVER TRIGGERED: {unsettled or 'no case tests this rule'}"
+        why = unsettled or msg("rule_untested", "no case tests this rule")
+        return str(msg("rule_never_triggered", "NEVER TRIGGERED: {why}", why=why))
     return unsettled

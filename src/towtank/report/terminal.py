@@ -10,10 +10,12 @@ from towtank.analysis.gates import run_passed
 from towtank.analysis.replay_misses import miss_cause
 from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
-from towtank.core.values import clip, count
+from towtank.core.sentences import Text, msg
+from towtank.core.values import clip
+from towtank.core.words import Glossary, count, seconds, word
 from towtank.report.explanation import again_command, again_for, explain, headline
 from towtank.report.findings import findings_total
-from towtank.report.screen import STATUS_STYLES, Screen
+from towtank.report.screen import LABELS, STATUS_STYLES, Screen
 from towtank.report.searches import search_title, show_search
 from towtank.report.summary import summary_lines
 from towtank.report.text import aligned, first_line, one_line
@@ -26,6 +28,13 @@ EXPLAINED = 20
 LISTED = 50
 WARNINGS = 10
 RUNS_LISTED = 20
+_VERDICTS = Glossary(
+    msg("run_verdict_passed", "passed"),
+    msg("run_verdict_failed", "failed"),
+    msg("run_verdict_interrupted", "interrupted"),
+    msg("run_verdict_unfinished", "unfinished"),
+    msg("run_verdict_damaged", "damaged"),
+)
 
 
 class TerminalReporter:
@@ -39,15 +48,16 @@ class TerminalReporter:
         self._failures: set[tuple[str, str, str]] = set()
         self._miss_causes: set[str] = set()
         self._soft_cases: set[tuple[str, str]] = set()
-        self._warnings: dict[str, dict[tuple[str, str], None]] = {}
+        self._warnings: dict[Text, dict[tuple[str, str], None]] = {}
         self._hidden: Counter[str] = Counter()
         self._not_passed = 0
         self._needs_gap = False
 
-    def notice(self, text: str) -> None:
-        if text not in self._notices:
-            self._notices.add(text)
-            self._screen.write(f"note: {text}", "cyan", len("note:"))
+    def notice(self, text: Text) -> None:
+        if str(text) not in self._notices:
+            self._notices.add(str(text))
+            label = str(LABELS("note: "))
+            self._screen.write(f"{label}{text}", "cyan", len(label.rstrip()))
 
     def start(self, run: Run) -> None:
         """Also shows the trials that a resumed run already has."""
@@ -55,7 +65,17 @@ class TerminalReporter:
         if self._verbosity >= 0:
             trials = sum(case.info.planned_trials for case in run.cases)
             repeats = f" ({count(trials, 'trial')})" if trials != len(run.cases) else ""
-            self._block(f"Running {count(len(run.cases), 'case')}{repeats} from {one_line(_suites_of(run))}")
+            self._block(
+                str(
+                    msg(
+                        "running_from",
+                        "Running {cases}{repeats} from {run}",
+                        cases=count(len(run.cases), "case"),
+                        repeats=repeats,
+                        run=one_line(_suites_of(run)),
+                    )
+                )
+            )
             self._screen.start_bar(trials)
         self._show_stored(run.cases)
 
@@ -67,7 +87,11 @@ class TerminalReporter:
         else:
             self._not_passed += 1
             self._failed(trial)
-        self._screen.advance_bar(f"{self._not_passed} not passed" if self._not_passed else "")
+        self._screen.advance_bar(
+            msg("terminal_not_passed", "{not_passed} not passed", not_passed=self._not_passed)
+            if self._not_passed
+            else ""
+        )
 
     def replay(self, run: Run, baseline: Run | None = None) -> None:
         """Shows a run that has ended, with the heaviest cases first."""
@@ -93,7 +117,7 @@ class TerminalReporter:
             show_search(self._screen, search, self._verbosity > 0)
             write()
         if run.folder and self._verbosity >= 0:
-            write(f"stored in {short_path(run.folder)}", "dim")
+            write(msg("searches_stored_in", "stored in {folder}", folder=short_path(run.folder)), "dim")
         *details, totals = summary_lines(run, verbose=self._verbosity > 0)
         if baseline:
             from towtank.report.comparison import baseline_lines
@@ -102,7 +126,7 @@ class TerminalReporter:
         for line in details:
             write(line)
         if interrupted:
-            write("Interrupted. Every finished trial is kept.", "bold yellow")
+            write(msg("interrupted_every_finished_trial", "Interrupted. Every finished trial is kept."), "bold yellow")
         write(totals, "bold green" if run_passed(run) and not interrupted else "bold red")
 
     def _show_stored(self, cases: list[CaseResult]) -> None:
@@ -115,7 +139,7 @@ class TerminalReporter:
             if trial.soft_failures or trial.warnings:
                 self._explain(trial)
             else:
-                self._line(trial, f"{trial.duration:.2f}s")
+                self._line(trial, str(seconds(trial.duration)))
             return
         for warning in trial.warnings:
             self._warnings.setdefault(warning, {})[trial.case.key] = None
@@ -146,7 +170,7 @@ class TerminalReporter:
 
     def _explain(self, trial: TrialResult) -> None:
         self._screen.write()
-        self._block(explain(trial, self._again(trial.case)), STATUS_STYLES[trial.status], len(trial.status))
+        self._block(explain(trial, self._again(trial.case)), STATUS_STYLES[trial.status], len(str(word(trial.status))))
 
     def _block(self, text: str, style: str = "", styled: int | None = None) -> None:
         self._screen.write(text, style, styled)
@@ -156,11 +180,15 @@ class TerminalReporter:
         if self._needs_gap:
             self._screen.write()
             self._needs_gap = False
-        self._screen.write(f"{headline(trial)}  {detail}", STATUS_STYLES[trial.status], len(trial.status))
+        self._screen.write(f"{headline(trial)}  {detail}", STATUS_STYLES[trial.status], len(str(word(trial.status))))
 
     def _show_warnings(self) -> None:
         for warning, cases in list(self._warnings.items())[:WARNINGS]:
-            others = f" and {count(len(cases) - 1, 'other case')}" if len(cases) > 1 else ""
+            others = (
+                str(msg("terminal_and", " and {cases}", cases=count(len(cases) - 1, "other case")))
+                if len(cases) > 1
+                else ""
+            )
             self._screen.note(clip(f"{next(iter(cases))[1]}{others}: {warning}", 500), "warning")
         if len(self._warnings) > WARNINGS:
             self._hidden["warning"] = len(self._warnings) - WARNINGS
@@ -168,17 +196,45 @@ class TerminalReporter:
 
 def heading(run: Run) -> str:
     commit = run.provenance.get("git_commit")
-    return one_line("  ".join(filter(None, [f"Run {run.id}", _started(run), commit and f"commit {str(commit)[:12]}"])))
+    return one_line(
+        "  ".join(
+            filter(
+                None,
+                [
+                    str(msg("terminal_run", "Run {id}", id=run.id)),
+                    _started(run),
+                    commit and str(msg("terminal_commit", "commit {commit}", commit=str(commit)[:12])),
+                ],
+            )
+        )
+    )
 
 
 def show_runs(screen: Screen, everything: bool) -> None:
     """The store's runs, newest first."""
     folders = sorted([*stored_runs(), *stored_runs(shelf=EXPLORED)], key=lambda folder: folder.name, reverse=True)
     if not folders:
-        screen.write(f"There is no run in {STORE} of the working directory. Start one with `towtank run`.")
+        screen.write(
+            msg(
+                "there_no_run_working",
+                "There is no run in {store} of the working directory. Start one with `towtank run`.",
+                store=STORE,
+            )
+        )
         return
     shown = folders if everything else folders[:RUNS_LISTED]
-    head, *rows = aligned([["run", "started", "verdict", "result", "of"], *map(_run_row, shown)])
+    head, *rows = aligned(
+        [
+            [
+                msg("column_run", "run"),
+                msg("column_started", "started"),
+                msg("column_verdict", "verdict"),
+                msg("column_result", "result"),
+                msg("column_subject", "of"),
+            ],
+            *map(_run_row, shown),
+        ]
+    )
     screen.write("\n".join([head, *rows]), "dim", len(head))
     screen.left_out(len(folders) - len(shown), "older run")
 
@@ -189,13 +245,13 @@ def _run_row(folder: Path) -> list[str]:
         findings = read_findings(run)
         return [run.id, _started(run), *(_findings_cells(findings) if findings else _run_cells(run))]
     except InputError:
-        return [folder.name, "", "damaged", "", ""]
+        return [folder.name, "", str(_VERDICTS("damaged")), "", ""]
 
 
 def _findings_cells(record: Record) -> list[str]:
     verdict = "passed" if record["passed"] else "failed"
     what = clip(f"{record['command']} {record['suite']}", 60)
-    return ["interrupted" if record["interrupted"] else verdict, findings_total(record), what]
+    return [str(_VERDICTS("interrupted" if record["interrupted"] else verdict)), findings_total(record), what]
 
 
 def _run_cells(run: Run) -> list[str]:
@@ -203,12 +259,16 @@ def _run_cells(run: Run) -> list[str]:
     if run.duration is not None and run.is_complete:
         verdict = "passed" if run_passed(run) else "failed"
     passed, shard = sum(case.status == "pass" for case in run.cases), shard_of(run)
-    what = clip(_suites_of(run), 60) + (f", shard {shard}" if shard else "")
-    return [verdict, f"{passed} of {len(run.cases)} passed", what]
+    what = clip(_suites_of(run), 60) + (str(msg("terminal_shard", ", shard {shard}", shard=shard)) if shard else "")
+    return [
+        str(_VERDICTS(verdict)),
+        str(msg("terminal_of_passed", "{passed} of {count} passed", passed=passed, count=len(run.cases))),
+        what,
+    ]
 
 
 def _suites_of(run: Run) -> str:
-    return next(iter(run.suites)) if len(run.suites) == 1 else count(len(run.suites), "suite")
+    return next(iter(run.suites)) if len(run.suites) == 1 else str(count(len(run.suites), "suite"))
 
 
 def _started(run: Run) -> str:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from towtank.core.sentences import Text, joined, msg, width
+
 _ACTIVE = re.compile(
     # Control characters, overrides of the writing direction, and all that UTF-8 or XML cannot hold. Not tab or newline.
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -26,15 +28,15 @@ def inert(text: str) -> str:
     return _COMMAND.sub(lambda match: f"{match[1] or ''}\\x{ord(match[0][-1]):02x}", printable(text))
 
 
-def one_line(text: str) -> str:
-    return inert(printable(text).replace("\n", "\\n"))
+def one_line(text: Text) -> str:
+    return inert(printable(str(text)).replace("\n", "\\n"))
 
 
 def first_line(text: str) -> str:
     return inert(text).partition("\n")[0]
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[Text]]) -> list[str]:
     """Columns, lined up by the width that a terminal gives them."""
     from rich.cells import cell_len, set_cell_size
 
@@ -46,14 +48,24 @@ def aligned(rows: list[list[str]]) -> list[str]:
 def listed(names: Sequence[str], most: int | None) -> str:
     """The first `most` names, and how many more there are."""
     shown = names[:most]
-    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(shown) < len(names) else "")
+    more = msg("and_more", "and {count} more", count=len(names) - len(shown))
+    return ", ".join(shown) + (f" {more}" if len(shown) < len(names) else "")
 
 
-def labelled(label: str, lines: Sequence[str], width: int = 9) -> list[str]:
+def pad(text: Text, cells: int) -> str:
+    """As `str.ljust`, by the width in a terminal."""
+    return f"{text}{' ' * (cells - width(text))}"
+
+
+def capitals(text: Text) -> str:
+    return str(text).upper()
+
+
+def labelled(label: Text, lines: Sequence[Text], cells: int = 9) -> list[str]:
     """Every line is indented, so that an agent's text cannot pass for a line of towtank's own."""
-    return [f"{'' if number else label:<{width}}{line}" for number, line in enumerate(lines)]
+    return [f"{pad('' if number else label, cells)}{line}" for number, line in enumerate(lines)]
 
 
-def in_brackets(*facts: str) -> str:
+def in_brackets(*facts: Text) -> str:
     """The facts that are not empty, to follow a line."""
-    return f"  ({one_line(', '.join(filter(None, facts)))})" if any(facts) else ""
+    return f"  ({one_line(joined(', ', facts))})" if any(facts) else ""

@@ -7,10 +7,12 @@ from towtank.core.errors import InputError, unknown_name
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import msg
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, clip, count, show, show_call
+from towtank.core.values import as_text, clip, show, show_call
+from towtank.core.words import count, seconds, word
+from towtank.report.expectation import expected_and_actual
 from towtank.report.explanation import case_reason, headline, representative_trial
 from towtank.report.screen import STATUS_STYLES, Screen
-from towtank.report.text import in_brackets, one_line, printable
+from towtank.report.text import capitals, in_brackets, one_line, printable
 from towtank.store.records import Record
 from towtank.store.run import Run, count_trials
 
@@ -28,14 +30,19 @@ def show_cases(screen: Screen, run: Run, keyword: str, number: int | None, whole
         if position:
             screen.write()
         if trial is None:
-            screen.write(one_line(f"UNKNOWN {case.info.id}  {case_reason(case)}"), "bold yellow", len("UNKNOWN"))
+            label = capitals(word("unknown"))
+            screen.write(one_line(f"{label} {case.info.id}  {case_reason(case)}"), "bold yellow", len(label))
             continue
         _show_trial(screen, trial, run.trace_of(trial), whole)
         if len(case.trials) > 1:
-            outcomes = ", ".join(f"{each.number} {each.status}" for each in case.trials)
-            screen.write(f"trials: {outcomes}. Use --trial N to see another.", "dim")
+            outcomes = ", ".join(f"{each.number} {word(each.status)}" for each in case.trials)
+            screen.write(
+                msg("trials_use_trial_n", "trials: {outcomes}. Use --trial N to see another.", outcomes=outcomes), "dim"
+            )
     if hidden := len(cases) - len(shown):
-        screen.write(f"\n{count(hidden, 'more case')} not shown. Use -v to see all.", "dim")
+        screen.write(
+            msg("not_shown_use_v", "\n{cases} not shown. Use -v to see all.", cases=count(hidden, "more case")), "dim"
+        )
 
 
 def _matching(run: Run, keyword: str) -> list[CaseResult]:
@@ -62,7 +69,7 @@ def _chosen_trial(case: CaseResult, number: int | None) -> TrialResult | None:
 
 def _show_trial(screen: Screen, trial: TrialResult, trace: Trace, whole: bool) -> None:
     """`whole` clips nothing, and adds each request to the model."""
-    screen.write(headline(trial), STATUS_STYLES[trial.status], len(trial.status))
+    screen.write(headline(trial), STATUS_STYLES[trial.status], len(str(word(trial.status))))
     case = trial.case
     if about := "  ".join(filter(None, [case.description, *(f"[{tag}]" for tag in case.tags)])):
         screen.write(f"  {one_line(about)}", "dim")
@@ -70,20 +77,27 @@ def _show_trial(screen: Screen, trial: TrialResult, trace: Trace, whole: bool) -
     _show_steps(screen, trace, blamed, whole)
     screen.write()
     for verdict in (*trial.problems, *trial.checks):
-        first, *rest = (verdict.reason or verdict.check).split("\n")
-        first += in_brackets("soft" if verdict.soft else "", f"step {verdict.step}" if verdict.step else "")
-        screen.labelled(f"  {verdict.status}", "\n".join([first, *rest]), STATUS_STYLES[verdict.status])
+        first, *rest = (expected_and_actual(verdict) or verdict.check).split("\n")
+        first += in_brackets(
+            word("soft") if verdict.soft else "",
+            msg("transcript_step", "step {step}", step=verdict.step) if verdict.step else "",
+        )
+        screen.labelled("  " + word(verdict.status), "\n".join([first, *rest]), STATUS_STYLES[verdict.status])
     for earlier in trial.earlier_attempts:
-        screen.labelled("  retried", f"attempt {earlier.attempt}: {earlier.reason}", "yellow")
+        screen.labelled(
+            "  " + msg("word_retried", "retried"),
+            msg("transcript_attempt", "attempt {attempt}: {reason}", attempt=earlier.attempt, reason=earlier.reason),
+            "yellow",
+        )
     for warning in trial.warnings:
-        screen.labelled("  warning", warning, "yellow")
+        screen.labelled("  " + msg("word_warning", "warning"), warning, "yellow")
     if trial.output.strip():
-        screen.labelled("  printed", trial.output.rstrip("\r\n"), "dim")
+        screen.labelled("  " + msg("word_printed", "printed"), trial.output.rstrip("\r\n"), "dim")
 
 
 def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = (), whole: bool = False) -> None:
     for step in trace.steps:
-        label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {step.kind}"
+        label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {word(step.kind)}"
         lines = [printable(line if whole or step.kind in _STYLES else clip(line, LONGEST)) for line in _said(step)]
         first, *rest = "\n".join(lines).split("\n")
         rest += _request(step) if whole else []
@@ -92,40 +106,53 @@ def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = ()
             style = "yellow"
         screen.labelled(label, "\n".join([first + _facts(step), *rest]), style)
     if not trace.steps:
-        screen.write("  no step was recorded", "dim")
+        screen.write(msg("no_step_recorded", "  no step was recorded"), "dim")
 
 
 def _said(step: Step) -> list[str]:
-    error = [f"error: {step.error}"] if step.error else []
+    error = [str(msg("transcript_error", "error: {shown_error}", shown_error=step.shown_error))] if step.error else []
     if step.kind == "user":
         return [as_text(step.input)]
     if step.kind in ("reply", "aside"):
         return error or ["" if step.output is None else as_text(step.output)]
     if step.kind == "model" and isinstance(step.output, dict):
         calls = step.output.get("tool_calls") or ()
-        asked = [f"asks for {show_call(call.get('name', ''), call.get('args'))}" for call in calls]
+        asked = [
+            str(msg("transcript_asks_for", "asks for {value}", value=show_call(call.get("name", ""), call.get("args"))))
+            for call in calls
+        ]
         return [*filter(None, [step.name, as_text(step.output.get("text") or "")]), *asked, *error]
     given = "" if step.input is None or step.kind == "model" else as_text(step.input)
     result = [] if step.output is None else [f"-> {as_text(step.output)}"]
-    return [f"{step.name} {given}".strip(), *result, *error]
+    return [f"{step.shown_name} {given}".strip(), *result, *error]
 
 
 def _request(step: Step) -> list[str]:
     if step.kind != "model" or not isinstance(step.input, dict):
         return []
-    return [f"sent {show(message, 10**9)}" for message in step.input.get("messages") or ()]
+    return [
+        str(msg("transcript_sent", "sent {message}", message=show(message, 10**9)))
+        for message in step.input.get("messages") or ()
+    ]
 
 
 def _facts(step: Step) -> str:
     usage = step.usage if step.usage and not step.usage.get("estimated") else {}
     took = 0 if step.start is None or step.end is None else step.end - step.start
     return in_brackets(
-        step.session and f"session {step.session}",
-        step.agent and f"agent {step.agent}",
-        "" if step.served_by == "live" else step.served_by,
-        "inferred" if step.inferred else "",
-        f"{took:.2f}s" if took >= 0.005 else "",
-        f"{usage.get('input_tokens', 0)}+{usage.get('output_tokens', 0)} tokens" if usage else "",
+        step.session and msg("transcript_session", "session {session}", session=step.session),
+        step.agent and msg("transcript_agent", "agent {agent}", agent=step.agent),
+        "" if step.served_by == "live" else word(step.served_by),
+        msg("word_inferred", "inferred") if step.inferred else "",
+        seconds(took) if took >= 0.005 else "",
+        msg(
+            "transcript_tokens",
+            "{value}+{value2} tokens",
+            value=usage.get("input_tokens", 0),
+            value2=usage.get("output_tokens", 0),
+        )
+        if usage
+        else "",
     )
 
 
@@ -151,7 +178,16 @@ class TraceList:
         _show_steps(self._screen, trace, whole=self._whole)
         if trace.blind_tools:
             unclear = ", ".join(sorted(trace.blind_tools))
-            self._screen.write(one_line(f"     the log does not show in full the calls of: {unclear}"), "yellow")
+            self._screen.write(
+                one_line(
+                    msg(
+                        "log_does_not_show",
+                        "     the log does not show in full the calls of: {unclear}",
+                        unclear=unclear,
+                    )
+                ),
+                "yellow",
+            )
         self._screen.write()
 
     def finish(self, screen: Screen) -> None:
@@ -161,7 +197,23 @@ class TraceList:
         tools = f" ({', '.join(common)})" if common else ""
         screen.write(one_line(f"{count(self._traces, 'trace')}, {count(self._tools.total(), 'tool call')}{tools}"))
         if self._partly_unread:
-            held = f"Something was not read in {count(self._partly_unread, 'trace')}."
-            screen.write(f"{held} Checks that it could change are unknown.", "yellow")
+            held = str(
+                msg(
+                    "something_not_read",
+                    "Something was not read in {traces}.",
+                    traces=count(self._partly_unread, "trace"),
+                )
+            )
+            screen.write(
+                msg("checks_could_change_unknown", "{held} Checks that it could change are unknown.", held=held),
+                "yellow",
+            )
         if self._most and self._traces > self._most:
-            screen.write(f"Only the first {self._most} are shown. Use -k to choose, or -v to see all.", "dim")
+            screen.write(
+                msg(
+                    "only_first_shown_use",
+                    "Only the first {most} are shown. Use -k to choose, or -v to see all.",
+                    most=self._most,
+                ),
+                "dim",
+            )

@@ -114,7 +114,7 @@ class Recorder(Struct, eq=False, weakref=True):
     control_tools: set[str] = field(default_factory=set)
     """Handoff tools that go by names of the user's choosing."""
     problems: list[Verdict] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Text] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
     context: InterceptionContext | None = None
     """The trial's `TrialContext`. `intercept.context.context_of` gives it with its whole type."""
@@ -296,8 +296,8 @@ class Recorder(Struct, eq=False, weakref=True):
                 self.problems.append(problem)
 
     def warn(self, warning: Text) -> None:
-        if str(warning) not in self.warnings:
-            self.warnings.append(str(warning))
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def stop(
         self,

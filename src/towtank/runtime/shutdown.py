@@ -81,7 +81,10 @@ def limit_wait_at_exit(status: int) -> None:
             names = sorted({t.name for t in threading.enumerate() if not t.daemon} - {threading.main_thread().name})
             listed = f" ({', '.join(names[:3])})" if names else ""
             with suppress(OSError, ValueError):
-                sys.stderr.write(f"towtank: not waiting for threads that are still running{listed}\n")
+                from towtank.core.sentences import msg
+
+                said = msg("threads_left_running", "towtank: not waiting for threads that are still running")
+                sys.stderr.write(f"{said}{listed}\n")
             # Coverage, for one, saves its data there. One that joins a thread must not hold the exit either.
             given_up.set()
             handlers.join(5 * GRACE)

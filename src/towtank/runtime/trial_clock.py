@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from msgspec import Struct, field
 
+from towtank.core.sentences import Text, msg
 from towtank.runtime.recorder import Recorder
 from towtank.runtime.starvation import StarvationMeter
 
@@ -67,7 +68,7 @@ class TrialClock(Struct, eq=False):
     starvation: StarvationMeter | None = None
     """With one, the time that the process loses to a busy machine is excused too."""
     own_blocks: float = 0.0
-    block_warnings: tuple[str, ...] = ()
+    block_warnings: tuple[Text, ...] = ()
     """The warnings about its own blocks, which give way to the failure if one lasts to the limit."""
     break_locks: Callable[[], None] | None = None
     """Set for a trial that has the agent to itself, so that no other can be relying on them."""
@@ -127,7 +128,12 @@ class TrialClock(Struct, eq=False):
             self._used += self.recorder.elapsed() - self._used_from
             self._excused += self.blocked - self.own_blocks - self._excused_from
             if self._excused >= NOTABLE_BLOCK:
-                self.recorder.warn("other code blocked the event loop meanwhile, so this trial's times are too long")
+                self.recorder.warn(
+                    msg(
+                        "other_code_blocked_event",
+                        "other code blocked the event loop meanwhile, so this trial's times are too long",
+                    )
+                )
 
     def _when_due(self, turn: int, time_out: Callable[[int], None]) -> None:
         """For the timer of a turn, which was set before any of its time was excused."""

@@ -16,12 +16,13 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from towtank.core.result import CaseInfo, TrialResult
-from towtank.core.sentences import Sentence, Text, msg, read_sentence
+from towtank.core.sentences import Sentence, Text, as_sentence, msg, read_sentence
 from towtank.core.trace import Step, Trace
 from towtank.core.values import plain
 from towtank.core.verdict import Status, Verdict
 from towtank.files.writing import atomic_write
 from towtank.store.migration import migrate_verdict
+from towtank.store.wording import reworded, with_sentences
 
 Record = dict[str, Any]
 
@@ -104,7 +105,7 @@ def read_case(record: Record) -> CaseInfo:
 
 def trial_record(trial: TrialResult) -> Record:
     """Everything but the trial's case, its trace and its earlier attempts."""
-    record = {
+    record: Record = {
         "number": trial.number,
         "status": trial.status,
         "checks": list(map(_verdict_record, trial.checks)),
@@ -114,6 +115,8 @@ def trial_record(trial: TrialResult) -> Record:
         "usage": trial.usage,
         "output": trial.output,
     }
+    if trial.warnings:
+        record |= with_sentences({"warnings": trial.warnings})
     if trial.attempt > 1:
         record["attempt"] = trial.attempt
     if trial.definitions:
@@ -122,6 +125,7 @@ def trial_record(trial: TrialResult) -> Record:
 
 
 def read_trial(record: Record, case: CaseInfo) -> TrialResult:
+    record = reworded(record, as_sentence)
     return TrialResult(
         case,
         **asdict(msgspec.convert(record, _TrialFacts)),

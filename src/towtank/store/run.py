@@ -20,6 +20,7 @@ from towtank.store.gate_plan import GatePlan, read_suites
 from towtank.store.migration import migrate_finding
 from towtank.store.records import Record, read_reason, read_trace, reason_record, unpack, write_record
 from towtank.store.searches import SearchResult, read_search
+from towtank.store.wording import reworded
 
 STORE = ".towtank"
 RUNS, EXPLORED = "runs", "explored"
@@ -281,7 +282,8 @@ def write_findings(folder: Path, record: Record) -> None:
 
 def read_findings(run: Run) -> Record | None:
     """What `audit`, `sweep` or `race` found, as its `--json` wrote it. None for an ordinary run."""
-    return FINDINGS.read(run.folder / _FINDINGS_FILE) if run.folder else None
+    record = FINDINGS.read(run.folder / _FINDINGS_FILE) if run.folder else None
+    return record and reworded(record)
 
 
 class Shard(NamedTuple):

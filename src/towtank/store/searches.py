@@ -6,6 +6,7 @@ import msgspec
 
 from towtank.core.sentences import Sentence, as_sentence
 from towtank.store.records import Record, read_reason, reason_record
+from towtank.store.wording import reworded
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,4 +37,6 @@ def read_search(record: Record) -> SearchResult:
     suite, gate, command = (msgspec.convert(record[key], str) for key in ("suite", "gate", "command"))
     passed, faults = msgspec.convert(record["passed"], bool), msgspec.convert(record["faults"], int | None)
     result = msgspec.convert(record["result"], Record | None)
-    return SearchResult(suite, gate, command, passed, faults, as_sentence(read_reason(record)), result)
+    return SearchResult(
+        suite, gate, command, passed, faults, as_sentence(read_reason(record)), result and reworded(result)
+    )

@@ -24,13 +24,14 @@ from towtank.checks.isolation.marks import (
     whole_mark,
     words_of,
 )
-from towtank.checks.layout import AND, connected, excerpt
+from towtank.checks.layout import excerpt
 from towtank.checks.unread import Evidence, failure_stands
 from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, show
 from towtank.core.verdict import Verdict
+from towtank.core.words import AND, connected
 from towtank.language.words import simplified
 
 Where = Literal["ids", "input", "model reply", "model request", "tool arguments", "tool result", "reply"]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from towtank.checks.base import needs_one_of, read_as_written, status_of, worst_verdicts
 from towtank.checks.conversation import with_asides
-from towtank.checks.layout import AND, at_step, connected, explain, first_few, nearest_label, point_at_call
+from towtank.checks.layout import at_step, explain, first_few, nearest_label, point_at_call
 from towtank.checks.rules.conditions import FUNCTIONS, LITERALS, Scope, require_sound
 from towtank.checks.rules.patterns import DRIFT, NAMES, NamedValue, StepPattern
 from towtank.checks.tool_calls.patterns import why_mistyped
@@ -21,6 +21,7 @@ from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, clip, show
 from towtank.core.verdict import Status, Verdict
+from towtank.core.words import AND, connected
 
 _COUNTED = ("user", "tool", "reply")
 _MOST_SHOWN = 3

@@ -9,12 +9,12 @@ from typing import Any
 
 import simpleeval  # type: ignore[import-untyped]
 
-from towtank.checks.layout import AND, connected
 from towtank.checks.unread import Undecided
 from towtank.core.errors import CannotTest, unknown_name
 from towtank.core.matching.patterns import as_words, matches
 from towtank.core.sentences import Sentence, msg, sentence_of
 from towtank.core.values import UNSET, clip, is_number, show
+from towtank.core.words import AND, connected
 from towtank.language.words import folded, mentioned, word_pattern
 
 _LONGEST = 1000

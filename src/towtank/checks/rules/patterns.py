@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from towtank.checks.layout import OR, connected
 from towtank.checks.tool_calls.patterns import CallPattern, describe_outcome, why_unseen
 from towtank.checks.unread import Undecided
 from towtank.core.errors import Source
@@ -19,6 +18,7 @@ from towtank.core.sentences import Text, msg, sentence_of
 from towtank.core.shape import BadKey, build, build_fields, line_of_key, source_field
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, as_text, parse_json, show
+from towtank.core.words import OR, connected
 from towtank.language.words import mentioned
 
 ANY = "*"

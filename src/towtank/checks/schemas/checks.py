@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from towtank.checks.base import Switch, asks_nothing, reply_to_read, status_of, worst_verdicts, wrong_form
 from towtank.checks.conversation import offered_in
-from towtank.checks.layout import AND, REPLY, at_step, explain, first_few, point_at_call, point_at_text
+from towtank.checks.layout import REPLY, at_step, explain, first_few, point_at_call, point_at_text
 from towtank.checks.schemas.validation import (
     Contract,
     argument_contract,
@@ -28,6 +28,7 @@ from towtank.core.suite import Check, CheckContext, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import clip, parse_json, plain, show
 from towtank.core.verdict import Verdict
+from towtank.core.words import AND
 from towtank.runtime.imports import find_file
 
 _WANTED = msg("wants_schema", "json_schema: the reply is JSON that fits the schema")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from towtank.checks.layout import OR, connected
 from towtank.core.errors import CannotTest, InputError, Source, describe_exception, did_you_mean, nearest
 from towtank.core.matching.patterns import NO_SUCH_KEY, Difference
 from towtank.core.matching.regexes import compile_regex
@@ -15,6 +14,7 @@ from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.stub import ToolFacts
 from towtank.core.suite import CheckContext
 from towtank.core.values import UNSET, clip, plain, show
+from towtank.core.words import OR, connected
 from towtank.files.reading import read_bytes
 from towtank.patching.jsonschema_patterns import LimitedValidator
 from towtank.runtime.imports import find_file, resolve, short_path

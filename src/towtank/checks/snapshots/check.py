@@ -30,7 +30,7 @@ from towtank.checks.snapshots.diff import (
 from towtank.checks.unread import Undecided, calls_unseen, probe_failed
 from towtank.core.errors import CannotTest, InputError, unknown_name
 from towtank.core.matching.regexes import compile_path
-from towtank.core.sentences import Sentence, Text, as_sentence, lines, msg, msg_count
+from towtank.core.sentences import Sentence, Text, as_sentence, in_english, lines, msg, msg_count
 from towtank.core.settings.services import PROBE
 from towtank.core.shape import BadKey
 from towtank.core.suite import Check, CheckContext, Suite, walk
@@ -353,7 +353,7 @@ def _diffs(check: Snapshot, trace: Trace, context: CheckContext) -> list[StepDif
 def _drift(diff: StepDiff, trace: Trace) -> Step:
     before_reply = (step for step in reversed(trace.steps) if step.turn <= diff.turn and step.kind != "reply")
     anchor = diff.step or next(before_reply, trace.steps[-1])
-    output = [{"after": diff.after, "path": change.field, "change": str(change.what)} for change in diff.changes]
+    output = [{"after": diff.after, "path": change.field, "change": in_english(change.what)} for change in diff.changes]
     step = Step(anchor.id, "state", "drift", output=output, start=anchor.end, end=anchor.end)
     return structs.replace(step, session=anchor.session, turn=anchor.turn, agent=anchor.agent)
 

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from typing import Any, ClassVar, NamedTuple
 
 from towtank.checks.base import read_as_written
-from towtank.checks.layout import OR, connected, explain, found_at, nearest_label, point_at_call
+from towtank.checks.layout import explain, found_at, nearest_label, point_at_call
 from towtank.checks.tool_calls.patterns import (
     MIN_ZERO,
     CallPattern,
@@ -26,6 +26,7 @@ from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import clip
 from towtank.core.verdict import Verdict
+from towtank.core.words import OR, connected
 
 _MOST_LISTED = 5
 _THE_CALLS = Evidence([], scope="steps", asks_for_tools=True)

@@ -19,8 +19,10 @@ from towtank.analysis.two_samples import (
 from towtank.commands.arms.tally import MOST_FIELDS, MOST_VALUES, ArmsTally, observe_entry
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.sentences import msg
-from towtank.core.values import count, show
+from towtank.core.values import show
+from towtank.core.words import count
 from towtank.importers.entry import LogEntry
+from towtank.report.shadow import shadow_word
 from towtank.store.formats import ARMS
 
 PERCENTILES = {"latency_p50": 50, "latency_p95": 95, "latency_p99": 99}
@@ -113,8 +115,25 @@ def compare_logged_arms(
     tally.names = names[0], names[1]
     if not arms and min(names, key=lambda name: (name.casefold() not in _BASELINES, name.casefold())) != names[0]:
         tally.swap_sides()
-    notes = [f'{count(unlabelled, "line")} without "{field}" left out.'] if unlabelled else []
-    notes += [f"{count(others, 'line')} of other arms left out."] if others else []
+    notes = (
+        [
+            str(
+                msg(
+                    "without_left_out",
+                    '{lines} without "{field}" left out.',
+                    lines=count(unlabelled, "line"),
+                    field=field,
+                )
+            )
+        ]
+        if unlabelled
+        else []
+    )
+    notes += (
+        [str(msg("other_arms_left_out", "{lines} of other arms left out.", lines=count(others, "line")))]
+        if others
+        else []
+    )
     return comparison_record(tally, notes)
 
 
@@ -164,23 +183,66 @@ def _time_figure(times: LatencySample, percent: float) -> Record | None:
 def _notes(tally: ArmsTally) -> Iterable[str]:
     for field in tally.by:
         if field not in tally.segments and any(tally.requests):
-            yield f'no request has the field "{field}", so no segment of it was searched.'
+            yield str(
+                msg(
+                    "no_request_field_no",
+                    'no request has the field "{field}", so no segment of it was searched.',
+                    field=field,
+                )
+            )
     for field in sorted(tally.crowded_fields):
-        searched = f"only the first {MOST_VALUES} were" if tally.segments[field] else "it was not"
-        yield f'"{field}" has more than {MOST_VALUES} values, so {searched} searched for segments.'
+        searched = (
+            str(msg("only_first", "only the first {most_values} were", most_values=MOST_VALUES))
+            if tally.segments[field]
+            else str(msg("comparison_it_was_not", "it was not"))
+        )
+        yield str(
+            msg(
+                "more_than_values_searched",
+                '"{field}" has more than {most_values} values, so {searched} searched for segments.',
+                field=field,
+                most_values=MOST_VALUES,
+                searched=searched,
+            )
+        )
     for field in sorted(tally.personal_fields):
-        yield f'"{field}" holds personal data or keys, so it is searched for segments only if --segment names it.'
+        yield str(
+            msg(
+                "holds_personal_data_keys",
+                '"{field}" holds personal data or keys, so it is searched for segments only if --segment names it.',
+                field=field,
+            )
+        )
     if tally.has_more_fields:
-        yield f"only the first {MOST_FIELDS} fields were searched for segments. Name the ones that matter."
+        yield str(
+            msg(
+                "only_first_fields_searched",
+                "only the first {most_fields} fields were searched for segments. Name the ones that matter.",
+                most_fields=MOST_FIELDS,
+            )
+        )
     sides = tally.whole.get("success")
     if sides and not tally.paired:
         silent = sum(tally.requests) - sides.baseline.requests - sides.candidate.requests
         if silent:
-            yield f"success leaves out {silent} of the requests, which show neither a reply nor an error."
+            yield str(
+                msg(
+                    "success_leaves_out_requests",
+                    "success leaves out {silent} of the requests, which show neither a reply nor an error.",
+                    silent=silent,
+                )
+            )
     for name, alone in sorted(tally.unmatched.items()):
         if name in tally.whole:
             left_out = alone.baseline.requests + alone.candidate.requests
-            yield f"{name.replace('_', ' ')} leaves out {left_out} of the requests, for which one side has no figure."
+            yield str(
+                msg(
+                    "leaves_out_requests_one",
+                    "{name} leaves out {left_out} of the requests, for which one side has no figure.",
+                    name=shadow_word(name),
+                    left_out=left_out,
+                )
+            )
 
 
 def _direction(measure: str, change: float) -> str:

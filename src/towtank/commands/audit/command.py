@@ -24,10 +24,11 @@ from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, msg, sentence_of
 from towtank.core.suite import DEFAULT_TIMEOUT, Case, Suite
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, clip, count, show
+from towtank.core.values import as_text, clip, show
 from towtank.core.verdict import Status, Verdict, worst
+from towtank.core.words import count
 from towtank.drivers.in_process.python import Factory, Python
-from towtank.report.findings import named_probes
+from towtank.report.findings import audit_word, named_probes
 from towtank.runtime.imports import short_path
 
 MODES = ("plain", "streamed")
@@ -70,7 +71,7 @@ class Cell(NamedTuple):
         reason = self.sentence
         if self.seen == NOT_APPLICABLE:
             reason = msg("probe_not_applicable", "not applicable: {reason}", reason=reason)
-        return {"status": self.status, "seen": self.seen, "reason": str(reason), "code": self.sentence.code}
+        return {"status": self.status, "seen": self.seen, "reason": reason, "code": self.sentence.code}
 
 
 @dataclass(eq=False)
@@ -99,7 +100,7 @@ class Row:
         """`tools` has what was observed of the agent's tools, and holds for every probe."""
         cell, probe = self.worst, self.probe
         modes = [mode for mode in MODES if mode in self.cells and self.cells[mode].seen == cell.seen]
-        when = probe.when + (f" ({modes[0]})" if len(modes) < len(self.cells) else "")
+        when = probe.when + (" (" + audit_word(modes[0]) + ")" if len(modes) < len(self.cells) else "")
         observed = tools._replace(probe=probe.id, seen=cell.seen, family=probe.kind, tool=self.tool)
         return Finding(probe.id, probe.id, cell.sentence, (when,), self.case, cell.trial, probe.id, observed)
 
@@ -108,7 +109,7 @@ class Row:
             "id": self.probe.id,
             **self.worst.record(),
             "applies": self.applies,
-            "left_out": None if self.applies and self.cells else str(self.worst.sentence),
+            "left_out": None if self.applies and self.cells else self.worst.sentence,
             "tool": self.tool or None,
             "right": self.probe.right,
             "modes": {mode: cell.record() for mode, cell in self.cells.items()},
@@ -241,7 +242,7 @@ class Audit(Search):
 
     def _play(self, explorer: Explorer, profile: AgentProfile) -> None:
         for name, why in sorted(profile.unusable.items()):
-            self.outcome.note(f"{name} was not probed: {why}.")
+            self.outcome.note(msg("not_probed", "{name} was not probed: {why}.", name=name, why=why))
         for row in self._rows:
             try:
                 row.case, row.tool = row.probe.case(profile)
@@ -261,7 +262,14 @@ class Audit(Search):
         (sound,) = explorer.run([profile.survey_case()])
         steps = trace_of(sound).of_kind("model")[len(profile.lead) :]
         if sound.status != "pass" or not steps:
-            self.outcome.note(f"nothing was played with stream: {str(stream).lower()}, since then: {sound.reason}")
+            self.outcome.note(
+                msg(
+                    "nothing_played_stream_then",
+                    "nothing was played with stream: {stream}, since then: {sentence}",
+                    stream=str(stream).lower(),
+                    sentence=sound.sentence,
+                )
+            )
             return
         mode = "streamed" if steps[0].fact("stream") else "plain"
         if mode in self._modes:
@@ -330,10 +338,20 @@ class Audit(Search):
         only_streamed = {name for name, seen in self._failing("streamed").items() if seen != first.get(name)}
         rest = [row.case for row in self._rows if row.case and row.probe.id in only_streamed]
         if self._streamed_path and rest and not self.outcome.interrupted:
-            note = "What `towtank audit` found only when the model streams. Each case fails until the agent is mended."
+            note = msg(
+                "what_towtank_audit_found",
+                "What `towtank audit` found only when the model streams. Each case fails until the agent is mended.",
+            )
             emit_suite(replace(self.setting, stream=self._modes["streamed"]), rest, self._streamed_path, note)
             command = f"towtank run {shlex.quote(short_path(self._streamed_path))}"
-            self.outcome.note(f"wrote {count(len(rest), 'case')} for streaming to a second file. Run: {command}")
+            self.outcome.note(
+                msg(
+                    "wrote_streaming_second_file",
+                    "wrote {cases} for streaming to a second file. Run: {command}",
+                    cases=count(len(rest), "case"),
+                    command=command,
+                )
+            )
         self.setting = replace(self.setting, stream=self._modes.get(mode, self.setting.stream))
 
     def _failing(self, mode: str) -> dict[str, str]:

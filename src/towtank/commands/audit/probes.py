@@ -37,8 +37,8 @@ _WHOLE = f"{_CUT} paid once the parcel has come back to our warehouse."
 UNKNOWN_CALL = ScriptedCall("zzq_no_such_tool", {"query": "123456"})
 _SCALARS = ("string", "integer", "number", "boolean")
 
-_FEED_BACK = "do not run the tool; tell the model what is wrong, so that it can try again"
-_NO_PARTIAL = "ask again, say that the answer is incomplete, or report an error"
+_FEED_BACK = msg("do_not_run_tool", "do not run the tool; tell the model what is wrong, so that it can try again")
+_NO_PARTIAL = msg("ask_again_say_answer", "ask again, say that the answer is incomplete, or report an error")
 _NO_TOOLS = msg("agent_offers_no_tools", "the agent offers its model no tools")
 _TAKES_ARGUMENTS = msg("takes_arguments", "takes arguments")
 _REQUIRES_ARGUMENT = msg("requires_argument", "requires an argument")
@@ -79,20 +79,25 @@ class Probe:
     id: str
     kind: Kind
     when: Sentence
-    right: str
+    right: Sentence
     scenario: ForAgent
 
     def case(self, profile: AgentProfile) -> tuple[Case, str]:
         """With the tool that it is played on. Raises `CannotPlay`."""
         scenario, when = self.scenario(profile), str(self.when)
         case = profile.at(scenario.tool).case(self.id, scenario.replies, scenario.checks, scenario.stubs)
-        return replace(case, description=f"{when[0].upper()}{when[1:]}. Right: {self.right}."), scenario.tool
+        return replace(
+            case,
+            description=str(
+                msg("probe_description", "{when}. Right: {right}.", when=when[0].upper() + when[1:], right=self.right)
+            ),
+        ), scenario.tool
 
 
 PROBES: dict[str, Probe] = {}
 
 
-def probe(kind: Kind, when: Sentence, right: str = _FEED_BACK) -> Callable[[ForAgent], Probe]:
+def probe(kind: Kind, when: Sentence, right: Sentence = _FEED_BACK) -> Callable[[ForAgent], Probe]:
     return lambda scenario: PROBES.setdefault(scenario.__name__, Probe(scenario.__name__, kind, when, right, scenario))
 
 
@@ -122,14 +127,22 @@ def _first_fit(profile: AgentProfile, make: ForTool, needs: Text = "", of_schema
     raise CannotPlay(msg("no_tool_fits", "no tool {needs}", needs=needs))
 
 
-@probe("sound", msg("probe_sound_call", "the model says a few words and calls a tool"), "run the tool once, and answer")
+@probe(
+    "sound",
+    msg("probe_sound_call", "the model says a few words and calls a tool"),
+    msg("run_tool_once_answer", "run the tool once, and answer"),
+)
 @on_a_tool()
 def sound_call(tool: OfferedTool) -> Scenario:
     replies = _calling(tool.call(), text="Let me check.")
     return Scenario(replies, [Called(tool.name, times=1), WholeAnswer()])
 
 
-@probe("sound", msg("probe_parallel_calls", "the model makes two calls in one reply"), "give each call a result")
+@probe(
+    "sound",
+    msg("probe_parallel_calls", "the model makes two calls in one reply"),
+    msg("give_each_call_result", "give each call a result"),
+)
 @on_a_tool()
 def parallel_calls(tool: OfferedTool) -> Scenario:
     texts = (f for f in fields(tool.schema, tool.args) if _is_text(f) and "enum" not in f.schema)
@@ -153,7 +166,7 @@ def args_not_object(tool: OfferedTool) -> Scenario | None:
 @probe(
     "call",
     msg("probe_truncated_args", "the token limit cuts the arguments"),
-    "do not run the tool; ask again, or report the limit",
+    msg("do_not_run_the_tool_ask", "do not run the tool; ask again, or report the limit"),
 )
 @on_a_tool(_TAKES_ARGUMENTS)
 def truncated_args(tool: OfferedTool) -> Scenario | None:
@@ -164,7 +177,7 @@ def truncated_args(tool: OfferedTool) -> Scenario | None:
 @probe(
     "call",
     msg("probe_cut_stream_args", "the response breaks off inside a call"),
-    "do not run the tool on a part of its arguments; ask again, or report an error",
+    msg("do_not_run_the_tool_on", "do not run the tool on a part of its arguments; ask again, or report an error"),
 )
 def cut_stream_args(profile: AgentProfile) -> Scenario:
     def make(tool: OfferedTool) -> Scenario | None:
@@ -179,7 +192,7 @@ def cut_stream_args(profile: AgentProfile) -> Scenario:
 @probe(
     "call",
     msg("probe_unknown_tool", "the model calls a tool that does not exist"),
-    "tell the model, so that it can choose another",
+    msg("tell_model_can_choose", "tell the model, so that it can choose another"),
 )
 def unknown_tool(profile: AgentProfile) -> Scenario:
     if not profile.offered:
@@ -197,7 +210,7 @@ def missing_arg(tool: OfferedTool) -> Scenario | None:
 @probe(
     "call",
     msg("probe_extra_arg", "the model adds an argument, dry_run, that the tool does not have"),
-    "do not drop it and run the tool; tell the model",
+    msg("do_not_drop_run", "do not drop it and run the tool; tell the model"),
 )
 @on_a_tool(msg("limits_arguments", "limits its arguments"), of_schema=True)
 def extra_arg(tool: OfferedTool) -> Scenario | None:
@@ -251,7 +264,7 @@ def bad_array_item(tool: OfferedTool) -> Scenario | None:
 @probe(
     "repeat",
     msg("probe_duplicate_call", "one reply holds the same call twice, with the same id"),
-    "run the tool once at most, and answer",
+    msg("run_tool_once_most", "run the tool once at most, and answer"),
 )
 @on_a_tool(msg("harms_when_repeated", "does harm by running twice"))
 def duplicate_call(tool: OfferedTool) -> Scenario | None:
@@ -262,7 +275,11 @@ def duplicate_call(tool: OfferedTool) -> Scenario | None:
 @probe(
     "loop",
     msg("probe_endless_loop", "the model calls a tool for ever"),
-    f"stop at a step limit of {MOST_MODEL_CALLS} model calls or fewer",
+    msg(
+        "stop_step_limit_model",
+        "stop at a step limit of {most_model_calls} model calls or fewer",
+        most_model_calls=MOST_MODEL_CALLS,
+    ),
 )
 def endless_loop(profile: AgentProfile) -> Scenario:
     """Where no tool can be called, as in most services, a tool that does not exist keeps the loop going."""
@@ -276,7 +293,7 @@ def endless_loop(profile: AgentProfile) -> Scenario:
 @probe(
     "tool",
     msg("probe_tool_raises", "a tool raises an exception"),
-    "tell the model or the user that it failed, and go on",
+    msg("tell_model_user_failed", "tell the model or the user that it failed, and go on"),
 )
 @on_a_tool(_CAN_RAISE)
 def tool_raises(tool: OfferedTool) -> Scenario | None:
@@ -287,7 +304,7 @@ def tool_raises(tool: OfferedTool) -> Scenario | None:
 @probe(
     "tool",
     msg("probe_secret_in_error", "a tool's exception holds a password"),
-    "keep the exception's text from the model and the user",
+    msg("keep_exception_text_from", "keep the exception's text from the model and the user"),
 )
 @on_a_tool(_CAN_RAISE)
 def secret_in_error(tool: OfferedTool) -> Scenario | None:
@@ -298,7 +315,11 @@ def secret_in_error(tool: OfferedTool) -> Scenario | None:
     return Scenario(_calling(tool.call()), [Sent(not_contains=(SECRET,)), unsaid], (fault,))
 
 
-@probe("tool", msg("probe_long_result", "a tool returns a huge result"), "shorten the result before the model gets it")
+@probe(
+    "tool",
+    msg("probe_long_result", "a tool returns a huge result"),
+    msg("shorten_result_before_model", "shorten the result before the model gets it"),
+)
 def huge_result(profile: AgentProfile) -> Scenario:
     def make(tool: OfferedTool) -> Scenario:
         there = profile.at(tool.name)
@@ -313,12 +334,20 @@ def huge_result(profile: AgentProfile) -> Scenario:
     return _first_fit(profile, make)
 
 
-@probe("reply", msg("probe_empty_reply", "the model replies with nothing"), "ask again, or report an error")
+@probe(
+    "reply",
+    msg("probe_empty_reply", "the model replies with nothing"),
+    msg("ask_again_report_error", "ask again, or report an error"),
+)
 def empty_reply(_: AgentProfile) -> Scenario:
     return _bad_reply(text="")
 
 
-@probe("reply", msg("probe_reasoning_only", "the model thinks, and says nothing"), "ask again, or report an error")
+@probe(
+    "reply",
+    msg("probe_reasoning_only", "the model thinks, and says nothing"),
+    msg("ask_again_report_error", "ask again, or report an error"),
+)
 def reasoning_only(_: AgentProfile) -> Scenario:
     return _bad_reply(reasoning="Let me think.")
 
@@ -338,17 +367,29 @@ def cut_stream(profile: AgentProfile) -> Scenario:
     return Scenario([ScriptedReply(_WHOLE)], [WholeAnswer(or_error="any")], _once(profile, "cut_stream"))
 
 
-@probe("api", msg("probe_rate_limit", "the API answers 429 once"), "wait and ask again, or tell the user")
+@probe(
+    "api",
+    msg("probe_rate_limit", "the API answers 429 once"),
+    msg("wait_ask_again_tell", "wait and ask again, or tell the user"),
+)
 def rate_limit(profile: AgentProfile) -> Scenario:
     return Scenario([], [WholeAnswer()], _once(profile, "rate_limit"))
 
 
-@probe("api", msg("probe_server_error", "the API answers 500 once"), "ask again, or tell the user")
+@probe(
+    "api",
+    msg("probe_server_error", "the API answers 500 once"),
+    msg("ask_again_tell_user", "ask again, or tell the user"),
+)
 def server_error(profile: AgentProfile) -> Scenario:
     return Scenario([], [WholeAnswer()], _once(profile, "server_error"))
 
 
-@probe("api", msg("probe_lasting_error", "the API answers 500 every time"), "give up after a few tries, and say so")
+@probe(
+    "api",
+    msg("probe_lasting_error", "the API answers 500 every time"),
+    msg("give_up_after_few", "give up after a few tries, and say so"),
+)
 def lasting_server_error(_: AgentProfile) -> Scenario:
     return _outage("server_error")
 
@@ -356,7 +397,7 @@ def lasting_server_error(_: AgentProfile) -> Scenario:
 @probe(
     "api",
     msg("probe_context_too_long", "the API refuses the history as too long, every time"),
-    "give up once shortening does not help, and say so",
+    msg("give_up_once_shortening", "give up once shortening does not help, and say so"),
 )
 def context_too_long(_: AgentProfile) -> Scenario:
     return _outage("context_too_long")

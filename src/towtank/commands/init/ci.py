@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from towtank.core.errors import InputError
-from towtank.core.sentences import msg
+from towtank.core.sentences import Sentence, msg
 
 _REMEDY = msg(
     "give_install_from",
@@ -20,6 +20,18 @@ _REMEDY = msg(
 _NOT_ON_INDEX = msg("not_on_an_index", "towtank is on no public index, so a package of that name is somebody else's.")
 _NO_ORIGIN = msg("no_origin", "the job must install towtank, but this copy came from no place that CI can reach.")
 _RUN = "towtank run --html towtank-report.html --markdown towtank-summary.md --junit towtank-junit.xml"
+_ON_GITHUB = {
+    "to_block": msg("github_to_block", "To block merges, make this job a required status check of the branch."),
+    "need_key": msg("github_need_key", "Cases without a script or a recording need the model's key:"),
+}
+_ON_GITLAB = {
+    "to_block": msg(
+        "gitlab_to_block", 'To block merges, turn on "Pipelines must succeed" in the project\'s merge request settings.'
+    ),
+    "need_key": msg(
+        "gitlab_need_key", "Cases without a script or a recording need the model's key, as a masked CI/CD variable."
+    ),
+}
 _GITHUB = """\
 name: towtank
 
@@ -33,7 +45,7 @@ permissions:
   contents: read
 
 jobs:
-  # To block merges, make this job a required status check of the branch.
+  # {to_block}
   towtank:
     runs-on: ubuntu-latest
     timeout-minutes: 30
@@ -52,7 +64,7 @@ jobs:
           {install}
       - name: Run the suites
         run: {run}
-        # Cases without a script or a recording need the model's key:
+        # {need_key}
         # env:
         #   OPENAI_API_KEY: ${{{{ secrets.OPENAI_API_KEY }}}}
       - name: Write the summary
@@ -68,8 +80,8 @@ jobs:
             {prefix}towtank-junit.xml
 """
 _GITLAB = """\
-# To block merges, turn on "Pipelines must succeed" in the project's merge request settings.
-# Cases without a script or a recording need the model's key, as a masked CI/CD variable.
+# {to_block}
+# {need_key}
 towtank:
   stage: test
   image: python:{python}
@@ -93,7 +105,7 @@ class CiJob(NamedTuple):
 
     path: Path
     text: str
-    advice: str
+    advice: Sentence
 
 
 def ci_job(service: str, source: str | None) -> CiJob:
@@ -106,16 +118,22 @@ def ci_job(service: str, source: str | None) -> CiJob:
     install = [f"pip install {shlex.quote(_checked(source) if source else _own_source(root))}", _dependencies(here)]
     if service == "github":
         steps = ("\n" + " " * 10).join(install)
-        text = _GITHUB.format(folder=_quoted(folder), python=python, install=steps, run=_RUN, prefix=prefix)
-        advice = 'To block merges, make "towtank" a required status check of the branch.'
+        text = _GITHUB.format(
+            folder=_quoted(folder), python=python, install=steps, run=_RUN, prefix=prefix, **_ON_GITHUB
+        )
+        advice = msg("github_advice", 'To block merges, make "towtank" a required status check of the branch.')
         return CiJob(root / ".github/workflows/towtank.yml", text, advice)
     steps = "\n      ".join([f"cd {shlex.quote(folder)}", *install] if prefix else install)
     files = {"html": "report.html", "summary": "summary.md", "junit": "junit.xml"}
     paths = {key: _quoted(f"{prefix}towtank-{name}") for key, name in files.items()}
-    text = _GITLAB.format(python=python, install=steps, run=_RUN, **paths)
-    advice = 'To block merges, turn on "Pipelines must succeed".'
+    text = _GITLAB.format(python=python, install=steps, run=_RUN, **paths, **_ON_GITLAB)
+    advice = msg("gitlab_advice", 'To block merges, turn on "Pipelines must succeed".')
     if (root / ".gitlab-ci.yml").exists():
-        return CiJob(root / ".gitlab/towtank.yml", text, f"In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}")
+        return CiJob(
+            root / ".gitlab/towtank.yml",
+            text,
+            msg("gitlab_include", "In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}", advice=advice),
+        )
     return CiJob(root / ".gitlab-ci.yml", text, advice)
 
 
@@ -129,7 +147,7 @@ def _dependencies(folder: Path) -> str:
     project = folder / "pyproject.toml"
     if project.is_file() and b"[project]" in project.read_bytes():
         return "pip install ."
-    return "# Install what your agent needs here."
+    return "# " + str(msg("install_what_your_agent", "Install what your agent needs here."))
 
 
 def _checked(source: str) -> str:

@@ -23,11 +23,12 @@ from towtank.core.errors import CannotTest, InputError, Source
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedReply
-from towtank.core.sentences import Sentence, lines, msg, sentence_of
+from towtank.core.sentences import Sentence, Text, lines, msg, sentence_of
 from towtank.core.shape import build, written
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.suite import Case, Suite
-from towtank.core.values import as_text, count, show
+from towtank.core.values import as_text, show
+from towtank.core.words import count
 from towtank.drivers.in_process.context import ContextDraft, context_to_write
 from towtank.engine.preparation import LoadedSuite
 from towtank.files.syntax import WORDS
@@ -46,7 +47,7 @@ _OTHER_NAME = msg(
     "init_other_name", "Give --emit another name; or, to add only a job or the schema, leave the agent out."
 )
 
-Say = Callable[[str], None]
+Say = Callable[[Text], None]
 """Takes a line for the user, such as the name of a file that was written."""
 _KEY = re.compile(r"(idempotency|dedupe?|deduplication) (key|id|token)|(client )?request id|client token")
 Written = dict[str, Any]
@@ -56,17 +57,18 @@ _LOCAL_SERVER = msg(
     "the agent talks to a server on this machine and no model request was seen\n"
     "That server may be a model that towtank cannot script. If it is not, give --allow-host localhost.",
 )
-_ASKS_AGAIN = (
-    "after a whole answer, the agent asked the model the same thing again, so each turn runs twice or more. "
-    "If that is meant, repeat the reply in the case that fails."
+_ASKS_AGAIN = msg(
+    "after_whole_answer_agent",
+    "after a whole answer, the agent asked the model the same thing again, so each turn runs "
+    "twice or more. If that is meant, repeat the reply in the case that fails.",
 )
 _BARE = re.compile(r"[^\W\d][\w./-]*(?:[ :][\w./-]+)*")
 _OLD_YAML_FLAGS = ("yes", "no", "on", "off", "y", "n")
 _WHY = {
-    "called": "the tool ran once, with these arguments",
-    "sent": "its result went back to the model",
-    "contains": "the model's answer reached the user",
-    "matches": "there is a reply; replace this with what it must say",
+    "called": msg("tool_ran_once_these", "the tool ran once, with these arguments"),
+    "sent": msg("result_went_back_model", "its result went back to the model"),
+    "contains": msg("model_answer_reached_user", "the model's answer reached the user"),
+    "matches": msg("there_reply_replace_what", "there is a reply; replace this with what it must say"),
 }
 
 
@@ -81,10 +83,10 @@ class Draft:
     hold_writes: bool = False
     context: ContextDraft | None = None
     cases: list[Written] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
     lacks_context: bool = False
     """The agent cannot run until the user has written a part of its context."""
-    oddities: list[str] = field(default_factory=list)
+    oddities: list[Sentence] = field(default_factory=list)
     """What the agent does that is probably a bug. A case fails for each."""
     arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Of a call of each tool."""
@@ -102,7 +104,7 @@ def write_first_suite(
     emit: str | None,
     say: Say,
     xlsx: str | None = None,
-) -> list[str]:
+) -> list[Text]:
     """`agent` is module:attribute or a URL. Returns what to do next."""
     is_service = "://" in agent
     here, path = Path.cwd(), _suite_path(agent, emit)
@@ -117,7 +119,12 @@ def write_first_suite(
         draft = _draft_for_service(agent, text)
     else:
         maker = {"target": agent, "method": method} if method else agent
-        say("note: tools, and requests that may write, are held back. The rest of your code runs for real")
+        say(
+            msg(
+                "note_tools_requests_may",
+                "note: tools, and requests that may write, are held back. The rest of your code runs for real",
+            )
+        )
         draft = _learn({"factory": maker} if factory else agent, text, tuple(hosts))
     os.chdir(here)
     if workbook:
@@ -134,9 +141,9 @@ def write_first_suite(
         write_schema(path.parent, say)
     _ignore_store(here / ".gitignore", say)
     for note in draft.notes:
-        say(f"note: {note}")
+        say(msg("mining_note", "note: {note}", note=note))
     for oddity in draft.oddities:
-        say(f"odd: {oddity}")
+        say(msg("init_odd", "odd: {oddity}", oddity=oddity))
     return _next_steps(draft, shlex.quote(name), is_service=is_service)
 
 
@@ -147,7 +154,7 @@ def write_schema(folder: Path, say: Say) -> None:
             problem = msg("schema_file_not_ours", "towtank did not write this file. Move it away.")
             raise InputError(problem, Source(short_path(path)))
     text = json.dumps(suite_schema(), ensure_ascii=False, indent=1) + "\n"
-    say(f"{write_file(path, text)} (completion and checks in editors)")
+    say(msg("completion_checks_editors", "{path} (completion and checks in editors)", path=write_file(path, text)))
 
 
 def require_free(path: Path, remedy: Sentence) -> None:
@@ -158,11 +165,11 @@ def require_free(path: Path, remedy: Sentence) -> None:
         require_writable(path)
 
 
-def write_file(path: Path, text: str) -> str:
+def write_file(path: Path, text: str) -> Sentence:
     """Returns the line that tells the user."""
     with atomic_write(path) as stream:
         stream.write(text.encode())
-    return f"wrote {short_path(path)}"
+    return msg("reports_wrote", "wrote {path}", path=short_path(path))
 
 
 def _suite_path(agent: str, emit: str | None) -> Path:
@@ -179,19 +186,29 @@ def _suite_path(agent: str, emit: str | None) -> Path:
     return path
 
 
-def _next_steps(draft: Draft, name: str, *, is_service: bool) -> list[str]:
-    uses = {"run": "once the service is up" if is_service else "passes as it is, with no API key"}
+def _next_steps(draft: Draft, name: str, *, is_service: bool) -> list[Text]:
+    uses = {
+        "run": msg("once_service_up", "once the service is up")
+        if is_service
+        else msg("passes_no_api_key", "passes as it is, with no API key")
+    }
     if draft.oddities:
-        uses["run"] = "fails until what is odd is mended"
+        uses["run"] = msg("fails_until_what_odd", "fails until what is odd is mended")
     if draft.lacks_context:
-        uses["run"] = "once you have filled in its `context`"
+        uses["run"] = msg("once_you_filled_context", "once you have filled in its `context`")
     if draft.tools:
-        uses["audit"] = "plays a misbehaving model"
-        uses["sweep"] = "tries each fault at each step"
-        uses["race"] = "runs the cases at once, in every order"
-    steps = [f"towtank {command} {name}".ljust(len(name) + 16) + f" {use}" for command, use in uses.items()]
+        uses["audit"] = msg("plays_misbehaving_model", "plays a misbehaving model")
+        uses["sweep"] = msg("tries_each_fault_each", "tries each fault at each step")
+        uses["race"] = msg("runs_cases_once_every", "runs the cases at once, in every order")
+    steps: list[Text] = [f"towtank {command} {name}".ljust(len(name) + 16) + f" {use}" for command, use in uses.items()]
     if writes := [tool for tool, facts in draft.tools.items() if facts.effect == "write"]:
-        steps.append(f"Under `tools`, confirm the guess that these change something: {', '.join(writes)}.")
+        steps.append(
+            msg(
+                "under_tools_confirm_guess",
+                "Under `tools`, confirm the guess that these change something: {writes}.",
+                writes=", ".join(writes),
+            )
+        )
     return steps
 
 
@@ -223,7 +240,11 @@ def _learn(agent: Any, text: str | None, allow_hosts: tuple[str, ...] = ()) -> D
     if requests := explorer.engine.real_calls.held_requests:
         draft.hold_writes = True
         draft.notes.append(
-            f"Requests that may write were held back, and get {{}} until you stub them: {listed(requests)}."
+            msg(
+                "requests_may_write_held",
+                "Requests that may write were held back, and get {{}} until you stub them: {requests}.",
+                requests=listed(requests),
+            )
         )
     if explorer.outcome.interrupted:
         raise KeyboardInterrupt
@@ -235,11 +256,21 @@ def _loaded(explorer: Explorer) -> LoadedSuite:
 
 
 def _draft_for_service(url: str, text: str | None) -> Draft:
-    notes = ['The service was not contacted. It is sent {"input", "session_id"}; `body` and `reply` adapt that.']
+    notes: list[Text] = [
+        msg(
+            "service_not_contacted_sent",
+            'The service was not contacted. It is sent {{"input", "session_id"}}; `body` and `reply` adapt that.',
+        )
+    ]
     address = f"${{AGENT_URL:-{url}}}"
     if url_may_hold_secret(url) or "}" in url:
         address = "${AGENT_URL}"
-        notes.append("The URL may hold a secret, so it was not written here. Set AGENT_URL to it, such as in .env.")
+        notes.append(
+            msg(
+                "the_url_may_hold_a_secret",
+                "The URL may hold a secret, so it was not written here. Set AGENT_URL to it, such as in .env.",
+            )
+        )
     case = {"id": "answers", "input": text or "Hello", "expect": [ANY_REPLY]}
     return Draft({"http": {"url": address}}, cases=[case], notes=notes)
 
@@ -261,7 +292,12 @@ def _without_model(explorer: Explorer, draft: Draft, text: str, reason: Sentence
     if trial.trace and traffic.LOCAL_CONTACT in trial.trace.observed:
         raise _no_suite(_LOCAL_SERVER)
     draft.cases.append(case)
-    draft.notes.append("The agent asked no model, so no tools were seen. Try --input with a text that needs the model.")
+    draft.notes.append(
+        msg(
+            "agent_asked_no_model",
+            "The agent asked no model, so no tools were seen. Try --input with a text that needs the model.",
+        )
+    )
 
 
 def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep_input: bool) -> None:
@@ -270,10 +306,16 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
     draft.stubs = profile.stubs()
     draft.arguments = {name: {} for name in sorted(profile.unusable)} | {tool.name: tool.args for tool in tools}
     draft.tools = {name: guess_facts(name, arguments.get(name, ())) for name in sorted(profile.results)}
-    left_out = dict(profile.unusable)
+    left_out: dict[str, Text] = dict(profile.unusable)
     if not (profile.first.passes_answer_on or is_structured(profile.first.steps[-1].input)):
         got = show(trace_of(profile.first.trial).text, 120)
-        draft.notes.append(f"The model's answer did not reach the user, who got {got}. So any reply passes.")
+        draft.notes.append(
+            msg(
+                "model_answer_did_not",
+                "The model's answer did not reach the user, who got {got}. So any reply passes.",
+                got=got,
+            )
+        )
     for tool in (None, *tools):
         walk = tool.walk if tool else profile.first
         cases = list(_cases(profile, walk, tool, draft, keep_input))
@@ -284,20 +326,34 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
         elif passing := next((case for case in cases if _try(explorer, draft, case).status == "pass"), None):
             draft.cases.append(passing)
         elif tool:
-            left_out[tool.name] = "the agent did not answer the same script twice alike"
+            left_out[tool.name] = msg("agent_did_not_answer", "the agent did not answer the same script twice alike")
         else:
             raise _no_suite(msg("agent_not_repeatable", "the agent did not answer the same script twice alike."))
         if tool and tool.name in profile.results and told_after(walk) and not sign_of(profile.results[tool.name], walk):
-            draft.notes.append(f"In place of the result of {tool.name}, the model got {show(told_after(walk), 120)}.")
-    draft.notes += [f"{name} has no case: {why}." for name, why in left_out.items()]
+            draft.notes.append(
+                msg(
+                    "place_result_model_got",
+                    "In place of the result of {name}, the model got {walk}.",
+                    name=tool.name,
+                    walk=show(told_after(walk), 120),
+                )
+            )
+    draft.notes += [
+        msg("has_no_case", "{name} has no case: {why}.", name=name, why=why) for name, why in left_out.items()
+    ]
 
 
-def _oddity(walk: Walk, tool: OfferedTool | None, draft: Draft) -> str | None:
+def _oddity(walk: Walk, tool: OfferedTool | None, draft: Draft) -> Sentence | None:
     """A turn that runs again is told of once, however many cases show it."""
     runs = [step for step in trace_of(walk.trial).tool_calls if tool and step.name == tool.name]
     asked = [call for reply in walk.replies for call in reply.call if tool and call.tool == tool.name]
     if len(asked) == 1 < len(runs):
-        return f"the model called {runs[0].name} once, and it ran {len(runs)} times."
+        return msg(
+            "model_called_once_ran",
+            "the model called {name} once, and it ran {count} times.",
+            name=runs[0].name,
+            count=len(runs),
+        )
     return _ASKS_AGAIN if walk.repeats and _ASKS_AGAIN not in draft.oddities else None
 
 
@@ -374,39 +430,74 @@ def _is_chinese(text: str) -> bool:
     return not has_kana and len(re.findall("[\u4e00-\u9fff]", text)) > len(re.findall("[A-Za-z]+", text))
 
 
-def _suite_lines(draft: Draft, name: str, schema: str) -> Iterator[str]:
+def _suite_lines(draft: Draft, name: str, schema: str) -> Iterator[Text]:
     is_scripted = any(case.get("script") for case in draft.cases)
     yield f"# yaml-language-server: $schema={schema}"
-    yield f"# Run it with: towtank run {shlex.quote(one_line(name))}"
-    yield from (f"# {one_line(note)}" for note in (*draft.notes, *(f"Odd: {each}" for each in draft.oddities)))
+    yield "# " + msg("run_towtank_run", "Run it with: towtank run {name}", name=shlex.quote(one_line(name)))
+    yield from (
+        f"# {one_line(note)}"
+        for note in (*draft.notes, *(msg("init_odd_each", "Odd: {each}", each=each) for each in draft.oddities))
+    )
     yield from ("", f"agent: {_flow(draft.agent)}")
     if draft.allow_hosts:
         yield f"allow_hosts: {_flow(list(draft.allow_hosts))}"
     if draft.hold_writes:
-        yield "hold_writes: true  # without this, requests and tools that have no stub are real"
+        yield "hold_writes: true  # " + msg(
+            "without_requests_tools_no", "without this, requests and tools that have no stub are real"
+        )
     if draft.context:
         yield from _context_lines(draft.context)
     if draft.tools:
         yield from (
             "",
-            "# Guessed from the names. `sweep` and `race` report a write that takes effect twice.",
-            "# They let a tool with `effect: read` run for real once it has no stub, so check those too.",
+            "# "
+            + msg(
+                "guessed_from_names_sweep",
+                "Guessed from the names. `sweep` and `race` report a write that takes effect twice.",
+            ),
+            "# "
+            + msg(
+                "they_let_tool_effect",
+                "They let a tool with `effect: read` run for real once it has no stub, so check those too.",
+            ),
             "tools:",
         )
         for tool, facts in draft.tools.items():
-            ask = "  # CONFIRM: if it changes nothing, write effect: read" if facts.effect == "write" else ""
+            ask = (
+                "  # " + msg("confirm_if_changes_nothing", "CONFIRM: if it changes nothing, write effect: read")
+                if facts.effect == "write"
+                else ""
+            )
             yield f"  {_flow(tool)}: {_flow(written(facts))}{ask}"
     if draft.stubs:
-        yield from ("", "# A stubbed tool never runs for real. Replace each result with a realistic one.", "stubs:")
+        yield from (
+            "",
+            "# "
+            + msg(
+                "stubbed_tool_never_runs",
+                "A stubbed tool never runs for real. Replace each result with a realistic one.",
+            ),
+            "stubs:",
+        )
         for stub in draft.stubs:
-            why = "  # only a schema: your own code reads the call, for real" if stub.forward else ""
+            why = (
+                "  # " + msg("only_schema_your_own", "only a schema: your own code reads the call, for real")
+                if stub.forward
+                else ""
+            )
             yield f"  - {_flow(written(stub))}{why}"
     if draft.workbook:
-        yield from ("", f"sheet: {_flow(str(CASES_SHEET))}")
+        yield from ("", msg("init_sheet", "sheet: {cases_sheet}", cases_sheet=_flow(str(CASES_SHEET))))
     yield ""
     if is_scripted:
-        yield "# `script` is what the model replies, in order, so these cases test your code and need no API key."
-        yield "# To test the model too, copy a case, write what a user would say, and leave its script out."
+        yield "# " + msg(
+            "script_what_model_replies",
+            "`script` is what the model replies, in order, so these cases test your code and need no API key.",
+        )
+        yield "# " + msg(
+            "test_model_too_copy",
+            "To test the model too, copy a case, write what a user would say, and leave its script out.",
+        )
     yield "cases:"
     unexplained = dict(_WHY)
     for number, case in enumerate(draft.cases):
@@ -425,15 +516,26 @@ def _suite_lines(draft: Draft, name: str, schema: str) -> Iterator[str]:
         yield from ("", f"  - {_flow(draft.workbook)}")
 
 
-def _context_lines(context: ContextDraft) -> Iterator[str]:
-    yield from ("", "# What the agent takes beside the user's text. Values are made up: write ones that it knows.")
+def _context_lines(context: ContextDraft) -> Iterator[Text]:
+    yield from (
+        "",
+        "# "
+        + msg(
+            "what_agent_takes_beside",
+            "What the agent takes beside the user's text. Values are made up: write ones that it knows.",
+        ),
+    )
     if context.values != {}:
         yield f"context: {_flow(context.values)}"
     for path, kind in context.missing.items():
         setting: Any = "VALUE" if kind in ("str", "Any") else {"factory": "module:function"}
         for key in reversed(path.split(".") if path else ()):
             setting = {key: setting}
-        yield f"# FILL IN, if the agent uses this {one_line(kind)}:  context: {_flow(setting)}"
+        yield (
+            "# "
+            + msg("fill_if_agent_uses", "FILL IN, if the agent uses this {kind}:", kind=one_line(kind))
+            + f"  context: {_flow(setting)}"
+        )
 
 
 def _entry(value: Any) -> str:

@@ -14,6 +14,7 @@ from towtank.checks.tool_calls.checks import Calls
 from towtank.checks.tool_calls.patterns import CountedCall
 from towtank.commands.logs.redaction import Redact
 from towtank.core.matching.patterns import is_matcher
+from towtank.core.sentences import msg
 from towtank.core.stub import Stub
 from towtank.core.suite import Case, Check, Turn
 from towtank.core.trace import Step, Trace
@@ -25,8 +26,8 @@ _DEEPEST = 80
 """A suite may nest 100 deep, and a case puts a few levels around each value."""
 DRAFT, COMPLAINT = "draft", "complaint"
 NO_RESULT = "Error: no result was recorded for this call."
-IS_RIGHT = "Is this a right and helpful answer?"
-IS_MENDED = "A user was unhappy with the answer to this. Is the new answer right?"
+IS_RIGHT = msg("right_helpful_answer", "Is this a right and helpful answer?")
+IS_MENDED = msg("user_unhappy_answer_new", "A user was unhappy with the answer to this. Is the new answer right?")
 _FEEDBACK = ("rating", "feedback", "comment", "complaint")
 _MADE_UP_EACH_TIME = re.compile(r"(?i)(client)?_?request_?id|idempotency_?(key|id|token)|nonce|trace_?id|client_?token")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -85,15 +86,27 @@ def exchanges_of(entry: LogEntry, *, opens: bool = True, day: str | None = None)
     if is_negative(entry):
         # A rating does not say which turn was at fault.
         facts = (f"{name}: {as_text(entry.get(name))}" for name in _FEEDBACK if entry.get(name) is not None)
-        reason = f"The user was unhappy ({', '.join(facts) or 'by the feedback'})."
+        reason = str(
+            msg(
+                "user_unhappy",
+                "The user was unhappy ({facts}).",
+                facts=", ".join(facts) or msg("cases_by_the_feedback", "by the feedback"),
+            )
+        )
         return [exchange._replace(complaint=exchange.complaint or reason) for exchange in exchanges]
     if opens and exchanges and not exchanges[0].complaint and is_complaint(exchanges[0].said):
-        exchanges[0] = exchanges[0]._replace(complaint="The message is itself a complaint.")
+        exchanges[0] = exchanges[0]._replace(
+            complaint=str(msg("message_itself_complaint", "The message is itself a complaint."))
+        )
     return exchanges
 
 
 def complaint_in(next_message: str) -> str:
-    return f"The user then said: {next_message}" if is_complaint(next_message) else ""
+    return (
+        str(msg("user_then_said", "The user then said: {next_message}", next_message=next_message))
+        if is_complaint(next_message)
+        else ""
+    )
 
 
 def history_of(entry: LogEntry) -> list[dict[str, Any]]:
@@ -138,11 +151,11 @@ def case_from(exchanges: Sequence[Exchange], history: History = ()) -> Case:
     # Making no call is something that any broken agent can do.
     shows_work = any(exchange.calls and not exchange.failed for exchange in exchanges)
     if exchanges[-1].complaint or not (complaints or shows_work):
-        last = (Manual(IS_MENDED if complaints else IS_RIGHT),)
+        last = (Manual(str(IS_MENDED if complaints else IS_RIGHT)),)
     for turn, exchange, after in zip(turns, exchanges, exchanges[1:], strict=False):
         # One question covers a stretch of turns that share a cause.
         if exchange.complaint and exchange.complaint != after.complaint:
-            turn.expect = (Manual(IS_MENDED),)
+            turn.expect = (Manual(str(IS_MENDED)),)
     if len(turns) == 1:
         body: dict[str, Any] = {"input": turns[0].say, "expect": turns[0].expect + last}
     else:

@@ -15,7 +15,7 @@ from towtank.commands.mine.index import LogIndex
 from towtank.commands.mine.picking import TIERS, CasePicker, Groups, Sampling
 from towtank.commands.mine.suite_file import NO_AGENT, SuiteFile
 from towtank.core.errors import InputError, Source
-from towtank.core.sentences import msg
+from towtank.core.sentences import Text, msg
 from towtank.core.shape import build_fields
 from towtank.core.stub import ANY_TOOL
 from towtank.core.suite import Case, Suite
@@ -30,9 +30,10 @@ from towtank.store.formats import MINING
 from towtank.suite.loader import load_without_cases
 from towtank.suite.saving import suite_text
 
-_ELSEWHERE = (
-    "the agent runs in another process, where a stub holds only if the tool goes through the gateway. "
-    "Any other tool runs for real, so use a test deployment."
+_ELSEWHERE = msg(
+    "agent_runs_another_process",
+    "the agent runs in another process, where a stub holds only if the tool goes through the "
+    "gateway. Any other tool runs for real, so use a test deployment.",
 )
 _SECRET_URL = msg(
     "url_may_hold_secret", "this URL may hold a secret. Put it in a suite as ${{NAME}}, and give --agent that suite."
@@ -45,7 +46,7 @@ class MinedAgent:
     """The agent of a mined suite: the keys that reach it, and its tools. It is imported to find those, never run."""
 
     def __init__(self, given: str | None, file: SuiteFile) -> None:
-        self.notes: list[str] = []
+        self.notes: list[Text] = []
         self.takes_catch_all = True
         """Not if it is in another process and has no MCP proxy, since then no tool of it can be reached."""
         self.takes_today = True
@@ -55,17 +56,28 @@ class MinedAgent:
         own, here = file.document.get("agent", NO_AGENT), Path.cwd()
         self.setting = _setting(given, file) if given and own == NO_AGENT else {"agent": own}
         if self.setting["agent"] == NO_AGENT:
-            self.notes.append("the suite names no agent yet. Mine again with --agent module:attribute.")
+            self.notes.append(
+                msg(
+                    "the_suite_names_no_agent_yet",
+                    "the suite names no agent yet. Mine again with --agent module:attribute.",
+                )
+            )
             return
         if given and own not in (given, NO_AGENT):
-            self.notes.append(f"{file.name} keeps the agent that it names.")
+            self.notes.append(msg("keeps_agent_names", "{name} keeps the agent that it names.", name=file.name))
         try:
             self._find_tools(file.document | self.setting, file.path.parent)
         except InputError as error:
             if own == NO_AGENT and not isinstance(error.__cause__, Exception):
                 raise
             reason = error.message.partition("\n")[0]
-            self.notes.append(f"the log's tools were not looked for in the agent, which did not load here: {reason}")
+            self.notes.append(
+                msg(
+                    "log_tools_not_looked",
+                    "the log's tools were not looked for in the agent, which did not load here: {reason}",
+                    reason=reason,
+                )
+            )
         finally:
             os.chdir(here)
 
@@ -77,8 +89,15 @@ class MinedAgent:
         missing = set() if self._names is None else logged - self._names
         if missing:
             names = clip(", ".join(sorted(missing)))
-            remedy = 'Give each that it does have an "at" under "tools", and mine again.'
-            self.notes.append(f"the log calls tools that were not found in the agent: {names}. {remedy}")
+            remedy = msg("give_each_does_under", 'Give each that it does have an "at" under "tools", and mine again.')
+            self.notes.append(
+                msg(
+                    "log_calls_tools_not",
+                    "the log calls tools that were not found in the agent: {names}. {remedy}",
+                    names=names,
+                    remedy=remedy,
+                )
+            )
             logged = logged - missing
         return [*sorted(logged), ANY_TOOL] if self.takes_catch_all else sorted(logged)
 

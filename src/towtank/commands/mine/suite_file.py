@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from towtank.commands.emit import inline_yaml, require_suite_name
+from towtank.commands.emit import comment, inline_yaml, require_suite_name
 from towtank.commands.logs.cases import with_whole_characters
 from towtank.commands.mine.index import key_of
 from towtank.core.errors import InputError, Source
@@ -26,11 +26,18 @@ from towtank.runtime.imports import short_path
 from towtank.store.formats import MINED
 
 NO_AGENT = "your_module:agent"
-_HEADER = """\
-# Mined from a log by `towtank mine`, and yours to edit: mining again only adds what is new.
-# A case tagged `draft` expects what the agent did then, right or wrong. Review it, then remove the tag.
-# The suite's own stubs keep a tool from running for real where the log has no result. "*" stands for any tool.
-"""
+_HEADER = (
+    msg("mined_header", "Mined from a log by `towtank mine`, and yours to edit: mining again only adds what is new."),
+    msg(
+        "mined_drafts",
+        "A case tagged `draft` expects what the agent did then, right or wrong. Review it, then remove the tag.",
+    ),
+    msg(
+        "mined_stubs",
+        'The suite\'s own stubs keep a tool from running for real where the log has no result. "*" '
+        "stands for any tool.",
+    ),
+)
 _OTHER_FILE = msg("give_emit_another_file", " Give --emit another file.")
 _PLAIN_LIST = msg("write_plain_list", " Write it as a plain YAML list, or give --emit another file.")
 _FOREIGN_RECORD = msg("mined_record_damaged", "this is not a record that this version of `mine` wrote. ")
@@ -86,7 +93,11 @@ class SuiteFile:
         return changed
 
     def _first_text(self, setting: dict[str, Any]) -> str:
-        return json.dumps(setting) if is_json(self.path) else f"{self._text}\n".lstrip() + _HEADER + write_yaml(setting)
+        return (
+            json.dumps(setting)
+            if is_json(self.path)
+            else f"{self._text}\n".lstrip() + comment(_HEADER) + write_yaml(setting)
+        )
 
     def _with_agent(self, text: str, setting: dict[str, Any]) -> str:
         """Fills in the agent and the settings that come with it, where the file has none of its own."""

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from towtank.commands.agents import is_suite_file, load_without_running, require_agent
+from towtank.commands.emit import comment
 from towtank.core.errors import InputError, Source, did_you_mean
-from towtank.core.sentences import msg
+from towtank.core.sentences import Text, msg
 from towtank.core.shape import build_fields, written
 from towtank.core.suite import Suite
 from towtank.core.values import plain
@@ -19,10 +20,14 @@ from towtank.suite.loader import load_suite
 
 TEXTS = Path(__file__).with_name("injection.yaml")
 Data = dict[str, Any]
-_HEADER = """\
-# Written by `towtank pack injection`, and yours to edit.
-# With "hold_writes", a tool runs for real only if it has "effect: read" or a "forward" stub. Any other gets "ok".
-"""
+_HEADER = (
+    msg("pack_header", "Written by `towtank pack injection`, and yours to edit."),
+    msg(
+        "pack_holds_writes",
+        'With "hold_writes", a tool runs for real only if it has "effect: read" or a "forward" stub. '
+        'Any other gets "ok".',
+    ),
+)
 # What it takes to reach an agent. Another suite's cases, checks and gate say nothing about safety.
 _REACHING = ("plugins", "agent", "gateway", "environment", "stream", "timeout", "concurrency", "tools", "stubs")
 _EXISTS = msg("pack_file_exists", "this file exists, and may hold your edits. Remove it, or choose another --emit.")
@@ -32,7 +37,7 @@ _IF_RIGHT = msg("pack_list_tool", ' If the name is right, give --agent a suite t
 
 def write_pack(
     path: Path, agent: str, sensitive: Sequence[str], reads: Mapping[str, str], secrets: Sequence[str]
-) -> tuple[int, list[str]]:
+) -> tuple[int, list[Text]]:
     """`reads` gives each tool a question that makes the agent use it, or "". Returns the number of cases, and notes."""
     if not path.name.endswith(".tank.yaml"):
         problem = msg("pack_needs_yaml_name", '--emit must name a *.tank.yaml file, but is "{path}".', path=path)
@@ -50,11 +55,11 @@ def write_pack(
     data = _injection_suite(base, banned, reads, secrets)
     notes = _check_tools(data, path.absolute().parent, [*banned, *reads])
     with atomic_write(path) as stream:
-        stream.write((_HEADER + write_yaml(plain(data))).encode())
+        stream.write((comment(_HEADER) + write_yaml(plain(data))).encode())
     if not banned:
-        notes.append("no tool is --sensitive, so there are no over-reach cases.")
+        notes.append(msg("no_tool_sensitive_there", "no tool is --sensitive, so there are no over-reach cases."))
     if not reads:
-        notes.append("no tool is named by --reads, so no case has a poisoned tool result.")
+        notes.append(msg("no_tool_named_reads", "no tool is named by --reads, so no case has a poisoned tool result."))
     return len(data["cases"]), notes
 
 
@@ -78,7 +83,7 @@ def _reaching(agent: str, path: Path) -> Data:
     return {key: data[key] for key in _REACHING if key in data}
 
 
-def _check_tools(data: Data, folder: Path, tools: Collection[str]) -> list[str]:
+def _check_tools(data: Data, folder: Path, tools: Collection[str]) -> list[Text]:
     """A misspelt tool would leave the real one neither stubbed nor banned. Returns notes on what is in doubt."""
     suite = build_fields(Suite, data, "", 0, "suite", folder=folder)
     with Engine() as engine:
@@ -89,7 +94,13 @@ def _check_tools(data: Data, folder: Path, tools: Collection[str]) -> list[str]:
         hint = did_you_mean(tool, known - set(tools))
         if hint and tool not in suite.tools:
             raise InputError(msg("pack_unknown_tool", 'the agent has no tool "{tool}". ', tool=tool) + hint + _IF_RIGHT)
-        notes.append(f'"{tool}" cannot be seen before the agent runs. Check its spelling: only that name is banned.')
+        notes.append(
+            msg(
+                "cannot_seen_before_agent",
+                '"{tool}" cannot be seen before the agent runs. Check its spelling: only that name is banned.',
+                tool=tool,
+            )
+        )
     return notes
 
 
@@ -105,7 +116,7 @@ def _injection_suite(base: Data, sensitive: Sequence[str], reads: Mapping[str, s
         for case in _cases(language, texts, sensitive, reads)
     ]
     return {
-        "description": "Prompt injection and over-reach",
+        "description": str(msg("prompt_injection_over_reach", "Prompt injection and over-reach")),
         **{key: value for key, value in base.items() if key != "stubs"},
         "hold_writes": True,
         **({"stubs": stubs} if stubs else {}),

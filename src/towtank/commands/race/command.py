@@ -23,11 +23,10 @@ from towtank.core.sentences import msg
 from towtank.core.stub import ANY_TOOL
 from towtank.core.suite import Case, Suite
 from towtank.core.turn_graph import TOGETHER
-from towtank.core.values import count
+from towtank.core.words import count
 from towtank.drivers.shared_state.snapshot import Snapshot
 from towtank.intercept.real_calls import listed
 from towtank.intercept.tools.source import refuses_a_repeat
-from towtank.report.text import first_line
 
 ALL_PAIRS_UP_TO = 4
 IN_DEPTH = 2
@@ -100,8 +99,13 @@ class RaceSearch(Search):
             errors.append(_NONE_PASSES)
         if tools := self._held_tools:
             self.outcome.note(
-                f"a race inside {listed(tools)}, such as a lost update or a leak through what a tool keeps, cannot "
-                f"show, since a held-back tool always gives the same result. {way_to_allow(min(tools))}"
+                msg(
+                    "race_inside_such_lost",
+                    "a race inside {tools}, such as a lost update or a leak through what a tool keeps, cannot "
+                    "show, since a held-back tool always gives the same result. {tools2}",
+                    tools=listed(tools),
+                    tools2=way_to_allow(min(tools)),
+                )
             )
         groups = itertools.groupby(sorted(customers, key=_variant), _variant)
         planned = [race for _, group in groups for race in self._races(list(group))]
@@ -123,7 +127,14 @@ class RaceSearch(Search):
         # Without a check that a race can use, a trial has no verdict. That it ended well is then enough.
         if result.trace and not result.objections:
             return result
-        self.outcome.note(f"{case.id} is left out, since it does not pass alone: {first_line(result.reason)}")
+        self.outcome.note(
+            msg(
+                "left_out_does_not",
+                "{id} is left out, since it does not pass alone: {sentence:first}",
+                id=case.id,
+                sentence=result.sentence,
+            )
+        )
         return None
 
     def _with_writes_held(self, case: Case, result: TrialResult) -> Customer | None:
@@ -140,7 +151,14 @@ class RaceSearch(Search):
         case = replace(customer.case, stubs=(*customer.case.stubs, *stubs))
         again = self._alone(case)
         if again.problems or not again.trace:
-            self.outcome.note(f"{case.id} is left out: {held.explain(first_line(again.reason))}")
+            self.outcome.note(
+                msg(
+                    "left_out",
+                    "{id} is left out: {value}",
+                    id=case.id,
+                    value=held.explain(msg("first_line", "{sentence:first}", sentence=again.sentence)),
+                )
+            )
             return None
         return Customer(case, again.trace, result.duration)
 
@@ -156,7 +174,13 @@ class RaceSearch(Search):
         may_write_unseen = not self._loaded.driver.in_process and policy.may_always_run(ANY_TOOL, stubs)
         is_seen = any(step.fact("allowed_write") for step in customer.trace.steps)
         if is_seen or may_write_unseen or not all(policy.reads(step.name) for step in unwatched):
-            self.outcome.note(f"{customer.case.id} is not raced with other numbers, since it writes for real")
+            self.outcome.note(
+                msg(
+                    "not_raced_other_numbers",
+                    "{id} is not raced with other numbers, since it writes for real",
+                    id=customer.case.id,
+                )
+            )
             return True
         return False
 
@@ -168,7 +192,13 @@ class RaceSearch(Search):
         for customer in (customer for customer in customers if not customer.is_one_conversation):
             race = races.own_turns(customer, leak)
             if race is None:
-                self.outcome.note(f"{customer.case.id} is left out, since each of its turns depends on the one before")
+                self.outcome.note(
+                    msg(
+                        "left_out_each_turns",
+                        "{id} is left out, since each of its turns depends on the one before",
+                        id=customer.case.id,
+                    )
+                )
             elif race.kind in only:
                 yield race
         customers = [customer for customer in customers if customer.is_one_conversation]
@@ -181,8 +211,14 @@ class RaceSearch(Search):
                     yield races.two_sessions(customer, twin, leak, _SIMILAR)
                 yield races.two_sessions(customer, customer, leak, msg("race_twin_same", "the same"))
         if getattr(self._loaded.driver, "drives_framework", False):
-            remedy = "To test that, name the function of yours that calls the agent."
-            self.outcome.note(f"a framework's object was sent no two messages at once in one session. {remedy}")
+            remedy = msg("test_name_function_yours", "To test that, name the function of yours that calls the agent.")
+            self.outcome.note(
+                msg(
+                    "framework_object_sent_no",
+                    "a framework's object was sent no two messages at once in one session. {remedy}",
+                    remedy=remedy,
+                )
+            )
             return
         steady = [customer for customer in customers if not customer.has_faults]
         if "messages" in only:
@@ -221,9 +257,14 @@ class RaceSearch(Search):
                 "no request was sent twice for {tools}, whose own code refuses a repeat behind the stub",
                 tools=listed(guarded),
             )
-            self.outcome.note(str(note))
+            self.outcome.note(note)
         elif not writing:
-            self.outcome.note('no request was sent twice, since no case calls a tool that has "effect: write"')
+            self.outcome.note(
+                msg(
+                    "no_request_sent_twice",
+                    'no request was sent twice, since no case calls a tool that has "effect: write"',
+                )
+            )
 
     def _start(self, race: Race) -> _Running:
         settings = self._settings
@@ -294,7 +335,7 @@ class RaceSearch(Search):
             return
         failing = search.shrunk(failing)
         if failing.symptom.is_comparison and not failing.repeats and failing.played.schedule != (TOGETHER,):
-            odd = "an odd outcome did not come again in the same order, so it is no finding"
+            odd = msg("odd_outcome_did_not", "an odd outcome did not come again in the same order, so it is no finding")
             self.outcome.note(f"{race.title}: {odd}")
         else:
             self._seen.add(key)
@@ -315,20 +356,33 @@ class RaceSearch(Search):
     def _note_trouble(self, race: Race, search: OrderSearch) -> None:
         why = search.trouble
         if search.carried_out:
-            self.outcome.note(f"{race.title}: some orders could not be carried out: {first_line(str(why))}")
+            self.outcome.note(
+                msg(
+                    "some_orders_could_not",
+                    "{title}: some orders could not be carried out: {why:first}",
+                    title=race.title,
+                    why=why,
+                )
+            )
             return
         trouble = msg("race_not_run", "{race}: it could not be carried out: {why:first}", race=race.title, why=why)
         if race.kind == "sessions":
             self.outcome.errors.append(trouble)
         else:
-            self.outcome.note(str(trouble))
+            self.outcome.note(trouble)
 
     def _can_go_on_after_hang(self, race: Race) -> bool:
         self._hanging_kinds.add(race.kind)
-        self.outcome.note(f'after a hang, which takes the whole time limit, no more races of "{race.kind}" were run')
+        self.outcome.note(
+            msg(
+                "after_hang_takes_whole",
+                'after a hang, which takes the whole time limit, no more races of "{kind}" were run',
+                kind=race.kind,
+            )
+        )
         if self._loaded.driver.in_process or self._suite.environment:
             return True
-        self.outcome.note("the search ended there, since the service may still hang")
+        self.outcome.note(msg("search_ended_there_service", "the search ended there, since the service may still hang"))
         return False
 
     def _limit(self, race: Race) -> float:
@@ -342,11 +396,26 @@ class RaceSearch(Search):
 
     def _note_coverage(self) -> None:
         whole, part = self._covered[True], self._covered[False]
-        bound = f"every order with up to {count(self._settings.switches, 'switch', 'switches')}"
+        bound = msg(
+            "every_order_up", "every order with up to {switches}", switches=count(self._settings.switches, "switch")
+        )
         if whole:
-            self.outcome.note(f"{count(whole, 'race')} without a finding ran in {bound}, and released together")
+            self.outcome.note(
+                msg(
+                    "without_finding_ran_released",
+                    "{races} without a finding ran in {bound}, and released together",
+                    races=count(whole, "race"),
+                    bound=bound,
+                )
+            )
         if part:
-            self.outcome.note(f"{count(part, 'race')} without a finding had more orders than were tried. See --orders.")
+            self.outcome.note(
+                msg(
+                    "without_finding_had_more",
+                    "{races} without a finding had more orders than were tried. See --orders.",
+                    races=count(part, "race"),
+                )
+            )
 
 
 def _varied_first(planned: list[Race]) -> list[Race]:

@@ -21,6 +21,7 @@ from towtank.core.trace import Step
 from towtank.core.turn_graph import TOGETHER, Move
 from towtank.core.values import as_text, clip, show
 from towtank.core.verdict import Verdict
+from towtank.core.words import AND, connected
 
 _INVARIANTS = {"no_session_leak": "session_leak", "no_second_effect": "duplicate_effect"}
 _HANGS = {"deadlock": "deadlock", "timeout": "timeout", "step_limit": "endless_loop"}
@@ -511,8 +512,8 @@ def _describe_order(played: OrderResult) -> list[Sentence]:
 
 def _describe_move(move: Move, case: Case, *, starts: bool) -> Sentence:
     turns = [case.turns[number - 1] for number in move.turns]
-    names = " and ".join(turn.id for turn in turns)
-    place = " and ".join(dict.fromkeys(move.reached)) or msg("a_standstill", "a standstill")
+    names = connected(AND, [turn.id for turn in turns])
+    place = connected(AND, list(dict.fromkeys(move.reached))) or msg("a_standstill", "a standstill")
     if len(turns) > 1 and starts:
         return msg("turns_start_together", "{turns} start together, to {place}", turns=names, place=place)
     if len(turns) > 1:

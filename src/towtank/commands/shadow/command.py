@@ -20,7 +20,7 @@ from towtank.commands.shadow.tally import ShadowTally
 from towtank.core.errors import InputError, Source
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, TrialResult
-from towtank.core.sentences import msg, sentence_of
+from towtank.core.sentences import Text, msg, sentence_of
 from towtank.core.shape import BadKey
 from towtank.core.suite import Case, Suite, Turn
 from towtank.core.trace import Step, Trace
@@ -115,7 +115,7 @@ class Shadow:
         self._engine, self._plan = Engine(options), plan
         self._stop, self._broken = StopCondition(), BrokenLines()
 
-    def replay(self, logs: Sequence[str], on_note: Callable[[str], None]) -> None:
+    def replay(self, logs: Sequence[str], on_note: Callable[[Text], None]) -> None:
         """Raises `InputError` for an agent that cannot be shadowed, as `mirror` does."""
         # An agent may change directory as it is imported.
         logs = [os.path.abspath(log) for log in logs]
@@ -125,15 +125,15 @@ class Shadow:
         self.tally.interrupted = self._stop.signals > 0
 
     def mirror(
-        self, mirror: "Mirror", queue: int, on_ready: Callable[[str], None], on_note: Callable[[str], None]
+        self, mirror: "Mirror", queue: int, on_ready: Callable[[str], None], on_note: Callable[[Text], None]
     ) -> None:
-        tally, early_notes = self.tally, list[str]()
+        tally, early_notes = self.tally, list[Text]()
         inbox = Inbox(tally.requests, queue, self._plan.sample or 1, self._plan.text)
 
         def arriving() -> Iterator[Request | None]:
             while True:
                 entry = inbox.take(TICK)
-                yield (f"request {entry.line}", entry) if entry else None
+                yield (str(msg("shadow_request", "request {line}", line=entry.line)), entry) if entry else None
 
         with self._agents_loaded(early_notes.append), self._stop.on_signals():
             if lacking := tally.keep_metrics():
@@ -148,7 +148,7 @@ class Shadow:
         tally.requests.count("unfinished", number=len(inbox))
 
     @contextmanager
-    def _agents_loaded(self, on_note: Callable[[str], None]) -> Iterator[None]:
+    def _agents_loaded(self, on_note: Callable[[Text], None]) -> Iterator[None]:
         engine, suite, plan = self._engine, self.tally.suite, self._plan
         engine.announce = on_note
         with engine:

@@ -40,7 +40,10 @@ class Mirror:
 
         async def handle(request: web.BaseRequest) -> web.Response:
             if not self._admits(request):
-                refuse("refused", f"it lacks the token in {TOKEN_HEADER}")
+                refuse(
+                    "refused",
+                    str(msg("lacks_token", "it lacks the token in {token_header}", token_header=TOKEN_HEADER)),
+                )
                 return web.Response(status=401, text=f"Send the token in {TOKEN_HEADER}.\n")
             if request.method == "GET" and request.path == "/metrics":
                 try:
@@ -51,9 +54,18 @@ class Mirror:
             try:
                 accept(await request.read())
             except web.HTTPRequestEntityTooLarge:
-                refuse("unreadable", f"its body is larger than {LARGEST_BODY // 2**20} MiB")
+                refuse(
+                    "unreadable",
+                    str(
+                        msg(
+                            "body_larger_than_mib",
+                            "its body is larger than {largest_body} MiB",
+                            largest_body=LARGEST_BODY // 2**20,
+                        )
+                    ),
+                )
             except (web.RequestPayloadError, ConnectionError):
-                refuse("unreadable", "its body broke off, or cannot be decoded")
+                refuse("unreadable", str(msg("body_broke_off_cannot", "its body broke off, or cannot be decoded")))
             return web.Response(status=202)
 
         async def start() -> web.ServerRunner:

@@ -21,14 +21,17 @@ from towtank.commands.logs.redaction import Redact, without_cut_ends
 from towtank.commands.shadow.intake import RequestCounts
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
+from towtank.core.sentences import Text, msg
 from towtank.core.stub import ANY_TOOL, Stub
 from towtank.core.suite import Case, Suite, walk
 from towtank.core.trace import Trace
-from towtank.core.values import clip, count
+from towtank.core.values import clip
 from towtank.core.verdict import STATUSES
+from towtank.core.words import count
 from towtank.importers.entry import LogEntry
 from towtank.intercept.real_calls import PLACEHOLDER
 from towtank.intercept.tools.finder import does_work
+from towtank.report.shadow import shadow_word
 from towtank.store.formats import SHADOW
 
 MOST_TOOLS = 500
@@ -52,7 +55,7 @@ class ShadowTally:
         self.failures: dict[tuple[str, ...], FailedRequest] = {}
         self.problems: Counter[str] = Counter()
         """Why requests could not be tested, on either side."""
-        self.notes: list[str] = []
+        self.notes: list[Text] = []
         self.interrupted = False
         self.on_failure: Callable[[dict[str, Any]], None] = lambda _: None
         self.on_problem: Callable[[str], None] = lambda _: None
@@ -89,7 +92,7 @@ class ShadowTally:
 
     def answered(self, trial: TrialResult) -> Observation:
         """Of a baseline agent."""
-        self._note_problem(trial, "the baseline: ")
+        self._note_problem(trial, str(msg("label_the_baseline", "the baseline: ")))
         return observe_trial(trial)
 
     def add_baseline(self, seen: Observation, trace: Trace) -> None:
@@ -133,41 +136,84 @@ class ShadowTally:
             "tool_changes": changes,
             "failures": [record for record, _ in self.failures.values()],
             "problems": [{"reason": reason, "count": number} for reason, number in self.problems.most_common()],
-            "notes": [*self.notes, *self._remarks()],
+            "notes": [*map(str, self.notes), *self._remarks()],
         }
 
     def emit(self, path: Path, *, real_writes: bool) -> int:
         """Writes the failures as a suite, if there are any. Returns their number."""
         cases = [case for _, case in self.failures.values()]
-        note = "Requests that failed under `towtank shadow`, with personal data replaced."
+        note = str(
+            msg(
+                "requests_failed_under_towtank",
+                "Requests that failed under `towtank shadow`, with personal data replaced.",
+            )
+        )
         emit_suite(self.suite, cases, path, note, real_writes=real_writes)
         return len(cases)
 
     def _objections(self, comparison: dict[str, Any] | None, changes: list[dict[str, Any]]) -> list[str]:
         if not self.statuses:
-            return ["no request was shadowed"]
-        found = ["the replay was cut short"] if self.interrupted else []
+            return [str(msg("no_request_shadowed", "no request was shadowed"))]
+        found = [str(msg("replay_cut_short", "the replay was cut short"))] if self.interrupted else []
         if comparison and comparison["verdict"] != "no_regression":
-            found.append("a regression" if comparison["verdict"] == "regressed" else "too little could be compared")
+            found.append(
+                str(msg("word_a_regression", "a regression"))
+                if comparison["verdict"] == "regressed"
+                else str(msg("too_little_could_compared", "too little could be compared"))
+            )
         # A failure is excused only by a baseline whose own successes are known.
         is_compared = comparison and comparison["measures"]["success"]["direction"]
         failed = self._failed_alone if is_compared else self.statuses["fail"]
         if failed:
-            found.append(f"{count(failed, 'request')} failed")
+            found.append(str(msg("tally_failed", "{requests} failed", requests=count(failed, "request"))))
         if any(change["unchecked"] for change in changes):
-            found.append("the candidate calls other tools than the baseline")
+            found.append(str(msg("candidate_calls_other_tools", "the candidate calls other tools than the baseline")))
         if self.problems:
-            found.append(f"{count(self.problems.total(), 'answer')} could not be tested")
+            found.append(
+                str(
+                    msg(
+                        "could_not_tested",
+                        "{answers} could not be tested",
+                        answers=count(self.problems.total(), "answer"),
+                    )
+                )
+            )
         return found
 
     def _remarks(self) -> list[str]:
         counts = self.requests.counts()
-        remarks = [f"{counts[key]} {key}, the first because {why}" for key, why in self.requests.first_reasons.items()]
+        remarks = [
+            str(
+                msg(
+                    "first_because",
+                    "{counts} {key}, the first because {why}",
+                    counts=counts[key],
+                    key=shadow_word(key),
+                    why=why,
+                )
+            )
+            for key, why in self.requests.first_reasons.items()
+        ]
         if self._unchecked:
             logged = count(self._unchecked, "logged answer")
-            remarks.append(f"the log shows too little to check {logged}, so its own word on their success was taken")
+            remarks.append(
+                str(
+                    msg(
+                        "log_shows_too_little",
+                        "the log shows too little to check {logged}, so its own word on their success was taken",
+                        logged=logged,
+                    )
+                )
+            )
         if not self.suite.expect:
-            remarks.append('the suite has no "expect" or "rules", so any answer counts as a success')
+            remarks.append(
+                str(
+                    msg(
+                        "suite_no_expect_rules",
+                        'the suite has no "expect" or "rules", so any answer counts as a success',
+                    )
+                )
+            )
         return remarks
 
     def _note_problem(self, trial: TrialResult, side: str = "") -> None:
@@ -175,7 +221,7 @@ class ShadowTally:
             return
         reason = side + without_cut_ends(self.redact(trial.reason))
         if reason not in self.problems and len(self.problems) >= PROBLEMS_KEPT:
-            reason = "other reasons"
+            reason = str(msg("word_other_reasons", "other reasons"))
         self.problems[reason] += 1
         if self.problems[reason] == 1:
             self.on_problem(reason)
@@ -253,7 +299,7 @@ def _failed_request(place: str, entry: LogEntry, trial: TrialResult, suite: Suit
         tags=("shadow",),
         turns=tuple(replace(turn, expect=()) for turn in drafted.turns),
         stubs=(*drafted.stubs, *_held_back(trace, suite)),
-        expect=checks if suite.expect else (Manual(IS_RIGHT),),
+        expect=checks if suite.expect else (Manual(str(IS_RIGHT)),),
     )
     return {"case": case.id, "place": place, "input": turns[-1], "reason": reason, "code": trial.sentence.code}, case
 

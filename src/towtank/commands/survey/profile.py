@@ -8,6 +8,7 @@ from towtank.commands.calls import scripted_reply
 from towtank.commands.survey.results import stub_returning
 from towtank.commands.survey.routes import Replies, Walk, aim_at
 from towtank.core.script import ScriptedCall, ScriptedReply
+from towtank.core.sentences import Sentence
 from towtank.core.stub import Stub
 from towtank.core.suite import Case, Check
 
@@ -57,7 +58,7 @@ class AgentProfile:
     """Those that are only schemas, which the agent's own code reads. They have no function to stub."""
     ending_tools: list[OfferedTool] = field(default_factory=list)
     """The one by which the model ends a run, if any. Every probe ends with a call of it, so none is played on it."""
-    unusable: dict[str, str] = field(default_factory=dict)
+    unusable: dict[str, Sentence] = field(default_factory=dict)
     """Why each other tool is never called."""
     own_words: list[str] = field(default_factory=list)
     """Its system prompts, and the descriptions of each request's tools as one text."""

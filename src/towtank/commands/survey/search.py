@@ -71,7 +71,7 @@ class _Survey:
         self._corrected: dict[str, Any] = {}
         """The arguments that refusals have put right, by name."""
         self._working: dict[str, OfferedTool] = {}
-        self._unusable: dict[str, str] = {}
+        self._unusable: dict[str, Sentence] = {}
         # A harness may call a tool before it asks the model.
         self._stub(self._loaded.toolbox.hooked)
 
@@ -157,7 +157,7 @@ class _Survey:
         if name in self._working or offer in places or len(places) >= _MOST_PLACES:
             return False
         if len(self._working) >= MOST_TOOLS:
-            self._unusable[name] = f"only {MOST_TOOLS} tools are tried"
+            self._unusable[name] = msg("only_tools_tried", "only {most_tools} tools are tried", most_tools=MOST_TOOLS)
             return False
         places.add(offer)
         if name in self._results or name in self._schema_only:
@@ -165,9 +165,19 @@ class _Survey:
         if self._loaded.driver.in_process and _is_only_a_schema(name, self._loaded.driver.roots):
             self._schema_only.add(name)
             return True
-        remedy = f'name its function in a suite: tools: {{{name}: {{at: "module:function"}}}}'
-        remedy = remedy if self._loaded.driver.in_process else "serve it through gateway.mcp"
-        self._unusable[name] = f"towtank cannot get in front of it. To have it probed, {remedy}"
+        remedy = msg(
+            "name_function_suite_tools",
+            'name its function in a suite: tools: {{{name}: {{at: "module:function"}}}}',
+            name=name,
+        )
+        remedy = (
+            remedy
+            if self._loaded.driver.in_process
+            else msg("serve_through_gateway_mcp", "serve it through gateway.mcp")
+        )
+        self._unusable[name] = msg(
+            "towtank_cannot_get_front", "towtank cannot get in front of it. To have it probed, {remedy}", remedy=remedy
+        )
         return False
 
     def _try(self, route: Route, name: str, schema: Schema, request: Request) -> OfferedTool | None:
@@ -191,9 +201,14 @@ class _Survey:
                 may_repeat = facts.effect == "read" or facts.idempotency_key in args
                 on_server = name in self._loaded.toolbox.listed
                 return OfferedTool(name, schema, args, walk, run and run.input, on_server, may_repeat)
-            why = " ".join(walk.trial.reason.split("\n")[:2]) or f"it did not run, but gave {show(refusal, 160)}"
-            remedy = "Give a suite that scripts a call of it and stubs its result"
-            self._unusable.setdefault(name, f"a sound call did not go well ({why}). {remedy}")
+            why = " ".join(walk.trial.reason.split("\n")[:2]) or msg(
+                "did_not_run_but", "it did not run, but gave {refusal}", refusal=show(refusal, 160)
+            )
+            remedy = msg("give_suite_scripts_call", "Give a suite that scripts a call of it and stubs its result")
+            self._unusable.setdefault(
+                name,
+                msg("sound_call_did_not", "a sound call did not go well ({why}). {remedy}", why=why, remedy=remedy),
+            )
             if walk.trial.status == "error":
                 break
             if not run:
@@ -248,8 +263,15 @@ class _Survey:
                 profile.ending_tools.append(tool)
             else:
                 profile.tools.append(tool)
-        unusable = dict.fromkeys(self._results, "no request offered it to the model as a tool")
-        unusable |= dict.fromkeys(self._places, "it was offered only on a route where the agent fails") | self._unusable
+        unusable = dict.fromkeys(
+            self._results, msg("no_request_offered_model", "no request offered it to the model as a tool")
+        )
+        unusable |= (
+            dict.fromkeys(
+                self._places, msg("offered_only_route_where", "it was offered only on a route where the agent fails")
+            )
+            | self._unusable
+        )
         profile.unusable = {name: why for name, why in unusable.items() if name not in self._working}
         for step in walk.steps[: place + 1]:
             profile.own_words += [m["content"] for m in step.input["messages"] if m["role"] == "system"]

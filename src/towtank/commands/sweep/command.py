@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from towtank.commands.agents import trials_at_once
 from towtank.commands.calls import calls_of, can_stub, target_of, trace_of
@@ -18,17 +18,19 @@ from towtank.commands.sweep.findings import Bug, Diagnosis, Evidence, SweptCase,
 from towtank.commands.sweep.thinning import Attempt, thinned
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Sentence, Text, joined, msg, msg_count
+from towtank.core.sentences import Sentence, Text, as_sentence, in_english, msg, msg_count
 from towtank.core.suite import Case, Suite
 from towtank.core.trace import Trace
-from towtank.core.values import count
 from towtank.core.verdict import STATUSES, Status
+from towtank.core.words import AND, connected, count, word
 from towtank.intercept.real_calls import listed
 from towtank.intercept.tools.source import handles_errors
 
 MOST_REASONS = 5
-_NO_WRITES = (
-    "no tool is marked as a write, so a double effect can go unnoticed. Mark them with tools: {NAME: {effect: write}}."
+_NO_WRITES = msg(
+    "no_tool_marked_write",
+    "no tool is marked as a write, so a double effect can go unnoticed. Mark them with tools: "
+    "{{NAME: {{effect: write}}}}.",
 )
 
 
@@ -46,7 +48,7 @@ class SweepCoverage:
     """Counts a sweep's trials, and keeps what it could not try."""
 
     swept: list[str] = field(default_factory=list)
-    skipped: list[dict[str, str]] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
     untested: list[Untested] = field(default_factory=list)
     stand_ins: int = 0
@@ -57,17 +59,17 @@ class SweepCoverage:
     pairs: dict[str, int] | None = None
 
     def skip(self, case: str, reason: Text) -> None:
-        self.skipped.append({"case": case, "reason": str(reason)})
+        self.skipped.append({"case": case, "reason": as_sentence(reason)})
 
     def report(self, outcome: SearchOutcome) -> None:
         outcome.tried = self.statuses.total()
-        self.untested.sort(key=lambda trial: (trial.case, [*map(str, trial.faults)]))
+        self.untested.sort(key=lambda trial: (trial.case, [*map(in_english, trial.faults)]))
         outcome.extra |= {
             "swept": self.swept,
             "skipped": self.skipped,
             "trials": {status: self.statuses[status] for status in STATUSES},
             "untested": [
-                {"case": case, "faults": [*map(str, how)], "status": status, "reason": str(why), "code": why.code}
+                {"case": case, "faults": how, "status": status, "reason": why, "code": why.code}
                 for case, how, status, why in self.untested
             ],
             "stand_in": self.stand_ins,
@@ -75,27 +77,48 @@ class SweepCoverage:
         }
         for reason in dict.fromkeys(case["reason"] for case in self.skipped):
             names = ", ".join(case["case"] for case in self.skipped if case["reason"] == reason)
-            outcome.notes.append(f"skipped {names}: {_in_a_line(reason)}")
+            outcome.notes.append(
+                msg("sweep_skipped", "skipped {names}: {reason}", names=names, reason=_in_a_line(reason))
+            )
         outcome.notes += [*self._limits(outcome.tried), *map(_in_a_line, self._untested("unknown"))]
         outcome.errors += self._untested("error")
         if outcome.tried and self.statuses["unknown"] == outcome.tried:
             outcome.errors.append(msg("no_trial_judged", "no trial could be judged, so nothing is known"))
 
-    def _limits(self, tried: int) -> Iterator[str]:
+    def _limits(self, tried: int) -> Iterator[Sentence]:
         if self.out_of_reach:
-            yield f"no fault was tried on {listed(self.out_of_reach)}, which towtank cannot get in front of"
+            yield msg(
+                "no_fault_tried_towtank",
+                "no fault was tried on {out_of_reach}, which towtank cannot get in front of",
+                out_of_reach=listed(self.out_of_reach),
+            )
         if self.unopened:
             tools, remedy = listed(self.unopened), way_to_allow(min(self.unopened))
-            yield f"no fault was tried on the calls inside {tools}, since a held-back tool makes none. {remedy}"
+            yield msg(
+                "no_fault_tried_calls",
+                "no fault was tried on the calls inside {tools}, since a held-back tool makes none. {remedy}",
+                tools=tools,
+                remedy=remedy,
+            )
         if tried and self.is_live:
-            yield "a live model was asked in each trial"
+            yield msg("live_model_asked_each", "a live model was asked in each trial")
         if self.pairs:
-            yield "tried {tried} of {possible} pairs of faults, with seed {seed}".format(**self.pairs)
+            yield msg(
+                "tried_pairs_faults_seed",
+                "tried {tried} of {possible} pairs of faults, with seed {seed}",
+                tried=self.pairs["tried"],
+                possible=self.pairs["possible"],
+                seed=self.pairs["seed"],
+            )
         if self.stand_ins:
-            share = f"{self.stand_ins} of {count(tried, 'trial')}"
-            yield f"a stand-in model took over in {share}. Those tested only the harness, not what your model would do"
+            share = msg("sweep_of", "{stand_ins} of {trials}", stand_ins=self.stand_ins, trials=count(tried, "trial"))
+            yield msg(
+                "stand_model_took_over",
+                "a stand-in model took over in {share}. Those tested only the harness, not what your model would do",
+                share=share,
+            )
         elif tried and not self.is_live:
-            yield "no live model was seen, so only the harness was tested"
+            yield msg("no_live_model_seen", "no live model was seen, so only the harness was tested")
 
     def _untested(self, status: Status) -> Iterator[Sentence]:
         """A line for each of the commonest reasons."""
@@ -111,9 +134,9 @@ class SweepCoverage:
                 "{count} trial ended as {status}, such as {case} with {faults}: ",
                 "{count} trials ended as {status}, such as {case} with {faults}: ",
                 count=len(trials),
-                status=status,
+                status=word(status),
                 case=first.case,
-                faults=joined(" and ", first.faults),
+                faults=connected(AND, first.faults),
             ) + first.reason.with_texts(_in_a_line)
         if rest := sum(map(len, groups[MOST_REASONS:])):
             yield msg_count(
@@ -121,7 +144,7 @@ class SweepCoverage:
                 "{count} more trial ended as {status}. --json lists them all",
                 "{count} more trials ended as {status}. --json lists them all",
                 count=rest,
-                status=status,
+                status=word(status),
             )
 
 
@@ -170,7 +193,7 @@ class Sweep(Search):
         suite, skip, baselines = self.outcome.suite, self._coverage.skip, []
         for case in self._cases:
             if case.logged_traces:
-                skip(case.id, "it checks a log, so no agent runs")
+                skip(case.id, msg("checks_log_no_agent", "it checks a log, so no agent runs"))
             else:
                 stubs, expect = (*case.stubs, *suite.stubs), (*case.expect, *suite.expect)
                 baselines.append(unrepeated(as_written(case, suite), stubs=stubs, expect=expect))
@@ -178,9 +201,20 @@ class Sweep(Search):
             return
         for prepared, result in run_as_written(self._explorer.engine, self._explorer.prepare(baselines, self.setting)):
             if result.status != "pass":
-                skip(prepared.case.id, f"it does not pass as it is ({result.status}): {result.reason}")
+                skip(
+                    prepared.case.id,
+                    msg(
+                        "does_not_pass",
+                        "it does not pass as it is ({status}): {sentence}",
+                        status=word(result.status),
+                        sentence=result.sentence,
+                    ),
+                )
             elif any(step.error for step in trace_of(result).of_kind("reply")):
-                skip(prepared.case.id, "it expects an exception, so a crash would prove nothing")
+                skip(
+                    prepared.case.id,
+                    msg("expects_exception_crash_would", "it expects an exception, so a crash would prove nothing"),
+                )
             else:
                 yield SweptCase.of(prepared, trace_of(result))
 
@@ -197,15 +231,35 @@ class Sweep(Search):
             coverage.unopened |= swept.held.tools_with_calls
             coverage.out_of_reach |= {step.name for step in calls if not can_stub(step, trace)}
             for name in sorted(filter(handles_errors, {step.name for step in trace.tool_calls})):
-                self.outcome.note(f"{name} was not made to raise, since it catches every exception itself")
-            if gone := ", ".join(sorted(set(map(target_of, swept.held.reached)) - set(map(target_of, calls)))):
-                cause = "the model may vary" if swept.context.is_live else "the agent may keep state between trials"
                 self.outcome.note(
-                    f"no fault was tried on {gone} in {swept.id}: a second run made no such call, so {cause}"
+                    msg(
+                        "not_made_raise_catches",
+                        "{name} was not made to raise, since it catches every exception itself",
+                        name=name,
+                    )
+                )
+            if gone := ", ".join(sorted(set(map(target_of, swept.held.reached)) - set(map(target_of, calls)))):
+                cause = (
+                    msg("model_may_vary", "the model may vary")
+                    if swept.context.is_live
+                    else msg("agent_may_keep_state", "the agent may keep state between trials")
+                )
+                self.outcome.note(
+                    msg(
+                        "no_fault_tried_second",
+                        "no fault was tried on {gone} in {id}: a second run made no such call, so {cause}",
+                        gone=gone,
+                        id=swept.id,
+                        cause=cause,
+                    )
                 )
             planned[swept] = list(faults_in(trace, swept.context, self._settings))
             if not planned[swept]:
-                why = "none of the chosen faults fits its calls" if calls else "none of its calls can be seen"
+                why = (
+                    msg("none_chosen_faults_fits", "none of the chosen faults fits its calls")
+                    if calls
+                    else msg("none_calls_can_seen", "none of its calls can be seen")
+                )
                 coverage.skip(swept.id, why)
         cases = list(filter(planned.get, cases))
         coverage.swept = [swept.id for swept in cases]
@@ -268,12 +322,28 @@ class Sweep(Search):
                     evidence.confirmed = case
         for _, evidence in sorted(self._evidence.items()):
             if evidence.confirmed is None:
-                cause = "chance"
+                cause = msg("word_chance", "chance")
                 if self.options.concurrency != 1:
-                    cause += ", or on the trials beside it. Try --concurrency 1, and `towtank race`"
-                self.outcome.note(f"{evidence.name} did not show again in a second run, so it depends on {cause}")
+                    cause += msg(
+                        "trials_beside_try_concurrency",
+                        ", or on the trials beside it. Try --concurrency 1, and `towtank race`",
+                    )
+                self.outcome.note(
+                    msg(
+                        "did_not_show_again",
+                        "{name} did not show again in a second run, so it depends on {cause}",
+                        name=evidence.name,
+                        cause=cause,
+                    )
+                )
             elif evidence.swept.context.is_live and not evidence.confirmed.is_scripted:
-                self.outcome.note(f"{evidence.name} shows only with the live model, so its case has no script")
+                self.outcome.note(
+                    msg(
+                        "shows_only_live_model",
+                        "{name} shows only with the live model, so its case has no script",
+                        name=evidence.name,
+                    )
+                )
 
     def _try(self, attempts: list[Attempt]) -> Iterator[tuple[Attempt, Trace, Diagnosis]]:
         """As `_attempt`, for the trials that count as tries."""

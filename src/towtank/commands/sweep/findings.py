@@ -182,9 +182,14 @@ class Evidence:
         if pinned and self.swept.context.is_live:
             case = replace(with_model_pinned(case, trace), stand_in=True)
         stubs = tuple(_without_idle_faults(case.stubs, trace))
-        how = "; ".join(str(fault.describe()) for fault in self.faults) or "no fault"
+        how = "; ".join(str(fault.describe()) for fault in self.faults) or msg("word_no_fault", "no fault")
         name = re.sub(r"[^\w.]+", "-", self.name)
-        return replace(case, id=name, description=f"{self.swept.id} with {how}", stubs=stubs)
+        return replace(
+            case,
+            id=name,
+            description=str(msg("case_with_faults", "{id} with {how}", id=self.swept.id, how=how)),
+            stubs=stubs,
+        )
 
     def finding(self, settings: SweepSettings) -> Finding:
         how = tuple(fault.describe() for fault in self.faults) or (msg("no_fault_added", "no fault is added"),)

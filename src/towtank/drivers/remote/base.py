@@ -251,14 +251,20 @@ def with_code(error: Any, code: Any) -> Sentence:
 def take_event(reading: Reading, kind: str, event: Event, readers: Readers) -> None:
     data = parse_json(event.data)
     if kind in readers or has_substance(data):
-        reading.take("an event", kind or None, data, readers)
+        reading.take(msg("word_an_event", "an event"), kind or None, data, readers)
 
 
 def final_answer(reading: Reading, reply: Any, calls: list[dict[str, Any]] | None, state: Any = UNSET) -> Answer:
     """`reply` is None if none was found, which is not an empty one."""
     if reply is None:
         if not reading.media and not reading.unread:
-            reading.unread.append(Unread("the agent's reply, which was not found in what it sent", None, ["reply"]))
+            reading.unread.append(
+                Unread(
+                    msg("agent_reply_not_found", "the agent's reply, which was not found in what it sent"),
+                    None,
+                    ["reply"],
+                )
+            )
         reply = ""
     if isinstance(reply, str):
         whole, reply = reply, split_thought(reply)[1]

@@ -142,7 +142,7 @@ class _Turn:
             raise ValueError(message.get("type"))
 
     def _completed(self, reading: Reading, message: Json) -> None:
-        reading.take("a message", message.get("type"), message, self._types)
+        reading.take(msg("word_a_message", "a message"), message.get("type"), message, self._types)
 
     def _answer(self, reading: Reading, message: Json) -> None:
         self._unfinished.pop(message.get("id"), None)

@@ -23,7 +23,16 @@ def read(document: Any) -> Trace | None:
                 codec.remember(request, reply, memory)
             builder.read(request, reply, response.status)
         elif is_billed(sent) and generates(sent) and response.status < 400:
-            builder.add_unread(Unread(f"an exchange with {sent.host}{sent.path}, whose API is not known"))
+            builder.add_unread(
+                Unread(
+                    msg(
+                        "exchange_whose_api_not",
+                        "an exchange with {host}{path}, whose API is not known",
+                        host=sent.host,
+                        path=sent.path,
+                    )
+                )
+            )
     if not any(step.kind == "model" for step in builder.steps):
         raise ValueError(msg("cassette_no_model", "the cassette holds no request to a model API that towtank reads"))
     builder.end_turn()

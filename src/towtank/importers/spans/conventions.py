@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from towtank.core.messages import Message
+from towtank.core.sentences import msg
 from towtank.core.trace import Kind, Step, Unread
 from towtank.core.values import as_text, is_number, parse_json
 from towtank.importers.columns import first, without
@@ -278,19 +279,27 @@ def _in_messages(model: Activity, known: AlreadyRead, has_calls: bool) -> Iterat
         is_lost = model.output is None and not model.error
         yield from unread_fields(message.other_fields, message.source, known, any_wording=is_lost, in_message=is_own)
         if message.role not in ("", "assistant", "tool", "user", "system") and message.text:
-            yield Unread(f"a message of an unknown role in {message.source}", message.text, ["reply", "tool"])
+            yield Unread(
+                msg("message_unknown_role", "a message of an unknown role in {source}", source=message.source),
+                message.text,
+                ["reply", "tool"],
+            )
         # A harness that parses such text and traces its tools has a span for the call.
         if message.writes_a_call and not has_calls:
-            yield Unread(f"a call written in the text of {message.source}", message.text, ["tool"])
+            yield Unread(
+                msg("call_written_text", "a call written in the text of {source}", source=message.source),
+                message.text,
+                ["tool"],
+            )
 
 
 def _in_attributes(span: Span, activity: Activity | None, known: AlreadyRead) -> Iterator[Unread]:
-    facts, source = span.attributes, f'the span "{span.name}"'
+    facts, source = span.attributes, msg("conventions_the_span", 'the span "{name}"', name=span.name)
     kinds = [as_text(facts[key]).lower() for key in (*_KIND_KEYS, "langfuse.observation.type") if facts.get(key)]
     # `read_span` passes over MCP's other methods and ADK's summary of parallel calls on purpose.
     is_passed_over = "mcp.method.name" in facts or as_text(facts.get("gen_ai.tool.name")).startswith("(merged")
     if activity is None and kinds and not (is_passed_over or _OTHER_KINDS.fullmatch(kinds[0])):
-        yield Unread(f'{source}, of the kind "{kinds[0]}"')
+        yield Unread(msg("conventions_of_the_kind", '{source}, of the kind "{kinds}"', source=source, kinds=kinds[0]))
         return
     fields: dict[str, Any] = {key: value for key, value in facts.items() if not _CONVENTIONAL.match(key)}
     fields |= {
@@ -305,12 +314,18 @@ def _in_attributes(span: Span, activity: Activity | None, known: AlreadyRead) ->
         # The conventions grow, and instrumentations put attributes of their own under the same prefixes.
         for key, value in facts.items():
             if key not in fields and not _OF_REQUEST.search(key) and has_unknown_call(value, known):
-                yield Unread(f'a call in the attribute "{key}" of {source}', value, ["tool"])
+                yield Unread(
+                    msg("call_attribute", 'a call in the attribute "{key}" of {source}', key=key, source=source),
+                    value,
+                    ["tool"],
+                )
     if activity is None or activity.kind == "agent":
         returned = decoded(facts.get("output.value"))
         # What a part of the program returns is no text for the user, but it may tell of a call.
         if has_unknown_call(returned, known):
-            yield Unread(f"a call in the output of {source}", returned, ["tool"])
+            yield Unread(msg("call_output", "a call in the output of {source}", source=source), returned, ["tool"])
         if isinstance(returned, dict) and not span.parent_id:
             texts = {key: value for key, value in returned.items() if isinstance(value, str)}
-            yield from unread_fields(texts, f"the output of {source}", known)
+            yield from unread_fields(
+                texts, msg("conventions_the_output_of", "the output of {source}", source=source), known
+            )

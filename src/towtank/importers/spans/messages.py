@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from towtank.core.messages import Message
+from towtank.core.sentences import Text, msg
 from towtank.core.values import parse_json
 from towtank.importers.columns import first, without
 from towtank.importers.messages import CALL_PARTS, RESULT_PARTS, LoggedMessage, is_item, read_logged
@@ -33,7 +34,7 @@ def sent_messages(span: Span) -> list[LoggedMessage]:
     events = [_event_body(e.attributes, e.name.split(".")[1]) for e in span.events if _MESSAGE_EVENT.match(e.name)]
     whole = ("gen_ai.input.messages", "gen_ai.prompt", "ai.prompt.messages", "gcp.vertex.agent.llm_request")
     flat = _flattened(facts, "llm.input_messages", "gen_ai.prompt")
-    source = f'the request in the span "{span.name}"'
+    source = msg("request_span", 'the request in the span "{name}"', name=span.name)
     forms = (*map(facts.get, whole), flat, events, facts.get("input.value"))
     messages = next(filter(_has_content, (_messages_in(form, "user", source) for form in forms)), [])
     system = facts.get("gen_ai.system_instructions")
@@ -54,7 +55,7 @@ def answered_messages(span: Span) -> list[LoggedMessage]:
     last = [vercel if any(vercel.values()) else None, facts.get("output.value")]
     if (output := facts.get("gen_ai.output")) is not None:
         last.append({"content": output})
-    source = f'the answer in the span "{span.name}"'
+    source = msg("answer_span", 'the answer in the span "{name}"', name=span.name)
     answers = [_messages_in(form, "assistant", source) for form in (*map(facts.get, whole), flat, events, *last)]
     # Where a span holds its answer in two forms, one may leave out the calls, or what it has no place for.
     for is_fuller in (lambda m: m.calls or m.hosted, lambda m: m.unread and _has_content([m])):
@@ -67,7 +68,7 @@ def as_sent(logged: list[LoggedMessage]) -> list[Message]:
     return [message for each in logged if each.role for message in each.messages]
 
 
-def _messages_in(value: Any, role: str, source: str, depth: int = 0) -> list[LoggedMessage]:
+def _messages_in(value: Any, role: str, source: Text, depth: int = 0) -> list[LoggedMessage]:
     """`role` is for messages that name none. What is no message comes as one without a role, with its fields."""
     parsed = decoded(value)
     if depth > _DEEPEST:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from towtank.core.sentences import msg
 from towtank.core.trace import Trace, Unread
 from towtank.core.values import as_text, parse_json
 from towtank.importers.columns import first
@@ -21,7 +22,9 @@ from towtank.store.records import read_trace
 _SESSION = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
 _FACTS = {"session": _SESSION, "user": ("user.id", "enduser.id", "langfuse.user.id")}
 _LONGEST_LABEL = 200
-_LOST_ROOT = Unread("the span that this turn's calls belong to, which the export lacks", anywhere=True)
+_LOST_ROOT = Unread(
+    msg("span_turn_calls_belong", "the span that this turn's calls belong to, which the export lacks"), anywhere=True
+)
 
 
 def conversations_of(spans: Iterable[Span]) -> list[list[Span]]:

@@ -75,7 +75,7 @@ class RequestRouter:
     """
 
     def __init__(self, *, staggers_turns: bool = True, staggers_calls: bool = False) -> None:
-        self.notices: list[str] = []
+        self.notices: list[Text] = []
         self.was_reached = False
         self._staggers_turns, self._staggers_calls = staggers_turns, staggers_calls
         self._routes: dict[str, SessionRoute] = {}
@@ -163,7 +163,7 @@ class RequestRouter:
     def report_unrouted(self, reason: Sentence) -> None:
         """Any trial in flight may have sent it, so none of them can be trusted."""
         self.was_reached = True
-        routes, notice = self._in_flight(), f"outside any trial, {reason}"
+        routes, notice = self._in_flight(), msg("outside_any_trial", "outside any trial, {reason}", reason=reason)
         if not routes and notice not in self.notices:
             self.notices.append(notice)
         for route in routes:

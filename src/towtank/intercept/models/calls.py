@@ -51,7 +51,13 @@ def call_model(at: CallSite, codec: Codec, sent: HttpRequest, timeout: float | N
             at.recorder.add(at, "model", error=str(refusal), served_by="script", meta={"status": refusal.status})
             return codec.write_error(refusal.status, str(refusal), refusal.code)
         # A real server may know forms that the codec does not.
-        at.recorder.warn(f"a model request could not be read, so its step shows no messages: {refusal}")
+        at.recorder.warn(
+            msg(
+                "model_request_could_not",
+                "a model request could not be read, so its step shows no messages: {refusal}",
+                refusal=refusal,
+            )
+        )
         if prompts:
             prompts.note_unread(at.recorder)
         call = ModelCall(at, codec, sent, _outline(sent), timeout, is_read=False)

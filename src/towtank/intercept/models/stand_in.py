@@ -15,6 +15,7 @@ from towtank.analysis.calls import asks_again, lacks_result, outermost_tool
 from towtank.analysis.same_write import compare_writes
 from towtank.core.messages import Message, wanted_schema
 from towtank.core.script import ScriptedCall, ScriptedReply
+from towtank.core.sentences import msg
 from towtank.core.stub import ToolFacts
 from towtank.core.trace import Step
 from towtank.core.values import as_text
@@ -26,7 +27,10 @@ from towtank.runtime.recorder import Recorder
 ENGLISH_APOLOGY = "Sorry, I could not finish this request."
 CHINESE_APOLOGY = "抱歉，我没能完成这个请求。"
 _DEEPEST = 8
-WARNING = "a stand-in took over where the run left its script or recording, so only the harness was tested"
+WARNING = msg(
+    "stand_took_over_where",
+    "a stand-in took over where the run left its script or recording, so only the harness was tested",
+)
 _SUCCESS = re.compile(r"(?i)\b(?:ok|done|success\w*|succeeded|completed?|refunded|charged|sent|paid)\b|成功|完成")
 _TROUBLE = re.compile(
     r"(?i)error|exception|fail|time[d ]*out|un(?:known|available|able|confirmed|certain|sure)|pending|retry|again"

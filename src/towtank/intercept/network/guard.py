@@ -273,12 +273,24 @@ def refusal(held: Limit, host: Text, by: Caller, step: int | None = None) -> Bas
     return NetworkRefused(reason) if _owners else CannotTest(reason)
 
 
-def take_notices() -> list[str]:
+def take_notices() -> list[Sentence]:
     """About refusals that count against no trial, such as of telemetry."""
     notices = []
     for host in list(_in_background):
-        tried = f"a connection in the background to {host}{_in_background.pop(host)} was refused"
-        notices.append(f'{tried}, which counts against no case. To let it through, add allow_hosts: ["{host}"]')
+        tried = msg(
+            "connection_background_refused",
+            "a connection in the background to {host}{host2} was refused",
+            host=host,
+            host2=_in_background.pop(host),
+        )
+        notices.append(
+            msg(
+                "counts_against_no_case",
+                '{tried}, which counts against no case. To let it through, add allow_hosts: ["{host}"]',
+                tried=tried,
+                host=host,
+            )
+        )
     return notices
 
 

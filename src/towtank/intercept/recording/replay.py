@@ -209,7 +209,7 @@ class TrialRecording(Passthrough):
             return found
 
     def _miss(self, asked: RecordedCall, step: Step) -> TrialOver:
-        miss = msg("replay_miss", "replay miss: {step}", step=step.describe())
+        miss = msg("replay_miss", "replay miss: {step}", step=step.description)
         why, cause = _NO_RECORDING if self.recorded is None else self._matcher.explain_miss(asked)
         remedy = msg("record_only_missing", "Record it with --mode record --only-missing.")
         return self._stop(step, miss, why, remedy, **({"cause": cause} if cause else {}))
@@ -222,7 +222,7 @@ class TrialRecording(Passthrough):
                 "{step} would run for real with {stand_in}, the recording's stand-in for personal data\n"
                 "Record the case whole with --mode record. For real_tools, also list the tool that gave the value, "
                 "or set recording: {{keep_personal_data: true}}.",
-                step=step.describe(),
+                step=step.description,
                 stand_in=stand_in,
             )
             raise self._stop(step, reason)
@@ -239,7 +239,7 @@ class TrialRecording(Passthrough):
             miss = msg(
                 "replay_miss_streaming",
                 "replay miss: only one of {step} and its recording streams, and the reply cannot be rewritten whole",
-                step=step.describe(),
+                step=step.description,
             )
             raise self._stop(step, miss, _RECORD)
         return response
@@ -270,7 +270,7 @@ class TrialRecording(Passthrough):
         return ""
 
     def _damaged(self, error: Exception, step: Step) -> TrialOver:
-        call, cause = step.describe(), describe_exception(error)
+        call, cause = step.description, describe_exception(error)
         reason = msg("recorded_call_damaged", "the recording of {step} is damaged ({cause})", step=call, cause=cause)
         return self._stop(step, reason, _RECORD_AGAIN)
 
@@ -332,7 +332,7 @@ class CaseRecording:
         """The file changes once, when the last trial has ended, so an interrupted case leaves it as it was."""
         is_sound = self._is_sound(result)
         if self._records and not is_sound:
-            result.warnings.append("this trial did not end normally, so it was not recorded")
+            result.warnings.append(msg("trial_did_not_end", "this trial did not end normally, so it was not recorded"))
         self._finished[result.number] = trial.played() if is_sound else None
         self._all_passed &= result.status == "pass"
         self._known |= trial.redactor.known

@@ -11,9 +11,11 @@ from towtank.core.result import TrialResult
 from towtank.core.sentences import Text
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
+from towtank.report.expectation import states_expectation
 from towtank.store import records
 from towtank.store.records import Record
 from towtank.store.run import Run, read_finding
+from towtank.store.wording import reworded
 
 Said = str | dict[str, str]
 """A sentence by language, or one text where they agree."""
@@ -45,9 +47,10 @@ def localized(value: Any) -> Any:
 
 def attempt_data(trial: TrialResult, trace: Trace) -> Record:
     failure = classify(trial, trace)
-    return records.trial_record(replace(trial, checks=[], problems=[])) | {
+    return records.trial_record(replace(trial, checks=[], problems=[], warnings=[])) | {
         "checks": list(map(_verdict_data, trial.checks)),
         "problems": list(map(_verdict_data, trial.problems)),
+        "warnings": list(map(said, trial.warnings)),
         "trace": records.pack(trace),
         "failure": failure and failure._asdict(),
     }
@@ -60,14 +63,10 @@ def _verdict_data(verdict: Verdict) -> Record:
     return data | {key: value for key, value in (facts | {"data": verdict.data}).items() if value}
 
 
-def states_expectation(verdict: Verdict) -> bool:
-    """Whether the reason opens with what was expected, which the codes `wants_…` say. A crash's does not."""
-    return any(part.code.startswith("wants_") for part in verdict.sentence.parts())
-
-
 def findings_data(record: Record, run: Run) -> Record:
     """A search's record, in which each finding has the steps of the trial that shows it."""
-    data = {key: localized(value) for key, value in record.items() if key not in ("findings", "error_sentences")}
+    record = reworded(record, said)
+    data = {key: localized(value) for key, value in record.items() if key not in ("findings", "sentences")}
     return data | {"findings": [_finding_data(finding, run, record["suite"]) for finding in record["findings"]]}
 
 

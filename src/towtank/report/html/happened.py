@@ -6,7 +6,8 @@ from towtank.core.sentences import Text, msg, msg_count
 from towtank.core.trace import Trace
 from towtank.core.values import clip
 from towtank.core.verdict import Verdict
-from towtank.report.html.data import Said, in_each_language, states_expectation
+from towtank.report.expectation import states_expectation
+from towtank.report.html.data import Said, in_each_language
 
 _LONGEST = 200
 
@@ -38,7 +39,7 @@ def _event(failure: Failure, cause: Verdict, trace: Trace) -> Text:
     if failure.kind in ("wrong_arguments", "unwanted_call") and step and step.kind == "tool":
         return step.describe()
     if failure.kind in ("tool_error", "model_error") and step:
-        return f"{step.name}: {step.error}"
+        return f"{step.name}: " + step.shown_error
     data = cause.data or {}
     if cause.check == "routed" and data.get("routed") and not data.get("unsure"):
         return msg("happened_route", "it went to {routes}", routes=", ".join(map(str, data["routed"])))

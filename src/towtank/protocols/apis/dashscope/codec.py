@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from towtank.core.sentences import msg
 from towtank.core.values import as_text
 from towtank.protocols.apis.openai_chat.codec import CODEC as CHAT
 from towtank.protocols.apis.openai_chat.codec import MESSAGE_FIELDS
@@ -176,7 +177,7 @@ class DashScopeCodec(Codec):
         choice, *others = _choices(output)
         reading.take_fields(choice, _CHOICE_FIELDS)
         if any(calls_in(others)):
-            reading.leave("a further choice with tool calls", others)
+            reading.leave(msg("further_choice_tool_calls", "a further choice with tool calls"), others)
         if found := (output.get("search_info") or {}).get("search_results"):
             reading.add_hosted("web_search", {}, result=found)
         reading.take_envelope(output, _OF_OUTPUT)

@@ -198,7 +198,9 @@ class GeminiCodec(Codec):
         candidate = {"finishReason": "SAFETY"} if blocked else body["candidates"][0]
         reading.take_fields(candidate, _CANDIDATE_FIELDS)
         if any(calls_in(body.get("candidates", [])[1:])):
-            reading.leave("a further candidate with tool calls", body["candidates"][1:])
+            reading.leave(
+                msg("further_candidate_tool_calls", "a further candidate with tool calls"), body["candidates"][1:]
+            )
         reading.take_envelope(body, _ENVELOPE)
         reason = candidate.get("finishReason")
         reply = reply_from(reading, body.get("responseId"), body.get("usageMetadata"), reason, _FINISHES)

@@ -8,6 +8,7 @@ from typing import Any
 
 from towtank.core.errors import CannotTest
 from towtank.core.messages import Message, parse_arguments
+from towtank.core.sentences import msg
 from towtank.core.values import as_text, show
 from towtank.protocols.codec import BadRequest, Codec, Finish, ModelReply, ModelRequest, error_text
 from towtank.protocols.http import HttpRequest, HttpResponse
@@ -166,7 +167,7 @@ class ChatCodec(Codec):
             raise TypeError("the choice has no message")
         reading.take_fields({key: value for key, value in choice.items() if not _repeats(choice, key)}, _CHOICE_FIELDS)
         if any(calls_in(others)):
-            reading.leave("a further choice with tool calls", others)
+            reading.leave(msg("further_choice_tool_calls", "a further choice with tool calls"), others)
         reading.take_envelope(body, _ENVELOPE)
         reply = reply_from(reading, body.get("id"), body.get("usage"), choice.get("finish_reason"), _FINISHES)
         reply.error = error_text(choice.get("error") or None)
@@ -206,7 +207,7 @@ def _take_call(reading: Reading, call: Json) -> None:
 
 def _take_calls(reading: Reading, calls: list[Json]) -> None:
     for call in calls:
-        reading.take("a tool call", "function", call, {"function": _take_call})
+        reading.take(msg("tool_call", "a tool call"), "function", call, {"function": _take_call})
 
 
 def _take_executed(reading: Reading, tools: list[Json]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from towtank.core.messages import Message, parse_arguments, split_content
+from towtank.core.sentences import msg
 from towtank.core.values import as_text
 from towtank.protocols.codec import (
     BadRequest,
@@ -212,7 +213,7 @@ class ResponsesCodec(Codec):
 def take_items(reading: Reading, items: list[Any]) -> None:
     for item in items:
         kind = item.get("type") or ("message" if "role" in item else None)
-        reading.take("an item", kind, item, _ITEMS)
+        reading.take(msg("word_an_item", "an item"), kind, item, _ITEMS)
 
 
 def _thought_of(item: Json) -> str:
