@@ -321,6 +321,7 @@ def test_form_has_a_field_for_each_leaf_and_one_for_a_list():
 def test_function_that_only_a_case_names_waits_though_no_model_offers_it(person, ledger):
     person.start(TOOLS + "def agent(text):\n    return refund(text)").say("7")
     assert (person.waiting.name, ledger()) == ("refund", [])
+    assert "model" not in person.answer(result="ok").trace.observed
 
 
 def test_async_agent_may_block_its_loop_while_it_waits(person):

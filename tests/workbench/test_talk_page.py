@@ -5,7 +5,9 @@ pytestmark = pytest.mark.integration
 PATIENCE_MS = 60_000
 
 
-def test_talk_with_a_frameworks_agent_survives_its_tab_and_is_forked(workbench, open_page, write, shared, ledger):
+def test_talk_with_a_frameworks_agent_survives_its_tab_is_forked_and_saved(
+    workbench, open_page, write, shared, ledger, cli
+):
     write("shop.py", shared("agents/shop_openai_agents.py").read_text(encoding="utf-8"))
     write("shop.tank.yaml", "agent: shop:agent\ncases: [{input: Hello, script: [Hi], expect: {contains: Hi}}]\n")
     bench = workbench()
@@ -43,4 +45,9 @@ def test_talk_with_a_frameworks_agent_survives_its_tab_and_is_forked(workbench, 
     original, fork = page.locator(".way").all()
     expect(original).to_contain_text("It arrives tomorrow.")
     expect(fork).to_contain_text("timed out")
+
+    page.get_by_role("button", name="Save as a case").click()
+    page.get_by_role("button", name="Save", exact=True).click()
+    page.get_by_text("Saved in").wait_for()
+    assert list(cli("run", "shop.tank.yaml").statuses.values()) == ["pass", "pass"]
     assert ledger() == ["query_logistics 778899"]

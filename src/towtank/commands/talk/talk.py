@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
+from msgspec import structs
+
 from towtank.commands.calls import can_stub
 from towtank.commands.talk.director import Director
 from towtank.commands.talk.replay import Departure, Fork, Replay
@@ -72,6 +74,9 @@ class Talk:
         """The steps so far, redacted."""
         with self.trial.recorder.lock:
             trace = self.trial.trace()
+        if not trace.of_kind("model"):
+            # A case that is made of it gets no script, and then cannot tell that no model was asked.
+            trace = structs.replace(trace, observed=trace.observed - {"model"})
         learn_trace(trace, self.redactor)
         return redacted_trace(trace, self.redactor)
 
