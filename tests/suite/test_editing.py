@@ -124,7 +124,9 @@ def test_mixed_line_endings_stay_as_they_are(tmp_path):
     path = tmp_path / "a.tank.yaml"
     path.write_bytes(SUITE.replace("\n", "\r\n", 3).encode())
     append_case(path, NEW)
-    assert path.read_bytes() == WITH_NEW.replace("\n", "\r\n", 3).encode()
+    stored = TextFile.read(path, path.name)
+    stored.save(stored.text.replace("shop:", "till:"))
+    assert path.read_bytes() == WITH_NEW.replace("shop:", "till:").replace("\n", "\r\n", 3).encode()
 
 
 @pytest.mark.parametrize(

@@ -35,17 +35,18 @@ class TextFile:
         return cls(path, file, data, name, decode(data, file, name))
 
     def encoded(self, text: str) -> bytes:
-        """A line that stays keeps its own ending, and a new one gets the commonest."""
+        """A line that stays or changes keeps its own ending, and a new one gets the commonest."""
         whole = self.data.decode(self.encoding)
         body = whole.lstrip("\ufeff")
         old, new = _LINE.findall(body), _LINE.findall(text)
-        endings = Counter(line[len(line.rstrip("\r\n")) :] for line in old if line[-1] in "\r\n")
+        endings = Counter(filter(None, map(_ending_of, old)))
         usual = endings.most_common(1)[0][0] if endings else "\n"
         lines = [line.replace("\n", usual) for line in new]
         if len(endings) > 1:
             matcher = difflib.SequenceMatcher(None, list(map(with_line_feeds, old)), new)
-            for start, new_start, size in matcher.get_matching_blocks():
-                lines[new_start : new_start + size] = old[start : start + size]
+            for _, start, end, new_start, new_end in matcher.get_opcodes():
+                for line, at in zip(old[start:end], range(new_start, new_end), strict=False):
+                    lines[at] = new[at].replace("\n", _ending_of(line) or usual)
         try:
             data = (whole.removesuffix(body) + "".join(lines)).encode(self.encoding)
         except UnicodeEncodeError:
@@ -77,6 +78,10 @@ class TextFile:
     def _reads_back(self, data: bytes) -> bool:
         is_guessed = encoding_of(self.data, "") == self.encoding
         return not is_guessed or data.isascii() or encoding_of(data, "") == self.encoding
+
+
+def _ending_of(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]
 
 
 def changed_elsewhere(file: str) -> InputError:

@@ -86,12 +86,12 @@ class _Outliner:
             return Node(start, start + len(self._text[start:end].rstrip("\n")), is_block)
         node = Node(start, end, is_block=not event.flow_style)
         read_entry = self._pair if isinstance(event, yaml.MappingStartEvent) else self._item
-        while not isinstance(event := self._next(), yaml.CollectionEndEvent):
-            entry = read_entry(event, node)
+        while type(inner := self._next()) not in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+            entry = read_entry(inner, node)
             if node.is_block:
                 entry.end = self._after(_REST_OF_LINE, entry.end)
             node.entries.append(entry)
-        node.end = node.entries[-1].end if node.is_block else event.end_mark.index
+        node.end = node.entries[-1].end if node.is_block else inner.end_mark.index
         return node
 
     def _pair(self, event: Any, parent: Node) -> Entry:

@@ -80,6 +80,9 @@ def _of_calls(draft: CaseDraft, suite: Suite) -> Iterator[Proposal]:
         yield Proposal("forbid", {"called": {"tool": name, "times": 1}})
     offered = (tool.get("name") for request in draft.trace.requests for tool in request.get("tools") or ())
     called = {call.name for call in draft.trace.tool_calls}
+    # A handoff that the model asked for has no step of its own until a check names it.
+    replies = [step.output for step in draft.trace.of_kind("model") if isinstance(step.output, dict)]
+    called |= {call["name"] for reply in replies for call in reply.get("tool_calls") or ()}
     for name in [name for name in dict.fromkeys(offered) if name and name not in called][:_MOST_UNUSED_TOOLS]:
         yield Proposal("keep", {"not_called": name}, about=name)
         yield Proposal("forbid", {"called": name}, about=name)
@@ -104,7 +107,8 @@ def _of_turns(draft: CaseDraft) -> Iterator[Proposal]:
             yield Proposal("keep", {"contains": phrase}, turn, f"reply {place}")
             yield Proposal("forbid", {"not_contains": phrase}, turn, f"reply {place}")
         first = draft.messages[0]
-        if place and is_last and message.session == first.session:
+        first_reply = draft.trace.of_turn(first.turn).last_reply
+        if is_last and message.session == first.session and first_reply and first_reply.id < message.id:
             opening = _phrase_of(as_text(first.input))
             yield Proposal("suspect", {"sent": {"request": "last", "contains": opening}}, turn)
         for route in steps.of_kind("route")[:1]:
