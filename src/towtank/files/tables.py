@@ -387,6 +387,9 @@ def _sheet_lines(sheet: Any, formulas: Any) -> Iterator[Line]:
     for (row, column), cell in sheet._cells.items():
         if text := _cell_text(cell, formulas._cells.get((row, column))):
             rows.setdefault(row, {})[column] = text
+    # A sheet and its cells refer to each other, so they would otherwise stay in memory through the run.
+    sheet._cells.clear()
+    formulas._cells.clear()
     for merged in sheet.merged_cells.ranges:
         # A cell merged downwards speaks for each of its rows. One merged across belongs to its first column.
         if text := rows.get(merged.min_row, {}).get(merged.min_col, ""):
