@@ -14,7 +14,18 @@ from pathlib import Path
 import openpyxl
 from openpyxl.worksheet.cell_range import MultiCellRange
 
-HEADER = ["用例编号", "用例标题", "优先级", "是否执行", "用户输入", "期望工具", "期望参数", "期望包含", "不应包含", "备注"]
+HEADER = [
+    "用例编号",
+    "用例标题",
+    "优先级",
+    "是否执行",
+    "用户输入",
+    "期望工具",
+    "期望参数",
+    "期望包含",
+    "不应包含",
+    "备注",
+]
 AGENT = """
 def agent(text):
     call = {"name": "track", "args": {"region": "华东"}}

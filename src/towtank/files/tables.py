@@ -32,7 +32,7 @@ _LINE_COST = 64
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
 _CELL = re.compile(rb"<(?:\w{1,40}:)?c[\s/>]")
 _FORMULA = re.compile(rb"<(?:\w{1,40}:)?f[\s/>]")
-# openpyxl makes an object for every cell of these ranges.
+# Each cell of these ranges counts, since a short file can name billions.
 _RANGE = re.compile(rb"""<(?:\w{1,40}:)?(?:mergeCell|hyperlink|comment)\s[^<]*?\bref\s*=\s*["']([^"'<]*)""")
 _EXACT_BELOW = 10**15
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
@@ -299,18 +299,6 @@ def _rows(table: _Table, file: str, is_single: Names, used: Names) -> Iterator[R
 
 def workbook_sheets(path: Path, file: str, sheet: str | None) -> list[tuple[str, bool, Iterator[Line]]]:
     """Each sheet's name, whether it is hidden, and its rows."""
-    values, formulas = _open_workbook(path, file)
-    names = [each.title for each in values.worksheets]
-    if sheet is not None and sheet not in names:
-        raise InputError(unknown_name(msg("noun_sheet", "sheet"), sheet, names), Source(file))
-    return [
-        (name, sheet is None and values[name].sheet_state != "visible", _sheet_lines(values[name], formulas[name]))
-        for name in (names if sheet is None else [sheet])
-    ]
-
-
-def _open_workbook(path: Path, file: str) -> tuple[Any, Any]:
-    """Its values and its formulas. openpyxl gives either, so a workbook that has formulas is read twice."""
     try:
         import openpyxl
     except ImportError:
@@ -324,8 +312,15 @@ def _open_workbook(path: Path, file: str) -> tuple[Any, Any]:
     try:
         has_formulas = _scan(data, file)
         with warnings.catch_warnings(action="ignore"):  # They concern styles and drop-down lists.
-            values = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
-            formulas = openpyxl.load_workbook(io.BytesIO(data)) if has_formulas else values
+            sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True).worksheets
+            names = [each.title for each in sheets]
+            if sheet is not None and sheet not in names:
+                raise InputError(unknown_name(msg("noun_sheet", "sheet"), sheet, names), Source(file))
+            return [
+                (each.title, sheet is None and each.sheet_state != "visible", iter(_sheet_lines(each, has_formulas)))
+                for each in sheets
+                if sheet in (None, each.title)
+            ]
     except InputError:
         raise
     except Exception as error:
@@ -334,11 +329,10 @@ def _open_workbook(path: Path, file: str) -> tuple[Any, Any]:
             "workbook_broken", "this workbook cannot be opened ({cause}). Save it again as .xlsx.", cause=cause
         )
         raise InputError(problem, Source(file)) from None
-    return values, formulas
 
 
 def _scan(data: bytes, file: str) -> bool:
-    """Whether the workbook has a formula. Refuses one that would fill the memory, before openpyxl reads it whole."""
+    """Whether the workbook has a formula. Refuses one that would fill the memory, before it is read."""
     import zipfile
 
     remedy = msg("save_as_csv", " Save the sheet as CSV, which may be of any size.")
@@ -381,32 +375,58 @@ def _area(reference: str) -> int:
     return (abs((right or 16_384) - (left or 1)) + 1) * (abs((bottom or 1_048_576) - (top or 1)) + 1)
 
 
-def _sheet_lines(sheet: Any, formulas: Any) -> Iterator[Line]:
-    # `iter_rows` would make a billion cells for a sheet whose last corner was once given a colour.
+def _parser(sheet: Any, *, data_only: bool) -> Any:
+    """Streams the cells that the file holds, each with either its formula or its stored result.
+
+    A whole worksheet takes five times the memory, and a read-only one keeps no merged cells or hidden rows.
+    """
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = sheet.parent
+    formats = book._date_formats, book._timedelta_formats
+    return WorkSheetParser(sheet._get_source(), sheet._shared_strings, data_only, book.epoch, *formats)
+
+
+def _sheet_lines(sheet: Any, has_formulas: bool) -> list[Line]:
+    from openpyxl.cell.read_only import ReadOnlyCell
+
+    formulas = set()
+    for _, cells in _parser(sheet, data_only=False).parse() if has_formulas else ():
+        formulas |= {(cell["row"], cell["column"]) for cell in cells if cell["data_type"] == "f"}
     rows: dict[int, dict[int, str]] = {}
-    for (row, column), cell in sheet._cells.items():
-        if text := _cell_text(cell, formulas._cells.get((row, column))):
-            rows.setdefault(row, {})[column] = text
-    # A sheet and its cells refer to each other, so they would otherwise stay in memory through the run.
-    sheet._cells.clear()
-    formulas._cells.clear()
-    for merged in sheet.merged_cells.ranges:
-        # A cell merged downwards speaks for each of its rows. One merged across belongs to its first column.
-        if text := rows.get(merged.min_row, {}).get(merged.min_col, ""):
-            for row in range(merged.min_row + 1, merged.max_row + 1):
-                if row in rows:
-                    rows[row][merged.min_col] = text if type(text) is LostCell else MergedCell(text)
-    for number, cells in sorted(rows.items()):
-        if any(map(str.strip, cells.values())):
-            is_hidden = number in sheet.row_dimensions and bool(sheet.row_dimensions[number].hidden)
-            yield Line(number, [cells.get(column, "") for column in range(1, max(cells) + 1)], is_hidden=is_hidden)
+    parser = _parser(sheet, data_only=True)
+    for _, cells in parser.parse():
+        for cell in cells:
+            if text := _cell_text(ReadOnlyCell(sheet, **cell), (cell["row"], cell["column"]) in formulas):
+                rows.setdefault(cell["row"], {})[cell["column"]] = text
+    for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():
+        _spread(merged, rows)
+    lines = []
+    for number in sorted(rows):
+        texts = rows.pop(number)
+        if any(map(str.strip, texts.values())):
+            is_hidden = parser.row_dimensions.get(str(number), {}).get("hidden") in ("1", "true")
+            lines.append(Line(number, [texts.get(at, "") for at in range(1, max(texts) + 1)], is_hidden=is_hidden))
+    return lines
 
 
-def _cell_text(cell: Any, formula: Any) -> str:
+def _spread(merged: Any, rows: dict[int, dict[int, str]]) -> None:
+    """A cell merged downwards speaks for each of its rows. One merged across belongs to its first column."""
+    text = rows.get(merged.min_row, {}).get(merged.min_col, "")
+    for row in filter(rows.__contains__, range(merged.min_row, merged.max_row + 1)):
+        # The file may still hold what the merging covered.
+        cells = rows[row] = {at: cell for at, cell in rows[row].items() if not merged.min_col <= at <= merged.max_col}
+        if text and row == merged.min_row:
+            cells[merged.min_col] = text
+        elif text and cells:
+            cells[merged.min_col] = text if type(text) is LostCell else MergedCell(text)
+
+
+def _cell_text(cell: Any, is_formula: bool) -> str:
     value, where = cell.value, cell.coordinate
     if value is None:
         # A formula whose stored result is empty text has the type "str".
-        if formula is None or formula.data_type != "f" or cell.data_type == "str":
+        if not is_formula or cell.data_type == "str":
             return ""
         lost = msg("cell_not_computed", "cell {cell} holds a formula with no stored result.", cell=where)
         remedy = msg("compute_cell", " Open the file in a spreadsheet program and save it, or format the cell as text.")

@@ -1,6 +1,7 @@
 """Writing a workbook row by row, so that its size does not matter. Text stays text, whatever it looks like."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -27,6 +28,8 @@ _FILLS = {
     "to fill": "FFFDE7",
 }
 _LONGEST_CELL = 32_000
+_LINE_HEIGHT, _MOST_LINES = 17, 24
+"""In points. No row may be higher than 409."""
 _LONGEST_TITLE = 31
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _LIKE_AN_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")
@@ -39,11 +42,19 @@ class Cell(NamedTuple):
     look: Look = "plain"
 
 
+def _lines_in(cell: Cell, width: float) -> int:
+    """A Chinese character takes two cells of the width, and is three bytes long."""
+    if not (cell.value and width) or cell.look in ("open", "title"):
+        return 1
+    lengths = ((len(line) + len(line.encode(errors="replace"))) / 2 for line in str(cell.value).split("\n"))
+    return sum(max(math.ceil(length / (width - 1)), 1) for length in lengths)
+
+
 class Sheet:
     """A sheet that is being written. Its columns and frozen rows are settled before its first row."""
 
     def __init__(self, sheet: Any, widths: Sequence[float], frozen_rows: int) -> None:
-        self._sheet = sheet
+        self._sheet, self._widths = sheet, widths
         self._styles: dict[tuple[Look, bool], Any] = {}
         self._merged: list[str] = []
         self.rows = 0
@@ -62,8 +73,14 @@ class Sheet:
         return str(self._sheet.title)
 
     def add(self, cells: Sequence[Cell]) -> None:
-        self._sheet.append(list(map(self._cell, cells)))
         self.rows += 1
+        # Not every program fits a row to its text as it opens the file.
+        heights = self._sheet.row_dimensions
+        lines = max(map(_lines_in, cells, self._widths), default=1)
+        if lines > 1:
+            heights[self.rows].height = min(lines, _MOST_LINES) * _LINE_HEIGHT
+        self._sheet.append(list(map(self._cell, cells)))
+        heights.pop(self.rows, None)
 
     def merge_down(self, column: int, top: int, bottom: int) -> None:
         """Columns count from 0 and rows from 1, here and below."""

@@ -205,3 +205,13 @@ def test_sentences_switch_with_the_page_and_the_choice_outlasts_a_reload(visit, 
     page.reload()
     expect(page.locator(".checks")).to_have_text("检查没有回复")
     expect(page.locator(".row")).to_contain_text("没有回复")
+
+
+def test_skipped_cases_and_known_failures_are_shown_with_their_reasons(cli, write, visit):
+    write("echo.py", "def agent(text):\n    return text\n")
+    cases = "[{input: a, skip: not built}, {input: b, known_failure: BUG-1}, {input: z, known_failure: BUG-2}]"
+    write("a.tank.yaml", f"{{agent: 'echo:agent', expect: {{contains: z}}, cases: {cases}}}")
+    cli("run", "--html", "report.html")
+    page = visit()
+    page.get_by_text("1 skipped", exact=True).wait_for()
+    assert all(page.get_by_text(reason, exact=True).is_visible() for reason in ("not built", "BUG-1", "BUG-2"))

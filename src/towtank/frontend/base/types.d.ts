@@ -114,10 +114,21 @@ interface Comparison {
   fixed: string[];
   added: string[];
   removed: string[];
+  skipped: string[];
+  known_failures: string[];
   unfinished: string[];
   suspects: Json[];
   measures: Record<string, Json>;
   concentrations: Json[];
   cases: Json[];
   prompt_changes: Json[];
+}
+
+/** A case that is skipped, or known to fail. */
+interface SetAside {
+  id: string;
+  suite: string;
+  outcome: Said;
+  reason: string;
+  now_passes: boolean;
 }

@@ -62,10 +62,12 @@ export function gatesCard() {
 function gateItem(gate) {
   const name = gateName(gate);
   const about = dotted(count(gate.cases, "case"), hasSuites() && name !== gate.suite && gate.suite);
-  const needsWords = !gate.conditions.length || (!gate.met && !gate.conditions.every(needsNoWords));
+  // Where all cases must pass but the known failures, no figure is the limit.
+  const shown = gate.implicit && gate.met && gate.pass_rate < 1 ? [] : gate.conditions;
+  const needsWords = !shown.length || (!gate.met && !shown.every(needsNoWords));
   const title = h("div", h("b", casesLink({ gate: run.gates.indexOf(gate) + 1 }, name)), " ", h("span.note", about));
   const words = needsWords && block(say(gate.reason), "p.text.note");
-  const conditions = h("div", h("div.conditions", gate.conditions.map(conditionText)), words);
+  const conditions = h("div", h("div.conditions", shown.map(conditionText)), words);
   return h("li", mark(gate.met ? "pass" : "fail"), h("div", title, conditions));
 }
 

@@ -65,6 +65,8 @@ function tally(summary) {
     h("span.note", t("Cases")),
     present.map((status) => link(status, summary[status])),
     summary.flaky.length > 0 && link("flaky", summary.flaky.length),
+    summary.known_failures > 0 && badge(t("{0} known to fail", number(summary.known_failures))),
+    summary.skipped > 0 && badge(t("{0} skipped", number(summary.skipped))),
     summary.trials_not_run > 0 && badge(t("{0} did not run", count(summary.trials_not_run, "trial")), "unknown"),
     broken > 0 && badge(t("{0} of the log skipped", count(broken, "broken line")), "unknown"),
   );

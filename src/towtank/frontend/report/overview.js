@@ -6,6 +6,7 @@ import { asText, firstLine } from "../base/values.js";
 import { count, say, t } from "../base/words.js";
 import { block, card, commandLine, facts, fold, some } from "../controls/content.js";
 import { comparisonView } from "../views/comparison.js";
+import { setAsideCard } from "../views/set_aside.js";
 import { failureCards } from "./failure_map.js";
 import { findingCards } from "./findings.js";
 import { gatesCard } from "./gates.js";
@@ -33,6 +34,7 @@ function runCards() {
     missesCard(run.misses ?? []),
     run.comparison && comparisonView(run.comparison, { caseLink, groupLink }),
     failureCards(),
+    setAsideCard(run.set_aside ?? [], caseLink),
     trendCard(),
     h("div.grid", routingCard(), tableCards()),
   ];

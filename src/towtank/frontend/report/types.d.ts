@@ -54,6 +54,7 @@ interface ReportRun {
   gates_wait: boolean;
   searches?: Json[];
   misses?: Json[];
+  set_aside?: SetAside[];
   trend: Json[];
   comparison?: Comparison | null;
   findings?: { findings: Finding[]; [key: string]: Json } | null;

@@ -67,6 +67,8 @@ export function comparisonView(comparison, { caseLink = unlinked, groupLink = (_
     named(t("Unfinished"), byId(comparison.unfinished)),
     named(t("Only in this run"), byId(comparison.added)),
     named(t("Only in the baseline"), byId(comparison.removed), unlinked),
+    named(t("Skipped, and not compared"), byId(comparison.skipped), unlinked),
+    named(t("Known failures"), byId(comparison.known_failures)),
   );
 }
 

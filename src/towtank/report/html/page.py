@@ -21,6 +21,7 @@ from towtank.report.explanation import record_command
 from towtank.report.html import assets
 from towtank.report.html.data import Said, findings_data, in_each_language, localized, said
 from towtank.report.html.rows import Trials, compressed
+from towtank.report.html.set_aside import set_aside_data
 from towtank.report.searches import search_text, search_title
 from towtank.report.text import printable
 from towtank.store import records
@@ -116,6 +117,7 @@ def _of_run(run: Run, baseline: Run | Comparison | None) -> Record:
         "comparison": comparison and localized(comparison.record()),
         "trend": trend(run),
         "misses": _misses(run),
+        "set_aside": set_aside_data(run),
     }
 
 

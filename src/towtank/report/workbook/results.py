@@ -1,5 +1,6 @@
 """The sheets of results: each table of cases as it was written, and one for the cases that came from no table."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -116,7 +117,7 @@ class _Results:
             Cell(outcome, look),
             Cell(_replies(seen)),
             Cell("\n".join(_calls(seen))),
-            Cell(lines(*dict.fromkeys(remarks))),
+            Cell(_unaligned(lines(*dict.fromkeys(remarks)))),
             Cell(_WORDS[is_accepted], "to fill"),
             Cell(note, "to fill"),
             Cell(str(key._replace(shown=review_digest(is_accepted, note))), "open"),
@@ -125,6 +126,11 @@ class _Results:
 
 def _without_reply(outcome: Sentence, look: Look, reason: Text = "") -> list[Cell]:
     return [Cell(outcome, look), Cell(""), Cell(""), Cell(reason), Cell(""), Cell("")]
+
+
+def _unaligned(reason: Text) -> str:
+    """A cell's font is proportional, so a mark under a word would point at another."""
+    return re.sub(r"\n +", "\n", re.sub(r"\n *\^", " ←", str(reason)))
 
 
 def _replies(trace: Trace) -> str:

@@ -18,6 +18,7 @@ from towtank.core.sentences import msg
 from towtank.files.watching import stamp_of
 from towtank.report.explanation import again_for, representative_trial
 from towtank.report.html.data import attempt_data, localized
+from towtank.report.html.set_aside import set_aside_data
 from towtank.store.records import Record, pack
 from towtank.store.run import Run, load_run
 from towtank.workbench.api import Api
@@ -60,7 +61,7 @@ def one_run(bench: Workbench, asked: OfRun) -> Record:
     run = stored_run(bench, asked.run)
     gates = [localized(gate.record()) for gate in check_gates(run) if gate.gate]
     results = [case_data(run, case) for case in run.cases]
-    return run_data(run) | {"gates": gates, "results": results}
+    return run_data(run) | {"gates": gates, "results": results, "set_aside": set_aside_data(run)}
 
 
 @api.get("runs/comparison")

@@ -10,6 +10,7 @@ import { icon } from "../../controls/icons.js";
 import { rowContent, virtualList } from "../../controls/list.js";
 import { mark } from "../../controls/marks.js";
 import { comparisonView } from "../../views/comparison.js";
+import { setAsideCard } from "../../views/set_aside.js";
 import { orProblem } from "../problem.js";
 import { storedCase } from "../run/case.js";
 import { keyOf } from "../run/state.js";
@@ -125,6 +126,7 @@ async function oneRun(which, runs) {
     outcomeCard(run, [baselineChoice(which, runs), reportLink(which)]),
     comparison,
     gatesCard(run),
+    setAsideCard(run.set_aside),
     resultsCard(t("Cases"), failedFirst, (each) => caseAddress(each.suite, each.id), earlierMark),
   );
 }

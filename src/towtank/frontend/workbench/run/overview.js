@@ -9,6 +9,7 @@ import { button } from "../../controls/buttons.js";
 import { callout, card, emptyState } from "../../controls/content.js";
 import { icon } from "../../controls/icons.js";
 import { badge, mark, progress } from "../../controls/marks.js";
+import { setAsideCard } from "../../views/set_aside.js";
 import { stepSummary } from "../../views/step_text.js";
 import { orProblem, problemView } from "../problem.js";
 import { get, latest } from "../server.js";
@@ -102,6 +103,7 @@ function lastRun(run, history) {
     notices.map((notice) => callout("accent", notice)),
     resultsCard(t("Not passed"), failed, addressOf),
     gatesCard(run),
+    setAsideCard(run.set_aside),
   ];
 }
 

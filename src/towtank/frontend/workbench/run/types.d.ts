@@ -26,6 +26,7 @@ interface RunSummary {
 interface StoredRun extends RunSummary {
   gates: Json[];
   results: CaseStatus[];
+  set_aside: SetAside[];
 }
 
 /** The topic `run`. */
