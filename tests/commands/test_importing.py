@@ -92,7 +92,7 @@ def test_each_assertion_passes_and_fails_as_in_promptfoo(cli, imported):
 def test_graded_assertions_and_limits_keep_their_values(imported):
     assertions = [
         {"type": "latency", "threshold": 1500},
-        {"type": "cost", "threshold": 0.1},
+        {"type": "cost", "threshold": "0.1"},
         {"type": "llm-rubric", "value": "Names {{q}}", "threshold": 0.9},
         {"type": "factuality", "value": "Paris"},
         {"type": "similar", "value": "Paris", "weight": 0},

@@ -11,7 +11,7 @@ from towtank.core.errors import InputError, Source
 from towtank.core.sentences import Sentence, msg, sentence_of
 from towtank.core.shape import build
 from towtank.core.suite import Check, walk
-from towtank.core.values import as_text, is_number, plain, show
+from towtank.core.values import as_text, is_number, parse_json, plain, show
 
 NO_COUNTERPART = msg("import_no_counterpart", "towtank has nothing that means the same.")
 MISSHAPEN = msg("import_misshapen", "it does not have the form that its tool documents.")
@@ -115,9 +115,11 @@ def shaped(value: Any, kind: Any) -> Any:
 
 
 def number(value: Any) -> Any:
-    if not is_number(value):
+    """Also one in quotes."""
+    read = parse_json(value)
+    if not is_number(read):
         raise Untranslatable(MISSHAPEN)
-    return plain(value)
+    return plain(read)
 
 
 def literal(value: Any) -> Any:

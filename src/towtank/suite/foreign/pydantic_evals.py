@@ -9,7 +9,7 @@ import msgspec
 
 from towtank.core.errors import InputError, Source, notify
 from towtank.core.sentences import msg
-from towtank.core.values import as_text, is_number, plain
+from towtank.core.values import as_text, is_number, parse_json, plain
 from towtank.suite.foreign.drafts import (
     MISSHAPEN,
     NO_COUNTERPART,
@@ -103,6 +103,7 @@ def _g_eval(expected: Any, criteria: str, evaluation_steps: Any = None) -> Check
 
 
 def _max_duration(_expected: Any, seconds: Any) -> Checks:
+    seconds = parse_json(seconds)
     try:
         limit = seconds if is_number(seconds) else msgspec.convert(seconds, datetime.timedelta).total_seconds()
     except msgspec.ValidationError:
