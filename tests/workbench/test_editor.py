@@ -116,6 +116,35 @@ def test_drafted_cases_pass_or_fail_as_their_proposals_say(till, cli, workbench,
     assert "13812345678" not in text
 
 
+def test_a_talk_is_drafted_without_its_unfinished_turn(till, workbench):
+    bench = workbench()
+    talk = bench.post("talk/start", suite=FILE)["talk"]
+
+    def reaches(state, steps):
+        bench.until(f"talk/{talk}", lambda now: now["state"] == state and len(now["trace"]["steps"]) >= steps)
+
+    reaches("ready", 0)
+    assert refusal(bench.get, "cases/draft", talk=talk) == "nothing_to_save"
+    bench.post("talk/say", talk=talk, text="Pay A7")
+    charge = {"calls": [{"name": "charge", "args": {"order_id": "A7"}}]}
+    for step, decision in enumerate([charge, {"fault": "error", "message": "declined"}], 2):
+        reaches("waiting", step)
+        bench.post("talk/answer", talk=talk, step=step, decision=decision)
+    reaches("ready", 4)
+    bench.post("talk/say", talk=talk, text="Hello?")
+    reaches("waiting", 6)
+
+    drafted = bench.get("cases/draft", talk=talk)
+    assert drafted["value"] == {
+        "id": "pay-a7",
+        "input": "Pay A7",
+        "script": [{"call": {"tool": "charge", "args": {"order_id": "A7"}}}],
+        "stubs": [{"tool": "charge", "fault": "error", "message": "declined"}],
+    }
+    ticked = [each["check"] for each in drafted["proposals"] if each["ticked"] and each["kind"] == "suspect"]
+    assert ticked == [{"whole_answer": True}]
+
+
 def test_an_edit_is_tried_in_place_and_overwrites_nothing(till, workbench, write):
     write(".env", "TILL_API_KEY=k3y-0f-the-t1ll-9x8y7z\n")
     bench, path = workbench(), Path(FILE)

@@ -55,7 +55,8 @@ async def propose(draft: CaseDraft, suite: Suite) -> list[Proposal]:
             proposal.kind = "keep"
             proposals.append(proposal)
         elif proposal.verdict.status == "fail" and proposal.kind != "keep":
-            proposal.is_ticked = False
+            # A crash fails the case whatever is ticked. Any other failure is the person's to call a bug.
+            proposal.is_ticked = proposal.verdict.code == "raised_for_answer"
             proposals.append(proposal)
     return proposals
 

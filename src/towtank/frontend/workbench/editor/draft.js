@@ -130,7 +130,7 @@ export function draftView(drafted, key) {
         "div.stack",
         group("suspect", t("This looks wrong"), t("Tick one to catch it. The case fails until it is fixed.")),
         group("keep", t("Keep it this way"), t("These held, and must go on holding.")),
-        group("forbid", t("This was a mistake"), t("Tick what must not happen again, and the case fails on it.")),
+        group("forbid", t("This was a mistake"), t("Tick what should have been true. The case then fails on it.")),
       ),
     ),
   );
@@ -138,11 +138,21 @@ export function draftView(drafted, key) {
 
 /** @type {(one: Proposal, other: Proposal) => boolean} */
 function contradicts(one, other) {
+  if (limitsTool(one, other) || limitsTool(other, one)) return true;
   if (!one.about || one.about !== other.about) return false;
   const isNegative = (/** @type {Proposal} */ { check }) => Object.keys(check)[0].startsWith("not");
   const isAboutWords = "contains" in one.check || "not_contains" in one.check;
   const hasOtherWords = isAboutWords && Object.values(one.check)[0] !== Object.values(other.check)[0];
   return isNegative(one) !== isNegative(other) && !hasOtherWords;
+}
+
+/**
+ * "Exactly once", said of a tool, rules out keeping each of its calls.
+ * @type {(limit: Proposal, call: Proposal) => boolean}
+ */
+function limitsTool({ kind, check: { called } }, call) {
+  const isLimit = kind === "forbid" && called?.times && !called.args;
+  return Boolean(isLimit && call.check.called?.args && call.check.called.tool === called.tool);
 }
 
 /** @param {Json} value */

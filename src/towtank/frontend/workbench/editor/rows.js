@@ -99,9 +99,10 @@ export function isPlainCall(call, more = []) {
  * A tool's name and arguments. `call` is changed in place.
  * @param {{tool: string, args?: Json}} call
  * @param {() => void} onChange
- * @param {{between?: Child, adding?: string}} options
+ * @param {{between?: Child, caption?: string}} options The caption says what the arguments are for.
  */
-export function callFields(call, onChange, { between, adding = t("Add an argument") } = {}) {
+export function callFields(call, onChange, { between, caption } = {}) {
+  const adding = caption ?? t("Add an argument");
   /** @param {string} name */
   const setName = (name) => {
     call.tool = name;
@@ -113,7 +114,9 @@ export function callFields(call, onChange, { between, adding = t("Add an argumen
     onChange();
   };
   const attributes = { class: "code", list: TOOL_NAMES, placeholder: t("Tool"), "aria-label": t("Tool") };
-  return [textInput(call.tool, setName, attributes), between, fieldsEditor(call.args ?? {}, setArguments, adding)];
+  const args = fieldsEditor(call.args ?? {}, setArguments, adding);
+  if (caption) args.dataset.caption = caption;
+  return [textInput(call.tool, setName, attributes), between, args];
 }
 
 /**

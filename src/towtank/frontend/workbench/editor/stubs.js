@@ -87,5 +87,5 @@ function stubRow(written, set) {
     stub.returns !== undefined && valueEditor(t("Result"), stub.returns, setResult),
     outcome === "error" && textArea(stub.message ?? "", setMessage, { rows: 1, "aria-label": t("The error's text") }),
   ];
-  return callFields(stub, () => set(stub), { between, adding: t("Only for certain arguments") });
+  return callFields(stub, () => set(stub), { between, caption: t("Only for certain arguments") });
 }
