@@ -91,3 +91,10 @@ def test_pytest_skips_and_xfails_them():
     done = subprocess.run([sys.executable, "-m", "pytest", "-rsx", "a.tank.yaml"], capture_output=True, text=True)
     assert done.returncode == 0 and "2 passed, 1 skipped, 1 xfailed" in done.stdout
     assert [id for _, id in load_run().skipped] == ["later"]
+
+
+def test_precondition_is_shown_with_a_failure_without_its_secret(cli, write):
+    secret = "sk-proj-" + "Ab3dEf9hIj" * 4
+    write("a.tank.yaml", SUITE.replace("known_failure: BUG-1", f"precondition: logged in with {secret}"))
+    done = cli("run")
+    assert "logged in with" in done.output and secret not in done.output + str(done.json)

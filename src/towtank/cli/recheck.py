@@ -25,10 +25,18 @@ def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
     if given:
         problem = msg("recheck_runs_nothing", "--recheck runs no agent, so it takes no {flag}. ", flag=given[0])
         raise InputError(problem + msg("leave_one_flag_out", "Leave one of the two out."))
-    options, selection = from_flags(Options, flags), from_flags(Selection, flags)
     # The stored run is never replaced, not even by the JSON.
-    outputs = from_flags(Outputs, flags).checked(flags["recheck"], runs=[options.baseline])
+    outputs = from_flags(Outputs, flags).checked(flags["recheck"], runs=[flags["baseline"]])
     reporter = TerminalReporter(flags["verbose"] - flags["quiet"])
+    run, baseline = _recheck(paths, flags, reporter)
+    reporter.replay(run, baseline)
+    outputs.write(run, baseline)
+    return run
+
+
+def _recheck(paths: Sequence[str], flags: Flags, reporter: TerminalReporter) -> tuple[Run, Run | None]:
+    """The new run and its baseline. The suites and the stored run leave memory before any file is written."""
+    options, selection = from_flags(Options, flags), from_flags(Selection, flags)
     suites = load_suites(paths, reporter)
     if flags["recheck"].lower().endswith(".xlsx"):
         from towtank.commands.typed_labels import save_typed_labels
@@ -48,6 +56,4 @@ def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
             gates=not flags["no_gates"],
             on_notice=lambda text: reporter.notice(str(text)),
         )
-    reporter.replay(run, baseline)
-    outputs.write(run, baseline)
-    return run
+    return run, baseline

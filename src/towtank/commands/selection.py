@@ -27,9 +27,13 @@ class Selection:
     keyword: str | None = None
     tags: tuple[str, ...] = ()
 
+    def cases_of(self, suite: Suite) -> list[Case]:
+        """Skipped ones too."""
+        return select(suite, keyword=self.keyword, tags=self.tags)
+
     def apply(self, suites: Sequence[Suite]) -> Selected:
         """Each suite that has selected cases, with those that are not skipped. Running none at all is bad input."""
-        chosen = [(suite, select(suite, keyword=self.keyword, tags=self.tags)) for suite in suites]
+        chosen = [(suite, self.cases_of(suite)) for suite in suites]
         if not any(selected for _, selected in chosen):
             raise InputError(msg("nothing_selected", "nothing ran: {why}", why=self._why_none(suites)))
         if all(case.skip for _, selected in chosen for case in selected):
@@ -40,7 +44,7 @@ class Selection:
     def skipped(self, chosen: Selected) -> list[CaseInfo]:
         """The selected cases that `apply` left out of these suites."""
         suites = [suite for suite, _ in chosen if any(case.skip for case in suite.cases)]
-        selected = ((suite, case) for suite in suites for case in select(suite, self.keyword, self.tags))
+        selected = ((suite, case) for suite in suites for case in self.cases_of(suite))
         return [case.info(suite.name, planned_trials=0) for suite, case in selected if case.skip]
 
     def of_suite(self, path: str) -> tuple[Suite, Sequence[Case]]:

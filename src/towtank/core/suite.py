@@ -322,7 +322,7 @@ class Case(Limits):
                 raise BadKey(key, reason)
 
     def info(self, suite: str, **planned: Any) -> CaseInfo:
-        """What a run keeps of it. `planned` are the fields that depend on how it is run."""
+        """What a run keeps of it. `planned` are the fields that only the engine can give."""
         return CaseInfo(
             self.id,
             suite,
@@ -333,7 +333,6 @@ class Case(Limits):
             variant=self.variant.label if self.variant else "",
             skip=_reason_of(self.skip),
             known_failure=_reason_of(self.known_failure),
-            precondition=self.precondition,
             rows=self.rows,
             **planned,
         )

@@ -7,6 +7,8 @@ from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from towtank.core.agent import AgentSpec, Driver, Session, SessionOptions
 from towtank.core.errors import CannotTest, InputError, NetworkRefused, Source, notify, unknown_name
 from towtank.core.options import Options
@@ -338,6 +340,10 @@ def _prepare_case(loaded: LoadedSuite, case: Case, *, with_context: bool = True)
     info = case.info(
         suite.name, planned_trials=trials, passes_needed=needed, stop_early=early, prompts=prompts, inputs=inputs
     )
+    if case.precondition:
+        # It often names a test account with its password.
+        shown = Redactor(loaded.secrets, suite.recording.secrets).message(case.precondition)
+        info = structs.replace(info, precondition=shown)
     return PreparedCase(loaded, case if with_context else replace(case, context=UNSET), info, logged)
 
 

@@ -88,7 +88,7 @@ def _describe_all(channel: Channel, files: list[str]) -> list[dict[str, Any]]:
 def _describe_suite(file: str) -> dict[str, Any]:
     try:
         suite = load_suite(Path(file))
-        cases = suite.cases_to_run()
+        cases = suite.all_cases()
     except InputError as error:
         return _broken(file, error)
     redactor = Redactor(environment_secrets(), suite.recording.secrets)
@@ -107,6 +107,7 @@ def _describe_case(case: Case, redactor: Redactor) -> dict[str, Any]:
         "line": case.source.line if case.source else 0,
         "tags": list(case.tags),
         "input": clip(redactor.message(opening), _LONGEST_INPUT),
+        **({"skip": case.info("").skip} if case.skip else {}),
     }
 
 

@@ -32,6 +32,8 @@ interface ListedCase {
   line: number;
   tags: string[];
   input: string;
+  /** Why it does not run, which may be empty. */
+  skip?: string;
 }
 
 interface ListedSuite {

@@ -85,7 +85,7 @@ def open_file(project: Project, suite: str, file: str) -> Edit:
 
 
 def find_case(suite: Suite, id: str) -> Case | None:
-    return next((case for case in (*suite.cases, *suite.cases_to_run()) if case.id == id), None)
+    return next((case for case in (*suite.cases, *suite.all_cases()) if case.id == id), None)
 
 
 def try_edit(channel: Channel, project: Project, edit: Edit) -> Outcome:

@@ -18,7 +18,7 @@ from towtank.core.errors import InputError, OverLimit
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Text, msg
-from towtank.core.suite import Suite
+from towtank.core.suite import Case, Suite
 from towtank.core.trace import Step
 from towtank.engine.preparation import PreparedCase
 from towtank.redaction import Redactor
@@ -77,15 +77,14 @@ class Picked(Selection):
 
     cases: tuple[CaseKey, ...] = ()
 
-    def apply(self, suites: Sequence[Suite]) -> Selected:
+    def cases_of(self, suite: Suite) -> list[Case]:
         picked = set(self.cases)
-        chosen: Selected = []
-        for suite in suites:
-            if cases := [case for case in suite.cases_to_run() if (suite.name, case.id) in picked]:
-                chosen.append((suite, cases))
-        if not chosen:
+        return [case for case in suite.all_cases() if (suite.name, case.id) in picked]
+
+    def apply(self, suites: Sequence[Suite]) -> Selected:
+        if not any(map(self.cases_of, suites)):
             raise InputError(msg("picked_cases_gone", "nothing ran: the suite no longer has the chosen cases."))
-        return chosen
+        return super().apply(suites)
 
 
 class _InFlight(NamedTuple):

@@ -62,6 +62,7 @@ export function caseList(onSelect, onChoice) {
     run.disabled = isBusy();
     run.tabIndex = -1;
     if (!entry.case) return suiteRow(entry.suite, groups.find(({ head }) => head === entry)?.cases ?? [], run);
+    if (entry.case.skip !== undefined) return skippedRow(entry.case);
     const result = resultOf(entry.key);
     const tick = h("input", {
       type: "checkbox",
@@ -130,6 +131,11 @@ export function caseList(onSelect, onChoice) {
   };
 }
 
+/** @param {ListedCase} skipped An earlier result says nothing of it now. */
+function skippedRow({ id, skip, input }) {
+  return [mark("idle"), h("span.name", id), h("span.aside", badge(t("Skipped"))), h("span.note.why", skip || input)];
+}
+
 const isFiltered = () => Boolean(filter.words.trim()) || filter.status !== "all";
 
 /** @param {string} text */
@@ -151,7 +157,9 @@ function textOf(entry) {
  * @param {HTMLElement} run
  */
 function suiteRow(suite, cases, run) {
-  const passed = cases.filter((entry) => resultOf(entry.key)?.status === "pass").length;
+  const passed = cases.filter(
+    (entry) => entry.case?.skip === undefined && resultOf(entry.key)?.status === "pass",
+  ).length;
   const hasRun = cases.some((entry) => resultOf(entry.key));
   const tally = suite.problem
     ? badge(t("broken"), "error")
