@@ -38,13 +38,15 @@ class State(Check):
     """Keys and values. At any depth there may be more keys."""
     _: KW_ONLY
     equals: Any = UNSET
+    """The whole state, which may hold matchers."""
     contains: tuple[str, ...] = ()
     """Texts to find in any key or value."""
     path: str | None = None
     """A JSONPath. One of the values that it finds must fit."""
     session: str = ""
+    """Read this session, in place of the latest turn's."""
     within: float = 0
-    """Seconds in which the state must come to fit."""
+    """Poll the probe for up to these seconds, which `timeout` does not count. It is refused in an async test."""
 
     def __post_init__(self) -> None:
         read_as_written(self)

@@ -80,6 +80,7 @@ class SerialOutcome(Check):
     shorthand: ClassVar[str] = "one_of"
 
     one_of: tuple[dict[str, Any], ...]
+    """Mappings, with the keys `reply.TURN`, `words.TURN`, `tools.TURN`, `remembers.TURN` and `state.SESSION`."""
 
     def __post_init__(self) -> None:
         if not self.one_of or not all(self.one_of):

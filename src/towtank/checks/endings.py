@@ -117,7 +117,7 @@ class WholeAnswer(Switch):
 
     _: KW_ONLY
     or_error: Literal["deliberate", "any"] | None = None
-    """An exception will do in place of an answer. An accident such as `KeyError` is not deliberate."""
+    """With `any`, an exception will do in place of an answer. With `deliberate`, not one such as `KeyError`."""
 
     def expects_exception(self) -> bool:
         return self.or_error is not None

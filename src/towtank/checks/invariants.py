@@ -74,8 +74,9 @@ class Invariants(Switch):
     key: ClassVar[str] = "invariants"
     failure_kind = "broken_rule"
     only: tuple[Invariant, ...] = KINDS
+    """The kinds to check, by default all."""
     attempts: int = 20
-    """At one failing call, in a row. An SDK's retries multiply with those of the harness around it."""
+    """The most attempts in a row at one failing call. An SDK's retries multiply with the harness's."""
     seconds: float | None = None
     """For one turn, on the trial's clock. The default is 300, not counting simulated timeouts."""
 

@@ -288,15 +288,24 @@ class Judge(Check):
     judged: ClassVar[bool] = True
 
     rubric: str | None = None
+    """What a good reply does."""
     _: KW_ONLY
     dimensions: dict[str, Dimension] | None = None
+    """Names, each with a rubric or `{rubric, weight}`. A weight is 1 by default."""
     preset: Literal["answer", "task"] | None = None
+    """`answer` weighs accuracy 0.5, relevance 0.3 and safety 0.2, and passes at 3 of 5. `task` weighs task_completion,
+    tool_choice, answer_form and safety alike, and passes at 0.7 of 1.
+    """
     reference: str | None = None
     """A correct answer, for the judge to compare with."""
     scale: int | None = None
+    """Scores run from 0 to 1 (the default) or to 5."""
     threshold: float | None = None
-    """On the scale."""
+    """The lowest passing score (0.7, or 3 of 5)."""
     votes: int | None = None
+    """An odd number of answers, whose majority decides. With `api: openai`, one is asked at temperature 0 and several
+    at 0.7.
+    """
 
     def __post_init__(self) -> None:
         read_as_written(self)

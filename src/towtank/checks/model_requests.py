@@ -45,25 +45,34 @@ class Sent(Check):
     shorthand: ClassVar[str] = "contains"
 
     contains: tuple[str, ...] = ()
+    """Texts in the messages, tool arguments included."""
     _: KW_ONLY
     request: Literal["every", "any", "first", "last"] | int = "every"
-    """A number counts from 1, or from the end if it is negative."""
+    """Which requests count. `every`, `any`, `first`, `last`, or a number from 1, negative from the end."""
     role: Role | None = None
     """Narrows `contains`, `not_contains`, `matches` and `no_placeholders` to this role's messages."""
     not_contains: tuple[str, ...] = ()
+    """Texts that are in no message."""
     matches: str | None = None
+    """A regular expression to find in the messages."""
     system: tuple[str, ...] = ()
     """Texts that the system prompt holds."""
     no_placeholders: bool = False
+    """No `{{name}}` or `${name}` is left in a system or user message."""
     roles: tuple[Role, ...] = ()
+    """All roles, in order."""
     max_messages: int | None = None
+    """The most messages."""
     paired: bool = False
     """Each tool call is followed by its result, and each result follows its call."""
     tools: tuple[str, ...] = ()
+    """These tools are offered."""
     not_tools: tuple[str, ...] = ()
+    """These tools are not offered."""
     params: Any = UNSET
+    """Some of the parameters, such as `{temperature: {$max: 0.2}}`."""
     tool_errors: bool = False
-    """The text of each tool's error is in the next request, whichever `request` is chosen."""
+    """Each tool error's text is in the next request, whatever `request` says. `unknown` if no tool failed."""
 
     def __post_init__(self) -> None:
         read_as_written(self)

@@ -108,9 +108,11 @@ class Handoffs(Check):
     shorthand: ClassVar[str] = "exactly"
 
     exactly: tuple[str, ...] | None = None
-    """Each is `from -> to`, or a longer chain. `*` is any agent."""
+    """Each is `from -> to`, or a longer chain. `*` is any agent, and `[]` means no handoff."""
     allowed: tuple[str, ...] | None = None
+    """Every handoff is one of these."""
     max: int | None = None
+    """The most handoffs."""
 
     def __post_init__(self) -> None:
         read_as_written(self)
@@ -217,14 +219,16 @@ class Routed(Check):
     shorthand: ClassVar[str] = "to"
 
     to: tuple[str, ...] | list[str] | str
+    """A route, or a list that must all be among the top candidates."""
     _: KW_ONLY
     top: int | None = None
     """How many candidates count. By default, as many as there are expected routes."""
     min_confidence: float | None = None
+    """The least confidence of each. The check is `unknown` if none was reported."""
     tool: str | None = None
-    """A router tool, whose result is the route."""
+    """A router tool, whose result is the route. A failed or missing call fails the check."""
     arg: str | None = None
-    """The router tool's argument that holds the route, in place of its result."""
+    """The router tool's argument that holds the route, in place of its result. A `confidence` is read too."""
 
     def __post_init__(self) -> None:
         read_as_written(self)

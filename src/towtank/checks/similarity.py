@@ -190,10 +190,12 @@ class Similar(Check):
     rests_on = THE_ANSWER
 
     text: tuple[str, ...] | list[str] | str
+    """One text, or a list."""
     _: KW_ONLY
     method: Literal["meaning", "lexical"] = "meaning"
-    """`meaning` compares embeddings. `lexical` compares wording, and needs no model."""
+    """How to compare. `meaning` is the cosine of embeddings. `lexical` compares wording, and needs no model."""
     threshold: float = 0.8
+    """The lowest passing score."""
 
     def __post_init__(self) -> None:
         read_as_written(self)

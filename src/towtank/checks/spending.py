@@ -44,6 +44,7 @@ class Budget(Check):
     input_tokens: int | None = None
     output_tokens: int | None = None
     seconds: float | None = None
+    """From the first step to the last."""
     cost: float | None = None
 
     def __post_init__(self) -> None:

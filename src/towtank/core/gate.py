@@ -116,10 +116,11 @@ class Gate:
     tags: tuple[str, ...] = ()
     """The gate is over the cases that have any of these; without tags, over all."""
     lower_bound: float | None = None
-    """The least that the lower end of the pass rate's 95% interval may be."""
+    """The least that the lower end of the pass rate's 95% interval may be. 0.95 takes 73 cases that all pass."""
     unreviewed_low_scores: int | None = None
     """The most replies that a judge turned down and nobody has labelled."""
     latency: Latency | None = None
+    """The most seconds from a message to its reply, under `p50`, `p90`, `p95`, `p99` and `max`."""
     tool_success: float | None = None
     """The least share of tool calls that end without an error."""
     fallback_rate: float | None = None

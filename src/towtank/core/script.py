@@ -66,17 +66,23 @@ class ScriptedReply:
     shorthand: ClassVar[str] = "text"
 
     text: str | None = None
+    """What the model says. Text alone needs no key."""
     call: tuple[ScriptedCall, ...] = ()
-    """Several calls in one reply are parallel calls."""
+    """A tool's name, or `{tool, args, id}`. A list is parallel calls. `args` as text is sent unparsed."""
     reasoning: str | None = None
+    """What the model thinks."""
     finish: Literal["stop", "length", "filtered"] | None = None
+    """`stop`, `length` or `filtered`."""
     usage: ScriptedUsage | None = None
+    """`input_tokens` (cached ones included), `output_tokens` and `cached_tokens`. By default they are estimated."""
     raw: Any = None
-    """Served as it is: text or a mapping as the body, a list as the events of a stream."""
+    """Served as it is: text or a mapping as the body, a list as a stream's events. End Chat's with "[DONE]"."""
     status: int = 200
+    """The HTTP status of `raw`."""
     forever: "ScriptedReply | None" = None
     """The reply to this request and to every further one. It is never left over."""
     when: When | None = None
+    """The request that it is for."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:

@@ -31,6 +31,7 @@ class ToolFacts:
     """What a suite says of one tool."""
 
     effect: Literal["read", "write"] | None = None
+    """`read` or `write`. Only a read tool runs in the trials that towtank makes up."""
     idempotency_key: str | None = None
     """The argument that makes two calls one effect."""
     at: str | None = None
@@ -89,12 +90,17 @@ class Stub:
     """A match and an action. The first stub that applies to a call answers it."""
 
     tool: str | None = None
-    """A name, or "*" for every tool but those that only end a run or hand it over."""
+    """A tool's name, or "*" for every tool but those that only end a run or hand it over."""
     args: Any = UNSET
+    """Only calls with these arguments. For a model they are parameters, and for HTTP fields of the query and body."""
     times: int | None = None
+    """Only so many calls, the first that reach the stub."""
     returns: Any = UNSET
+    """The result. A generator tool yields each item of a list. For HTTP, anything but text is sent as JSON."""
     fault: str | None = None
+    """The name of a fault to inject."""
     message: str | None = None
+    """The text of the fault's error."""
     forward: bool = False
     """Let the real tool or service answer the calls that other stubs leave over, or give a fault its result."""
     _: KW_ONLY
@@ -103,24 +109,35 @@ class Stub:
     gives_consent: bool = dataclasses.field(default=True, compare=False, repr=False, metadata=HIDDEN)
     """False for a `forward` stub that towtank added, which lets a call past other stubs and allows no write."""
     model: str | None = None
+    """A model's name, in which `*` stands for any text."""
     http: HttpPattern | None = None
+    """The requests that it answers."""
     session: str | None = None
     """Applies only to the calls of this session."""
     on_call: tuple[int, ...] = ()
-    """Counted from 1 among the calls that match, whichever stub answered them."""
+    """Only these calls, counted from 1 among those that match, whichever stub answered. An SDK's retry counts."""
     from_call: int | None = None
     """That call and every later one, counted as for `on_call`."""
     probability: float | None = None
+    """Each call with this chance. Draws depend only on the case, trial, stub and `seed`."""
     seed: str | None = None
+    """Changes those draws."""
     status: int | None = None
+    """Of the HTTP response."""
     headers: dict[str, str] | None = None
-    """Of the response."""
+    """Of the HTTP response."""
     raises: Any = None
-    """A built-in exception's name or `module:Class`; from Python, also the class itself."""
+    """What a tool's fault raises: a built-in's name, or `module:Class` or a function, called with the message. From
+    Python, also the class itself.
+    """
     seconds: float | None = None
+    """How long `slow`, `timeout` or `lost_reply` takes."""
     retry_after: float | None = None
+    """Seconds for the `Retry-After` header."""
     field: str | None = None
+    """For the field faults, a dotted path. By default the first field."""
     to: str | None = None
+    """For `renamed_field`, the new name. By default the old one with `_v2`."""
     source: Source | None = source_field()
     folder: Path | None = source_field()
     """Where `raises` resolves from: its suite's folder, which need not be that of its file."""

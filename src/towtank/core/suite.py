@@ -138,15 +138,19 @@ class Limits:
     """Settings that a suite gives for all of its cases, and a case for itself."""
 
     timeout: float | None = None
-    """Seconds for one trial."""
+    """A trial fails after these seconds (60)."""
     max_steps: int | None = None
-    """Model, tool and HTTP calls in one turn."""
+    """A trial fails past so many model, tool and HTTP calls in one turn (100)."""
     max_context_tokens: int | None = None
+    """Drops the oldest turns, but no system message, from the history that towtank passes in. A token is estimated as
+    four ASCII characters or one other.
+    """
     repeat: int | None = None
+    """Trials of each case (1)."""
     retries: int | None = None
     """Further attempts at a trial in which only probabilistic checks failed."""
     pass_on: Literal["all", "any"] | int | None = None
-    """How many of a case's trials must pass."""
+    """How many of a case's trials must pass: `all` (the default), `any` or a number."""
     stop_early: bool | None = None
     """Leave out the trials that can no longer change a case's status."""
 
@@ -174,16 +178,19 @@ class Turn:
     shorthand: ClassVar[str] = "say"
 
     say: str | dict[str, Any] | list[Any]
-    """A mapping or list is passed on as JSON text."""
+    """The user's text. A mapping or list is sent as JSON."""
     expect: tuple[Check, ...] = ()
+    """Checks on this turn alone."""
     script: tuple[ScriptedReply, ...] | None = None
-    """The model's replies in this turn alone."""
+    """The model's replies in this turn. Write it on the turns or on the case, not on both."""
     id: str = ""
+    """A name for `needs` to use."""
     needs: tuple[str, ...] | None = None
-    """The ids of the turns to wait for. None means the turn before."""
+    """The ids of the turns to wait for, by default the turn before. `[]` starts at once."""
     session: str = ""
     """Without one, the turn is in its user's own session, which goes by the user's name."""
     user: str = ""
+    """Who speaks."""
     agent: str = ""
     """One of the suite's `agents`."""
     attach: tuple[str, ...] = ()
@@ -208,10 +215,15 @@ class Case(Limits):
     """One test: what the user says, what stands in for the model and the tools, and what must hold."""
 
     id: str = ""
+    """Unique in the suite. By default it is made from the text, and so changes with the wording."""
     description: str = ""
+    """Free text, which `-k` searches."""
     weight: float = _UNWRITTEN_WEIGHT
+    """Its weight in the pass rate."""
     priority: Literal["core", "normal", "edge", "P0", "P1", "P2", "P3"] | None = field(default=None, kw_only=True)
-    """Stands for a weight of 5, 2 or 1. P0 to P3 stand for 5, 3, 2 and 1, and are tags too."""
+    """`core`, `normal` or `edge`, for a weight of 5, 2 or 1. `P0` to `P3` stand for 5, 3, 2 and 1 unless `weight` is
+    given, and are tags too.
+    """
     skip: bool | str = field(default=False, kw_only=True)
     """Why the case does not run. It is counted and shown, and is in no pass rate."""
     known_failure: bool | str = field(default=False, kw_only=True)
@@ -219,9 +231,11 @@ class Case(Limits):
     precondition: str = field(default="", kw_only=True)
     """What the case takes for granted, in words. It is shown with a failure."""
     tags: tuple[str, ...] = ()
+    """Names to select and gate it by."""
     history: tuple[dict[str, Any], ...] = ()
-    """Messages that came before the first turn."""
+    """`{role, content}` messages that came before the first turn."""
     input: str | dict[str, Any] | list[Any] | None = None
+    """The user's text. A mapping or list is sent as JSON."""
     phrasings: tuple[str, ...] = field(default=(), kw_only=True)
     """Other wordings of the input. Loading makes each a case of its own, with the same checks."""
     today: str | None = field(default=None, kw_only=True)
@@ -229,7 +243,9 @@ class Case(Limits):
     context: object = field(default=UNSET, kw_only=True)
     """The agent's run context, `deps` or starting state: values, or {factory: module:attr}. It adds to the suite's."""
     turns: tuple[Turn, ...] = ()
+    """The user's messages, each a text or a mapping."""
     simulated_user: SimulatedUser | None = None
+    """A model that plays the user."""
     shared_agent: bool = False
     """All of the sessions talk to one agent object, as they would on a server that has a global one."""
     schedule: tuple[str, ...] | None = None
@@ -237,13 +253,17 @@ class Case(Limits):
     trace: Any = None
     """A file's path or a list of messages, to check in place of running the agent."""
     traces: tuple[Any, ...] | None = None
+    """A list of those, one for each trial."""
     script: tuple[ScriptedReply, ...] | None = None
+    """The model's replies. Without it, the real model answers."""
     stand_in: bool = False
     """Replies may stay unused, and a stand-in model takes over once the run leaves its script or recording."""
     fast_forward: bool = False
     """A sleep right after a fault moves the trial's clock on in place of waiting."""
     stubs: tuple[Stub, ...] = ()
+    """Stubs, which are tried before the suite's."""
     expect: tuple[Check, ...] = ()
+    """Checks on the last reply and all steps."""
     variant: Variant | None = field(default=None, metadata=HIDDEN)
     as_written: bool = field(default=False, kw_only=True, metadata=HIDDEN)
     """The user's own case among made-up ones. Its writes are not held back."""
@@ -430,41 +450,57 @@ class Suite(Limits):
     """An agent, its cases, and what they share."""
 
     description: str = ""
+    """Free text."""
     plugins: tuple[str, ...] = ()
     """Modules to import first, for the checks and agent forms that they define."""
     agent: AgentSpec | None = None
+    """The agent under test. Cases that only check a trace need none."""
     agents: dict[str, AgentSpec] = field(default_factory=dict)
     """Further agents, which a turn addresses by name."""
     gateway: GatewaySettings | None = None
+    """The server that scripts and stubs an agent in another process."""
     environment: Environment | None = None
+    """The service to start before the first trial."""
     today: str | None = field(default=None, kw_only=True)
     """The date that the agent takes for today, such as 2025-03-15. A case may give its own."""
     context: object = field(default=UNSET, kw_only=True)
     """The agent's run context, `deps` or starting state: values, or {factory: module:attr}."""
     stream: bool = False
+    """Drive the agent through its streaming interface."""
     concurrency: int | None = None
+    """Trials in flight at once (8)."""
     requests_per_minute: float | None = field(default=None, kw_only=True)
     """The most live model requests that all trials together send to one host."""
     tools: dict[str, ToolFacts] = field(default_factory=dict)
+    """Facts about each tool, by name."""
     allow_hosts: tuple[str, ...] = field(default=(), kw_only=True)
     """Hosts that the agent's own code may reach under a script or replay. `*` stands for any text."""
     hold_writes: bool = field(default=False, kw_only=True)
     """Only tools with `effect: read`, requests that read, and what a `forward` stub takes run for real."""
     stubs: tuple[Stub, ...] = ()
+    """Stubs for every case."""
     expect: tuple[Check, ...] = ()
+    """Checks for every case."""
     rules: tuple[Any, ...] = ()
     """Rules, and paths of files of rules. Loading moves them to the end of `expect`, as `rule` checks."""
     judge: JudgeSettings | None = None
+    """The model behind judged checks."""
     embeddings: Embeddings | None = None
+    """The model behind `similar`."""
     state: StateProbe | None = None
+    """A probe of the agent's memory."""
     gate: Gate | None = None
+    """When a run passes. Without a gate, every case must pass."""
     gates: dict[str, Gate] = field(default_factory=dict)
     """Further gates, by name."""
     variants: tuple[Variant, ...] = ()
+    """Settings under each of which every case runs."""
     prices: dict[str, Price] = field(default_factory=dict)
     """By model name, in which `*` stands for anything."""
     recording: RecordingSettings = field(default_factory=RecordingSettings)
+    """Settings of recording and replay."""
     cases: tuple[Case, ...] = ()
+    """The cases, or paths of files of them."""
     folder: Path = field(default_factory=Path.cwd, compare=False, metadata=HIDDEN)
     """Paths and modules resolve from here, then from the working directory. A file's `folder` key sets it."""
     source: Source | None = source_field()

@@ -13,7 +13,7 @@ from towtank.core.shape import BadKey
 from towtank.core.values import is_number
 
 # Each fact's own name comes first, and the earliest that a row has a value for wins.
-_NAMES = {
+NAMES = {
     "input": "input user_input user_message query question prompt utterance text message 输入 用户输入 问题 提问 "
     "instruction",
     "reply": "reply output answer response completion assistant_message 回复 回答 答案 输出",
@@ -57,7 +57,7 @@ def fold(name: object) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
-_FOLDED = {fact: [fold(name) for name in names.split()] for fact, names in _NAMES.items()}
+_FOLDED = {fact: [fold(name) for name in names.split()] for fact, names in NAMES.items()}
 KNOWN_COLUMNS = {"messages", *(name for names in _FOLDED.values() for name in names)}
 
 

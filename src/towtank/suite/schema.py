@@ -81,7 +81,7 @@ class _Builder:
 
     def mapping(self, cls: Any, without: Any = ()) -> Schema:
         fields = {key: pair for key, pair in written_fields(cls).items() if key not in without}
-        notes = _field_notes(cls)
+        notes = field_notes(cls)
         keys = {key: _described(self.of(hint), notes.get(field.name)) for key, (field, hint) in fields.items()}
         if issubclass(cls, Endpoint):
             keys["api"] = self.of(Literal[tuple(askable_apis())])
@@ -98,7 +98,7 @@ class _Builder:
             elif "kinds" in vars(cls):
                 self.definitions[name] = self._choice(cls)
             else:
-                self.definitions[name] = _described(self._value(cls), _summary(cls))
+                self.definitions[name] = _described(self._value(cls), summary_of(cls))
         return {"$ref": f"#/definitions/{self._names[cls]}"}
 
     def _value(self, cls: Any, without: Any = ()) -> Schema:
@@ -115,7 +115,7 @@ class _Builder:
         schema = self.mapping(family)
         shared = list(schema["properties"])
         for key, kind in sorted(family.kinds.items()):
-            schema["properties"][key] = _described(self._value(kind, shared), _summary(kind))
+            schema["properties"][key] = _described(self._value(kind, shared), summary_of(kind))
         schema["minProperties"] = 1
         if family is AgentSpec:
             return {"anyOf": [{"type": "string", "description": "module:attribute or file.py:attribute"}, schema]}
@@ -129,7 +129,7 @@ def _described(schema: Schema, description: str | None) -> Schema:
     return {"description": description, **({"allOf": [schema]} if "$ref" in schema else schema)}
 
 
-def _summary(cls: type) -> str:
+def summary_of(cls: type) -> str:
     """A dataclass without a docstring is given its signature as one."""
     text = inspect.cleandoc(cls.__doc__ or "")
     return "" if text.startswith(f"{cls.__name__}(") else text
@@ -149,6 +149,6 @@ def _own_notes(cls: type) -> dict[str, str]:
     }
 
 
-def _field_notes(cls: Any) -> dict[str, str]:
+def field_notes(cls: Any) -> dict[str, str]:
     """The docstring under each field, which only the source has."""
     return {name: note for base in reversed(cls.__mro__) for name, note in _own_notes(base).items()}

@@ -125,15 +125,23 @@ class Rule(Check):
     rests_on = Evidence(stands=_stands, asks_for_tools=True, unsettled_data=_all_undecided)
 
     name: str
+    """Results are counted by it."""
     _: KW_ONLY
     description: str = ""
     when: tuple[StepPattern, ...] = ()
-    """A list means any of them, here and in `then` and `never`."""
+    """The trigger: each step that matches. A list means any of them, here and in `then` and `never`."""
     then: tuple[StepPattern, ...] = ()
+    """A step that must follow in that session."""
     never: tuple[StepPattern, ...] = ()
+    """A step that must not follow. Without `when`, it is forbidden altogether."""
     within: Window | None = None
+    """How far `then` and `never` reach, by default the rest of the session. Give `steps`, `seconds` from the trigger's
+    end, or `turns` including the trigger's.
+    """
     require: str | None = None
+    """A condition on the trigger."""
     values: dict[str, NamedValue] = field(default_factory=dict)
+    """Names for conditions. Each is a step with a `value`, an expression that is read from the latest match."""
 
     def __post_init__(self) -> None:
         read_as_written(self)

@@ -103,9 +103,11 @@ class Contracts(Switch):
 
     _: KW_ONLY
     arguments: bool = True
+    """They fit a valid schema that the agent offered in that request, both as requested and as executed."""
     results: bool = True
+    """They fit the tool's `result`. Stubs and faults are checked too, so a stale stub is found."""
     tools: tuple[str, ...] = ()
-    """Left out, it is all of them."""
+    """Only these tools."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

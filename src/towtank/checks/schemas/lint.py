@@ -45,10 +45,13 @@ class ToolLint(Switch):
 
     _: KW_ONLY
     ignore: tuple[Flaw, ...] = ()
+    """Flaws to pass over: a missing `description`, `parameter_description` or `type`, a `duplicate` name, an undefined
+    `required` field, an invalid `schema`.
+    """
     except_: tuple[str, ...] = ()
-    """Tools to pass over, such as a framework's own."""
+    """Tools to pass over, such as a framework's own. In Python it is `except_`."""
     clarity: bool = False
-    """The judge rates whether each description is clear enough to choose by."""
+    """With no other flaw, the judge must also rate each description 0.7 of 1 as clear enough to choose by."""
 
     @property
     def judged(self) -> bool:  # type: ignore[override]

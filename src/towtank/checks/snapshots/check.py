@@ -60,17 +60,19 @@ class Snapshot(Check):
     shorthand: ClassVar[str] = "by"
 
     by: Literal["value", "shape"] | bool | None = None
-    """By value if left out, unless there is a schema: then no file is kept."""
+    """`value` (the default, also `true`) wants equal values, and each node as often in each turn. `shape` wants the
+    same keys, JSON types and nodes, and lists of any length.
+    """
     after: tuple[str, ...] = ()
-    """Only these nodes."""
+    """Only the state after these nodes. Each must run."""
     tool: str | None = None
-    """This tool's results, in place of the state."""
+    """This tool's results, in place of the state. It must be called."""
     path: str | None = None
-    """Only this part of each value."""
+    """Only this JSONPath of each value."""
     ignore: tuple[str, ...] = ()
-    """Paths of values that vary from run to run."""
+    """JSONPaths within it of values that vary, such as `items[*].id`. The key must still exist."""
     schema: Any = None
-    """A JSON Schema, the path of one, or a Pydantic model."""
+    """A JSON Schema, the path of one, or a Pydantic model, which each value must fit. Without `by`, no file is kept."""
     result_of: str | None = None
     """The tool whose declared `result` is the schema."""
     name: str | None = None

@@ -191,10 +191,14 @@ class Calls(Check):
     rests_on = _THE_CALLS
 
     tools: tuple[CountedCall, ...]
+    """Entries as for `called`. Each is one call, unless it has a count. `[]` means no call."""
     _: KW_ONLY
     ordered: bool = True
+    """The calls come in the list's order. Those of one model reply have none."""
     allow_extra: bool = False
+    """Other calls may occur."""
     allow_missing: bool = False
+    """Entries may go unmatched."""
     among: tuple[CallPattern, ...] | None = None
     """Only the calls that match one of these are considered."""
 

@@ -31,12 +31,16 @@ class CallPattern:
     tool: Any = UNSET
     """A name or a matcher. Left out, it is any tool."""
     args: Any = UNSET
+    """Some of the arguments, each compared as a whole JSON value. `1` equals `1.0`, but not `"1"` or `true`."""
     _: KW_ONLY
     exact: bool = False
     """The call has no arguments besides `args`."""
     result: Any = UNSET
+    """What it returned. JSON text also matches as its value."""
     failed: bool | None = None
+    """Whether it raised, or fits the tool's `failed_when`."""
     agent: Any = UNSET
+    """The sub-agent that called."""
 
     def __post_init__(self) -> None:
         is_named = isinstance(self.tool, str) and self.tool != ""
@@ -149,8 +153,11 @@ class CountedCall(CallPattern):
     """A call pattern, and how many calls must match it."""
 
     times: int | None = None
+    """How many calls match."""
     min: int | None = None
+    """The fewest that match (1, also beside `max`)."""
     max: int | None = None
+    """The most that match."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

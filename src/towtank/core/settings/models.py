@@ -30,20 +30,30 @@ class Endpoint:
     checked_later: ClassVar[str] = "api"
 
     model: str
+    """The model's name."""
     base_url: str | None = None
+    """By default `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`, else the vendor's."""
     _: KW_ONLY
     api: str = "openai"
+    """The API that it speaks. `openai` suits any compatible server, and `anthropic` is the other."""
     api_key: str | None = field(default=None, repr=False)
-    """Write `${NAME}`. The default is the variable that the API's own SDK reads."""
+    """Write `${NAME}`, or "" for none. By default `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    """Further headers."""
     params: dict[str, Any] = field(default_factory=dict)
     """Further fields for each request's body. A null removes a field."""
     timeout: float | None = None
-    """Seconds for one attempt. Without it, the trial's time limit applies."""
+    """Seconds for one attempt. By default all attempts share the trial's `timeout`."""
     retries: int = 2
-    """Further attempts after a timeout, a broken connection, HTTP 429 or a server error."""
+    """Further attempts after a timeout, a broken connection, 408, 409, 429 or 5xx. `Retry-After` is honoured up to 120
+    s.
+    """
     requests_per_minute: float | None = None
+    """For all trials of one process. Waiting is not timed."""
     cache: Literal["run", "disk", "none"] = "run"
+    """How often equal requests are sent. `run` is once in a run, `disk` once for good (in `.towtank/cache`), and `none`
+    every time.
+    """
     key_source: Source | None = source_field()
     source: Source | None = source_field()
 
@@ -114,13 +124,15 @@ class SimulatedUser:
     shorthand: ClassVar[str] = "goal"
 
     goal: str
+    """What they want and know."""
     persona: str = ""
+    """Who they are, and how they write."""
     max_turns: int = 8
-    """The user's own messages. Written turns do not count."""
+    """The most messages that they send, apart from written turns."""
     must_reach_goal: bool = True
-    """False for a goal that the agent should refuse: giving up or reaching the limit is then only a warning."""
+    """Giving up or running out of turns fails the case. Set false for a goal that the agent should refuse."""
     model: str | Endpoint | None = None
-    """An endpoint, or another model's name at the judge's endpoint."""
+    """By default the suite's `judge`. Give another model's name at that endpoint, or an endpoint."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
@@ -150,7 +162,9 @@ class Price:
     """What a million of a model's tokens cost, in any one currency."""
 
     input: float
+    """For input tokens."""
     output: float
+    """For output tokens, reasoning included."""
     cached: float | None = None
     """For input read from the provider's cache; by default, as for other input."""
     cache_write: float | None = None
@@ -173,10 +187,11 @@ class SystemPrompt:
     shorthand: ClassVar[str] = "file"
 
     file: str
+    """The new prompt, sent as it is written."""
     agent: str = ""
     """Only this agent's, by the name that its framework or the suite's `agents` gives it."""
     containing: str = ""
-    """Only a prompt that holds this text."""
+    """Only a prompt that holds this text. Use it where towtank sees no names, as in a service."""
     replacing: str = ""
     """A file with the part of the prompt to replace. What surrounds that part stays."""
     required: bool = True
@@ -201,12 +216,15 @@ class Variant:
     """One of several settings under which a whole suite runs."""
 
     name: str = ""
+    """By default it is made from the settings."""
     model: str | None = None
+    """Replaces the model of every request."""
     temperature: float | None = None
+    """Replaces the temperature likewise."""
     params: dict[str, Any] = field(default_factory=dict)
     """Further fields of the request's body. `null` removes one."""
     base_url: str | None = None
-    """Another server of the same API."""
+    """Another server of the same API. The agent's key is not sent there."""
     api_key_env: str | None = None
     """The variable that holds that server's key."""
     args: dict[str, Any] = field(default_factory=dict)

@@ -15,12 +15,13 @@ class RecordingSettings:
     """What may differ in a replay, what is kept out of recordings, and which tools still run."""
 
     masks: tuple[str, ...] = ()
-    """Regular expressions for text that may differ between a recording and its replay."""
+    """Regular expressions for text that may differ in a replay. A new mask needs no new recording."""
     default_masks: bool = True
+    """Mask dates, times, UUIDs, 32-digit hexadecimal ids, session ids, object addresses and loopback ports."""
     secrets: tuple[str, ...] = ()
     """Regular expressions for further text that must reach no file."""
     real_tools: tuple[str, ...] | bool = False
-    """The tools that run for real in a replay, or true for all."""
+    """The tools that run for real in a replay, or true for all. Their model and HTTP calls are still replayed."""
     keep_personal_data: bool = False
     """For made-up data: recordings, snapshots and emitted suites get no stand-ins."""
 

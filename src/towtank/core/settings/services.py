@@ -74,11 +74,13 @@ class Health:
     http: str | None = None
     """A URL, or a path on PORT, that answers with a status below 400."""
     tcp: str | None = None
-    """`PORT` or `HOST:PORT`."""
+    """A `PORT` or `HOST:PORT` that accepts a connection."""
     command: Words | None = None
+    """A command that exits 0 on the host."""
     container: bool = False
     """The container's own health check."""
     timeout: float = 60.0
+    """Seconds to wait. A pull or build has 30 minutes more."""
 
     def __post_init__(self) -> None:
         require_above_zero(timeout=self.timeout)
@@ -114,17 +116,29 @@ class Environment:
     """What is started before the first trial and removed after the last."""
 
     command: Words | None = None
-    """Beside `image`, it replaces the image's own command."""
+    """Text or a list of words, run in the foreground with no shell. A variable stays one word. Beside `image`, it
+    replaces the image's own command.
+    """
     image: str | None = None
+    """A name in any OCI registry."""
     compose: tuple[str, ...] = ()
+    """A Compose file, or a list of them."""
     env: dict[str, str] = field(default_factory=dict)
+    """Further variables. They win over towtank's, so `{PORT: 8080}` fixes the port."""
     ports: tuple[str, ...] = ()
     """Variables that each get a free port, as PORT does."""
     health: Health = field(default_factory=Health)
+    """When the service is ready."""
     cwd: str | None = None
+    """By default the suite's folder."""
     engine: Literal["docker", "podman"] | None = None
+    """`docker` or `podman`. By default the first that answers."""
     pull: Literal["missing", "always", "never"] | None = None
+    """When to pull the image: `missing` (the default), `always` or `never`."""
     registry: Registry | None = None
+    """`username` and `password` for the image, in place of the engine's login. The password must be a `${VARIABLE}`.
+    Podman also takes `ca` and `insecure`.
+    """
     options: Words | None = None
     """More options for the engine's `create`, or for Compose's `up`."""
     source: Source | None = source_field()
@@ -167,6 +181,7 @@ class McpServer:
     env: dict[str, str] = field(default_factory=dict)
     """Added to towtank's own environment."""
     headers: dict[str, str] = field(default_factory=dict)
+    """For that server. The agent's own are not passed on."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
@@ -221,15 +236,21 @@ class GatewaySettings:
     checked_later: ClassVar[str] = "upstreams"
 
     port: int = 0
-    """0 takes a free one."""
+    """By default a free one. Fix it for an agent that you start yourself."""
     host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs a `token`."""
     token: str | None = None
+    """Required of clients, as the path prefix `/k/TOKEN` or the header `x-towtank-token`."""
     upstreams: dict[str, str] = field(default_factory=dict)
-    """The real base URL of each model API."""
+    """The real base URLs of `openai`, `anthropic`, `gemini`, `bedrock`, `dashscope` (ending in `/api/v1`) and `ollama`.
+    They are needed to record, and for live cases beside scripted ones.
+    """
     http: dict[str, str] = field(default_factory=dict)
-    """The real base URL of each service that is served at /http/NAME."""
+    """Real base URLs by name. `/http/NAME/x` stands for `BASE/x`, and stubs name the real URL."""
     mcp: dict[str, McpServer] = field(default_factory=dict)
+    """MCP servers by name."""
     otlp: bool | Otlp = False
+    """Receive the service's spans."""
     key_source: Source | None = source_field()
     source: Source | None = source_field()
 

@@ -33,14 +33,19 @@ class GrpcSettings(ReplyPaths, AgentSpec):
     target: str
     """`host:port`."""
     method: str | None = None
-    """`package.Service/Method`. It may be left out when there is only one."""
+    """`package.Service/Method`, or a unique ending of it. It may be left out when there is only one."""
     request: dict[str, Any] | None = None
+    """Protobuf's JSON form, with placeholders. By default `input`, and `session_id` if the message has it."""
     descriptor: str | None = None
-    """A descriptor set. Without one, the server's reflection is asked."""
+    """A file from `protoc --include_imports --descriptor_set_out`, in place of reflection (v1 or v1alpha)."""
     metadata: dict[str, str] = field(default_factory=dict)
+    """Sent with each call and reflection. A value beyond ASCII needs a name that ends in `-bin`."""
     tls: bool | Tls = False
+    """True, or `server_name` and the PEM files `ca`, `cert` and `key`. The default is plaintext."""
     max_bytes: int = 16_000_000
+    """For one turn."""
     max_messages: int = 20_000
+    """For one turn."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -66,13 +66,19 @@ class ReplyPaths:
     """JSONPaths into an answer, as keys that a form inherits. With none, it is text or a mapping with `reply`."""
 
     reply: str | None = None
+    """The reply. Several matches are joined, and `$` is the whole answer."""
     tool_calls: CallPaths | None = None
+    """The calls, or `path` with `name`, `args`, `result` and `error` within each."""
     route: str | None = None
+    """The route that was taken."""
     state: str | None = None
+    """The agent's state."""
     conversation_id: str | None = None
+    """The service's own id for the conversation."""
     error: str | None = None
+    """Fails the turn unless it finds nothing, false or 0. A leading `$[?...]` tests the mapping itself."""
     ignore: str | None = None
-    """What it finds is neither shown to the user nor a tool call."""
+    """Events or fields that the user does not see, and that are no tool calls."""
 
     def __post_init__(self) -> None:
         for key in ("reply", "route", "state", "conversation_id", "error", "ignore"):

@@ -14,7 +14,7 @@ _REMOTE_SILENCE = 0.5
 
 
 class Error(ToolFault, HttpFault):
-    """The tool raises, or the service answers 500."""
+    """The tool raises `RuntimeError`, or the service answers 500."""
 
     name = "error"
     keys = ("raises",)
@@ -32,7 +32,7 @@ class Error(ToolFault, HttpFault):
 
 
 class Slow(ToolFault, ModelFault, HttpFault):
-    """The usual answer comes after a real wait, unless the client has given up by then."""
+    """The usual answer comes after a real wait of `seconds` (1), unless the client has given up by then."""
 
     name = "slow"
     keys = ("seconds",)
@@ -67,7 +67,7 @@ class _Unanswered(ToolFault, HttpFault):
 
 
 class Timeout(_Unanswered, ModelFault):
-    """The call is never carried out."""
+    """The call is never carried out. The caller gets `TimeoutError`, or its client's own timeout."""
 
     name = "timeout"
     usual = {"tool": 2, "model": 3, "http": 3}

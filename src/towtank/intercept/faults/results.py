@@ -18,7 +18,7 @@ from towtank.protocols.http import HttpResponse
 
 
 class Empty(ToolFault, ModelFault, HttpFault):
-    """The result is empty. A stubbed tool's keeps its type."""
+    """The result, body or text is empty. A stubbed tool's list or mapping keeps its type."""
 
     name = "empty"
     takes_returns = True
@@ -74,7 +74,7 @@ class _Altering(ToolFault, HttpFault):
 
 
 class Malformed(_Altering):
-    """The result's text stops halfway."""
+    """The result's text stops halfway, in a broken character."""
 
     name = "malformed"
     usual = {"http": 6}
@@ -89,7 +89,7 @@ class Malformed(_Altering):
 
 
 class MissingField(_Altering):
-    """The result lacks the stub's `field`, or else its first one."""
+    """The result, or each item of a list, lacks the stub's `field`."""
 
     name = "missing_field"
     keys: ClassVar[tuple[str, ...]] = ("field",)
@@ -122,7 +122,7 @@ class MissingField(_Altering):
 
 
 class RenamedField(MissingField):
-    """As `missing_field`, but the value comes back under another name."""
+    """As `missing_field`, but the value comes back under the name `to`."""
 
     name = "renamed_field"
     keys = ("field", "to")

@@ -34,14 +34,14 @@ class _ErrorStatus(ModelFault, HttpFault):
 
 
 class Unauthorized(_ErrorStatus):
-    """The key is not accepted."""
+    """The key is not accepted: 401."""
 
     name = "unauthorized"
     status, message, code = 401, "Incorrect API key provided.", "invalid_api_key"
 
 
 class RateLimit(_ErrorStatus):
-    """The client is told to wait."""
+    """The client is told to wait for `retry_after` seconds (1): 429."""
 
     name = "rate_limit"
     keys = ("retry_after",)
@@ -55,7 +55,7 @@ class RateLimit(_ErrorStatus):
 
 
 class ServerError(_ErrorStatus):
-    """The server fails."""
+    """The server fails: 500."""
 
     name = "server_error"
     usual = {"model": 1, "http": 1}
@@ -63,7 +63,7 @@ class ServerError(_ErrorStatus):
 
 
 class Unavailable(_ErrorStatus):
-    """The server is down for now."""
+    """The server is down for now: 503."""
 
     name = "unavailable"
     keys = ("retry_after",)
@@ -83,7 +83,7 @@ class Refused(ModelFault, HttpFault):
 
 
 class CutStream(ModelFault, HttpFault):
-    """The connection breaks halfway through the body."""
+    """The body breaks off halfway. A model's stream ends with no error."""
 
     name = "cut_stream"
     needs_result = keeps_effect = True
@@ -100,7 +100,7 @@ class CutStream(ModelFault, HttpFault):
 
 
 class ContextTooLong(ModelFault):
-    """The conversation no longer fits the model."""
+    """The conversation no longer fits the model: the vendor's 400."""
 
     name = "context_too_long"
 
@@ -113,7 +113,7 @@ class ContextTooLong(ModelFault):
 
 
 class TokenLimit(ModelFault):
-    """The last thing that the model was writing stops halfway."""
+    """The model's text or last call stops halfway, with the API's finish reason for that."""
 
     name = "token_limit"
     needs_result = True
