@@ -34,10 +34,13 @@ def test_no_translation_outlives_its_message(messages, chinese):
 
 
 def test_a_translation_has_the_fields_of_its_english(chinese):
-    templates = {key: text for key, text in chinese.items() if text and key[0] != build.HELP}
-    differing = [
-        (code, text) for (code, english, plural), text in templates.items() if fields(text) != fields(plural or english)
-    ]
+    differing = []
+    for (code, english, plural), text in chinese.items():
+        # Help is no template, and click's own words, which have no code, may leave a field out.
+        if text and code != build.HELP:
+            given, used = fields(plural or english), fields(text)
+            if not (used == given if code else used <= given):
+                differing.append((code, text))
     assert differing == []
 
 
