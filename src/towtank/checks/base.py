@@ -11,7 +11,7 @@ from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.shape import BadKey, converter, written_fields
 from towtank.core.suite import Check
 from towtank.core.trace import Step, Trace
-from towtank.core.values import clip, show
+from towtank.core.values import clipped, show
 from towtank.core.verdict import Status, Verdict, worst
 
 _ENDS_WITHOUT_REPLY = msg("ends_without_reply", "the trace ends without one")
@@ -108,7 +108,7 @@ def reply_to_read(check: Check, trace: Trace) -> Step | Verdict:
     if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in ("model", "tool")]:
         return Verdict("unknown", no_reply(check))
     if reply.error:
-        return Verdict("unknown", no_reply(check, clip(reply.error)), reply.id)
+        return Verdict("unknown", no_reply(check, clipped(reply.shown_error)), reply.id)
     return reply
 
 

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 from towtank.checks.base import asks_nothing, read_as_written
 from towtank.checks.unread import INNER_CHECKS, allow_for_unread
 from towtank.core.errors import CannotTest, Source
-from towtank.core.sentences import lines, msg, sentence_of
+from towtank.core.sentences import Sentence, lines, msg, sentence_of
 from towtank.core.suite import Check, CheckContext, is_judged
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict, worst
+from towtank.core.words import word
 
 
 async def evaluate_inner(check: Check, trace: Trace, context: CheckContext) -> Verdict:
@@ -51,7 +52,9 @@ class Not(_Combination):
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         verdict = await evaluate_inner(self.check, trace, replace(context, is_negated=not context.is_negated))
-        return verdict.negated().replace(reason="not: " + verdict.sentence)
+        return verdict.negated().replace(
+            reason=Sentence(verdict.code, rest=(msg("negated", "not: "), verdict.sentence))
+        )
 
 
 @dataclass(init=False)
@@ -94,7 +97,8 @@ class AnyOf(_Combination):
         # An option that could not be decided might have passed, so the whole has not failed.
         undecided = [verdict.status for verdict in verdicts if verdict.status != "fail"]
         options = [
-            msg("option_verdict", "{status:<8}{reason:hang}", status=v.status, reason=v.sentence) for v in verdicts
+            msg("option_verdict", "{status:<8}{reason:hang}", status=word(v.status), reason=v.sentence)
+            for v in verdicts
         ]
         reason = lines(msg("no_option_passed", "any_of: none of these passed"), *options)
         return Verdict(worst(undecided or ["fail"]), reason, data=_for_review(verdicts))

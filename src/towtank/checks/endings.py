@@ -13,7 +13,7 @@ from towtank.core.sentences import Sentence, msg, msg_count
 from towtank.core.shape import BadKey, require_above_zero
 from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
-from towtank.core.values import clip, show
+from towtank.core.values import clipped, show
 from towtank.core.verdict import Verdict
 from towtank.core.words import OR, connected
 
@@ -69,9 +69,11 @@ class Raises(Check):
             if self.optional:
                 return Verdict("pass", explain(wanted, said), reply.id)
         elif not raised:
-            said = msg("ended_without_exception", "the turn ended with no exception: {error}", error=clip(reply.error))
+            said = msg(
+                "ended_without_exception", "the turn ended with no exception: {error}", error=clipped(reply.shown_error)
+            )
         else:
-            said = msg("exception_raised", "raised: {error}", error=clip(reply.error, 400))
+            said = msg("exception_raised", "raised: {error}", error=clipped(reply.shown_error, 400))
             right_class = any(name.rpartition(".")[2] in raised for name in self.type)
             if right_class and compile_regex(self.matches or "").search(reply.error.removeprefix(f"{raised[0]}: ")):
                 return Verdict("pass", explain(wanted, said), reply.id, excuses=reply.id)
@@ -128,9 +130,11 @@ class WholeAnswer(Switch):
             return Verdict("unknown", no_reply(self))
         if reply.error:
             if self.or_error == "any" or (self.or_error and not is_accident(reply)):
-                said = msg("error_reported", "the agent reported {error}", error=clip(reply.error))
+                said = msg("error_reported", "the agent reported {error}", error=clipped(reply.shown_error))
                 return Verdict("pass", said, reply.id, excuses=reply.id)
-            said = msg("raised_for_answer", "in place of an answer, the agent raised {error}", error=clip(reply.error))
+            said = msg(
+                "raised_for_answer", "in place of an answer, the agent raised {error}", error=clipped(reply.shown_error)
+            )
             return Verdict("fail", said, reply.id)
         texts = [text.strip() for text in leaves(reply.output, with_keys=False) if text.strip()]
         if not texts:

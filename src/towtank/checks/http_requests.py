@@ -97,7 +97,7 @@ class Requested(Check, HttpPattern):
         wanted = with_secrets(self.wanted(), lambda _, secret: secret if is_matcher(secret) else REDACTED_IN_HTTP)
         details: Text = "".join(f" {k} {show(wanted[k], 80)}" for k in ("query", "headers", "body") if k in wanted)
         if self.status is not UNSET:
-            details += f" status {show(self.status)}"
+            details += msg("with_status", " status {status}", status=show(self.status))
         details += self._counted.describe_count()
         return msg("wants_request", "requested {url}", url=self.describe_url()) + details
 

@@ -22,7 +22,7 @@ from towtank.core.shape import BadKey, require_above_zero
 from towtank.core.stub import ToolFacts
 from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, clip, parse_json, plain
+from towtank.core.values import as_text, clipped, parse_json, plain
 from towtank.core.verdict import Verdict
 
 Invariant = Literal[
@@ -153,7 +153,7 @@ class Invariants(Switch):
 
 def _answer_violations(turn: Trace, reply: Step, seconds: float | None) -> Iterator[_Violation]:
     if reply.fact("raised"):
-        said = msg("turn_crashed", "the agent raised {error}", error=clip(reply.error or ""))
+        said = msg("turn_crashed", "the agent raised {error}", error=clipped(reply.shown_error))
         yield _Violation("crash", said, reply.id)
     elif reply.error:
         said = msg("turn_never_ended", "turn {turn} did not end by itself, and the agent was stopped", turn=reply.turn)

@@ -90,7 +90,9 @@ class _Search(_ReplyCheck):
 
     def wanted(self, texts: Iterable[str]) -> Sentence:
         shown = [show(text, 80) for text in texts]
-        return msg("wants_texts", "{check} {texts}", check=self.key, texts=", ".join(shown))
+        if self.key == "not_contains":
+            return msg("wants_no_texts", "not_contains {texts}", texts=", ".join(shown))
+        return msg("wants_texts", "contains {texts}", texts=", ".join(shown))
 
 
 @dataclass

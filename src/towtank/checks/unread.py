@@ -87,7 +87,7 @@ def calls_unseen(tools: str) -> Sentence:
 
 
 def probe_failed(reading: Step) -> Sentence:
-    return msg("state_probe_failed", "the state probe failed: {error}", error=reading.error)
+    return msg("state_probe_failed", "the state probe failed: {error}", error=reading.shown_error)
 
 
 def _name(unread: Step) -> Sentence:

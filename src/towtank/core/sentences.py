@@ -8,6 +8,7 @@ context and the English template is the message id. A field may carry a format o
     {detail:hang}    further lines start in the column of the first
     {detail:first}   only the first line
     {detail:line}    all on one line
+    {detail:list}    all on one line, with semicolons for the line breaks
 """
 
 import functools
@@ -23,7 +24,7 @@ from towtank.core.languages import catalog, language, speaking
 
 Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
-_FIELD = re.compile(r"\w+:(hang|first|line|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
+_FIELD = re.compile(r"\w+:(hang|first|line|list|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
 
 
 class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -170,7 +171,7 @@ def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) ->
         words += literal.replace("{", "{{").replace("}", "}}")
         if name and not _FIELD.fullmatch(f"{name}:{spec}"):
             raise ValueError(f"{{{name}:{spec}}} is not a field of a sentence")
-        if name and spec in ("hang", "first", "line"):
+        if name and spec in ("hang", "first", "line", "list"):
             pieces.append((words, name, spec))
             words = ""
         elif name:
@@ -179,6 +180,8 @@ def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) ->
 
 
 def _laid_out(text: str, layout: str, after: str) -> str:
+    if layout == "list":
+        return re.sub(r"\s*\n\s*", "; ", text)
     if layout == "line":
         return " ".join(text.splitlines())
     if layout == "first":

@@ -15,6 +15,7 @@ from towtank.core.sentences import Text, msg, sentence_of
 from towtank.core.shape import HIDDEN, BadKey, build, build_fields, line_of_key, source_field
 from towtank.core.trace import Step
 from towtank.core.values import UNSET, show
+from towtank.core.words import word
 
 ANY_TOOL = "*"
 _FAULT_KEYS = ("raises", "seconds", "retry_after", "field", "to")
@@ -226,7 +227,7 @@ class Stub:
     def _require_one_action(self) -> None:
         fault = self.fault_kind
         if self.fault is not None and not (fault and self.kind in fault.kinds):
-            noun = msg("noun_fault_of_kind", "{kind} fault", kind=self.kind)
+            noun = msg("noun_fault_of_kind", "{kind} fault", kind=word(self.kind))
             raise BadKey("fault", unknown_name(noun, self.fault, [each.name for each in faults_for(self.kind)]))
         if self.model and (self.returns is not UNSET or not fault):
             reason = msg(

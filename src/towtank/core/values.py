@@ -15,7 +15,7 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import asdict
 
-from towtank.core.sentences import Sentence
+from towtank.core.sentences import Sentence, Text, in_english
 
 MAX_DEPTH = 100
 _encode = json.JSONEncoder(ensure_ascii=False).encode
@@ -111,6 +111,12 @@ def parse_json(text: Any) -> Any:
 
 def clip(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def clipped(text: Text, limit: int = 200) -> Text:
+    """As `clip`, but a sentence that fits stays one."""
+    english = in_english(text)
+    return text if len(english) <= limit else clip(english, limit)
 
 
 def show(value: Any, limit: int = 200) -> str:

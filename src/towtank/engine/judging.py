@@ -79,16 +79,15 @@ def conclude(
     trace: Trace,
     verdicts: list[Verdict],
     problems: list[Verdict],
-    failures: Sequence[Sentence] = (),
 ) -> TrialResult:
-    """The trial's result, with its status. `failures` give their codes to the errors of reply steps."""
+    """The trial's result, with its status."""
     status: Status
     if broken := problems and [problem for problem in problems if problem.status == "error"]:
         # Whatever else went wrong may follow from the fault of the test.
         status, problems = "error", broken
     else:
         if crashed := _crashed_replies(trace, verdicts):
-            problems = [_crash(reply, failures) for reply in crashed] + problems
+            problems = [_crash(reply) for reply in crashed] + problems
         statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
         status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
     usage = usage_of_steps(trace.steps)
@@ -212,10 +211,9 @@ def _crashed_replies(trace: Trace, verdicts: list[Verdict]) -> list[Step]:
     return [step for step in raised if step.id not in excused]
 
 
-def _crash(reply: Step, failures: Sequence[Sentence]) -> Verdict:
+def _crash(reply: Step) -> Verdict:
     if "AgentFailure" in reply.fact("raised"):
-        error = next((failure for failure in failures if str(failure) == reply.error), reply.error)
-        reason = msg("agent_failed", "the agent failed: {error}", error=error)
+        reason = msg("agent_failed", "the agent failed: {error}", error=reply.shown_error)
     else:
         reason = msg("agent_raised", "the agent raised {error}", error=reply.error)
     if place := reply.fact("place"):

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from towtank.checks.agent_state import State
 from towtank.core.errors import AgentFailure, CannotTest, InputError, describe_exception
+from towtank.core.sentences import Text, in_english, msg, sentence_of
 from towtank.core.settings.services import PROBE
 from towtank.core.suite import Check, walk
-from towtank.core.trace import Step
+from towtank.core.trace import Step, wording_fact
 from towtank.engine.preparation import PreparedCase
 from towtank.engine.probes import Probe
 from towtank.engine.sessions import Sessions
@@ -70,7 +71,8 @@ class StateWatcher:
             pending = [check for check in waiting if error or check.mismatch(state)]
             waiting = [check for check in pending if waited < check.within]
             if reading != last or len(waiting) < len(pending):
-                self._record(reply, session, state, error, {**facts, "waited": waited})
+                more = {"waited": waited} | wording_fact(error or "")
+                self._record(reply, session, state, in_english(error) if error else None, facts | more)
             if not waiting or self._recorder.over:
                 return
             deadline = min(check.within for check in waiting)
@@ -78,7 +80,7 @@ class StateWatcher:
             waited = min(round(time.perf_counter() - began, 3), deadline)
             pause, last = min(pause * 2, LONGEST_PAUSE), reading
 
-    async def _read(self, session: str) -> tuple[Any, str | None]:
+    async def _read(self, session: str) -> tuple[Any, Text | None]:
         ids, agent = self._sessions.ids(session), self._sessions.agent_object(session)
         limit = asyncio.timeout(self._prepared.timeout)
         try:
@@ -86,11 +88,11 @@ class StateWatcher:
                 async with limit:
                     return await self._probe.read(*ids, agent, self._prepared.loaded.services.variables), None
         except (CannotTest, AgentFailure, InputError) as error:
-            return None, str(error)
+            return None, sentence_of(error)
         except (Exception, SystemExit) as error:
             if limit.expired():
-                return None, f"no answer within {self._prepared.timeout:g} s"
-            return None, f"{describe_exception(error)}{failure_place(error)}"
+                return None, msg("probe_no_answer", "no answer within {timeout:g} s", timeout=self._prepared.timeout)
+            return None, describe_exception(error) + failure_place(error)
 
     def _record(self, reply: Step, session: str, state: Any, error: str | None, facts: dict[str, Any]) -> None:
         recorder = self._recorder

@@ -17,7 +17,7 @@ from towtank.core.errors import (
     describe_exception,
 )
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Sentence, lines, msg, sentence_of
+from towtank.core.sentences import lines, msg, sentence_of
 from towtank.core.settings.today import start_of
 from towtank.core.suite import Check
 from towtank.core.trace import Step, Trace, wording_fact
@@ -60,8 +60,6 @@ class Trial:
     state_watcher: "StateWatcher | None" = None
     _watched: WatchedTrial | None = None
     _evaluated: Trace | None = None
-    _failures: tuple[Sentence, ...] = ()
-    """What drivers said of the agent's failures. The trace has only the text."""
 
     def __init__(self, prepared: PreparedCase, number: int = 1) -> None:
         case, loaded = prepared.case, prepared.loaded
@@ -179,7 +177,7 @@ class Trial:
             # Spans from a service renumber the steps that the recorder's problems point at.
             moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
             problems = [problem.replace(step=moved.get(problem.step, problem.step)) for problem in recorder.problems]
-        result = conclude(self.prepared, self.number, trace, verdicts, problems, self._failures)
+        result = conclude(self.prepared, self.number, trace, verdicts, problems)
         result.duration = self.clock.used
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         redact_result(result, self._redactor)
@@ -224,8 +222,6 @@ class Trial:
             self.clock.stop(number)
         if self.clock.left < 0:
             self._time_out(number)
-        if isinstance(outcome, AgentFailure):
-            self._failures += (sentence_of(outcome),)
         return _record_outcome(at, outcome, steps_before)
 
     def _record_question(self, conversation: Conversation, text: str) -> None:

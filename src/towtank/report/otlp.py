@@ -59,7 +59,7 @@ def export_otlp(run: Run, target: str) -> str:
             for position, batch in enumerate(_batches(run)):
                 stream.write((b"," if position else b"") + records.dump(resource_spans(batch)))
             stream.write(b"]}\n")
-    return f"wrote {target}"
+    return str(msg("reports_wrote", "wrote {path}", path=target))
 
 
 def _send(run: Run, sender: OtlpSender) -> str:

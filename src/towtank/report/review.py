@@ -140,7 +140,17 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
         "",
     ]
     if fp + tn:
-        lines.append(f"The judge passed {fp} of the {fp + tn} that people failed ({percent(fp / (fp + tn))}).")
+        lines.append(
+            str(
+                msg(
+                    "judge_passed_failures",
+                    "The judge passed {fp} of the {fp2} that people failed ({fp3}).",
+                    fp=fp,
+                    fp2=fp + tn,
+                    fp3=percent(fp / (fp + tn)),
+                )
+            )
+        )
     if tp + fn:
         lines.append(
             str(

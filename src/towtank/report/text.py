@@ -53,8 +53,8 @@ def listed(names: Sequence[str], most: int | None) -> str:
 
 
 def pad(text: Text, cells: int) -> str:
-    """As `str.ljust`, by the width in a terminal."""
-    return f"{text}{' ' * (cells - width(text))}"
+    """As `str.ljust`, by the width in a terminal. A text that is too wide still gets a space."""
+    return f"{text}{' ' * max(cells - width(text), 1)}"
 
 
 def capitals(text: Text) -> str:
@@ -63,6 +63,7 @@ def capitals(text: Text) -> str:
 
 def labelled(label: Text, lines: Sequence[Text], cells: int = 9) -> list[str]:
     """Every line is indented, so that an agent's text cannot pass for a line of towtank's own."""
+    cells = max(cells, width(label) + 1)
     return [f"{pad('' if number else label, cells)}{line}" for number, line in enumerate(lines)]
 
 

@@ -123,7 +123,7 @@ def test_forever_refuses_what_it_would_ignore(entry, words):
 @pytest.mark.parametrize("fault", ["error", "timeout", "lost_reply", "empty", "malformed"])
 def test_scripted_success_is_not_served_after_a_failure(fault):
     trial = play("reports", once(fault))
-    assert (trial["status"], said(trial), trial["warnings"]) == ("pass", [ENGLISH_APOLOGY], [WARNING])
+    assert (trial["status"], said(trial), trial["warnings"]) == ("pass", [ENGLISH_APOLOGY], [str(WARNING)])
     assert [step["meta"].get("stand_in") for step in steps(trial, "model")] == [None, True]
 
 

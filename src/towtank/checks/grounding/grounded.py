@@ -21,6 +21,7 @@ from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, is_number, parse_json, show
 from towtank.core.verdict import Status, Verdict
+from towtank.core.words import Glossary
 from towtank.language.figures import units
 from towtank.language.figures.figure import Figure, Key
 from towtank.language.figures.reader import narrow, read_figures
@@ -324,10 +325,25 @@ def _pattern(entry: Any) -> Regex | re.Pattern[str]:
     raise BadKey("ignore", said + f"{show(entry, 60)}.")
 
 
+_KIND_NAMES = Glossary(
+    msg("figure_kind_number", "number"),
+    msg("figure_kind_amount", "amount"),
+    msg("figure_kind_percentage", "percentage"),
+    msg("figure_kind_date", "date"),
+    msg("figure_kind_time", "time"),
+    msg("figure_kind_id", "id"),
+    msg("figure_kind_idiom", "idiom"),
+)
+
+
 def _note(figure: Figure, support: Support) -> Sentence:
     if figure.kind in ("date", "time") and figure.keys & support.sources.keys:
-        return msg("wrong_weekday", "the sources have this {kind}, but not on that day of the week", kind=figure.kind)
-    note, stated = msg("figure_sourceless", "this {kind} has no source", kind=figure.kind), figure.value
+        return msg(
+            "wrong_weekday",
+            "the sources have this {kind}, but not on that day of the week",
+            kind=_KIND_NAMES(figure.kind),
+        )
+    note, stated = msg("figure_sourceless", "this {kind} has no source", kind=_KIND_NAMES(figure.kind)), figure.value
     values = [abs(value) for quantity in support.sources.quantities for value in quantity.values_in(figure.unit)]
     if stated is not None and values:
         closest = min(sorted(values), key=lambda value: abs(value - stated))

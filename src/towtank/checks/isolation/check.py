@@ -358,8 +358,15 @@ def _explain(leak: Leak) -> Sentence:
 
 
 def _passage(passage: Passage, tool: str) -> Sentence:
-    """`where` is also a value in the verdict's data, so it is shown as it is spelt there."""
-    where = passage.where.replace("tool", tool)
+    places = {
+        "input": msg("passage_input", "input"),
+        "reply": msg("passage_reply", "reply"),
+        "model reply": msg("passage_model_reply", "model reply"),
+        "model request": msg("passage_model_request", "model request"),
+        "tool arguments": msg("passage_arguments", "{tool} arguments", tool=tool),
+        "tool result": msg("passage_result", "{tool} result", tool=tool),
+    }
+    where = places.get(passage.where, passage.where)
     return msg("passage_of", "the {where} of {session}", where=where, session=_name(passage.step))
 
 

@@ -55,7 +55,7 @@ class Window:
 
     def describe(self) -> Text:
         limits = [_steps(self.steps) if self.steps else "", _turns(self.turns) if self.turns else ""]
-        limits += [f"{self.seconds:g} s"] if self.seconds else []
+        limits += [msg("in_seconds", "{number} s", number=f"{self.seconds:g}")] if self.seconds else []
         given = [limit for limit in limits if limit]
         return msg("within_limits", " within {limits}", limits=connected(AND, given)) if given else ""
 

@@ -18,7 +18,7 @@ from towtank.core.sentences import Text, msg, sentence_of
 from towtank.core.shape import BadKey, build, build_fields, line_of_key, source_field
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, as_text, parse_json, show
-from towtank.core.words import OR, connected
+from towtank.core.words import OR, connected, word
 from towtank.language.words import mentioned
 
 ANY = "*"
@@ -219,15 +219,17 @@ class StepPattern:
             return why_unseen([self.call], trace)
         if self.kind in trace.observed:
             return ""
-        return msg("kind_unseen", "{kind} steps are not visible here", kind=self.kind)
+        return msg("kind_unseen", "{kind} steps are not visible here", kind=word(self.kind))
 
     def describe(self) -> Text:
-        where = f" where {self.where}" if self.where else ""
+        where = msg("step_where", " where {where}", where=self.where) if self.where else ""
         if self.kind == "tool":
             return self.call.describe() + where
         subject = self._text if self.kind in ("user", "reply", DRIFT) else self._name
         text = (
-            msg("any_step", "any {kind}", kind=self.kind) if subject is UNSET else f"{self.kind} " + describe(subject)
+            msg("any_step", "any {kind}", kind=word(self.kind))
+            if subject is UNSET
+            else word(self.kind) + " " + describe(subject)
         )
         return text + describe_outcome(self.result, self.failed) + where
 
@@ -249,8 +251,8 @@ class NamedValue(StepPattern):
 
 def _refuse_joined(key: str, words: Iterable[Any]) -> None:
     """Read as one word, such a list would never be found, and the rule would never apply."""
-    for word in words:
-        if re.search(r"[，、]|,(?![0-9])", str(word)):
-            said = msg("words_joined", "{word} is read as one word.", word=show(word, 60))
+    for name in words:
+        if re.search(r"[，、]|,(?![0-9])", str(name)):
+            said = msg("words_joined", "{word} is read as one word.", word=show(name, 60))
             said += msg("write_word_list", " Write a list such as [耐克, Nike], with plain commas.")
             raise BadKey(key, said + msg("use_mentions", " For this very text, use {{$mentions: ...}}."))

@@ -220,7 +220,7 @@ def _ignore_store(path: Path, say: Say) -> None:
         ending = b"\r\n" if b"\r\n" in old else b"\n"
         with open(path, "ab") as stream:
             stream.write((ending if old and not old.endswith(b"\n") else b"") + b".towtank/" + ending)
-    say("added .towtank/ to .gitignore")
+    say(msg("ignored_store", "added .towtank/ to .gitignore"))
 
 
 def _learn(agent: Any, text: str | None, allow_hosts: tuple[str, ...] = ()) -> Draft:

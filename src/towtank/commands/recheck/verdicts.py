@@ -13,7 +13,7 @@ from msgspec import structs
 from towtank.analysis.review import OVERRULED, REVIEW, ReviewItem, reply_item, trial_items
 from towtank.checks.judged import Judge
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Sentence, lines, msg
+from towtank.core.sentences import lines, msg
 from towtank.core.shape import written
 from towtank.core.suite import Check, CheckContext, is_judged, walk
 from towtank.core.trace import Step, Trace
@@ -84,10 +84,7 @@ class TrialRecheck:
 
     def _concluded(self, verdicts: list[Verdict], problems: list[Verdict]) -> TrialResult:
         prepared, trace = self._prepared, self._trace
-        said = (problem.sentence.find("agent_failed") for problem in self._stored.problems)
-        failures = [each.values["error"] for each in said if each]
-        sentences = [failure for failure in failures if isinstance(failure, Sentence)]
-        result = conclude(prepared, self._stored.number, trace, verdicts, problems, sentences)
+        result = conclude(prepared, self._stored.number, trace, verdicts, problems)
         played = {step.turn for step in trace.of_kind("user") if step.turn}
         if result.status == "pass" and len(played) < len(prepared.case.all_turns):
             why = msg("recheck_turns_unplayed", "not rechecked: the stored trial lacks some of the case's turns")

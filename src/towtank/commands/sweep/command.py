@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -137,7 +136,7 @@ class SweepCoverage:
                 status=word(status),
                 case=first.case,
                 faults=connected(AND, first.faults),
-            ) + first.reason.with_texts(_in_a_line)
+            ) + _in_a_line(first.reason)
         if rest := sum(map(len, groups[MOST_REASONS:])):
             yield msg_count(
                 "more_trials_untested",
@@ -148,8 +147,8 @@ class SweepCoverage:
             )
 
 
-def _in_a_line(text: Text) -> str:
-    return re.sub(r"\s*\n\s*", "; ", str(text))
+def _in_a_line(text: Text) -> Sentence:
+    return msg("as_clauses", "{text:list}", text=text)
 
 
 class Sweep(Search):

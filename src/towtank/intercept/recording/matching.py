@@ -18,6 +18,7 @@ from towtank.core.sentences import Sentence, lines, msg, msg_count, width
 from towtank.core.settings.recording import RecordingSettings
 from towtank.core.trace import Step
 from towtank.core.values import as_text, clip
+from towtank.core.words import word
 from towtank.intercept.tools.hooks import unwrapped
 from towtank.redaction import REDACTED, REDACTED_NUMBER
 from towtank.store.recordings import RecordedCall, canonical
@@ -215,7 +216,7 @@ class CallMatcher:
             return Miss(reason)
         alike = [entry for entry in self._requests if entry.kind == asked.kind]
         if not alike:
-            return Miss(msg("no_such_call_recorded", "no {kind} call was recorded", kind=asked.kind))
+            return Miss(msg("no_such_call_recorded", "no {kind} call was recorded", kind=word(asked.kind)))
         nearest = min(alike, key=lambda e: (len(set(masked.lines) ^ set(self._requests[e].lines)), e in used))
         near = self._requests[nearest]
         heading = msg("nearest_recorded_request", "the nearest recorded request (-) and this one (+):")

@@ -217,7 +217,7 @@ class McpCall:
                 "stub_breaks_output_schema",
                 'the stub for "{tool}" does not fit the tool\'s output schema\n{error:first}',
                 tool=self._name,
-                error=str(error),
+                error=error,
             )
             self._stop_if_served_by("stub", reason)
             raise
