@@ -63,6 +63,15 @@ def test_gitlab_job_goes_beside_an_existing_pipeline(cli, write):
     assert (cli("init", "--ci", "gitlab", "--install-from", SOURCE).exit_code, mine.read_text()) == (2, "mine")
 
 
+@pytest.mark.parametrize(("recorded", "replays"), [("shop", True), ("test_shop-py", False)])
+def test_job_replays_only_if_a_suite_has_recordings(cli, write, recorded, replays):
+    write("cases/shop.tank.yaml", "cases: []")
+    write(f"cases/recordings/{recorded}/greets.json", "{}")
+    cli("init", "--ci", "gitlab", "--install-from", SOURCE)
+    *_, run = yaml.safe_load(Path(".gitlab-ci.yml").read_text())["towtank"]["script"]
+    assert ("--mode replay" in run) is replays
+
+
 def test_git_install_is_pinned_to_its_commit_without_credentials(cli, installed_from):
     installed_from({"url": "https://me:secret@git.example.com/t.git", "vcs_info": {"vcs": "git", "commit_id": "abc1"}})
     cli("init", "--ci", "github")

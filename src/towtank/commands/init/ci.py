@@ -12,6 +12,8 @@ from urllib.request import url2pathname
 
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, msg
+from towtank.store.recordings import folder_for
+from towtank.suite.selection import find_suites
 
 _REMEDY = msg(
     "give_install_from",
@@ -19,7 +21,10 @@ _REMEDY = msg(
 )
 _NOT_ON_INDEX = msg("not_on_an_index", "towtank is on no public index, so a package of that name is somebody else's.")
 _NO_ORIGIN = msg("no_origin", "the job must install towtank, but this copy came from no place that CI can reach.")
-_RUN = "towtank run --html towtank-report.html --markdown towtank-summary.md --junit towtank-junit.xml"
+_REPLAYS = msg(
+    "job_replays", "This replays the recordings. To ask the real model, remove --mode replay and give its key."
+)
+_REPORTS = "--html towtank-report.html --markdown towtank-summary.md --junit towtank-junit.xml"
 _ON_GITHUB = {
     "to_block": msg("github_to_block", "To block merges, make this job a required status check of the branch."),
     "need_key": msg("github_need_key", "Cases without a script or a recording need the model's key:"),
@@ -116,17 +121,18 @@ def ci_job(service: str, source: str | None) -> CiJob:
     prefix, python = "" if here == root else f"{folder}/", "{}.{}".format(*sys.version_info)
     # First, so that a project which lists towtank by name does not fetch it from an index.
     install = [f"pip install {shlex.quote(_checked(source) if source else _own_source(root))}", _dependencies(here)]
+    run, comments = f"towtank run {_REPORTS}", dict(_ON_GITHUB if service == "github" else _ON_GITLAB)
+    if _has_recordings(here):
+        run, comments["need_key"] = f"towtank run --mode replay {_REPORTS}", _REPLAYS
     if service == "github":
         steps = ("\n" + " " * 10).join(install)
-        text = _GITHUB.format(
-            folder=_quoted(folder), python=python, install=steps, run=_RUN, prefix=prefix, **_ON_GITHUB
-        )
+        text = _GITHUB.format(folder=_quoted(folder), python=python, install=steps, run=run, prefix=prefix, **comments)
         advice = msg("github_advice", 'To block merges, make "towtank" a required status check of the branch.')
         return CiJob(root / ".github/workflows/towtank.yml", text, advice)
     steps = "\n      ".join([f"cd {shlex.quote(folder)}", *install] if prefix else install)
     files = {"html": "report.html", "summary": "summary.md", "junit": "junit.xml"}
     paths = {key: _quoted(f"{prefix}towtank-{name}") for key, name in files.items()}
-    text = _GITLAB.format(python=python, install=steps, run=_RUN, **paths, **_ON_GITLAB)
+    text = _GITLAB.format(python=python, install=steps, run=run, **paths, **comments)
     advice = msg("gitlab_advice", 'To block merges, turn on "Pipelines must succeed".')
     if (root / ".gitlab-ci.yml").exists():
         return CiJob(
@@ -135,6 +141,15 @@ def ci_job(service: str, source: str | None) -> CiJob:
             msg("gitlab_include", "In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}", advice=advice),
         )
     return CiJob(root / ".gitlab-ci.yml", text, advice)
+
+
+def _has_recordings(folder: Path) -> bool:
+    try:
+        suites = find_suites([folder])
+    except InputError:
+        # A job may be written before the first suite.
+        return False
+    return any(folder_for(suite.parent, suite.name).is_dir() for suite in suites)
 
 
 def _quoted(text: str) -> str:
