@@ -477,6 +477,7 @@ def _suite_lines(draft: Draft, name: str, schema: str) -> Iterator[Text]:
                 "stubbed_tool_never_runs",
                 "A stubbed tool never runs for real. Replace each result with a realistic one.",
             ),
+            "# " + msg("change_sent_too", "Where a case below expects that result under `sent`, change it there too."),
             "stubs:",
         )
         for stub in draft.stubs:
