@@ -3,11 +3,12 @@ import shutil
 import pytest
 
 from support import ROOT
-from support.pages import PAGES, titled_fences
+from support.pages import PAGES, WALKTHROUGHS, titled_fences
 
 EXAMPLES = [
     pytest.param(page, fence, id=f"{page.relative_to(ROOT)}:{fence.line}:{fence.title}")
     for page in PAGES
+    if page not in WALKTHROUGHS
     for fence in titled_fences(page)
     if fence.runs
 ]

@@ -30,8 +30,20 @@ def test_missing_file_and_missing_heading_are_found(write):
     assert broken_links(page) == ["gone.md", "other.md#gone"]
 
 
-@pytest.mark.parametrize(("readme", "translation"), [("README.md", "README.zh.md"), ("README.zh.md", "README.md")])
-def test_readme_links_every_page_and_example_and_its_translation(readme, translation):
-    found = [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md"), ROOT / translation]
-    pages = {page.relative_to(ROOT).as_posix() for page in found}
-    assert pages - {urlsplit(link).path for link in links(ROOT / readme)} == set()
+def linked_files(page):
+    return {(page.parent / urlsplit(link).path).resolve() for link in links(page)}
+
+
+def test_index_links_every_page_and_example():
+    index = ROOT / "docs/README.md"
+    pages = {*ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")} - {index}
+    assert pages - linked_files(index) == set()
+
+
+@pytest.mark.parametrize(
+    ("readme", "translation", "tutorial"),
+    [("README.md", "README.zh.md", "tutorial.md"), ("README.zh.md", "README.md", "tutorial.zh.md")],
+)
+def test_readme_links_its_translation_the_tutorial_the_how_to_pages_and_the_index(readme, translation, tutorial):
+    pages = {ROOT / translation, ROOT / "docs" / tutorial, *ROOT.glob("docs/how-to/*.md"), ROOT / "docs/README.md"}
+    assert pages - linked_files(ROOT / readme) == set()

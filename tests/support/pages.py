@@ -11,10 +11,13 @@ from support import ROOT
 PAGES = sorted(
     page for name in ("*.md", "docs/**/*.md", "examples/*/*.md", "real_model/*.md") for page in ROOT.glob(name)
 )
+# The pages that a reader follows from top to bottom.
+WALKTHROUGHS = sorted(page for name in ("docs/tutorial*.md", "docs/how-to/*.md") for page in ROOT.glob(name))
 
 
 @dataclass
 class Fence:
+    language: str
     title: str
     text: str
     line: int
@@ -37,13 +40,15 @@ def parse(page):
     return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
 
 
+def fence_of(token):
+    language, *words = shlex.split(token.info) or [""]
+    options = dict(word.split("=", 1) for word in words if "=" in word)
+    return Fence(language, options.pop("title", ""), token.content, token.map[0] + 1, options)
+
+
 def titled_fences(page):
-    fences = []
-    for token in parse(page):
-        if token.type == "fence" and "title=" in token.info:
-            options = dict(word.split("=", 1) for word in shlex.split(token.info) if "=" in word)
-            fences.append(Fence(options.pop("title"), token.content, token.map[0] + 1, options))
-    return fences
+    fences = [fence_of(token) for token in parse(page) if token.type == "fence"]
+    return [fence for fence in fences if fence.title]
 
 
 def links(page):
