@@ -129,6 +129,27 @@ def test_tool_that_catches_its_errors_is_not_made_to_raise(search):
     assert (audited.exit_code, audited.found) == (0, {})
 
 
+@pytest.mark.parametrize(("raised", "status"), [("ModelRetry", 0), ("ValueError", 1)])
+def test_crash_is_gone_once_a_pydantic_ai_tool_has_the_fix_that_was_advised(cli, write, raised, status):
+    write(
+        "tracker.py",
+        f"""
+        from pydantic_ai import Agent, ModelRetry
+
+        def track(order_id: str):
+            try:
+                return order_id.upper()
+            except Exception as error:
+                raise {raised}(str(error))
+
+        agent = Agent("openai:gpt-4o-mini", tools=[track])
+        """,
+    )
+    case = {"input": "Where?", "script": [{"call": {"tool": "track", "args": {"order_id": "a"}}}, "Shipped."]}
+    write("tracker.tank.json", json.dumps({"agent": "tracker:agent", "cases": [case], "expect": {"called": "track"}}))
+    assert cli("sweep", "tracker.tank.json", "--at=tool").exit_code == status
+
+
 @pytest.mark.parametrize(("agent", "context"), [("agent", "128,000"), ("cramped", "200,000"), ("roomy", None)])
 def test_context_size_is_that_of_the_model(search, agent, context):
     found = search("audit", *probes("huge_result"), agent=f"shop:{agent}").found

@@ -161,7 +161,8 @@ def _is_guarded(function: _Function) -> bool:
     body = function.body[1:] if ast.get_docstring(function) else function.body
     guard = next((statement for statement in body if isinstance(statement, ast.Try)), None)
     catch_all = next(filter(_catches_all, guard.handlers), None) if guard else None
-    if not (guard and catch_all) or any(isinstance(node, ast.Raise) for node in _own_nodes(function)):
+    raises = any(isinstance(node, ast.Raise) and not _tells_model(node) for node in _own_nodes(function))
+    if not (guard and catch_all) or raises:
         return False
     outside = [node for statement in body if statement is not guard for node in ast.walk(statement)]
     # Any call out there may raise too. A few are taken for preparation, if most of the function is guarded.
@@ -170,7 +171,14 @@ def _is_guarded(function: _Function) -> bool:
         return False
     last = body[-1].value if isinstance(body[-1], ast.Return) else None
     sets_result = isinstance(last, ast.Name) and any(_values_of(last.id, catch_all))
-    return sets_result or isinstance(catch_all.body[-1], ast.Return)
+    return sets_result or isinstance(catch_all.body[-1], ast.Return) or _tells_model(catch_all.body[-1])
+
+
+def _tells_model(statement: ast.stmt) -> bool:
+    """Pydantic AI sends a `ModelRetry` to the model as the call's result. Findings advise it as the fix for a crash."""
+    if not (isinstance(statement, ast.Raise) and isinstance(statement.exc, ast.Call)):
+        return False
+    return ast.unparse(statement.exc.func).rpartition(".")[-1] == "ModelRetry"
 
 
 def _catches_all(handler: ast.ExceptHandler) -> bool:
