@@ -4,10 +4,12 @@ import difflib
 import unicodedata
 import warnings
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from towtank.core.languages import speaking
 from towtank.core.sentences import Sentence, Text, as_sentence, msg
+
+_NOTICES_SHOWN: dict[Any, Any] = {}
 
 
 class Source(NamedTuple):
@@ -50,8 +52,9 @@ class Notice(UserWarning):
 
 
 def notify(sentence: Sentence, source: Source | None = None) -> None:
-    """Issues a `Notice`, as a warning that holds the sentence."""
-    warnings.warn(Notice(f"{source}: " + sentence if source else sentence), stacklevel=2)
+    """Issues a `Notice`, as a warning that holds the sentence. It names no line of towtank's for Python to quote."""
+    notice = Notice(f"{source}: " + sentence if source else sentence)
+    warnings.warn_explicit(notice, Notice, "towtank", 0, module="towtank", registry=_NOTICES_SHOWN)
 
 
 class _SeenByAgent(BaseException):
