@@ -3,6 +3,9 @@
 A case's repeats come in pairs, one trial of each side. The evidence against a hypothesis is what a bet against it would
 have won, from a stake of 1. Where the hypothesis holds, the chance that this ever reaches 1/α is at most α (Ville's
 inequality), however long one goes on.
+
+Of the 5% chance to find an unchanged agent worse, 2.5% goes to the first runs' paired test, 1.25% to the suspects'
+repeats in sum, and 1.25% to the suspects one by one. A case that fell by 30 points is called flaky 5% of the time.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Rates, intervals and percentiles, how a share is written, and whether a change is more than chance gives."""
+"""Rates, intervals and percentiles, how a share is written, and whether a change is more than chance gives.
+
+A pass rate's interval is Wilson's at the effective number of cases. For uneven weights that is Kish's (Σw)²/Σw², and
+less where heavy cases vary more. The paired test is exact up to 5 million steps, and beyond them normal.
+"""
 
 import math
 import statistics

@@ -1,4 +1,11 @@
-"""Intervals and tests for the change between two streams of requests. All are two-sided, and at 95%."""
+"""Intervals and tests for the change between two streams of requests. All are two-sided, and at 95%.
+
+- A share has Wilson's interval. Its change has Bonett-Price's and McNemar's test for pairs, and Newcombe's and Fisher's
+  test for arms.
+- Tool success is treated as for arms, on counts that are shrunk for calls which fail together (Rao-Scott).
+- A percentile's interval is from order statistics. It is tested as the share that crosses the pooled percentile.
+- A segment's latency is a geometric mean, with a paired t test on logarithms, or Welch's.
+"""
 
 import math
 import operator

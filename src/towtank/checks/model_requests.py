@@ -48,7 +48,7 @@ class Sent(Check):
     """Texts in the messages, tool arguments included."""
     _: KW_ONLY
     request: Literal["every", "any", "first", "last"] | int = "every"
-    """Which requests count. `every`, `any`, `first`, `last`, or a number from 1, negative from the end."""
+    """Which requests count. Also `any`, `first`, `last`, or a number from 1, negative from the end."""
     role: Role | None = None
     """Narrows `contains`, `not_contains`, `matches` and `no_placeholders` to this role's messages."""
     not_contains: tuple[str, ...] = ()

@@ -193,7 +193,7 @@ class Similar(Check):
     """One text, or a list."""
     _: KW_ONLY
     method: Literal["meaning", "lexical"] = "meaning"
-    """How to compare. `meaning` is the cosine of embeddings. `lexical` compares wording, and needs no model."""
+    """How to compare. The default is the cosine of embeddings. `lexical` compares wording, and needs no model."""
     threshold: float = 0.8
     """The lowest passing score."""
 

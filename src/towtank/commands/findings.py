@@ -1,4 +1,15 @@
-"""Puts a search's findings in the order of their harm, one for each cause, and marks those that are mere defaults."""
+"""Puts a search's findings in the order of their harm, one for each cause, and marks those that are mere defaults.
+
+A framework's costly default is harmless where the tools show that it costs nothing:
+
+- a repeated or ill-typed call, if every tool reads or is a placeholder;
+- a cut call, if every tool reads and no argument is named like an id;
+- a loop among such tools, if the framework ends it soon by itself;
+- a dropped extra argument, unless the tool has `effect: write`.
+
+In any agent, so is an exception after a lasting outage, a huge result that is sent whole, and a resent request whose
+writes only set fields or hand over to a person, unless they are named for money.
+"""
 
 import ast
 import inspect

@@ -1,4 +1,8 @@
-"""`towtank load`: holds a load on each variant of an agent in turn, and measures success and latency."""
+"""`towtank load`: holds a load on each variant of an agent in turn, and measures success and latency.
+
+Success is passes over all trials and dropped arrivals, with Wilson's interval. Throughput is finished trials a second,
+from the first start to the last end. A wait for a shared agent or for the gateway is no latency.
+"""
 
 import asyncio
 import heapq

@@ -41,7 +41,7 @@ class _CleanSearch:
     """A file of such ids, one on a line."""
     seed: int = 0
     full: bool = True
-    """Unlike the command, a gate cuts a large search short only if this is false."""
+    """A large search is not cut short, unlike the command's."""
 
 
 @dataclass(slots=True, kw_only=True)

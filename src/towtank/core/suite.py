@@ -482,7 +482,7 @@ class Suite(Limits):
     expect: tuple[Check, ...] = ()
     """Checks for every case."""
     rules: tuple[Any, ...] = ()
-    """Rules, and paths of files of rules. Loading moves them to the end of `expect`, as `rule` checks."""
+    """Rules for every case, and paths of files of rules. They become `rule` checks, after `expect`."""
     judge: JudgeSettings | None = None
     """The model behind judged checks."""
     embeddings: Embeddings | None = None

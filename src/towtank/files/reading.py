@@ -1,4 +1,9 @@
-"""Reading a file's bytes and text, within the limits on size and in one encoding for the whole file."""
+"""Reading a file's bytes and text, within the limits on size and in one encoding for the whole file.
+
+The encoding is that of the byte-order mark, else UTF-8 if nine in ten characters beyond ASCII are valid in it.
+Otherwise charset-normalizer chooses UTF-16, GB18030 or cp1252. A log goes by the 64 KB from its first line that is not
+ASCII.
+"""
 
 import codecs
 import contextlib

@@ -1,4 +1,9 @@
-"""The messages in a log's value, of any API or framework. They are read with the tables of the wire codecs."""
+"""The messages in a log's value, of any API or framework. They are read with the tables of the wire codecs.
+
+Calls are read from `tool_calls`, `toolCalls`, `function_call`, `toolInvocations`, `additional_kwargs`, parts and
+`<tool_call>` text. Thoughts are a reasoning part, a part with `thought: true`, or an opening `<think>`. A message with
+only thoughts is no answer, which differs from an empty one. Arguments that were cut short are unknown.
+"""
 
 import ast
 import re

@@ -1,4 +1,9 @@
-"""Personal data in production's logs: found as people type it, and replaced by stand-ins keyed with a salt."""
+"""Personal data in production's logs: found as people type it, and replaced by stand-ins keyed with a salt.
+
+An email becomes `user-…@example.com`, and a phone gets seven other last digits. A Chinese id gets another region and
+birth date, and a card keeps its first four digits, both with valid checksums. A credential becomes `REDACTED` and 16
+hexadecimal digits. Anything else gets characters of the same kind.
+"""
 
 import datetime
 import hashlib

@@ -1,6 +1,9 @@
 """Personal data: where it lies in a text, and its stand-ins in files that are committed.
 
 No pattern relies on `\\b`, which Chinese does not have beside a number.
+
+Stand-ins need no key, so recording again changes none. `li.lei@qq.com` becomes `user-990@qq.com`, with three digits of
+a digest, and a card `4111 2929 2929 1111`. Two values that would share one are numbered apart.
 """
 
 import hashlib

@@ -2,6 +2,9 @@
 
 There a `when` list is conditions that must all hold, and a `then` list duties that are all owed. In towtank's form
 each list means any one of its entries, so conditions are joined into one `where`, and each owed tool gets a rule.
+
+`contains` and `not_contains` become a `user` or `reply` step on exactly those characters. Several `must_call_tool` give
+a rule each, named `NAME (TOOL)`.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,12 @@
-"""The `grounded` check: every figure in a reply has a source, or follows from one by a step of arithmetic."""
+"""The `grounded` check: every figure in a reply has a source, or follows from one by a step of arithmetic.
+
+A source grounds other notations and units: 0.85 gives 85% and 八五折, `{weight_g: 2500}` gives 2.5 kg, and
+`{price_cents: 1250}` gives $12.50. A currency, a scale such as 万元 and a weekday must agree. Ids are never rounded.
+A time with an offset grounds the time in UTC or in a zone that is named, and in Chinese also Beijing time.
+
+The arithmetic is sums, differences, a column's total or average, multiples, quotients, percentages, a list's length,
+and gaps between or shifts of dates and times.
+"""
 
 import datetime
 import itertools

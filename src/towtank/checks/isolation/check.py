@@ -1,4 +1,10 @@
-"""The `no_session_leak` check: whose each mark is, and where it turns up outside its own sessions."""
+"""The `no_session_leak` check: whose each mark is, and where it turns up outside its own sessions.
+
+Case, width, spacing, JSON escapes and traditional characters do not hide a mark. These are no leak: a session's own
+input, script and stub results; what both sessions' tools return, unless the other user said it first; and what a model
+says without having been shown it. Where a service's model is unseen, one long number that two users are given as their
+own is `unknown`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping

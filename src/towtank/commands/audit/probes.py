@@ -1,6 +1,9 @@
 """The probes: each is one misbehaviour of a model, a tool or an API, with the right way to meet it.
 
 A function under `@probe` is played by every audit, in the order of this file. Its name is the id that users accept.
+
+`huge_result` is 140,000 tokens, or enough to fill a context of up to 300,000. A model that towtank does not know is
+taken to hold 128,000.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""Groups paraphrases, by wording (TF-IDF, with no model) or by meaning (a local embedding model)."""
+"""Groups paraphrases, by wording (TF-IDF, with no model) or by meaning (a local embedding model).
+
+Wording is compared by words, their first four letters, and pairs of words or Chinese characters, with a threshold 0.08
+above the mean of all pairs. A model's threshold is 0.5, or 0.65 for the multilingual one.
+"""
 
 import hashlib
 import heapq

@@ -1,4 +1,9 @@
-"""From a suite's cases to the races among them, and their findings."""
+"""From a suite's cases to the races among them, and their findings.
+
+Up to four cases meet in every pair, and more each meet the next. A fifth of a race's orders at most are seeded. After
+two races with the same calls, or 20 of one kind, further ones get six orders each. A race stops at its first finding,
+whose schedule is shrunk and replayed three times. The sequence is the same in every run.
+"""
 
 import itertools
 import math

@@ -28,7 +28,7 @@ class HttpPattern:
     shorthand: ClassVar[str] = "url"
 
     url: Any = "*"
-    """A URL, host or path in which `*` stands for any text, optionally after a method; or a matcher."""
+    """A URL, host or path, optionally after a method. In it `*` stands for any text. It may also be a matcher."""
     _: KW_ONLY
     method: str | None = None
     query: Any = UNSET

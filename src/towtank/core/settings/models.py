@@ -35,7 +35,7 @@ class Endpoint:
     """By default `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`, else the vendor's."""
     _: KW_ONLY
     api: str = "openai"
-    """The API that it speaks. `openai` suits any compatible server, and `anthropic` is the other."""
+    """The API that it speaks. The default suits any compatible server, and `anthropic` is the other."""
     api_key: str | None = field(default=None, repr=False)
     """Write `${NAME}`, or "" for none. By default `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -51,7 +51,7 @@ class Endpoint:
     requests_per_minute: float | None = None
     """For all trials of one process. Waiting is not timed."""
     cache: Literal["run", "disk", "none"] = "run"
-    """How often equal requests are sent. `run` is once in a run, `disk` once for good (in `.towtank/cache`), and `none`
+    """Equal requests are sent once in a run. With `disk` it is once for good, in `.towtank/cache`, and with `none`
     every time.
     """
     key_source: Source | None = source_field()
@@ -195,7 +195,7 @@ class SystemPrompt:
     replacing: str = ""
     """A file with the part of the prompt to replace. What surrounds that part stays."""
     required: bool = True
-    """False where some cases never reach that agent. Such a trial then has a warning, and is not `unknown`."""
+    """A trial in which the prompt was not sent is `unknown`. With false it only has a warning."""
     text: str = field(default="", repr=False, metadata=HIDDEN)
     """That of `file`, once the suite is loaded."""
     replaced_text: str = field(default="", repr=False, metadata=HIDDEN)

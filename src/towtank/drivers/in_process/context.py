@@ -2,6 +2,9 @@
 
 It is built from its declared type and from what the suite writes. A required field that is plain data is made up. One
 that could reach the outside, such as a connection or an address, never is: it stops the trial if the agent uses it.
+
+The type comes from what the framework declares: LangGraph's `context_schema` and state, `deps_type`, `Agent[T]` or a
+tool's `RunContextWrapper[T]`, Haystack's `state_schema`, DSPy's signature, and the placeholders of ADK and CrewAI.
 """
 
 import dataclasses

@@ -1,4 +1,9 @@
-"""JSONPaths that say where the reply, and what else an agent reports, are in its JSON."""
+"""JSONPaths that say where the reply, and what else an agent reports, are in its JSON.
+
+What no path finds is unread in three cases: an event holds a text that is not in the reply; the reply is empty and
+another field holds a text; or a call stands outside `tool_calls`. Ids, kinds, pings, thoughts and tools' results do not
+count.
+"""
 
 import re
 from dataclasses import dataclass

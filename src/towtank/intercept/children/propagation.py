@@ -1,4 +1,8 @@
-"""Gets the parent's hooks into each child process, and decides the calls that come back as it does its own."""
+"""Gets the parent's hooks into each child process, and decides the calls that come back as it does its own.
+
+A pool's task belongs to the trial that submitted it, so a pool can be shared. Any other process belongs to the trial
+that last sent to it by a `multiprocessing` queue or pipe, or else to the one that started it.
+"""
 
 import functools
 import itertools

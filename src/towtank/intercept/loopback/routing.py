@@ -1,4 +1,15 @@
-"""Which trial a request belongs to. Trials whose requests could be confused take turns, so nothing is guessed."""
+"""Which trial a request belongs to. Trials whose requests could be confused take turns, so nothing is guessed.
+
+The first of these that applies decides:
+
+- a header that was passed on, the path prefix, or `traceparent` in an MCP call's `_meta`;
+- for a model, a call id from the gateway, the text of a turn in progress, or `previous_response_id`;
+- for HTTP, an argument value of a tool call in progress, and for MCP its name and arguments;
+- that only one trial is waiting for the agent's answer.
+
+Trials could be confused if they are repeats, or if one's text is within the other's conversation or under four
+characters long.
+"""
 
 import asyncio
 import re

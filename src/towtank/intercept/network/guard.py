@@ -2,6 +2,9 @@
 
 Code is free if it is towtank's own, a test's own, a live trial's, or inside a tool that runs for real. All other code
 may reach only this machine and `allow_hosts`.
+
+A refusal in a thread that runs the user's code is an `error` of the case that started it. If that is unknown, it is one
+of every scripted or replayed case under way.
 """
 
 import sys

@@ -1,4 +1,8 @@
-"""The numbers, dates, times and identifiers in a text. Each character belongs to one figure at most."""
+"""The numbers, dates, times and identifiers in a text. Each character belongs to one figure at most.
+
+The ends of a range share a unit. A comma is a decimal mark only after groups or beside a euro sign. Idioms, such as
+24/7, 十分感谢 and the numbering of a list, state nothing.
+"""
 
 import functools
 import re

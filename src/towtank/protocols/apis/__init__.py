@@ -2,6 +2,19 @@
 
 Each folder here is one API. Its `__init__` has `API`, a `ModelApi`, and must be cheap to import. Its `codec` module
 has `CODEC`, and is imported at the first request, since a run may make none.
+
+Under a script, a codec refuses what its provider would, with a 400. All but Ollama refuse a tool call without its
+result, and the reverse. Beyond that:
+
+- DeepSeek refuses tool calls that are sent back without `reasoning_content`, and DashScope refuses `enable_thinking`
+  unstreamed for open Qwen3 models.
+- Responses refuses a final reasoning item, a `previous_response_id` that is unknown or beside `conversation`, and an
+  unknown item (404).
+- Anthropic refuses an unknown `thread` (404). Version 2026-10-21 refuses `temperature`, `top_p` and `top_k`, so a
+  variant with those uses 2023-06-01.
+- Bedrock refuses tool results without `toolConfig`.
+
+In every API's step, input tokens include the cache and output tokens the thoughts.
 """
 
 import re
