@@ -28,7 +28,7 @@ COVERAGE_FLOOR := 87
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
-.PHONY: help demo test coverage test-integration test-frameworks real-model bench fuzz lint format translations install pins clean
+.PHONY: help demo test coverage test-integration test-frameworks real-model bench fuzz lint format reference translations install pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-17s %s\n", $$1, $$2}' Makefile
@@ -82,6 +82,9 @@ format: $(DEV)/ready $(NODE_TOOLS)/ready ## Sort imports and format the code
 	$(DEV)/bin/ruff check --select I --fix .
 	$(DEV)/bin/ruff format .
 	$(NODE_TOOLS)/.bin/biome check --write
+
+reference: $(DEV)/ready ## Fill the generated parts of docs/ from the definitions
+	$(DEV)/bin/python docs/generate.py
 
 translations: $(DEV)/ready ## Bring the Chinese catalogues up to the source, and compile them
 	$(DEV)/bin/python translations/build.py

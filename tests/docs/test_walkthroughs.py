@@ -11,6 +11,8 @@ from support.pages import WALKTHROUGHS
 from support.walkthrough import follow
 from towtank.protocols.codec import ModelReply
 
+OPEN_WITH_COMMANDS = [ROOT / f"docs/{name}.md" for name in ("cli", "recording", "setup", "shadow")]
+
 
 def shop_assistant(request):
     """Looks up the order that the user names and passes the result on. It heeds a rule on digits, if it is given one."""
@@ -24,11 +26,11 @@ def shop_assistant(request):
     return ModelReply(tool_calls=[call], finish="tool_calls")
 
 
-@pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [*WALKTHROUGHS, *OPEN_WITH_COMMANDS], ids=lambda page: str(page.relative_to(ROOT)))
 def test_commands_exit_and_print_as_the_page_says(page, tmp_path, monkeypatch):
     with model_server(shop_assistant) as model:
-        if page.parent.name == "how-to":
-            # The tutorial sets up its own agent and model. A how-to page starts with both.
+        if not page.name.startswith("tutorial"):
+            # The tutorial sets up its own agent and model. Any other page starts with both.
             shutil.copy(ROOT / "examples/shop/shop.py", tmp_path)
             monkeypatch.setenv("OPENAI_BASE_URL", model.url)
             monkeypatch.setenv("OPENAI_API_KEY", "not-needed")

@@ -1,7 +1,6 @@
 """The lowest supported release of each framework: what runs on it, and what is said below it."""
 
 import importlib.metadata
-import re
 
 import pytest
 
@@ -15,10 +14,8 @@ LOWEST = {name: lowest for each in all_frameworks() for name, lowest in each.low
 LOWEST |= mcp_client.LOWEST_VERSIONS
 
 
-def test_each_lowest_version_is_in_the_docs_and_pinned_for_a_test():
+def test_each_lowest_version_is_pinned_for_a_test():
     assert all(framework.lowest_versions for framework in all_frameworks() if framework.adapter)
-    docs = (ROOT / "docs/agents.md").read_text(encoding="utf-8")
-    assert dict(re.findall(r"`([a-z-]+)` (\d+\.\d+\.\d+)", docs.partition("### Versions")[2])) == LOWEST
     pins = "\n".join(file.read_text() for file in (ROOT / "requirements/frameworks").glob("*.txt")).split()
     assert {f"{name}=={lowest}" for name, lowest in LOWEST.items()} - set(pins) == set()
 
