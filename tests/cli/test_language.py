@@ -35,5 +35,21 @@ def test_a_mistyped_option_is_refused_in_chinese(cli):
     assert "没有选项 '--verbse'。 是不是想写 '--verbose'" in outcome.output
 
 
+def test_examples_in_chinese_help_keep_their_lines(cli):
+    shown = cli("shadow", "--help", "--lang", "zh").output
+    assert "\b" not in shown
+    assert "towtank shadow SUITE LOG\n" in shown
+
+
+def test_a_failure_reads_as_expected_and_actual_wherever_it_is_shown(cli, write):
+    write("bot.py", "def agent(text):\n    return '已发货'\n")
+    write("bot.tank.yaml", "agent: bot:agent\ncases: [{id: 查询, input: 到哪了, expect: [{contains: 签收}]}]\n")
+    outcome = cli("run", "--json", "out.json", "--lang", "zh")
+    reason = outcome.json["cases"][0]["trials"][0]["reason"]
+    assert [line[:3] for line in reason.splitlines()] == ["期望：", "实际："]
+    assert all(line in outcome.output for line in reason.splitlines())
+    assert reason.splitlines()[0] in cli("report", "-q", "--lang", "zh").output
+
+
 def test_chinese_help_fits_the_terminal(cli):
     assert max(map(width, cli("run", "--help", "--lang", "zh").output.splitlines())) <= 80

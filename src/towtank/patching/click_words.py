@@ -35,6 +35,9 @@ def _wrap_text(
     """click breaks lines at spaces and counts characters. Chinese has few spaces, and two cells to a character."""
     paragraphs = []
     for paragraph in text.split("\n\n") if preserve_paragraphs else [text]:
+        if paragraph.startswith("\b\n"):  # click's mark for lines that are kept as they are
+            paragraphs.append("\n".join(initial_indent + line for line in paragraph.splitlines()[1:]))
+            continue
         lines = [initial_indent]
         for word in _UNBREAKABLE.findall(paragraph.replace("\n", " ")):
             if width_of(lines[-1] + word.rstrip()) > width:

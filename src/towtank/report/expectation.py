@@ -1,5 +1,6 @@
 """Tells apart, in a verdict's reason, what was expected and what happened."""
 
+from towtank.core.result import TrialResult
 from towtank.core.sentences import lines, msg
 from towtank.core.verdict import Verdict
 
@@ -16,3 +17,8 @@ def expected_and_actual(verdict: Verdict) -> str:
     expected, _, actual = verdict.reason.partition("\n")
     found = msg("actual_lines", "{actual:hang}", actual=actual) if actual else ""
     return str(lines(msg("expected_line", "{expected}", expected=expected), found))
+
+
+def trial_reason(trial: TrialResult) -> str:
+    """Why the trial has its status, with the same labels."""
+    return next((expected_and_actual(verdict) for verdict in trial.objections if verdict.status == trial.status), "")

@@ -9,7 +9,7 @@ from towtank.core.sentences import msg
 from towtank.core.values import clip
 from towtank.core.verdict import Verdict
 from towtank.core.words import count, word
-from towtank.report.expectation import expected_and_actual
+from towtank.report.expectation import expected_and_actual, trial_reason
 from towtank.report.text import capitals, first_line, in_brackets, inert, labelled, one_line, pad
 from towtank.store.run import Run, whole_gates
 
@@ -77,7 +77,7 @@ def case_reason(case: CaseResult) -> str:
     """Why a case did not pass, in one line."""
     trial = representative_trial(case)
     return (
-        first_line(trial.reason)
+        first_line(trial_reason(trial))
         if trial
         else str(msg("did_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
     )
@@ -181,7 +181,7 @@ def _verdict_lines(verdict: Verdict, place: str, label: str) -> list[str]:
     first, *rest = inert(expected_and_actual(verdict) or verdict.check or verdict.status).split("\n")
     source = verdict.source if verdict.source != place else ""
     first += in_brackets(msg("turn_place", "turn {turn}", turn=verdict.turn) if verdict.turn else "", source)
-    return labelled(f"{word(label)}:", [first, *rest]) if label else [first, *rest]
+    return labelled(word(label) + ":", [first, *rest]) if label else [first, *rest]
 
 
 def _last_lines(output: str) -> list[str]:

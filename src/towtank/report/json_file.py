@@ -9,6 +9,7 @@ from towtank.analysis.summary import summarize
 from towtank.core.result import TrialResult
 from towtank.core.trace import Trace
 from towtank.files.writing import atomic_write
+from towtank.report.expectation import trial_reason
 from towtank.report.marks import with_skipped
 from towtank.store import gate_plan, records
 from towtank.store.formats import RUN, TRACES
@@ -59,7 +60,7 @@ def _opened(record: records.Record, key: str) -> bytes:
 
 
 def _trial(run: Run, trial: TrialResult) -> records.Record:
-    record = records.trial_record(trial) | {"reason": trial.reason, "code": trial.sentence.code}
+    record = records.trial_record(trial) | {"reason": trial_reason(trial), "code": trial.sentence.code}
     record |= _exported_trace(run.trace_of(trial))
     if trial.earlier_attempts:
         record["earlier_attempts"] = [_trial(run, earlier) for earlier in trial.earlier_attempts]

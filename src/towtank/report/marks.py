@@ -52,7 +52,7 @@ def count_skipped(number: int) -> Sentence:
 def mark_lines(run: Run, *, verbose: bool = False) -> list[str]:
     marks = marks_of(run)
     shown = marks if verbose else marks[:_MOST_SHOWN]
-    lines = [f"{mark.outcome}: {mark.case.id}  {clip(mark.reason, 200)}".rstrip() for mark in shown]
+    lines = [str(mark.outcome + ": " + f"{mark.case.id}  {clip(mark.reason, 200)}").rstrip() for mark in shown]
     if more := len(marks) - len(shown):
         lines.append(str(msg("more_marks", "{count} more are skipped or known failures; -v lists them", count=more)))
     return list(map(one_line, lines))

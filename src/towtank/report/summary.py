@@ -97,7 +97,7 @@ def totals_line(run: Run, summary: dict[str, Any]) -> str:
     rate = msg("total_pass_rate", "pass rate {pass_rate}", pass_rate=percent(summary["pass_rate"]))
     if len({case.info.weight for case in run.cases}) > 1:
         rate = msg("weighted_pass_rate", "weighted pass rate {pass_rate}", pass_rate=percent(summary["pass_rate"]))
-    return f"{joined(', ', parts)}{took} ({rate})"
+    return str(msg("run_totals", "{counts}{took} ({rate})", counts=joined(", ", parts), took=took, rate=rate))
 
 
 def interval_line(summary: dict[str, Any]) -> str:
@@ -164,7 +164,9 @@ def gate_lines(run: Run) -> Iterator[str]:
                 if result.met
                 else msg("gate_not_met", "gate{name} not met", name=name)
             )
-        yield one_line(f"{outcome}: {result.suite}: {result.reason}")
+        yield one_line(
+            msg("gate_line", "{outcome}: {suite}: {why}", outcome=outcome, suite=result.suite, why=result.reason)
+        )
     if gates_wait(run):
         yield str(GATES_WAIT)
 

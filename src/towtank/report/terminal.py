@@ -13,6 +13,7 @@ from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import Text, msg
 from towtank.core.values import clip
 from towtank.core.words import Glossary, count, seconds, word
+from towtank.report.expectation import trial_reason
 from towtank.report.explanation import again_command, again_for, explain, headline
 from towtank.report.findings import findings_total
 from towtank.report.screen import LABELS, STATUS_STYLES, Screen
@@ -164,7 +165,7 @@ class TerminalReporter:
         if self._verbosity > 0 or (is_new and self._verbosity == 0 and len(self._failures) <= EXPLAINED):
             self._explain(trial)
         elif is_new and len(self._failures) <= LISTED:
-            self._line(trial, clip(first_line(trial.reason), 120))
+            self._line(trial, clip(first_line(trial_reason(trial)), 120))
         else:
             self._hidden["failure" if is_new else "failed repeat"] += 1
 

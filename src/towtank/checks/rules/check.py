@@ -25,7 +25,9 @@ from towtank.core.words import AND, connected
 
 _COUNTED = ("user", "tool", "reply")
 _MOST_SHOWN = 3
-_WHEN, _THEN, _NEVER = "when:    ", "then:    ", "never:   "
+_LABEL_WIDTH = 9
+_WHEN, _THEN = msg("rule_when", "when:    "), msg("rule_then", "then:    ")
+_NEVER = msg("rule_never", "never:   ")
 _FOUND, _LATE = msg("follower_found", "found:   "), msg("follower_late", "late:    ")
 _NEAREST, _INSTEAD = msg("follower_nearest", "nearest: "), msg("follower_instead", "instead: ")
 _TAKEN = {*FUNCTIONS, *LITERALS, "trigger", *(name for names in NAMES.values() for name in names)}
@@ -397,7 +399,7 @@ def _cannot_tell(doubt: Text | Undecided) -> Sentence:
 
 
 def _indented(*rows: Text) -> Sentence:
-    return lines(*first_few(rows, _MOST_SHOWN, indent=len(_WHEN)))
+    return lines(*first_few(rows, _MOST_SHOWN, indent=_LABEL_WIDTH))
 
 
 def _either(patterns: Sequence[StepPattern]) -> Sentence:

@@ -13,6 +13,7 @@ from towtank.core.values import as_text, show
 from towtank.files.tables import Line, MergedCell, delimited_lines, trimmed, workbook_sheets
 from towtank.files.workbooks import Cell, Look, Sheet, Workbook, writing_workbook
 from towtank.redaction import Redactor, environment_secrets
+from towtank.report.expectation import expected_and_actual
 from towtank.report.explanation import representative_trial
 from towtank.report.marks import mark_of, with_skipped
 from towtank.report.workbook.review import (
@@ -110,7 +111,9 @@ class _Results:
             counts = {"passes": case.passes, "trials": case.info.planned_trials, "number": trial.number}
             remarks.append(msg("sheet_trials", "{passes} of {trials} trials passed. This is trial {number}.", **counts))
         key = RowKey(self._run.id, case_token(case.info), trial.number, turn, int(is_last), 0)
-        remarks += [each.sentence for each in (*trial.objections, *trial.soft_failures) if key.shows(each.turn)]
+        remarks += [
+            expected_and_actual(each) for each in (*trial.objections, *trial.soft_failures) if key.shows(each.turn)
+        ]
         is_accepted, note = said_of(self._reviews.items(key, trial, trace))
         seen = trace.of_turn(turn) if turn else trace
         return [
