@@ -17,7 +17,7 @@ def asks_for_help(config: pytest.Config) -> bool:
     return not {"-h", "--help"}.isdisjoint(config.invocation_params.args)
 
 
-def add_to(parser: pytest.Parser, *, with_help: bool) -> None:
+def add_to(parser: pytest.Parser, *, with_help: bool = False) -> None:
     """The help needs towtank's sentences, which a run of pytest should not have to import."""
     helps: dict[str, str] = {}
     if with_help:
