@@ -30,7 +30,7 @@ _KEY = os.urandom(32)
 def redact_result(result: TrialResult, redactor: Redactor) -> None:
     """Changes the result in place. The checks have seen the real values by now."""
     steps = result.trace.steps if result.trace else ()
-    said = [_own_texts(step, redactor) if step.kind == "model" else _texts(step) for step in steps]
+    said = [_own_texts(step, redactor) for step in steps]
     warnings = [as_sentence(warning).texts() for warning in result.warnings]
     if not redactor.may_find((*said, *map(_findings, result.checks + result.problems), warnings, result.output)):
         return
@@ -44,11 +44,13 @@ def redact_result(result: TrialResult, redactor: Redactor) -> None:
 
 def redacted_trace(trace: Trace, redactor: Redactor) -> Trace:
     """The redactor must have learned from the trace."""
-    places = [place for place, step in enumerate(trace.steps) if redactor.may_find(_texts(step))]
+    places = [place for place, step in enumerate(trace.steps) if redactor.may_find(_own_texts(step, redactor))]
     texts = redactor.replace([_texts(trace.steps[place]) for place in places])
     steps = list(trace.steps)
     for place, changed in zip(places, texts, strict=True):
-        steps[place] = _with_texts(steps[place], changed)
+        # A step that held nothing stays the one object, which the raw trace then shares.
+        if tuple(changed) != _texts(steps[place]):
+            steps[place] = _with_texts(steps[place], changed)
     return replace(trace, steps=tuple(steps))
 
 
@@ -57,7 +59,7 @@ def learn_trace(trace: Trace, redactor: Redactor) -> None:
         if isinstance(step.output, str):
             redactor.learn_result(step.name, step.output)
     # Most steps of a long trace hold nothing, and a walk through them costs far more than this test.
-    redactor.learn([*filter(redactor.may_find, map(_texts, trace.steps))])
+    redactor.learn([_texts(step) for step in trace.steps if redactor.may_find(_own_texts(step, redactor))])
 
 
 def _redact(result: TrialResult, redactor: Redactor) -> None:
@@ -86,11 +88,17 @@ def _own_texts(step: Step, redactor: Redactor) -> Any:
 
     Every trial offers the same, and a word such as "key" in a description would have each one searched in full.
     """
-    if isinstance(step.input, dict) and step.input.get("tools"):
-        offer = json.dumps(step.input["tools"], default=str)
+    if step.kind != "model":
+        return _texts(step)
+    return _texts(replace(step, input=_without_offer(step.input, redactor), sent=_without_offer(step.sent, redactor)))
+
+
+def _without_offer(request: Any, redactor: Redactor) -> Any:
+    if isinstance(request, dict) and request.get("tools"):
+        offer = json.dumps(request["tools"], default=str)
         if _is_clean(offer, redactor.known, redactor.learned):
-            return _texts(replace(step, input=step.input | {"tools": None}))
-    return _texts(step)
+            return request | {"tools": None}
+    return request
 
 
 @functools.lru_cache(64)
