@@ -23,6 +23,7 @@ from towtank.intercept import real_calls
 from towtank.redaction import Redactor, environment_secrets
 from towtank.redaction.traces import learn_trace, redact_result
 from towtank.report.explanation import command_line
+from towtank.runtime.garbage_collection import sparing_collector
 from towtank.runtime.imports import short_path
 from towtank.store.formats import FINDINGS
 from towtank.store.gate_plan import GatePlan
@@ -153,6 +154,7 @@ class Search(ABC):
     def explore(self, explorer: "Explorer") -> None:
         """Runs cases, and fills in the outcome."""
 
+    @sparing_collector()
     def run(
         self, on_trial: OnTrial = lambda _: None, on_note: Callable[[Text], None] = lambda _: None
     ) -> SearchOutcome:

@@ -47,6 +47,7 @@ from towtank.intercept.tools.hooks import make_toolbox
 from towtank.intercept.tools.tracker import Toolbox
 from towtank.model_client import STORE
 from towtank.redaction import Redactor, environment_secrets
+from towtank.runtime.garbage_collection import collector_paused
 from towtank.runtime.imports import find_file, resolve
 from towtank.runtime.recorder import Recorder
 from towtank.store.fingerprints import case_digest, setting_digest
@@ -192,7 +193,8 @@ def load_agents(
     if not all(case.logged_traces for case in cases):
         offline = options.mode == "replay" or any_scripted(cases)
         try:
-            with guard.own_refusals():
+            # Nearly all that an import makes is there to stay.
+            with guard.own_refusals(), collector_paused():
                 driver = _load_drivers(suite, environment if offline else None)
         except NetworkRefused as refusal:
             return LoadedSuite(suite, options, _RefusedDriver(refusal), make_toolbox(()), DEFAULT_CONCURRENCY)
