@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import repeat, zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from towtank.analysis.prompts import variant_prompts
@@ -32,18 +33,20 @@ def summarize(run: Run) -> dict[str, Any]:
     used = {key for group in checks.values() for key in group["by_check"]}
     counted = _rule_counts(cases) if "rule" in used else {}
     rules = {name: counts | {"pass_rate": rule_rates.get(name)} for name, counts in counted.items()}
-    tags = grouped((tag, case) for case in cases for tag in set(case.info.tags))
+    tags = grouped((tag, case) for case in cases if case.info.tags for tag in set(case.info.tags))
+    known = [case for case in cases if case.info.known_failure is not None]
+    short = [case for case in cases if len(case.trials) < case.info.planned_trials]
     varied = grouped((case.info.variant, case) for case in cases if case.info.variant)
     variants = {name: _variant_figures(run, group) for name, group in varied.items()}
     return {
         **_case_figures(cases),
         "skipped": len(run.skipped),
-        "known_failures": sum(case.is_known_failure for case in cases),
-        "now_passing": sum(case.now_passes for case in cases),
+        "known_failures": sum(case.is_known_failure for case in known),
+        "now_passing": sum(case.now_passes for case in known),
         **repeat_figures(cases),
         "trials": sum(len(case.trials) for case in cases),
-        "trials_not_run": sum(case.trials_not_run for case in cases),
-        "trials_saved": sum(case.trials_saved for case in cases),
+        "trials_not_run": sum(case.trials_not_run for case in short),
+        "trials_saved": sum(case.trials_saved for case in short),
         "latency": _latency_figures(cases),
         "checks": checks,
         "tags": {tag: _case_figures(tags[tag]) for tag in sorted(tags)},
@@ -57,7 +60,7 @@ def summarize(run: Run) -> dict[str, Any]:
 def _case_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
     """`{cases, pass, fail, error, unknown, pass_rate, pass_rate_interval, effective_cases}`. The rate is weighted."""
     statuses = [case.status for case in cases]
-    found = estimate((case, status == "pass") for case, status in zip(cases, statuses, strict=True))
+    found = estimate(zip(cases, [status == "pass" for status in statuses], strict=True))
     return {
         "cases": len(cases),
         **{status: statuses.count(status) for status in STATUSES},
@@ -168,7 +171,7 @@ def _rule_counts(cases: Iterable[CaseResult]) -> dict[str, dict[str, Any]]:
     return {name: figures | {"never_triggered": not figures["triggered"]} for name, figures in counts.items()}
 
 
-class _Draws(NamedTuple):
+class _Draws(Struct, frozen=True, gc=False):
     """A case's trials, of which any order was as likely as the one that came."""
 
     trials: int
@@ -230,7 +233,7 @@ def _largest_k(case: CaseResult) -> tuple[int, int]:
     """For pass^k and pass@k. A streak longer than the one that stops the repeats can never be seen."""
     if case.info.stop_early:
         return case.info.passes_to_pass, case.info.failures_to_fail
-    trials = max(len(case.trials), case.info.planned_trials, 1)
+    trials = max(len(case.trials), case.info.planned_trials) or 1
     return trials, trials
 
 

@@ -13,6 +13,7 @@ from msgspec import structs
 from towtank.core.errors import InputError, Source
 from towtank.core.result import CaseInfo
 from towtank.core.sentences import msg
+from towtank.core.shape import per_type
 from towtank.core.stub import ToolFacts
 from towtank.core.suite import Check, Suite
 from towtank.engine.engine import Engine
@@ -88,12 +89,17 @@ class _UnpreparedPickler(pickle.Pickler):
     """Leaves out what a check has loaded, such as a function or a validator. The worker loads its own."""
 
     def reducer_override(self, thing: Any) -> Any:
-        if not isinstance(thing, Check | ToolFacts):
-            return NotImplemented
-        loaded = [field.name for field in dataclasses.fields(thing) if not field.init and field.default is None]
+        loaded = _loaded_fields(type(thing))
         if not loaded:
             return NotImplemented
         unprepared = copy.copy(thing)
         for name in loaded:
             setattr(unprepared, name, None)
         return unprepared.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+
+@per_type
+def _loaded_fields(kind: Any) -> list[str]:
+    if not issubclass(kind, Check | ToolFacts):
+        return []
+    return [field.name for field in dataclasses.fields(kind) if not field.init and field.default is None]

@@ -138,9 +138,12 @@ class LocalEngine(Engine):
         def has_seen_enough() -> bool:
             if self._asked:
                 return found.trials >= TRIALS_TO_WATCH
+            each = found.gauge.count_trial()
+            if not each:
+                return False
             # Of a search it is not known how long it will last. The longer it has, the longer it will.
             to_come = max(last - found.trials, found.trials if self._is_search else 0)
-            return self._would_pay(loaded, to_come)
+            return self._would_pay(loaded, each * to_come)
 
         def until_decided() -> Trials:
             while not found.must_stay:
@@ -157,15 +160,12 @@ class LocalEngine(Engine):
                     self._inspect(loaded, [result])
                 yield result
 
-    def _would_pay(self, loaded: LoadedSuite, to_come: int) -> bool:
+    def _would_pay(self, loaded: LoadedSuite, cpu_seconds: float) -> bool:
         """It must hold in two windows. The first has the late imports, and the second is watched."""
         found = self._findings[loaded]
-        each = found.gauge.count_trial()
-        if not each:
-            return False
         size = self._size_for(loaded)
         starting_time = payoff.FORKING_TIME if self._template or self._pool else payoff.spawning_time()
-        if size < 2 or not payoff.is_worthwhile(each * to_come, size, starting_time):
+        if size < 2 or not payoff.is_worthwhile(cpu_seconds, size, starting_time):
             return False
         if found.watcher:
             return True

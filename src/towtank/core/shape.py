@@ -366,11 +366,11 @@ def written(value: Any) -> Any:
 
 def written_keys(value: Any, without: Container[str] = ()) -> Any:
     """The keys that differ from their defaults, in the short form where there is one."""
-    keys = {
-        key: written(getattr(value, field.name))
-        for key, (field, _) in written_fields(type(value)).items()
-        if key not in without and not _is_default(field, getattr(value, field.name))
-    }
+    keys = {}
+    for key, (field, _) in written_fields(type(value)).items():
+        item = getattr(value, field.name)
+        if item is not field.default and key not in without and not _is_default(field, item):
+            keys[key] = written(item)
     shorthand = getattr(value, "shorthand", "")
     if list(keys) == [shorthand] and (getattr(value, "always_short", False) or not isinstance(keys[shorthand], dict)):
         return keys[shorthand]

@@ -16,6 +16,7 @@ from towtank.runtime.sizes import require_within_limits
 
 THE_REPLY = msg("agents_reply", "the agent's reply")
 STOPPED_AT_STEP_LIMIT = msg("stopped_at_step_limit", "the run reached its limit of steps with no reply.")
+_THE_ANSWER = msg("agent_answer", "the agent's answer")
 _REPORTED = frozenset(("reply", "tool_calls", "route", "state"))
 
 
@@ -37,7 +38,7 @@ def read_answer(result: Any) -> Answer:
 
 
 def answer_reading() -> Reading:
-    return Reading(msg("agent_answer", "the agent's answer"))
+    return Reading(_THE_ANSWER)
 
 
 def answer_of(

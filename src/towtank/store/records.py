@@ -30,6 +30,8 @@ _encode = msgspec.json.Encoder(enc_hook=plain).encode
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 """How MessagePack begins an infinite number or a NaN."""
 _VERDICT_FACTS = ("check", "step", "data", "excuses", "soft", "turn", "source")
+_BARE_CASE = {"id": "", "suite": "", "weight": 1, "tags": (), "description": "", "source": "", "planned_trials": 1}
+"""The keys that every case's record has. Any other is left out at its default."""
 _LARGEST = 1e300
 """Any sum of a run's weights or times stays finite."""
 Piece = int | list[int]
@@ -83,13 +85,7 @@ def read_reason(record: Record) -> Text:
 
 
 def case_record(info: CaseInfo) -> Record:
-    record = asdict(info)
-    for key in ("variant", "passes_needed", "stop_early", "inputs", "prompts", "precondition", "rows"):
-        if not record[key]:
-            del record[key]
-    for key in ("skip", "known_failure"):
-        if record[key] is None:
-            del record[key]
+    record: Record = _BARE_CASE | msgspec.to_builtins(info)
     return record
 
 

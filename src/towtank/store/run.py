@@ -74,14 +74,15 @@ class Run:
         """Returns the cases that were not yet planned."""
         new = []
         for info in infos:
-            if info.key in self._by_key or info.key in self.skipped:
+            key = info.key
+            if key in self._by_key or key in self.skipped:
                 continue
             new.append(info)
             if info.skip is None:
-                self._by_key[info.key] = case = CaseResult(info)
+                self._by_key[key] = case = CaseResult(info)
                 self.cases.append(case)
             else:
-                self.skipped[info.key] = info
+                self.skipped[key] = info
         return new
 
     def note_environment(self, suite: str, facts: dict[str, Any]) -> None:
