@@ -389,6 +389,7 @@ async def ask(criteria: Criteria, evidence: dict[str, Any], context: CheckContex
                 read=lambda answer: read_scores(criteria, evidence, answer),
                 temperature=VOTING_TEMPERATURE if votes > 1 else 0,
                 sample=number,
+                hides_keys=True,
             )
         except (CannotTest, InputError) as error:
             return error

@@ -20,6 +20,8 @@ from towtank.model_client.answers import Completion, Unreadable, noun_for, whole
 from towtank.model_client.transport import AttemptFailed, Transport, variables
 from towtank.protocols.apis import codec_for
 from towtank.protocols.reading import MISSHAPEN, Reading
+from towtank.redaction import each_text, environment_secrets
+from towtank.redaction.traces import digest
 from towtank.runtime.cost_cap import BUDGET
 
 STORE = "towtank.client.store"
@@ -65,12 +67,15 @@ class ModelClient:
         read: Read | None = None,
         temperature: float | None = 0,
         sample: int = 0,
+        hides_keys: bool = False,
     ) -> Completion:
         """With a `schema` the answer must hold one whole JSON object.
 
         Not every server enforces a schema, so the prompt should ask for JSON of that shape, and `read` should raise
         `Unreadable` for any other. Such an answer is neither cached nor recorded. Equal requests with different
         `sample` numbers are asked separately: pass a vote's number, or `context.trial`.
+
+        With `hides_keys`, the endpoint gets a stand-in for each credential of the environment that a message holds.
         """
         chat: dict[str, Any] = {"model": self.model, "system": system, "messages": list(messages)}
         chat |= {"schema": schema, "temperature": temperature, "sample": sample}
@@ -81,7 +86,22 @@ class ModelClient:
             value = whole_json(answer["text"]) if schema else answer["text"]
             return read(value) if read else value
 
-        return await self._ask(chat, lambda: self._send_chat(chat), value_of)
+        async def send() -> Answer:
+            hidden = {"messages": self._without_keys(chat["messages"])} if hides_keys else {}
+            return await self._send_chat(chat | hidden)
+
+        return await self._ask(chat, send, value_of)
+
+    def _without_keys(self, messages: list[dict[str, Any]]) -> Any:
+        """A stand-in looks like a key, since a judge would take REDACTED for the agent's own discretion."""
+        keys = sorted(environment_secrets(self._variables), key=len, reverse=True)
+
+        def hide(text: str) -> str:
+            for key in filter(text.__contains__, keys):
+                text = text.replace(key, f"key-{digest(key)}")
+            return text
+
+        return each_text(messages, hide)
 
     async def post(self, path: str, body: dict[str, Any], *, read: Read | None = None) -> Completion:
         """POSTs to `base_url` + `path`. The endpoint's `model` and `params` are added to the body."""

@@ -186,3 +186,12 @@ def test_sync_and_async_tests_record_under_xdist_and_replay(serve, bots, write, 
     assert "1 passed, 1 xfailed" in recorded.stdout
     pytest.main(["--import-mode=importlib", "--tank-mode", "replay"])
     assert ("1 passed, 1 xfailed" in capsys.readouterr().out, len(server.requests)) == (True, 2)
+
+
+def test_judge_gets_a_stand_in_for_each_key_of_the_environment(serve, monkeypatch):
+    monkeypatch.setenv("CRM_API_KEY", KEY)
+    monkeypatch.setenv("BANK_API_KEY", other := KEY[::-1])
+    server = serve(GOOD)
+    assert judged(server, reply=f"{KEY} {other} {KEY}")["status"] == "pass"
+    first, second, third = evidence(server.bodies[0])["reply"].split()
+    assert first == third != second and {first, second}.isdisjoint({KEY, other})
