@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from towtank.analysis.calls import CALL_KINDS, asks_again, attempt_key, lacks_arguments, lacks_result, outermost_tool
 from towtank.analysis.same_write import WriteComparison, compare_writes
 from towtank.checks.base import Switch, needs_one_of, was_stopped
+from towtank.checks.grounding.actions import is_named_as_write
 from towtank.checks.grounding.outcomes import call_failed
 from towtank.checks.layout import explain
 from towtank.checks.unread import calls_unseen
@@ -308,6 +309,12 @@ def is_write(step: Step, steps: Sequence[Step], tools: DeclaredTools) -> bool:
     return step.name.startswith(("POST ", "PATCH ", "PUT ", "DELETE ")) and not is_graphql_read
 
 
+def is_unmarked_write(step: Step, tools: DeclaredTools) -> bool:
+    """A call of a tool that has no `effect`, and a name such as `refund` or `send_email`."""
+    is_marked = step.name in tools and tools[step.name].effect
+    return step.kind == "tool" and not is_marked and is_named_as_write(step.name)
+
+
 def took_effect(step: Step) -> bool:
     known = step.fact("took_effect")
     if known is not None:
@@ -357,7 +364,7 @@ def _duplicate_effects(turn: Trace, tools: DeclaredTools) -> tuple[list[_Violati
 def _effects_by_name(turn: Trace, tools: DeclaredTools) -> list[list[Step]]:
     """The writes that took effect. Of those that do the same under one idempotency key, only the first did."""
     steps = (turn.whole or turn).steps
-    writes = [step for step in turn.steps if is_write(step, steps, tools)]
+    writes = [step for step in turn.steps if is_write(step, steps, tools) or is_unmarked_write(step, tools)]
     # What a tool sent tells more than its arguments do: it may have added a key of its own.
     seen_inside = {outermost_tool(step, steps).id for step in writes if step.kind == "http"}
     effects: dict[str, list[Step]] = defaultdict(list)

@@ -72,6 +72,12 @@ def test_unmarked_tool_is_held_back_and_gets_a_warning(sweep, paid):
     assert (paid(), outcome.json["held_back"]) == (["7"], ["refund"])
 
 
+def test_unmarked_tool_that_is_named_as_a_write_is_found_to_take_effect_twice(sweep, paid, cli):
+    assert sweep("blind", "--at", "tool", "--emit", "found.tank.yaml", tools={}).ids == ["duplicate_effect:refund"]
+    assert (set(cli("run", "found.tank.yaml").statuses.values()), paid()) == ({"fail"}, ["7"])
+    assert sweep("blind", "--at", "tool", tools={"refund": {"effect": "read"}}).ids == []
+
+
 def test_stub_for_one_call_also_answers_the_retry(sweep, paid):
     outcome = sweep("blind", "--at", "tool", stubs=[{"tool": "refund", "times": 1, "returns": {"state": "refunded"}}])
     assert (outcome.ids, outcome.json["trials"]["error"], paid()) == (["duplicate_effect:refund"], 0, [])

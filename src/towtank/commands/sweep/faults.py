@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from towtank.analysis.calls import attempt_key
 from towtank.checks.base import was_stopped
-from towtank.checks.invariants import KINDS, Invariants
+from towtank.checks.invariants import KINDS, Invariants, is_unmarked_write
 from towtank.commands.calls import Tools, calls_of, can_stub, is_known_write, stub_for, target_of
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.fault import Fault, all_faults, faults_for
@@ -116,8 +116,9 @@ def faults_in(trace: Trace, context: FaultContext, settings: SweepSettings, afte
         if step.id <= after or step.fact("fault") or not (can_stub(step, trace) and settings.covers(step.kind, target)):
             continue
         follows = _done_before(step, trace, context.tools)
+        writes = is_known_write(step, trace, context.tools) or is_unmarked_write(step, context.tools)
         for fault in settings.faults_for(step.kind):
-            if fault.fits(step) and (not fault.needs_write or is_known_write(step, trace, context.tools)):
+            if fault.fits(step) and (writes or not fault.needs_write):
                 keys, number = fault.sweep_keys(step, is_remote=context.is_remote), numbers[target]
                 # "returns" makes it a stubbed tool, whose other calls must be let through.
                 fallbacks = (stub_for(step, forward=True, gives_consent=False),) if "returns" in keys else ()
