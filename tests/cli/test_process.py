@@ -144,6 +144,13 @@ LEFT_OPEN = {
         "        with open('left', 'w') as file:\n            file.write('kept')\n"
         "archive = zipfile.ZipFile(Sink(), 'w')"
     ),
+    "a library's finalizer in a cycle": (
+        "import os\nlibrary = {'__name__': 'batching', 'rename': os.rename}\n"
+        "source = 'class Base:\\n def __del__(self, rename=rename): rename(*self.names)\\nclass Log(Base): pass'\n"
+        "exec(compile(source, 'site-packages/batching.py', 'exec'), library)\n"
+        "with open('early', 'w') as file:\n    file.write('kept')\n"
+        "log = library['Log']()\nlog.itself, log.names = log, ('early', 'left')"
+    ),
 }
 
 

@@ -12,6 +12,10 @@ from types import FunctionType
 GRACE = 2.0
 is_own_process = False
 """Set by the console script. No other program goes on in this process after towtank."""
+_ONLY_DISCONNECT = {"aiohttp", "anthropic", "anyio", "click", "httpcore", "httpx", "openai", "urllib3"}
+"""Packages whose finalizers do nothing that the end of the process would not."""
+_SAVE_WHEN_FREED = {"dbm", "shelve"}
+"""The standard library's only ones that may have something to write, and no file open."""
 _never_freed: list[object] = []
 _never_freed.append(_never_freed)  # A cycle, which outlives this module.
 
@@ -28,7 +32,7 @@ def prepare_teardown() -> None:
     # event loop's thread holds the agent's globals to the end. `sys` itself is emptied last.
     vars(sys)["_towtank_modules"] = list(sys.modules.values())
     # The search for cycles goes over every object four times, which takes nearly as long as importing an SDK.
-    if not (_has_open_file() or _has_user_finalizer()):
+    if not (_has_open_file() or _has_finalizer()):
         gc.freeze()
 
 
@@ -49,20 +53,34 @@ def _has_open_file() -> bool:
     return False
 
 
-def _has_user_finalizer() -> bool:
-    """Whether any class has a `__del__` from the user's own code."""
+def _has_finalizer() -> bool:
+    """Whether an object is left whose `__del__` may have work to do, such as sending what it has buffered."""
+    owners = [kind for kind in _classes_under([object]) if _may_have_work(vars(kind).get("__del__"))]
+    # By id, since a metaclass may make its classes unhashable.
+    finalized = set(map(id, _classes_under(owners)))
+    return bool(finalized) and not finalized.isdisjoint(map(id, map(type, gc.get_objects())))
+
+
+def _may_have_work(finalizer: object) -> bool:
+    if not isinstance(finalizer, FunctionType):
+        return False
     from towtank.runtime.imports import is_user_file
 
-    classes, seen = [object], set()
-    while classes:
-        kind = classes.pop()
-        if id(kind) not in seen:
-            seen.add(id(kind))
-            classes += type.__subclasses__(kind)
-            finalizer = vars(kind).get("__del__")
-            if isinstance(finalizer, FunctionType) and is_user_file(finalizer.__code__.co_filename):
-                return True
-    return False
+    package = str(finalizer.__module__).partition(".")[0]
+    if package in _SAVE_WHEN_FREED or is_user_file(finalizer.__code__.co_filename):
+        return True
+    return package not in _ONLY_DISCONNECT and package not in sys.stdlib_module_names
+
+
+def _classes_under(tops: list[type]) -> list[type]:
+    """These classes, and all that inherit from them."""
+    waiting, found = list(tops), {}
+    while waiting:
+        kind = waiting.pop()
+        if id(kind) not in found:
+            found[id(kind)] = kind
+            waiting += type.__subclasses__(kind)
+    return list(found.values())
 
 
 def limit_wait_at_exit(status: int) -> None:
