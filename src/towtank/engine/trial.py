@@ -71,7 +71,9 @@ class Trial:
         self.at = CallSite(recorder, TurnState())
         self.context = make_context(prepared, number, recorder)
         self._redactor = self.context.passthrough.redactor
-        starvation = shared_meter() if prepared.loaded.options.excuses_starvation else None
+        starvation = None
+        if loaded.options.excuses_starvation:
+            starvation = shared_meter(counts_children=not loaded.driver.in_process)
         self.clock = self.context.clock = TrialClock(weakref.proxy(recorder), prepared.timeout, starvation)
         if not loaded.services.is_bare:
             self.link = GatewayLink(prepared, self.at)
