@@ -124,6 +124,7 @@ def test_it_outlives_broken_code_and_starts_with_the_last_failures(watching, wri
     assert watch.next().statuses == {"a": "pass", "b": "pass", "c": "fail"}
     write("bot.py", "def agent(:")
     assert "SyntaxError" in watch.next().output
+    assert not Path("out.json").exists()
     write("bot.py", "import os; os._exit(7)")
     assert "7" in watch.next().output.splitlines()[-2]
     write("bot.py", "open('hangs', 'w')\nwhile True: pass")
@@ -223,3 +224,15 @@ def test_no_run_outlives_a_killed_watcher(write):
 )
 def test_options_that_make_no_sense_are_refused(cli, suite, flags, code):
     assert code in cli("run", suite("ok"), *flags).codes
+
+
+def test_broken_save_removes_neither_a_baseline_nor_a_file_that_was_edited(watching, write, cli):
+    write("s.tank.yaml", ONE_CASE)
+    write("bot.py", "agent = lambda text: 'a'")
+    cli("run", "--json", "out.json")
+    watch = watching("--baseline", "out.json", "--markdown", "notes.md", "--junit", "out.xml")
+    watch.next()
+    write("notes.md", "mine")
+    write("s.tank.yaml", "cases: [")
+    watch.next()
+    assert [Path(name).exists() for name in ("out.json", "notes.md", "out.xml")] == [True, True, False]

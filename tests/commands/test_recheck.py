@@ -10,6 +10,7 @@ from support import ROOT
 from support.suites import run_suite
 from towtank.commands.recheck.command import recheck
 from towtank.store.run import load_run, stored_runs
+from towtank.store.writer import RunWriter
 from towtank.suite.loader import load_suite
 
 SECRET = "sk-live-4f9a8b7c6d5e4f3a2b1c9d8e"
@@ -235,3 +236,17 @@ def test_credential_of_a_request_keeps_its_verdict_and_another_cannot_be_told():
     checks = requested(SECRET), requested("another-4f9a8b7c"), {"requested": "http://shop.invalid/orders"}
     outcome = run(says("a", *checks), flags=AGAIN, **suite)
     assert [check["status"] for check in checks_of(outcome)] == ["pass", "unknown", "pass"]
+
+
+def test_ctrl_c_reports_the_trials_so_far_in_place_of_the_earlier_pass(monkeypatch):
+    cases, add = [says(text, {"contains": "shipped"}) for text in "ab"], RunWriter.add
+    assert run(*cases).json["passed"]
+
+    def add_one(writer, trial):
+        add(writer, trial)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(RunWriter, "add", add_one)
+    stopped = run(*cases, flags=AGAIN)
+    assert (stopped.exit_code, stopped.json["passed"]) == (130, False)
+    assert [len(case["trials"]) for case in stopped.json["cases"]] == [1, 0]

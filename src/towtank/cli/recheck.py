@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from towtank.cli.options import Flags, from_flags
 from towtank.commands.outputs import Outputs
-from towtank.commands.recheck.command import find_run, first_id, recheck
+from towtank.commands.recheck.command import RecheckInterrupted, find_run, first_id, recheck
 from towtank.commands.selection import Selection, load_baseline, load_suites, showing_notices
 from towtank.core.errors import InputError
 from towtank.core.options import Options
@@ -18,8 +18,8 @@ _FOR_NEW_TRIALS = (
 )
 
 
-def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
-    """Shows the new run, and writes its files."""
+def run_recheck(paths: Sequence[str], flags: Flags) -> tuple[Run, bool]:
+    """Shows the new run, and writes its files. Returns it, and whether Ctrl-C cut it short."""
     given = ["--" + name.replace("_", "-") for name in _FOR_NEW_TRIALS if flags.get(name)]
     given += ["--mode record"] if flags["mode"] == "record" else []
     if given:
@@ -28,10 +28,13 @@ def run_recheck(paths: Sequence[str], flags: Flags) -> Run:
     # The stored run is never replaced, not even by the JSON.
     outputs = from_flags(Outputs, flags).checked(flags["recheck"], runs=[flags["baseline"]])
     reporter = TerminalReporter(flags["verbose"] - flags["quiet"])
-    run, baseline = _recheck(paths, flags, reporter)
+    try:
+        (run, baseline), is_interrupted = _recheck(paths, flags, reporter), False
+    except RecheckInterrupted as stop:
+        run, baseline, is_interrupted = stop.run, None, True
     reporter.replay(run, baseline)
     outputs.write(run, baseline)
-    return run
+    return run, is_interrupted
 
 
 def _recheck(paths: Sequence[str], flags: Flags, reporter: TerminalReporter) -> tuple[Run, Run | None]:

@@ -63,7 +63,7 @@ def run(paths: tuple[str, ...], **flags: Any) -> None:
     if flags["recheck"] is not None:
         from towtank.cli.recheck import run_recheck
 
-        exit_with_verdict(run_recheck(paths, flags), interrupted=False)
+        exit_with_verdict(*run_recheck(paths, flags))
     if flags["watch"]:
         from towtank.cli.watch import watch
 

@@ -10,14 +10,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from towtank.cli import show_refusal
-from towtank.cli.options import Flags
+from towtank.cli.options import Flags, from_flags
 from towtank.commands.last_failed import CaseKey
+from towtank.commands.outputs import Outputs
 from towtank.commands.saves import Saves
 from towtank.commands.selection import load_suites
 from towtank.commands.warm.child import Channel
 from towtank.commands.warm.process import Job, WarmProcess
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, msg
+from towtank.files.watching import stamp_of
 from towtank.report.screen import Screen
 from towtank.runtime.imports import short_path
 from towtank.store.run import first_few
@@ -40,6 +42,28 @@ class _Request:
     first: Collection[CaseKey] = ()
 
 
+class _Results:
+    """The output files of a watch. One that a run did not write anew would pass for the verdict on the last save."""
+
+    def __init__(self, flags: Flags) -> None:
+        outputs = from_flags(Outputs, flags)
+        self._json = outputs.json and os.path.abspath(outputs.json)
+        shared = os.environ.get("GITHUB_STEP_SUMMARY")
+        self._paths = [os.path.abspath(path) for path in outputs.files.values() if path != shared]
+        self._written: dict[str, tuple[int, ...]] = {}
+
+    def remove_outdated(self, job: Job) -> None:
+        """Only files that an earlier run wrote, and that nobody has changed since."""
+        for path in self._paths:
+            status = stamp_of(path).status
+            if status == self._written.get(path):
+                with contextlib.suppress(OSError):
+                    os.remove(path)
+            elif path in job.files.written and os.path.isfile(path) and not os.path.islink(path):
+                is_baseline = path == self._json and path in job.files.read
+                self._written[path] = () if is_baseline else status
+
+
 def watch(make_runner: MakeRunner, paths: tuple[str, ...], flags: Flags) -> NoReturn:
     """Ends only with Ctrl-C."""
     _require_watchable(flags)
@@ -47,10 +71,12 @@ def watch(make_runner: MakeRunner, paths: tuple[str, ...], flags: Flags) -> NoRe
     as_written = dict(flags, real_writes=False)
     on_save = dict(as_written, holds_writes=not flags["real_writes"], refuses_live_models=not flags["spend"])
     request, failed = _Request(make_runner, paths, as_written), set[CaseKey]()
+    results = _Results(flags)
     with WarmProcess() as warm:
         while True:
             job = warm.start(_run_once, request)
             saved = _see_through(job, saves)
+            results.remove_outdated(job)
             for key, has_passed in (job.result or {}).items():
                 (failed.discard if has_passed else failed.add)(key)
             if not saved:

@@ -37,6 +37,13 @@ _OF_THE_TRACES = ("git_commit", "environments")
 """Provenance that belongs to the run which made the traces."""
 
 
+class RecheckInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the run as far as it got."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
 def recheck(
     suites: Sequence[Suite],
     run: Run | str = LATEST,
@@ -65,16 +72,22 @@ def recheck(
         # The latest run may be the very one, and no run regresses from itself.
         plans = plan_gates([suite for suite, _ in chosen], options.baseline, root, before=first_id(stored))
     on_notice(msg("recheck_begins", "rechecking the traces of run {run}. No agent runs", run=stored.id))
-    with Engine(replace(options, repeat=stored.options.get("repeat"))) as engine:
-        jobs = [_SuiteRecheck(engine, suite, cases, names[suite.name], sources) for suite, cases in chosen]
-        planned = [prepared.info for job in jobs for prepared in job.cases]
-        origin = _provenance(stored, asdict(options) | asdict(selection), gates)
-        with RunWriter.create(origin, plans, [*planned, *selection.skipped(chosen)], root) as writer:
-            for job in jobs:
-                for trial in job.results():
-                    writer.add(trial)
-                for notice in job.finish(writer):
-                    on_notice(notice)
+    writer = None
+    try:
+        with Engine(replace(options, repeat=stored.options.get("repeat"))) as engine:
+            jobs = [_SuiteRecheck(engine, suite, cases, names[suite.name], sources) for suite, cases in chosen]
+            planned = [prepared.info for job in jobs for prepared in job.cases]
+            origin = _provenance(stored, asdict(options) | asdict(selection), gates)
+            with RunWriter.create(origin, plans, [*planned, *selection.skipped(chosen)], root) as writer:
+                for job in jobs:
+                    for trial in job.results():
+                        writer.add(trial)
+                    for notice in job.finish(writer):
+                        on_notice(notice)
+    except KeyboardInterrupt:
+        if writer is None:
+            raise
+        raise RecheckInterrupted(load_run(writer.folder)) from None
     if engine.stopped_because:
         on_notice(engine.stopped_because)
     return writer.run
