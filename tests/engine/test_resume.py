@@ -83,6 +83,13 @@ def test_changed_option_is_named(tabled, cli, flags, said):
     assert (refused.exit_code, said in refused.output) == (2, True)
 
 
+def test_trials_of_edited_code_are_not_joined_to_those_of_the_old(tabled, write, cli):
+    cli("run")
+    cut_short(1)
+    write("echo.py", "def agent(text): return '2'")
+    assert {"resume_changed", "input_differs"} <= cli("run", "--resume").codes
+
+
 def test_variable_that_changes_the_repeats_is_refused(tabled, write, cli, monkeypatch):
     write("t.tank.yaml", "agent: echo:agent\nrepeat: ${TIMES:-1}\ncases: cases.csv\n")
     cli("run")

@@ -7,6 +7,7 @@ from towtank.analysis.pairing import Pair
 from towtank.analysis.sequential import SuspectVerdict, Tally, verdict_of
 from towtank.core.result import CaseResult
 from towtank.core.trace import is_model_call
+from towtank.store.agent_version import changed_code
 from towtank.store.records import Record
 from towtank.store.repeats import Round
 from towtank.store.run import Run
@@ -46,7 +47,8 @@ def find_suspects(a: Run, b: Run, flipped: Sequence[Pair], rounds: Sequence[Roun
         sources = _model_sources(a, pair.a) | _model_sources(b, pair.b)
         if "live" in sources or not sources:
             suspects.append(Suspect(pair, needs_repeats=bool(sources) or pair.a.is_flaky or pair.b.is_flaky))
-    for repeated in filter(has_working_baseline, rounds):
+    counted = (each for each in rounds if has_working_baseline(each) and not files_of_other_code(each, a, b))
+    for repeated in counted:
         for suspect in suspects:
             in_a = repeated.a.find(*written_key(a, suspect.pair.a))
             in_b = repeated.b.find(*written_key(b, suspect.pair.b))
@@ -62,6 +64,16 @@ def has_working_baseline(repeated: Round) -> bool:
     """Beside an A that only crashes, as one without its key does, any B would look good."""
     trials = (trial for case in repeated.a.cases for trial in case.trials)
     return any(trial.status in ("pass", "fail") and not trial.problems for trial in trials)
+
+
+def files_of_other_code(repeated: Round, a: Run, b: Run) -> list[str]:
+    """Of the modules in which A and B differ, those that a side did not repeat as it first had them."""
+    files = []
+    for file in changed_code(a.provenance, b.provenance):
+        first = [run.provenance["code"][file] for run in (a, b)]
+        if first != [run.provenance.get("code", {}).get(file) for run in repeated]:
+            files.append(file)
+    return files
 
 
 def written_key(run: Run, case: CaseResult) -> tuple[str, str]:

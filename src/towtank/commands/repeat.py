@@ -12,7 +12,7 @@ import msgspec
 
 from towtank.analysis.comparison import Comparison, compare_runs
 from towtank.analysis.sequential import MOST_TRIALS, next_round
-from towtank.analysis.suspects import has_working_baseline, written_key
+from towtank.analysis.suspects import files_of_other_code, has_working_baseline, written_key
 from towtank.commands.run import SuiteRunner
 from towtank.commands.selection import Selected, Selection, load_suites
 from towtank.core.errors import InputError
@@ -21,7 +21,7 @@ from towtank.core.sentences import Sentence, lines, msg, msg_count
 from towtank.core.suite import Suite
 from towtank.report.terminal import TerminalReporter
 from towtank.store.repeats import Round, new_round, read_round
-from towtank.store.run import Run
+from towtank.store.run import Run, first_few
 
 JOB_FLAG = "--repeat-job"
 """Makes `towtank compare` run one side of one round."""
@@ -81,7 +81,7 @@ def repeat_suspects(
         folder = new_round(a, b)
         _run_side("A", sides[0], _job(a, [written_key(a, each.pair.a) for each in due], trials, folder / "a"))
         _run_side("B", sides[1], _job(b, [written_key(b, each.pair.b) for each in due], trials, folder / "b"))
-        repeated = _usable_round(folder)
+        repeated = _usable_round(folder, a, b)
         if is_first:
             for warning in _doubts(comparison, repeated):
                 tell(warning)
@@ -106,6 +106,7 @@ def _run_side(name: str, side: Side, job: _Job) -> None:
     """In a process of its own, since the sides may be two versions of the same modules."""
     command = [sys.executable, "-P", "-m", "towtank", "compare", JOB_FLAG]
     variables = {**os.environ, **_own_imports(side.folder), **side.variables}
+    variables = {name: value for name, value in variables.items() if value or name not in side.variables}
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
         given.write(msgspec.json.encode(job))
         given.seek(0)
@@ -136,7 +137,7 @@ def _own_imports(folder: str | None) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, [*moved, os.environ.get("PYTHONPATH")]))}
 
 
-def _usable_round(folder: Path) -> Round:
+def _usable_round(folder: Path, a: Run, b: Run) -> Round:
     repeated = read_round(folder)
     if repeated is None:
         problem = msg("round_cut_short", "the round in {folder} did not finish, so it is not counted. ", folder=folder)
@@ -145,6 +146,14 @@ def _usable_round(folder: Path) -> Round:
         why = repeated.a.cases[0].trials[0].sentence
         problem = msg("baseline_is_broken", "every repeat of A broke, so this round is not counted: {why}", why=why)
         raise InputError(lines(problem, msg("mend_baseline", "Give A what it needs to run, as with --a-env.")))
+    if files := files_of_other_code(repeated, a, b):
+        problem = msg(
+            "side_ran_other_code",
+            "A and B differ in {files}, and a side was repeated with another version, so this round is not counted.\n"
+            "Give --a-dir a folder with the code that A had, and keep B's in this one.",
+            files=first_few(files),
+        )
+        raise InputError(problem)
     return repeated
 
 

@@ -147,7 +147,7 @@ class SuiteRunner:
                 prepared = [case for suite, cases in own for case in engine.prepare(suite, cases)]
                 self.on_prepared()
                 planned = [case.info for case in prepared]
-                writer = self._writer = self._reopen(earlier, planned) if earlier else self._create(chosen, planned)
+                writer = self._writer = self._open(chosen, planned, earlier)
                 engine.writer, engine.store = cleanup.enter_context(writer), self._store
                 cleanup.callback(reporter.stop)
                 if self.shard:
@@ -175,6 +175,12 @@ class SuiteRunner:
         # A second Ctrl-C can fall between storing a trial and counting it.
         return load_run(writer.folder) if self.interrupted else writer.run
 
+    def _open(self, chosen: Selected, planned: Sequence[CaseInfo], earlier: Run | None) -> RunWriter:
+        if earlier is None:
+            return self._create(chosen, planned)
+        require_unchanged(earlier, self._settings, self._inputs, planned, [suite for suite, _ in chosen])
+        return self._reopen(earlier, planned)
+
     def _create(self, chosen: Selected, planned: Sequence[CaseInfo]) -> RunWriter:
         origin = provenance(self._settings) | ({} if self.log else {"inputs": self._inputs})
         suites = [suite for suite, _ in chosen]
@@ -188,7 +194,6 @@ class SuiteRunner:
         return RunWriter.create(origin, gates, [*planned, *skipped], self._root, self.shelf)
 
     def _reopen(self, header: Run, planned: Sequence[CaseInfo]) -> RunWriter:
-        require_unchanged(header, self._settings, self._inputs, planned)
         assert header.folder
         writer, notice = RunWriter.reopen(header.folder), self.reporter.notice
         run = writer.run

@@ -10,8 +10,12 @@ from towtank.commands.repeat import Side
 from towtank.core.errors import InputError
 from towtank.core.sentences import lines, msg
 from towtank.report.explanation import command_line
+from towtank.store.agent_version import changed_code, changed_variables, variable_digest
 from towtank.store.provenance import git_commit
 from towtank.store.run import STORE, Run
+
+_UNKNOWN_VALUES = ("VALUE_OF_A", "VALUE_OF_B")
+"""They stand in a printed command, since only a variable's digest is stored."""
 
 
 def repeat_commands(comparison: Comparison, words: list[str], sides: tuple[Side, Side]) -> list[str]:
@@ -32,7 +36,8 @@ def require_sides(comparison: Comparison, words: list[str], sides: tuple[Side, S
     if of_b and of_b not in (of_a, git_commit(Path.cwd())):
         problem = msg("b_is_elsewhere", "B ran at commit {commit}, and this folder is not at it. ", commit=of_b)
         raise InputError(problem + msg("check_out_b", "Check that out, or compare with a new run."))
-    if _completed(comparison, sides)[0] != sides:
+    is_unfilled = any(value in _UNKNOWN_VALUES for side in sides for value in side.variables.values())
+    if is_unfilled or _completed(comparison, sides)[0] != sides:
         problem = msg("sides_not_given", "A and B did not both run as they would here, so nothing was repeated. Run:")
         commands = [f"  {command}" for command in repeat_commands(comparison, words, sides)]
         remedy = msg("say_same_code", 'If A is the code in this folder, say so with "--a-dir .".')
@@ -41,8 +46,8 @@ def require_sides(comparison: Comparison, words: list[str], sides: tuple[Side, S
 
 def _completed(comparison: Comparison, sides: tuple[Side, Side]) -> tuple[tuple[Side, Side], list[str]]:
     """The sides with all that they lack, and the command that makes A's folder if one is needed."""
-    a = _with_addresses(sides[0], comparison.a, comparison.b)
-    b = _with_addresses(sides[1], comparison.b, comparison.a)
+    a = _with_variables(sides[0], comparison.a, comparison.b, _UNKNOWN_VALUES[0])
+    b = _with_variables(sides[1], comparison.b, comparison.a, _UNKNOWN_VALUES[1])
     if a.folder is not None or not _is_other_code(comparison, has_variables=bool(a.variables or b.variables)):
         return (a, b), []
     commit, prefix = comparison.a.provenance.get("git_commit"), _git("rev-parse", "--show-prefix")
@@ -54,17 +59,21 @@ def _completed(comparison: Comparison, sides: tuple[Side, Side]) -> tuple[tuple[
     return (replace(a, folder=(tree / prefix).as_posix()), b), checkout
 
 
-def _with_addresses(side: Side, run: Run, other: Run) -> Side:
+def _with_variables(side: Side, run: Run, other: Run, unknown: str) -> Side:
     """An empty value stands for a variable that only the other side had."""
     own, others = (each.provenance.get("addresses", {}) for each in (run, other))
     differing = {name: own.get(name, "") for name in own | others if own.get(name) != others.get(name)}
     lacking = {name: value for name, value in differing.items() if os.environ.get(name, "") != value}
+    for name in changed_variables(run.provenance, other.provenance):
+        digest = run.provenance["variables"].get(name, "")
+        if name not in differing and variable_digest(name, os.environ.get(name, "")) != digest:
+            lacking[name] = unknown if digest else ""
     return replace(side, variables={**lacking, **side.variables})
 
 
 def _is_other_code(comparison: Comparison, has_variables: bool) -> bool:
     a, b = comparison.a.provenance, comparison.b.provenance
-    if a.get("git_commit") != b.get("git_commit"):
+    if a.get("git_commit") != b.get("git_commit") or changed_code(a, b):
         return True
     if any(b["inputs"].get(file, digest) != digest for file, digest in a["inputs"].items()):
         return True

@@ -18,11 +18,11 @@ from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.core.version import VERSION
 from towtank.runtime.imports import short_path
+from towtank.store.agent_version import agent_version, changed_code, variables_of
 from towtank.store.run import Run, Shard, first_few, load_run, read_header, shard_of, stored_runs
 
 _HARMLESS_OPTIONS = ("concurrency", "max_cost")
 """They decide when a trial runs, and not how it ends."""
-_VARIABLE = re.compile(rb"\$\{(\w+)")
 _PLAIN_ADDRESS = re.compile(r"(https?://[\w.:\[\]-]+|localhost:\d+|[\d.]+:\d+)(/[a-z-]{0,20}\d?)*")
 """It has no room for a credential: no user, no query, and no token in its path."""
 _FLAGS = {"keyword": "-k", "tags": "--tag"}
@@ -67,9 +67,9 @@ def input_digests(suites: Iterable[Suite]) -> dict[str, str]:
 
 
 def whereabouts(suites: Sequence[Suite]) -> dict[str, Any]:
-    """Where the agents ran. From this `compare` tells how two runs differed, and which models it could not see."""
+    """Which agents ran where. From this `compare` tells how two runs differed, and which models it could not see."""
     found = {"addresses": _addresses(suites), "remote_suites": [suite.name for suite in suites if _is_remote(suite)]}
-    return {key: value for key, value in found.items() if value}
+    return {key: value for key, value in found.items() if value} | agent_version(suites)
 
 
 def _is_remote(suite: Suite) -> bool:
@@ -79,9 +79,7 @@ def _is_remote(suite: Suite) -> bool:
 def _addresses(suites: Iterable[Suite]) -> dict[str, str]:
     """The variables that say where an agent or its model is."""
     names = {name for name in os.environ if name.endswith("_BASE_URL")}
-    for suite in suites:
-        if os.path.isfile(suite.name):
-            names.update(name.decode() for name in _VARIABLE.findall(Path(suite.name).read_bytes()))
+    names.update(variables_of(suites))
     found = {}
     for name in sorted(names & os.environ.keys()):
         value = os.environ[name]
@@ -174,11 +172,17 @@ def run_to_resume(suites: Collection[str], options: Mapping[str, Any], root: Pat
 
 
 def require_unchanged(
-    run: Run, options: Mapping[str, Any], inputs: Mapping[str, str], planned: Sequence[CaseInfo]
+    run: Run,
+    options: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    planned: Sequence[CaseInfo],
+    suites: Sequence[Suite],
 ) -> None:
+    edited = changed_code(run.provenance, agent_version(suites))
+    code = [msg("input_differs", "{file} differs", file=file) for file in edited]
     flags = list(changed_options(run.options, options))
     cases = [] if flags else changed_cases([case.info for case in run.cases], planned)
-    if changes := [*flags, *changed_inputs(run.provenance["inputs"], inputs), *cases]:
+    if changes := [*flags, *changed_inputs(run.provenance["inputs"], inputs), *code, *cases]:
         problem = msg(
             "resume_changed", "cannot resume run {run}, since the suite or its options have changed:", run=run.id
         )

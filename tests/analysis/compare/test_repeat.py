@@ -1,6 +1,7 @@
 import os
 import shlex
 import subprocess
+import sys
 from collections import Counter
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -78,6 +79,36 @@ def test_edit_is_repeated_against_a_checkout_and_never_against_itself(cli, model
     assert "sides_not_given" in cli("compare", "a.json", "b.json", "--repeat").codes
     found = follow(cli, cli("compare", "a.json", "b.json", "--json", "c.json"))
     assert (found.exit_code, rows(found)) == (1, [("退款 x", "regressed", 10, 0, 10)])
+
+
+def test_edit_outside_git_is_repeated_only_with_the_code_that_a_had(cli, model, write):
+    model["b"] = 2
+    cli("run", "--json", "a.json")
+    write("asker.py", AGENT + "\nasks = agent\nagent = lambda text: asks(text) if text == 'a' else 'wrong'")
+    subprocess.run([sys.executable, "-m", "towtank", "run", "--json", "b.json"], capture_output=True, check=False)
+    compare = ("compare", "a.json", "b.json", "--json", "c.json")
+    assert "sides_not_given" in cli(*compare, "--repeat").codes
+    assert "side_ran_other_code" in cli(*compare, "--repeat", "--a-dir", ".").codes
+    assert rows(cli(*compare)) == [("退款 x", "undecided", 0, 0, 0)]
+    write("old/asker.py", AGENT)
+    write("old/s.tank.yaml", SUITE)
+    assert rows(cli(*compare, "--repeat", "--a-dir", "old")) == [("退款 x", "regressed", 10, 0, 10)]
+
+
+def test_variable_that_the_agent_names_must_be_given_for_its_side(cli, model, write, monkeypatch):
+    write("asker.py", AGENT.replace('["content"]', '["content"][: int(os.environ.get("LONGEST", 9))]'))
+    model["b"] = 2
+    cli("run", "--json", "a.json")
+    monkeypatch.setenv("LONGEST", "3")
+    cli("run", "--json", "b.json")
+    compare = ("compare", "a.json", "b.json", "--json", "c.json")
+    assert "sides_not_given" in cli(*compare, "--repeat").codes
+    monkeypatch.setenv("LONGEST", "7")
+    offered = cli(*compare)
+    assert offered.json["commands"][0].endswith("--a-env LONGEST= --b-env LONGEST=VALUE_OF_B")
+    assert "sides_not_given" in follow(cli, offered).codes
+    found = cli(*compare, "--repeat", "--a-env", "LONGEST=", "--b-env", "LONGEST=3")
+    assert (found.exit_code, {row[3] for row in rows(found)}) == (1, {0})
 
 
 def test_variants_are_repeated_in_full_despite_stopping_early(cli, model, write):
