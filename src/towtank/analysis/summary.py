@@ -1,4 +1,9 @@
-"""The figures of a run. Every planned case is in every denominator, whatever became of it."""
+"""The figures of a run. Every planned case is in every denominator, whatever became of it.
+
+For c passes in n trials, pass^k is C(c, k) / C(n, k) and pass@k is 1 - C(n - c, k) / C(n, k). Where repeats stop early
+at k passes, pass^j is given for j ≤ k and pass@j for j ≤ n - k + 1. Latency, routing and the rates of checks then use
+each case's first min(k, n - k + 1) trials.
+"""
 
 import math
 from collections import Counter, defaultdict

@@ -1,6 +1,8 @@
 """The check that a model decides: what the judge is shown and asked, and how its scores become a verdict.
 
 A change to the wording of the judge's prompt, or to the form of its evidence, outdates users' recordings.
+
+The judge is told that the evidence is data, and a verdict that it copies from there is an `error`.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""How many workers this machine has room for, and whether they would finish a run sooner."""
+"""How many workers this machine has room for, and whether they would finish a run sooner.
+
+They would if a trial takes 2 ms of CPU, the process is not mostly waiting, and half a second is saved. There is room
+for one on each core, within the concurrency, a container's limits and half of the memory.
+"""
 
 import contextlib
 import math

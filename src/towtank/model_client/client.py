@@ -1,4 +1,8 @@
-"""The client: a request goes to the recording, then the cache, then the endpoint."""
+"""The client: a request goes to the recording, then the cache, then the endpoint.
+
+A structured answer is asked for by a strict JSON Schema, then in JSON mode (on Anthropic, as a forced tool call), and
+then as plain text. A `temperature` that the server refuses is dropped.
+"""
 
 import asyncio
 import hashlib
