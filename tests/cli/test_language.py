@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from towtank.core.sentences import width
+from towtank.core.languages import speaking
+from towtank.core.sentences import joined, width
 
 CHINESE = re.compile("[一-鿿]")
 
@@ -49,6 +50,13 @@ def test_a_failure_reads_as_expected_and_actual_wherever_it_is_shown(cli, write)
     assert [line[:3] for line in reason.splitlines()] == ["期望：", "实际："]
     assert all(line in outcome.output for line in reason.splitlines())
     assert reason.splitlines()[0] in cli("report", "-q", "--lang", "zh").output
+
+
+def test_separators_after_chinese_are_full_width_only_in_chinese():
+    sentence = joined(", ", ["甲", "b", "丙"]) + ". " + "丁。" + " " + "e"
+    assert str(sentence) == "甲, b, 丙. 丁。 e"
+    with speaking("zh"):
+        assert str(sentence) == "甲，b, 丙。丁。e"
 
 
 def test_chinese_help_fits_the_terminal(cli):

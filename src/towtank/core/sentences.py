@@ -25,6 +25,8 @@ from towtank.core.languages import catalog, language, speaking
 Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
 _FIELD = re.compile(r"\w+:(hang|first|line|list|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
+_FULL_WIDTH = {", ": "，", "; ": "；", ": ": "：", ":": "：", ". ": "。", ".": "。"}
+_CLOSING_MARKS = tuple("。？）”")
 
 
 class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -39,13 +41,15 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     rest: "tuple[Sentence | str, ...]" = ()
 
     def __str__(self) -> str:
-        text, values = "", self.values
+        text, values, spoken = "", self.values, language()
         count = self.plural and values.get("count")
-        for words, name, layout in _pieces(language(), self.code, self.template, self.plural, count):
+        for words, name, layout in _pieces(spoken, self.code, self.template, self.plural, count):
             text += words.format_map(values)
             if layout:
                 text += _laid_out(str(values[name]), layout, after=text)
-        return text + "".join(map(str, self.rest)) if self.rest else text
+        for part in map(str, self.rest):
+            text += _in_chinese(part, after=text) if spoken == "zh" else part
+        return text
 
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
@@ -177,6 +181,13 @@ def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) ->
         elif name:
             words += f"{{{name}:{spec}}}"
     return [*pieces, (words, "", "")]
+
+
+def _in_chinese(part: str, after: str) -> str:
+    """A bare separator between sentences is in no catalogue. After Chinese it is full-width, with no space."""
+    if after.endswith(_CLOSING_MARKS):
+        return "" if part == " " else _FULL_WIDTH.get(part, part)
+    return _FULL_WIDTH.get(part, part) if "\u4e00" <= after[-1:] <= "\u9fff" else part
 
 
 def _laid_out(text: str, layout: str, after: str) -> str:
