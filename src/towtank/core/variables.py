@@ -8,7 +8,7 @@ from typing import Any
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
 
-_REFERENCE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+REFERENCE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 
 
 def expand(value: Any, variables: Mapping[str, str] | None = None, source: Source | None = None) -> Any:
@@ -35,7 +35,7 @@ def expand(value: Any, variables: Mapping[str, str] | None = None, source: Sourc
             raise InputError(reason, source)
         return text or found["default"] or ""
 
-    return _REFERENCE.sub(fill, value)
+    return REFERENCE.sub(fill, value)
 
 
 class Reference(str):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ _ORIGIN = "origin"
 
 # A process that dies closes its sockets a moment before its end can be seen.
 _TIME_TO_DIE = 0.05
+_RECONNECTION_PAUSE = 0.05
 
 
 class GatewayLink:
@@ -38,12 +40,14 @@ class GatewayLink:
         self._routes = {id(at.turn): self.route}
         self.headers: Mapping[str, str] = _Headers(self._routes)
         self._services, self._has_environment = prepared.loaded.services, prepared.suite.environment is not None
+        self._is_in_cluster = bool(prepared.suite.environment and prepared.suite.environment.kubernetes)
         self._recorder, self._context = at.recorder, context_of(at.recorder)
         self._traced_turns: dict[SessionRoute, set[int]] = {}
         """Those for which spans are expected."""
         self._collected: list[Collected] = []
         self._turns_in_flight = 0
-        self._has_begun = False
+        self._began: float | None = None
+        """When the first turn could be sent."""
 
     def add_route(self, at: CallSite, beside: CallSite | None) -> None:
         """For a further conversation, which may be `beside` another in the same session."""
@@ -59,19 +63,23 @@ class GatewayLink:
         if services.failure:
             recorder.stop("error", "environment" if self._has_environment else "agent", sentence_of(services.failure))
             return
-        server, route, self._has_begun = services.server, self._routes[id(at.turn)], True
+        while services.is_reconnecting:
+            await asyncio.sleep(_RECONNECTION_PAUSE)
+        self._began = self._began or time.perf_counter()
+        server, route = services.server, self._routes[id(at.turn)]
         if proxy := server and server.mcp:
             context.note_listed(list(proxy.tool_names))
             context.tools.unreached = lambda: proxy.unreached_tools
         if context.is_remote:
             self._require_ways_in()
-        if server is None or recorder.over:
+        if recorder.over:
             return
-        context.table.has_http |= context.is_remote and bool(services.settings.http)
-        await server.router.begin_turn(route, text)
-        if server.receiver:
-            server.receiver.expect(route.id)
-            self._traced_turns.setdefault(route, set())
+        if server:
+            context.table.has_http |= context.is_remote and bool(services.settings.http)
+            await server.router.begin_turn(route, text)
+            if server.receiver:
+                server.receiver.expect(route.id)
+                self._traced_turns.setdefault(route, set())
         # The clock cannot be put back under another turn's steps.
         if self._turns_in_flight == 1 and len(recorder.steps) == steps_before:
             recorder.skip(began - time.perf_counter())
@@ -87,11 +95,11 @@ class GatewayLink:
     async def finish(self) -> None:
         """After the last turn, once the sessions are closed."""
         recorder, server = self._recorder, self._services.server
-        if not self._has_begun:
+        if self._began is None:
             return
         if self._has_environment and (recorder.last_crash() or recorder.problems):
             await asyncio.sleep(_TIME_TO_DIE)
-            if problem := await in_thread(self._services.problem):
+            if problem := await in_thread(partial(self._services.problem, self._began)):
                 recorder.report("error", "environment", problem)
         if server is None or any(problem.status == "error" for problem in recorder.problems):
             return
@@ -141,7 +149,13 @@ class GatewayLink:
         reason = msg("gateway_unreached", "no model request of the agent reached the gateway")
         if crash := self._recorder.last_crash():
             reason += msg("turn_ended_with", ", and its turn ended with: {error}", error=clip(crash, 200))
-        if self._services.settings.port:
+        if self._is_in_cluster:
+            remedy = msg(
+                "let_pods_reach_gateway",
+                "Check that pods can reach {host}, and that the agent takes its base URL from the variables.",
+                host=self._services.settings.host,
+            )
+        elif self._services.settings.port:
             remedy = msg("start_agent_with", "Start the agent with {variables}.", variables=_base_urls(url))
         else:
             remedy = msg(

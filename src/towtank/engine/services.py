@@ -95,9 +95,13 @@ class SuiteServices:
         self.is_open, self.server, self._running = False, None, None
         self._cleanup.close()
 
-    def problem(self) -> Text | None:
-        """Why the environment is no longer up."""
-        return self._running.problem() if self._running else None
+    @property
+    def is_reconnecting(self) -> bool:
+        return self._running is not None and self._running.is_reconnecting
+
+    def problem(self, since: float) -> Text | None:
+        """Why the environment is no longer up, or was not at some time `since` that `time.perf_counter`."""
+        return self._running.problem(since) if self._running else None
 
     def _start(self, writer: RunWriter | None) -> None:
         suite, variables = self._suite, {}
@@ -111,7 +115,8 @@ class SuiteServices:
 
             folder = writer.folder if writer else Path(STORE).absolute()
             logs = folder / "logs" / (writer.part if writer else "") / re.sub(r"[^\w.-]+", "_", suite.name or "suite")
-            running = self._running = environments.start(suite.environment, suite.folder, variables, logs)
+            holds_agent = not self._driver.in_process
+            running = self._running = environments.start(suite.environment, suite.folder, variables, logs, holds_agent)
             self._cleanup.callback(running.stop)
             variables = {**variables, **running.variables}
             if writer:

@@ -7,10 +7,12 @@ import sys
 import tarfile
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from support import kubernetes
 from towtank.core.settings.services import Environment
 from towtank.core.shape import build
 from towtank.drivers.environments import start
@@ -148,18 +150,43 @@ def podman(need):
             (home / variable).write_text(text)
             patch.setenv(variable, str(home / variable))
         podman = Podman(home)
-        _pack_root(home, need("perl"))
+        _pack_root(home, need("perl"), CONTAINED_SERVICE)
         podman("import", "--change", podman.command, home / "root.tar", podman.image)
         yield podman
         podman("rm", "--all", "--force")
         podman("rmi", "--all", "--force")
 
 
-def _pack_root(home, perl):
+@pytest.fixture(scope="module")
+def cluster(need, tmp_path_factory):
+    """A cluster of the tests' own. KUBECONFIG names it, so that no test can find another."""
+    cannot = pytest.fail if os.environ.get("CI") else pytest.skip
+    need("ip")
+    if any(name != "lo" and not name.startswith("veth") for name in _interfaces_up()) or os.geteuid():
+        cannot("a cluster is started only under .ci/loopback-only")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(kubernetes.INSTALLED), prepend=os.pathsep)
+        for program in (*kubernetes.PROGRAMS, "runc", "openssl"):
+            need(program)
+        home = tmp_path_factory.mktemp("cluster")
+        _pack_root(home, need("perl"), kubernetes.SERVICE)
+        with closing(kubernetes.Cluster(home, home / "root.tar")) as cluster:
+            patch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+            patch.setenv("KUBECACHEDIR", str(home / "cache"))
+            cluster.wait_until_ready()
+            yield cluster
+
+
+def _interfaces_up():
+    listing = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
+    return [line.split()[0] for line in listing.splitlines()]
+
+
+def _pack_root(home, perl, service):
     listing = r'print "$_\n" for values %INC, @DynaLoader::dl_shared_objects'
     files = subprocess.check_output([perl, "-MIO::Socket::INET", "-e", listing], text=True).split()
     linked = subprocess.check_output(["ldd", perl, "/bin/sh"], text=True)
-    (home / "service.pl").write_text(CONTAINED_SERVICE)
+    (home / "service.pl").write_text(service)
     with tarfile.open(home / "root.tar", "w", dereference=True) as root:
         for file in {*files, *re.findall(r"(/\S+) \(0x", linked), "/bin/sh"}:
             root.add(file)

@@ -101,7 +101,7 @@ def test_service_that_ignores_sigterm_is_killed(started, survivors, monkeypatch)
 @pytest.mark.parametrize(
     ("written", "message"),
     [
-        ({}, 'needs "command", "image" or "compose"'),
+        ({}, 'needs "command", "image", "compose" or "kubernetes"'),
         ({"command": "cd app && npm start"}, "not run by a shell"),
         ({"command": "echo 'open"}, "open quote"),
         ({"command": "echo ${NEVER_SET}"}, "NEVER_SET is not set"),

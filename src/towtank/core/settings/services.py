@@ -14,10 +14,12 @@ Words = str | tuple[str, ...]
 """A command line, as one text or word by word."""
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", "&", ";", ">", ">>", "<", "2>&1"))
+_FOR_KUBERNETES = ("context", "kubeconfig", "service")
 _NOT_FOR = {
-    "command": ("engine", "pull", "registry", "options"),
-    "image": ("cwd",),
-    "compose": ("command", "image", "cwd", "pull", "registry"),
+    "command": ("engine", "pull", "registry", "options", *_FOR_KUBERNETES),
+    "image": ("cwd", *_FOR_KUBERNETES),
+    "compose": ("command", "image", "cwd", "pull", "registry", *_FOR_KUBERNETES),
+    "kubernetes": ("command", "image", "compose", "ports", "cwd", "engine", "pull", "registry", "options"),
 }
 PROBE = "probe"
 """The name of the `state` steps that a probe makes. Their facts:
@@ -141,18 +143,38 @@ class Environment:
     """
     options: Words | None = None
     """More options for the engine's `create`, or for Compose's `up`."""
+    kubernetes: tuple[str, ...] = ()
+    """Manifests, folders of them or kustomizations, which are applied in a namespace of the run's own."""
+    context: str | None = None
+    """The kubectl context for `kubernetes`. It is required, since the current one may be production."""
+    kubeconfig: str | None = None
+    """The file that has the context, if not kubectl's usual one."""
+    service: str | dict[str, str] | None = None
+    """Where PORT is forwarded to, as `NAME:PORT`, or such a target for each variable. By default the only Service."""
     source: Source | None = source_field()
 
     def __post_init__(self) -> None:
         for key in ("command", "options"):
             if (words := getattr(self, key)) is not None:
                 require_command(key, words)
-        if not (self.command or self.image or self.compose):
-            raise ValueError(msg("environment_empty", 'an environment needs "command", "image" or "compose". Add one.'))
+        if not (self.command or self.image or self.compose or self.kubernetes):
+            reason = msg(
+                "environment_without_kind",
+                'an environment needs "command", "image", "compose" or "kubernetes". Add one.',
+            )
+            raise ValueError(reason)
+        if self.kubernetes and not self.context:
+            reason = msg(
+                "context_needed",
+                '"kubernetes" needs a "context" beside it, since the current one may be production. '
+                "`kubectl config get-contexts` lists them.",
+            )
+            raise BadKey("kubernetes", reason)
+        require_names("service", self.services)
         require_names("ports", self.ports)
         require_names("env", self.env)
         for key in _NOT_FOR[self.kind]:
-            if getattr(self, key) is not None:
+            if getattr(self, key) not in (None, ()):
                 reason = msg(
                     "key_beside_kind", '"{key}" has no meaning beside "{kind}". Take it out.', key=key, kind=self.kind
                 )
@@ -165,7 +187,12 @@ class Environment:
 
     @property
     def kind(self) -> str:
-        return next((key for key in ("compose", "image") if getattr(self, key)), "command")
+        return next((key for key in ("kubernetes", "compose", "image") if getattr(self, key)), "command")
+
+    @property
+    def services(self) -> dict[str, str]:
+        """The target of each port-forward that is written, by its variable."""
+        return {"PORT": self.service} if isinstance(self.service, str) else self.service or {}
 
 
 @dataclass(slots=True)

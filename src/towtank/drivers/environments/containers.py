@@ -18,12 +18,11 @@ from towtank.core.errors import CannotTest, InputError
 from towtank.core.sentences import Sentence, Text, lines, msg
 from towtank.core.settings.services import Registry
 from towtank.drivers.environments.running import STOPPING_TIME, RunningEnvironment, Watched, as_written
-from towtank.drivers.process.child import ChildProcess, Cleanup, exited, last_lines
+from towtank.drivers.process.child import ChildProcess, Cleanup, call, exited, last_lines
 from towtank.files.reading import read_text
 from towtank.files.yaml import read_yaml
 from towtank.redaction.names import REDACTED_IN_HTTP
 
-ANSWER_TIME = 60.0
 FETCHING_TIME = 1800.0
 """For a pull or a build."""
 _DOCKER_HUB = "https://index.docker.io/v1/"
@@ -31,25 +30,6 @@ _PROGRAMS = {
     "docker": (["docker", "compose"], ["docker-compose"]),
     "podman": (["podman", "compose"], ["podman-compose"], ["docker-compose"]),
 }
-
-
-def _call(
-    words: list[str], cwd: Path, env: Mapping[str, str] | None = None, seconds: float = ANSWER_TIME
-) -> subprocess.CompletedProcess[str]:
-    # Files and not pipes, which an engine's daemons would inherit and hold open.
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        child = ChildProcess(words, cwd, env or {}, grace=2, marked=False, stdout=output, stderr=errors)
-        try:
-            status = child.process.wait(seconds)
-            child.release()
-        except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(words, 1, "", f"{words[0]} did not finish in {seconds:g} s")
-        finally:
-            child.end()
-        output.seek(0)
-        errors.seek(0)
-        printed = (file.read().decode(errors="replace") for file in (output, errors))
-        return subprocess.CompletedProcess(words, status, *printed)
 
 
 class _InContainers(RunningEnvironment):
@@ -70,7 +50,7 @@ class _InContainers(RunningEnvironment):
         problem = msg("engine_not_answering", "no container engine answers. Start one.")
         # Docker's client is often installed where no engine runs.
         for name in installed:
-            done = _call([name, "ps", "--quiet"], self.folder)
+            done = call([name, "ps", "--quiet"], self.folder)
             if done.returncode == 0:
                 self.engine = self.facts["engine"] = name
                 return
@@ -78,7 +58,7 @@ class _InContainers(RunningEnvironment):
         raise CannotTest(problem)
 
     def ask(self, *words: str, **how: Any) -> subprocess.CompletedProcess[str]:
-        return _call([self.engine, *words], self.folder, **how)
+        return call([self.engine, *words], self.folder, **how)
 
     def require(self, purpose: Sentence, *words: str, env: Mapping[str, str] | None = None) -> str:
         done = self.ask(*words, env=env)
@@ -280,7 +260,7 @@ class Compose(_InContainers):
 
         down = [*compose, "down", "--volumes", "--timeout", str(STOPPING_TIME)]
         self.afterwards(args=down, cwd=str(cwd), env=os.environ | env)
-        done = _call([*compose, "up", "--detach", *options], cwd, env, FETCHING_TIME)
+        done = call([*compose, "up", "--detach", *options], cwd, env, FETCHING_TIME)
         said = self._hidden(done.stdout + done.stderr)
         self.new_log("compose").raw.write_text(said, encoding="utf-8")
         label = f"--filter=label=com.docker.compose.project={self.name}"
@@ -296,7 +276,7 @@ class Compose(_InContainers):
             raise CannotTest(msg("compose_failed", "Compose could not start the environment:") + last_lines(said))
         self.require_own_health_if_asked()
 
-    def problem(self) -> Sentence | None:
+    def problem(self, since: float | None = None) -> Sentence | None:
         with self._looking:
             for container, service in list(self.watched.items()):
                 if service.child.ending():
@@ -326,7 +306,7 @@ class Compose(_InContainers):
             # Without being told where Podman listens, docker-compose would start the project on Docker.
             if self.engine == "podman" and words == ["docker-compose"] and "DOCKER_HOST" not in os.environ:
                 continue
-            if shutil.which(words[0]) and _call([*words, "version"], self.folder).returncode == 0:
+            if shutil.which(words[0]) and call([*words, "version"], self.folder).returncode == 0:
                 return words
         names = {"one": " ".join(choices[0]), "other": " ".join(choices[1])}
         problem = msg("no_compose", "the environment needs `{one}` or `{other}`, and neither works here.", **names)
@@ -368,7 +348,7 @@ class Compose(_InContainers):
 def _finish_logs(compose: list[str], cwd: Path, env: dict[str, str], followers: list[ChildProcess]) -> None:
     """`down` deletes the logs with the containers, so the followers get to the end of them first."""
     with suppress(CannotTest):
-        _call([*compose, "stop", "--timeout", str(STOPPING_TIME)], cwd, env)
+        call([*compose, "stop", "--timeout", str(STOPPING_TIME)], cwd, env)
     deadline = time.monotonic() + STOPPING_TIME
     while not all(follower.ending() for follower in followers) and time.monotonic() < deadline:
         time.sleep(0.02)

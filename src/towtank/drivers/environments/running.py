@@ -108,8 +108,12 @@ class Watched(NamedTuple):
 class RunningEnvironment:
     """An environment that has been started. A kind fills in `launch`, and may add to `problem`."""
 
-    def __init__(self, spec: Environment, folder: Path, given: Mapping[str, str], logs: Path) -> None:
+    def __init__(
+        self, spec: Environment, folder: Path, given: Mapping[str, str], logs: Path, holds_agent: bool
+    ) -> None:
         self.spec = spec
+        self.holds_agent = holds_agent
+        """False if the agent is in this process, and the environment has only what it uses."""
         self.folder = folder.absolute()
         self.given = dict(given)
         self.variables = dict(given)
@@ -129,13 +133,13 @@ class RunningEnvironment:
         """Blocks until it is healthy. Raises `InputError` or `CannotTest`, and then leaves nothing but the logs."""
         try:
             self._reserve()
-            probes = _probes_for(self)
+            probes = [*self.first_probes(), *_probes_for(self)]
             self.launch()
             wait_until_healthy(self, probes)
         except BaseException as error:
             self.stop()
             if isinstance(error, OSError):
-                raise _did_not_start(str(error)) from None
+                raise did_not_start(str(error)) from None
             raise
 
     def _reserve(self) -> None:
@@ -145,15 +149,26 @@ class RunningEnvironment:
         data.mkdir()
         # A container may run as any user. The parent folder keeps this machine's other users out.
         data.chmod(0o777)
-        names = dict.fromkeys(("PORT", *self.spec.ports))
+        names = dict.fromkeys(("PORT", *self.port_names()))
         self._ports = _free_ports(len(names))
         self.variables |= {"DATA_DIR": str(data), **dict(zip(names, map(str, self._ports), strict=True))}
+        self.fill_env()
+        self.redactor = Redactor(environment_secrets() | environment_secrets(self.given | self.env))
+
+    def port_names(self) -> tuple[str, ...]:
+        return self.spec.ports
+
+    def fill_env(self) -> None:
         self.env = {name: self.fill(value) for name, value in self.spec.env.items()}
         # A service with a fixed port is described by `env: {PORT: 8080}`.
-        self.variables |= {name: self.env[name] for name in (*names, "DATA_DIR") if name in self.env}
+        self.variables |= {name: self.env[name] for name in ("PORT", *self.spec.ports, "DATA_DIR") if name in self.env}
 
     def launch(self) -> None:
         raise NotImplementedError
+
+    def first_probes(self) -> list[Probe]:
+        """The kind's own tests of readiness, which come before those under `health`."""
+        return []
 
     def require_own_health_if_asked(self) -> None:
         if self.spec.health.container and not self.own_checks:
@@ -161,8 +176,13 @@ class RunningEnvironment:
             message += msg("use_other_health", ' Use "http", "tcp" or "command" for its health.')
             raise InputError(message, self.spec.source)
 
-    def problem(self) -> Sentence | None:
-        """How it died, with the end of its log. None while it lives."""
+    @property
+    def is_reconnecting(self) -> bool:
+        """It cannot be reached now, and soon may be."""
+        return False
+
+    def problem(self, since: float | None = None) -> Sentence | None:
+        """How it died, with the end of its log, or how it was cut off `since` that `time.perf_counter`."""
         for part in self.watched.values():
             if ending := part.child.ending():
                 return part.ended(ending)
@@ -189,10 +209,10 @@ class RunningEnvironment:
     def words(self, written: Words | None) -> list[str]:
         return [self.fill(word) for word in split_command(written or ())]
 
-    def file(self, key: str, written: str) -> Path:
+    def file(self, key: str, written: str, *, or_folder: bool = False) -> Path:
         name = self.fill(written)
         for path in (self.folder / name, Path(name).absolute()):
-            if path.is_file():
+            if path.is_file() or (or_folder and path.is_dir()):
                 return path
         facts = {"key": key, "path": self.folder / name}
         problem = msg("environment_file_missing", 'the "{key}" file {path} does not exist. Mend the path.', **facts)
@@ -207,8 +227,7 @@ class RunningEnvironment:
                 path.touch(exist_ok=False)
                 break
         self.facts["logs"].append(path.name)
-        redactor = Redactor(environment_secrets() | environment_secrets(self.given | self.env))
-        log = Log(self.private / path.name, path, redactor)
+        log = Log(self.private / path.name, path, self.redactor)
         self._undo.append(log.close)
         return log
 
@@ -303,7 +322,7 @@ def wait_until_healthy(running: RunningEnvironment, probes: list[Probe]) -> None
             reason = _first_problem(probes, max(left, 1.0))
         # Also after a pass: what answered may be another program that already had the port.
         if problem := running.problem():
-            raise _did_not_start(problem)
+            raise did_not_start(problem)
         if not reason:
             return
         if left <= 0:
@@ -318,7 +337,7 @@ def _first_problem(probes: Iterable[Probe], seconds: float) -> Sentence | None:
     return next(filter(None, (probe(seconds) for probe in probes)), None)
 
 
-def _did_not_start(cause: Text) -> CannotTest:
+def did_not_start(cause: Text) -> CannotTest:
     return CannotTest(msg("environment_not_started", "the environment did not start: {cause}", cause=cause))
 
 

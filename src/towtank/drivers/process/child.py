@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from towtank.core.errors import CannotTest, InputError, Source
 from towtank.core.sentences import Sentence, msg
 from towtank.drivers.process import reaper
 
+ANSWER_TIME = 60.0
 TAIL_LINES = 20
 TAIL_BYTES = 4000
 _GIVE_PATH = msg("give_path_from_suite", " Give a path from the suite's folder.")
@@ -127,6 +129,28 @@ class ChildProcess:
     def release(self) -> None:
         """Lets what it started live on."""
         self._cleanup.dismiss()
+
+
+def call(
+    words: list[str], cwd: Path, env: Mapping[str, str] | None = None, seconds: float = ANSWER_TIME, given: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """Runs a program to its end, with `given` as its input."""
+    # Files and not pipes, which an engine's daemons would inherit and hold open.
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        stdin.write(given.encode())
+        stdin.seek(0)
+        child = ChildProcess(words, cwd, env or {}, grace=2, marked=False, stdin=stdin, stdout=output, stderr=errors)
+        try:
+            status = child.process.wait(seconds)
+            child.release()
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(words, 1, "", f"{words[0]} did not finish in {seconds:g} s")
+        finally:
+            child.end()
+        output.seek(0)
+        errors.seek(0)
+        printed = (file.read().decode(errors="replace") for file in (output, errors))
+        return subprocess.CompletedProcess(words, status, *printed)
 
 
 def exited(status: int | None) -> Sentence:

@@ -1,0 +1,1 @@
+"""Environments in Kubernetes: a namespace for each start, driven through `kubectl`."""
