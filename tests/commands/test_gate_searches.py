@@ -4,8 +4,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from support.model_server import model_server
 from support.suites import run_suite
 from towtank.commands.gate_searches import GateSearch
+from towtank.protocols.codec import ModelReply
 
 AGENT = """
 import pathlib
@@ -127,3 +129,26 @@ def test_pytest_does_not_meet_a_gate_whose_search_it_did_not_run(pytester):
 )
 def test_bad_goal_is_refused_before_any_case_runs(gate):
     assert (run(**gate).exit_code, Path("ledger.txt").exists()) == (2, False)
+
+
+ASKER = """
+import json, os, urllib.request
+
+def agent(text):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, body, {"content-type": "application/json"})) as reply:
+        return reply.read().decode()
+"""
+
+
+@pytest.mark.parametrize(("search", "goal"), [("sweep", True), ("race", RACE), ("load", LOAD)])
+def test_search_that_the_cost_cap_stops_does_not_meet_its_gate(write, monkeypatch, search, goal):
+    write("asker.py", ASKER)
+    reply = ModelReply("shipped, refunded", finish="stop", usage={"input_tokens": 10**6, "output_tokens": 0})
+    suite = {"agent": "asker:agent", "prices": {"m": {"input": 1, "output": 1}}, "cases": CASES}
+    with model_server(lambda _: reply) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        outcome = run_suite("--max-cost", "2.5", gates={"release": {search: goal}}, **suite)
+    assert (outcome.exit_code, met(outcome)) == (1, {search: False})
+    assert "cost_cap_reached" in outcome.codes and len(model.requests) <= 4

@@ -14,7 +14,7 @@ from towtank.core.errors import Source
 from towtank.core.finding import DEFAULTS, Finding
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Sentence, Text, msg
+from towtank.core.sentences import Sentence, Text, as_sentence, msg
 from towtank.core.suite import Case, Suite
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
@@ -23,6 +23,7 @@ from towtank.intercept import real_calls
 from towtank.redaction import Redactor, environment_secrets
 from towtank.redaction.traces import learn_trace, redact_result
 from towtank.report.explanation import command_line
+from towtank.runtime.cost_cap import CapReached
 from towtank.runtime.garbage_collection import sparing_collector
 from towtank.runtime.imports import short_path
 from towtank.store.formats import FINDINGS
@@ -202,7 +203,8 @@ class Search(ABC):
 class Explorer:
     """Runs batches of generated cases on one open engine.
 
-    Leaving the `with` block stores the outcome under `root`. Ctrl-C ends the block, and marks the outcome.
+    Leaving the `with` block stores the outcome under `root`.
+    Ctrl-C or the cost cap ends the block, and marks the outcome.
     """
 
     def __init__(
@@ -229,6 +231,8 @@ class Explorer:
             self.engine.__exit__(None, None, None)
         except KeyboardInterrupt:
             self.outcome.interrupted = True
+        if self.engine.stopped_because:
+            outcome.errors.insert(0, as_sentence(self.engine.stopped_because))
         if outcome.findings:
             outcome.findings[:] = triage(outcome.findings, outcome.suite, self._agent_roots, outcome.accepted)
         self.outcome.extra |= real_calls.log_as_json(self.engine.real_calls)
@@ -236,12 +240,14 @@ class Explorer:
             self.outcome.note(notice)
         if writer := self.engine.writer:
             with writer:
-                if kind in (None, KeyboardInterrupt):
+                if kind in (None, KeyboardInterrupt, CapReached):
                     self._store(writer)
-        return kind is KeyboardInterrupt
+        return kind in (KeyboardInterrupt, CapReached)
 
     def prepare(self, cases: Sequence[Case], suite: Suite | None = None) -> list[PreparedCase]:
         """`suite` defaults to the outcome's. Each suite object loads its agent and starts its environment once."""
+        if self.engine.stopped_because:
+            raise CapReached(self.engine.stopped_because)
         suite = suite or self.outcome.suite
         prepared = self.engine.prepare(suite, cases)
         if prepared:
