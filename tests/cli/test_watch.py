@@ -236,3 +236,13 @@ def test_broken_save_removes_neither_a_baseline_nor_a_file_that_was_edited(watch
     write("s.tank.yaml", "cases: [")
     watch.next()
     assert [Path(name).exists() for name in ("out.json", "notes.md", "out.xml")] == [True, True, False]
+
+
+def test_file_that_only_a_trial_reads_is_watched_despite_workers(watching, write):
+    write("s.tank.yaml", ONE_CASE + "repeat: 4")
+    write("bot.py", "import pathlib\nagent = lambda text: pathlib.Path('word.unusual').read_text()")
+    write("word.unusual", "a1")
+    watch = watching("--workers", "2")
+    assert watch.reply() == "a1"
+    write("word.unusual", "a22")
+    assert watch.reply() == "a22"

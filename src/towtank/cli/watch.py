@@ -68,7 +68,9 @@ def watch(make_runner: MakeRunner, paths: tuple[str, ...], flags: Flags) -> NoRe
     """Ends only with Ctrl-C."""
     _require_watchable(flags)
     screen, saves, entered = Screen(sys.stdout), Saves(paths), _lines_entered()
-    as_written = dict(flags, real_writes=False)
+    if (flags["workers"] or 1) > 1:
+        screen.note(msg("watch_needs_one_process", "--watch uses no workers, since it must see each file that is read"))
+    as_written = dict(flags, real_writes=False, workers=None)
     on_save = dict(as_written, holds_writes=not flags["real_writes"], refuses_live_models=not flags["spend"])
     request, failed = _Request(make_runner, paths, as_written), set[CaseKey]()
     results = _Results(flags)
