@@ -8,7 +8,7 @@ import dataclasses
 import pkgutil
 import re
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +119,7 @@ def limit(name: str) -> str:
     return f"{value // 2**20} MiB" if value % 2**20 == 0 else f"{value:,.0f}"
 
 
-KINDS: dict[str, Any] = {
+KINDS: dict[str, Callable[..., str]] = {
     kind.__name__: kind
     for kind in (keys, checks, check_index, commands, faults, sweep_faults, case_columns, log_columns, versions, limit)
 }
@@ -204,7 +204,7 @@ def one_line(text: str) -> str:
 
 def find_places() -> dict[str, str]:
     """For each argument of a region, a link to the heading above it."""
-    places = {}
+    places: dict[str, str] = {}
     for page in sorted(DOCS.glob("*.md")):
         text = page.read_text(encoding="utf-8")
         for region in REGION.finditer(text):
@@ -224,7 +224,7 @@ def filled(text: str) -> str:
         content = KINDS[region["kind"]](*region["arguments"].split())
         if region["kind"] != "limit":
             content = f"\n\n{content}\n\n"
-        return region[1] + content + region[4]
+        return f"{region[1]}{content}{region[4]}"
 
     with speaking("en"):
         return REGION.sub(fill, text)
