@@ -12,7 +12,8 @@ from towtank.core.sentences import msg
 from towtank.core.trace import Unread
 from towtank.core.values import as_text, clip, parse_json
 from towtank.protocols import sse
-from towtank.protocols.http import HttpRequest, HttpResponse, decompressed, encode_json, json_response, utf8
+from towtank.protocols.compression import decompressed
+from towtank.protocols.http import HttpRequest, HttpResponse, encode_json, json_response, utf8
 from towtank.protocols.reading import MISSHAPEN, STRAY_EVENTS, Json, Reading
 from towtank.protocols.text_calls import TextForm, text_form_in, tool_spec
 
@@ -307,7 +308,7 @@ class Codec:
 
 
 def _unreadable(why: str, response: HttpResponse) -> ModelReply:
-    """The agent may read what towtank cannot, such as Brotli, unless it is a refusal or broke off."""
+    """The agent may read what towtank cannot, unless it is a refusal or broke off."""
     reply = ModelReply(error=why, is_unread=True)
     if response.status < 400 and not response.dropped:
         reply.reading.leave(msg("word_the_body", "the body"), why)

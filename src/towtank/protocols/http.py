@@ -1,7 +1,6 @@
 """HTTP messages, free of any client library."""
 
 import json
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +9,12 @@ from urllib.parse import urlsplit
 from towtank.core.sentences import msg
 from towtank.core.settings.services import is_loopback
 from towtank.files.limits import mebibytes
+from towtank.protocols.compression import decompressed
 from towtank.runtime.recorder import over_limit
 from towtank.runtime.sizes import MAX_REPLY_BYTES
 
 _LIMIT = mebibytes(MAX_REPLY_BYTES)
 TOO_LONG = msg("response_too_long", "the response to a request of the agent did not end within {size}", size=_LIMIT)
-_MOST_MEMBERS = 4096
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -83,40 +82,6 @@ def is_http_url(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-
-
-def content_encoding(headers: dict[str, str]) -> str:
-    name = headers.get("content-encoding", "").strip().lower()
-    return "gzip" if name == "x-gzip" else name
-
-
-def decompressed(body: bytes, headers: dict[str, str]) -> bytes:
-    """As much as can be read. A body that a client has already decoded comes back unchanged."""
-    if "content-encoding" not in headers or content_encoding(headers) not in ("gzip", "deflate"):
-        return body
-    content, rest = bytearray(), body
-    # gzip may come as several members, one after another.
-    for _ in range(_MOST_MEMBERS):
-        unpacker = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
-        try:
-            content += unpacker.decompress(rest, MAX_REPLY_BYTES + 1 - len(content))
-        except zlib.error:
-            return body if rest is body else bytes(content)
-        if len(content) > MAX_REPLY_BYTES:
-            raise over_limit(msg("body_too_large", "a compressed HTTP body unpacks to more than {size}", size=_LIMIT))
-        rest = unpacker.unused_data
-        if not rest:
-            return bytes(content)
-    raise over_limit(msg("body_too_split", "a compressed HTTP body has more than {most:,} parts", most=_MOST_MEMBERS))
-
-
-def compressed(response: HttpResponse, encoding: str) -> HttpResponse:
-    """In gzip or deflate. Each chunk can be unpacked as it arrives."""
-    packer = zlib.compressobj(1, wbits=zlib.MAX_WBITS | (16 if encoding == "gzip" else 0))
-    chunks = [packer.compress(chunk) + packer.flush(zlib.Z_SYNC_FLUSH) for chunk in response.chunks or [b""]]
-    if not response.dropped:
-        chunks[-1] += packer.flush()
-    return HttpResponse(response.status, response.headers | {"content-encoding": encoding}, chunks, response.dropped)
 
 
 def utf8(text: str) -> bytes:

@@ -7,7 +7,8 @@ from towtank.core.errors import InputError, OverLimit, Source
 from towtank.core.sentences import msg
 from towtank.core.values import as_text, plain
 from towtank.files.limits import MAX_FILE_BYTES, mebibytes
-from towtank.protocols.http import HttpRequest, HttpResponse, decompressed, encode_json
+from towtank.protocols.compression import decompressed
+from towtank.protocols.http import HttpRequest, HttpResponse, encode_json
 from towtank.protocols.reading import MISSHAPEN
 
 _RECORD_AGAIN = msg("record_cassette_again", " Record it again.")

@@ -22,8 +22,9 @@ from towtank.intercept.models.metering import metered_outside_trials
 from towtank.intercept.network import guard, traffic
 from towtank.protocols import effects
 from towtank.protocols.apis import codec_of, is_model_route, is_other_model_route
+from towtank.protocols.compression import decompressed
 from towtank.protocols.effects import READING_METHODS
-from towtank.protocols.http import HttpRequest, HttpResponse, decompressed, json_response
+from towtank.protocols.http import HttpRequest, HttpResponse, json_response
 from towtank.redaction.traces import redact
 from towtank.runtime.recorder import CallSite, call_site, own_work
 

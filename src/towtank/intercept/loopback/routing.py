@@ -27,7 +27,8 @@ from towtank.core.sentences import Sentence, Text, lines, msg
 from towtank.core.values import as_text, parse_json
 from towtank.intercept.context import context_of
 from towtank.protocols.codec import ModelReply, ModelRequest
-from towtank.protocols.http import HttpRequest, decompressed
+from towtank.protocols.compression import decompressed
+from towtank.protocols.http import HttpRequest
 from towtank.runtime.ids import random_bits
 from towtank.runtime.recorder import CallSite
 

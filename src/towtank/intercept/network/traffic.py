@@ -19,8 +19,9 @@ from towtank.patching.patches import Patches
 from towtank.patching.sockets import INTERNET, SocketHooks, watch_native_clients
 from towtank.protocols import destinations
 from towtank.protocols.apis import is_model_route
+from towtank.protocols.compression import decompressed
 from towtank.protocols.destinations import Destination
-from towtank.protocols.http import HttpRequest, decompressed
+from towtank.protocols.http import HttpRequest
 from towtank.runtime.recorder import call_site, own_work
 
 _DNS_PORT = 53

@@ -10,13 +10,15 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from towtank.core.values import parse_json
+from towtank.files.reading import codec_named
 from towtank.intercept.flow import NetworkFailure
 from towtank.intercept.http.headers import to_lines
 from towtank.intercept.recording.python_values import decode_bytes, encode_bytes
 from towtank.protocols import sse
 from towtank.protocols.apis import codec_of
 from towtank.protocols.codec import ABRIDGED, Codec, ModelReply, ModelRequest
-from towtank.protocols.http import HttpRequest, HttpResponse, compressed, content_encoding, decompressed, encode_json
+from towtank.protocols.compression import RAW_DEFLATE, compressed, decompressed, encoding_of, is_supported
+from towtank.protocols.http import HttpRequest, HttpResponse, encode_json
 from towtank.protocols.reading import MISSHAPEN
 from towtank.redaction.names import REDACTED, is_secret_header
 from towtank.store.recordings import RecordedCall
@@ -77,8 +79,16 @@ def written_failure(error: BaseException) -> dict[str, Any]:
     return {"failure": "timeout" if "Timeout" in names or "Cancelled" in names else "refused"}
 
 
+def unreadable_encoding(response: HttpResponse) -> str:
+    """The encoding of a body that cannot be unpacked, and so not redacted. Empty for any other."""
+    sent = b"".join(response.chunks)
+    encoding = encoding_of(sent, response.headers)
+    is_opaque = encoding and response.body == sent and "text" not in encode_bytes(sent)
+    return response.headers["content-encoding"] if is_opaque else ""
+
+
 def written_response(response: HttpResponse, codec: Codec | None) -> dict[str, Any]:
-    """A packed body is written unpacked, to be read and redacted. One that cannot be keeps its bytes and header."""
+    """A packed body is written unpacked, to be read and redacted."""
     headers = {}
     for name, value in sorted(response.headers.items()):
         if name in _MODEL_HEADERS or not (codec or _PASSING_HEADERS.fullmatch(name)):
@@ -86,7 +96,7 @@ def written_response(response: HttpResponse, codec: Codec | None) -> dict[str, A
     written = {"status": response.status, "headers": headers, **_written_body(response, codec)}
     if "content-encoding" in headers and response.body != b"".join(response.chunks):
         del headers["content-encoding"]
-        written["packed"] = content_encoding(response.headers)
+        written["packed"] = encoding_of(b"".join(response.chunks), response.headers)
     if response.dropped:
         written["dropped"] = True
     return written
@@ -94,7 +104,12 @@ def written_response(response: HttpResponse, codec: Codec | None) -> dict[str, A
 
 def as_packed(response: HttpResponse, written: dict[str, Any]) -> HttpResponse:
     """Packed as it came, since a client such as urllib leaves the unpacking to the agent."""
-    return compressed(response, written["packed"]) if written.get("packed") in ("gzip", "deflate") else response
+    encoding = str(written.get("packed"))
+    if not is_supported(encoding):
+        return response
+    headers = response.headers | {"content-encoding": "deflate" if encoding == RAW_DEFLATE else encoding}
+    chunks = compressed(response.chunks, encoding, is_whole=not response.dropped)
+    return replace(response, headers=headers, chunks=chunks)
 
 
 def _redacted(name: str, value: str) -> str:
@@ -112,6 +127,8 @@ def read_outcome(written: dict[str, Any], codec: Codec | None) -> HttpResponse |
         chunks = [f"{event}\n\n".encode() for event in written["events"]]
     elif codec and "stream" in written:
         chunks = codec.stream_of(written["stream"]).chunks
+    elif "charset" in written:
+        chunks = [written["text"].encode(written["charset"], "replace")]
     else:
         chunks = [encode_json(written["json"]) if "json" in written else decode_bytes(written)]
     return HttpResponse(written["status"], dict(written.get("headers", {})), chunks, written.get("dropped", False))
@@ -151,12 +168,14 @@ def rejoined(
     reply = replace(reply, text=clean[0], tool_calls=clean[1], reasoning=clean[2])
     written = written_response(_rewritten(reply, codec, request), codec)
     if response.body != b"".join(response.chunks):
-        written["packed"] = content_encoding(response.headers)
+        written["packed"] = encoding_of(b"".join(response.chunks), response.headers)
     return written
 
 
 def _written_body(response: HttpResponse, codec: Codec | None) -> dict[str, Any]:
     written = encode_bytes(response.body)
+    if "text" not in written and (in_charset := _in_declared_charset(response)):
+        return in_charset
     text = written.get("text", "")
     lines = text.replace("\r\n", "\n")
     if sse.is_event_stream(response) and lines.endswith("\n\n"):
@@ -172,3 +191,14 @@ def _written_body(response: HttpResponse, codec: Codec | None) -> dict[str, Any]
     if isinstance(value, dict | list) and (codec or json.dumps(value, ensure_ascii=False) == text):
         return {"json": value}
     return written
+
+
+def _in_declared_charset(response: HttpResponse) -> dict[str, str] | None:
+    """Text such as GBK is written as text, to be redacted, if that gives the same bytes back."""
+    if declared := re.search(r'(?i)charset="?([\w-]+)', response.headers.get("content-type", "")):
+        with suppress(ValueError):
+            charset = codec_named(declared[1])
+            text = response.body.decode(charset)
+            if text.encode(charset) == response.body:
+                return {"text": text, "charset": charset}
+    return None

@@ -150,6 +150,9 @@ class TrialRecording(Passthrough):
             self._refuse_stand_ins(entry.request, step)
 
         def received(response: HttpResponse) -> None:
+            if encoding := exchanges.unreadable_encoding(response):
+                self._stop(step, _not_redactable(step, encoding))
+                return
             entry.outcome = exchanges.written_response(response, codec)
             if codec and request and request.stream:
                 entry.rejoined = functools.partial(exchanges.rejoined, response, codec, request)
@@ -277,6 +280,16 @@ class TrialRecording(Passthrough):
     def _stop(self, step: Step | None, *parts: Sentence, **data: str) -> TrialOver:
         reason = self.redactor.sentence(lines(*parts))
         return self._recorder.stop("error", "replay", reason, step.id if step else None, self._source, **data)
+
+
+def _not_redactable(step: Step, encoding: str) -> Sentence:
+    return msg(
+        "response_not_redactable",
+        'the response to {step} is packed as "{encoding}" and cannot be read, so its secrets would be recorded\n'
+        "For br, install brotli 1.2 or newer, and for zstd, zstandard. Otherwise give this request a stub.",
+        step=step.description,
+        encoding=encoding,
+    )
 
 
 class _AnyService(HttpPattern):
