@@ -104,7 +104,9 @@ def _compare_arms(logs: tuple[str, ...], flags: Flags, json_path: GivenPath, scr
     broken, redact = BrokenLines(), LogRedactor(os.urandom(32), flags["patterns"]).value
     entries = (entry for log in logs for entry in read_entries(log, redact, text=flags["text"], on_broken=broken))
     with showing_notices():
-        record = compare_logged_arms(entries, field=flags["arm"], arms=flags["arms"], by=flags["segments"])
+        record = compare_logged_arms(
+            entries, field=flags["arm"], arms=flags["arms"], by=flags["segments"], patterns=flags["patterns"]
+        )
     record["notes"] += broken.notices()
     show_arms(screen, record)
     if json_path:

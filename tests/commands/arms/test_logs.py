@@ -188,4 +188,5 @@ def test_field_with_personal_data_is_searched_only_if_it_is_named(log, field, va
     assert [segment["value"] for segment in found["segments"]] == ["生鲜"]
     assert f'"caller.{field}" holds personal data' in found["notes"][0]
     named = compare_logged_arms(log(rows), by=[f"caller.{field}"])
-    assert [segment["value"] for segment in named["segments"]] == [value.format(1)]
+    assert [segment["value"][:9] for segment in named["segments"]] == ["REDACTED-"]
+    assert value.format(1) not in str(named)

@@ -176,3 +176,12 @@ def test_dashboard_is_printed_without_a_suite_and_queries_the_served_metrics(cli
     queries = [target["expr"] for panel in json.loads(printed.stdout)["panels"] for target in panel["targets"]]
     assert (printed.exit_code, printed.stderr) == (0, "")
     assert queries and all("towtank_shadow_" in query for query in queries)
+
+
+def test_personal_values_of_a_given_field_are_exported_apart_and_hidden():
+    metrics = Metrics(ArmsTally(paired=False, by=["contact"]))
+    for contact in ("li@corp.cn", "wang@corp.cn", "li@corp.cn"):
+        metrics.add(Observation(success=True, segments={"contact": contact}), None)
+    text = metrics.exposition()[0].decode()
+    assert "corp.cn" not in text
+    assert len({line.partition('value="REDACTED-')[2][:8] for line in text.splitlines()} - {""}) == 2

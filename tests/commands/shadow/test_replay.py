@@ -190,3 +190,10 @@ def test_log_that_is_named_twice_is_refused_since_it_would_double_the_evidence(s
     log([row(0, exp="A"), row(1, exp="B")])
     outcome = shadow(*args.split())
     assert (outcome.exit_code, outcome.refusal.code) == (2, "log_named_twice")
+
+
+@pytest.mark.parametrize("flags", [(), ("--segment", "category")])
+def test_segment_that_a_redact_pattern_matches_is_not_shown(shadow, log, flags):
+    rows = [row(n, exp="AB"[n // 100], success=n < 100 or n % 4 != 1) for n in range(200)]
+    outcome = shadow(log(rows), "--arm", "exp", "--redact", "家.", *flags)
+    assert outcome.exit_code == 1 and "家电" not in outcome.output + str(outcome.json)

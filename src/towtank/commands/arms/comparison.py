@@ -68,14 +68,19 @@ def comparison_record(tally: ArmsTally, notes: Iterable[str] = ()) -> Record:
 
 
 def compare_logged_arms(
-    entries: Iterable[LogEntry], *, field: str = "arm", arms: tuple[str, str] | None = None, by: Sequence[str] = ()
+    entries: Iterable[LogEntry],
+    *,
+    field: str = "arm",
+    arms: tuple[str, str] | None = None,
+    by: Sequence[str] = (),
+    patterns: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The record of `arms`, baseline first, as `field` names them. The entries are read once.
 
     Without `arms` the log must hold just two. The baseline is then the one called `control` or the like, or else
     the one that sorts first.
     """
-    tally = ArmsTally(paired=False, by=by)
+    tally = ArmsTally(paired=False, by=by, patterns=patterns)
     names = list(arms or ())
     if arms and arms[0] == arms[1]:
         raise InputError(msg("arms_are_the_same", "both arms are {arm}. Name two different ones.", arm=show(arms[0])))

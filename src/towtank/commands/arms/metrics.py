@@ -81,7 +81,8 @@ class Metrics:
         # Only given fields become labels: one that was found may hold user ids.
         for field in self._tally.by:
             if field in segments:
-                _count(self._by_segment, [side, field, self._bounded(segments[field], "field", field)], seen.success)
+                value = self._bounded(self._tally.label(field, segments[field]), "field", field)
+                _count(self._by_segment, [side, field, value], seen.success)
 
     def _bounded(self, value: str, *label: str) -> str:
         known = self._labels[label]

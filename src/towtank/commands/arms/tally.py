@@ -16,6 +16,8 @@ from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip, parse_json
 from towtank.importers.columns import columns_for, normalized_cell
 from towtank.importers.entry import LogEntry, satisfied
+from towtank.redaction.names import REDACTED
+from towtank.redaction.traces import digest
 
 TOOL = "tool"
 """The segment field under which requests are grouped by the tools that they used."""
@@ -163,10 +165,12 @@ class ArmsTally:
     """The counts of two sides. In a `paired` tally both serve each request, and in any other they are two arms.
 
     `by` names the fields to look for segments in. Without it, every field with few enough values is searched.
+    `patterns` match what is private, besides personal data and keys.
     """
 
-    def __init__(self, *, paired: bool, by: Sequence[str] = ()) -> None:
+    def __init__(self, *, paired: bool, by: Sequence[str] = (), patterns: Sequence[str] = ()) -> None:
         self.paired, self.by, self.names = paired, tuple(by), ("baseline", "candidate")
+        self._patterns = tuple(patterns)
         self.requests = [0, 0]
         self.whole: Group = defaultdict(Sides)
         self.timings = LatencySides()
@@ -194,7 +198,7 @@ class ArmsTally:
         _count(self.whole, a, b)
         for column, value in {**candidate.segments, **baseline.segments}.items():
             is_wanted = column != TOOL and (not self.by or column in self.by)
-            group = self._group(column, value) if is_wanted else None
+            group = self._group(column, self.label(column, value)) if is_wanted else None
             if group is not None:
                 _count(group, a, b)
         for tool in dict.fromkeys(name for name, _ in (*baseline.tools, *candidate.tools)):
@@ -202,6 +206,12 @@ class ArmsTally:
                 _count(group, _of_tool(a, baseline, tool), _of_tool(b, candidate, tool))
                 _count(self._calls_beside[tool], _beside(baseline, tool), {})
                 _count(self._calls_beside[tool], {}, _beside(candidate, tool))
+
+    def label(self, field: str, value: str) -> str:
+        """What a segment is called. A private value of a given field gets a name that tells it from the others."""
+        if field in self.by and _is_private(field, value, self._patterns):
+            return f"{REDACTED}-{digest(value)[:8]}"
+        return value
 
     def swap_sides(self) -> None:
         """For arms that are told apart only once the whole log has been read."""
@@ -232,7 +242,7 @@ class ArmsTally:
         if value not in groups:
             if field in self.crowded_fields or field in self.personal_fields:
                 return None
-            if not is_given and is_personal(value, field.rpartition(".")[2]):
+            if not is_given and _is_private(field, value, self._patterns):
                 self.personal_fields.add(field)
                 groups.clear()
                 return None
@@ -243,6 +253,11 @@ class ArmsTally:
                 return None
             groups[value] = defaultdict(Sides)
         return groups[value]
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_private(field: str, value: str, patterns: tuple[str, ...]) -> bool:
+    return is_personal(value, field.rpartition(".")[2], patterns)
 
 
 def _count(group: Group, a: Scores, b: Scores) -> None:

@@ -80,9 +80,9 @@ def require_each_once(logs: Sequence[str]) -> None:
             raise InputError(msg("log_named_twice", "its requests would count twice. Name each log once."), Source(log))
 
 
-def is_personal(text: str, name: str) -> bool:
-    """Whether a redactor without patterns would replace any of it. `name` is the key under which it lies."""
-    return bool(Redactor().redact({name: text}, MaskedStandIns()) != {name: text})
+def is_personal(text: str, name: str, patterns: Iterable[str] = ()) -> bool:
+    """Whether a redactor would replace any of it. `name` is the key under which it lies."""
+    return bool(Redactor(patterns=patterns).redact({name: text}, MaskedStandIns()) != {name: text})
 
 
 def without_cut_ends(text: str) -> str:

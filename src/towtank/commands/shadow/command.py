@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from towtank.commands.arms.tally import ArmsTally
 from towtank.commands.logs.cases import history_of
 from towtank.commands.logs.redaction import LogRedactor, load_salt, read_entries
 from towtank.commands.selection import load_one_suite
@@ -111,7 +112,8 @@ class Shadow:
         self._against = None if plan.baseline is None else _baseline_named(plan.baseline, suite)
         # Only stand-ins that are written into a suite must be the same next time.
         redactor = LogRedactor(load_salt() if plan.emit else os.urandom(32), plan.patterns)
-        self.tally = ShadowTally(suite, redactor.value, paired=not isinstance(self._against, str), by=plan.segments)
+        arms = ArmsTally(paired=not isinstance(self._against, str), by=plan.segments, patterns=plan.patterns)
+        self.tally = ShadowTally(suite, redactor.value, arms)
         self._engine, self._plan = Engine(options), plan
         self._stop, self._broken = StopCondition(), BrokenLines()
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,9 +46,8 @@ FailedRequest = tuple[dict[str, Any], Case]
 class ShadowTally:
     """The counts, failures and comparison of one shadow."""
 
-    def __init__(self, suite: Suite, redact: Redact, *, paired: bool, by: Sequence[str]) -> None:
-        self.suite, self.redact = suite, redact
-        self.tally = ArmsTally(paired=paired, by=by)
+    def __init__(self, suite: Suite, redact: Redact, tally: ArmsTally) -> None:
+        self.suite, self.redact, self.tally = suite, redact, tally
         self.tool_changes = ToolChanges(suite)
         self.requests = RequestCounts(self._skip)
         self.statuses: Counter[str] = Counter()
