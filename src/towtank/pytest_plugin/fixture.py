@@ -16,6 +16,7 @@ import pytest
 from msgspec import structs
 
 from towtank.checks.agent_state import State
+from towtank.checks.unread import why_unread
 from towtank.core.agent import AgentSpec
 from towtank.core.errors import InputError, Source, describe_exception, unknown_name
 from towtank.core.script import ScriptedReply
@@ -36,7 +37,9 @@ from towtank.patching import streams
 from towtank.protocols.apis import require_known_apis
 from towtank.pytest_plugin import flags
 from towtank.pytest_plugin.loops import HomeLoop, MustAwait
+from towtank.pytest_plugin.reports import redact_report
 from towtank.pytest_plugin.session import run_of
+from towtank.redaction import Redactor
 from towtank.report.explanation import explain
 from towtank.report.text import inert
 from towtank.runtime.imports import short_path
@@ -53,6 +56,8 @@ _WITHIN_BLOCKS = msg(
 )
 _FAILURE = pytest.StashKey[str]()
 """Why a stored trial of this test did not pass. It outlives the fixture, for plugins that run a test again."""
+_REDACTORS = pytest.StashKey[list[Redactor]]()
+"""Those of the test's conversations, which know the credentials that each met."""
 
 
 def _caller() -> Source:
@@ -152,6 +157,10 @@ class Turn:
 
     @property
     def tool_calls(self) -> list[Step]:
+        """Reading them fails the test if something unread may be a further call."""
+        if unread := why_unread(self.trace, "tool"):
+            reason = msg("turn_calls_unread", "this turn's calls may not all be known:\n{unread}", unread=unread)
+            raise AssertionError(str(reason))
         return self.trace.tool_calls
 
     @property
@@ -370,6 +379,7 @@ class Tank:
         prepared.loaded.services.open(run_of(self._item.config).open_writer() if suite.environment else None)
         self._kept.callback(prepared.loaded.isolation.save())
         self._agents.append(Agent(self._engine, prepared))
+        self._item.stash.setdefault(_REDACTORS, []).append(self._agents[-1]._trial.context.passthrough.redactor)
         return self._agents[-1]
 
     def _prepare(self, suite: Suite, case: Case) -> PreparedCase:
@@ -421,6 +431,16 @@ _TANK = pytest.StashKey[Tank]()
 
 class _CallPhase:
     """A plugin that ends conversations in the test's call phase. In the fixture, a failure would be an error."""
+
+    # Innermost, so that other plugins get the report without its credentials.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if redactors := item.stash.get(_REDACTORS, None):
+            redact_report(report, redactors)
+            if report.when == "teardown":
+                del item.stash[_REDACTORS]
+        return report
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
