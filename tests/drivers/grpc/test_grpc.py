@@ -10,7 +10,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from support.cli import codes_in
 from support.suites import codes, reasons, run_case, run_suite, steps
+from towtank import InputError
 from towtank.core.agent import SessionOptions
 from towtank.drivers.grpc.form import Grpc
 
@@ -203,3 +205,27 @@ def test_history_is_refused_where_the_request_has_no_place_for_it(serve):
     trial = run_case(agent(shop), ECHO | {"history": [{"role": "user", "content": "你好"}]})
     assert (trial["status"], shop.seen) == ("error", [])
     assert "no_place_for_history" in codes(trial)
+
+
+def start(descriptor, target, **settings):
+    """With a descriptor, a driver opens no connection as it starts."""
+    driver = Grpc(target, method="Chat", descriptor=str(descriptor), **settings).load(Path())
+    driver.start({"SHOP_KEY": "Zq81mVx7Tt40LpRw"})
+    return driver
+
+
+@pytest.mark.parametrize("target", ["shop.test:50051", "dns:///shop.test:50051"])
+@pytest.mark.parametrize("metadata", [{"Authorization": "Bearer abc12345"}, {"x-tenant": "${SHOP_KEY}"}])
+def test_credential_for_another_machine_needs_a_word_on_tls(descriptor, target, metadata):
+    with pytest.raises(InputError) as refusal:
+        start(descriptor, target, metadata=metadata)
+    assert "grpc_credential_in_plaintext" in codes_in(refusal.value)
+    assert [start(descriptor, target, metadata=metadata, tls=tls).method.name for tls in (True, False)] == ["Chat"] * 2
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [("shop.test:1", "x-region"), ("localhost:1", "x-api-key"), ("ipv6:[::1]:1", "x-api-key"), ("unix:a", "x-api-key")],
+)
+def test_plaintext_stays_the_default_on_this_machine_or_without_a_credential(descriptor, target, name):
+    assert start(descriptor, target, metadata={name: "abc12345"}).method.name == "Chat"

@@ -12,14 +12,15 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from towtank.core.agent import Answer, Driver, Session, SessionOptions
 from towtank.core.errors import AgentFailure, CannotTest, InputError
-from towtank.core.sentences import lines, msg
+from towtank.core.matching.http import host_in, is_this_machine
+from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.variables import expand
 from towtank.drivers.answers import over_size_limit, stream_too_large
 from towtank.drivers.grpc import schema
 from towtank.drivers.grpc.settings import GrpcSettings, Tls
 from towtank.drivers.remote.base import TemplateSession, redactor_for
 from towtank.drivers.remote.templates import fill, fill_text, placeholders
-from towtank.redaction import Redactor
+from towtank.redaction import Redactor, environment_secrets
 from towtank.runtime.recorder import unwatched
 
 CONNECT_SECONDS = 10.0
@@ -50,6 +51,8 @@ class GrpcDriver(Driver):
             pems = [self._read_pem(self._tls[key]) if self._tls.get(key) else None for key in ("ca", "key", "cert")]
             self._credentials = grpc.ssl_channel_credentials(*pems) if spec.tls else None
             self.metadata(self._sample, {})
+            if spec.tls is None and _is_remote(self._target) and _holds_credential(settings, variables):
+                raise InputError(_credential_in_plaintext(self._target))
             # A server that cannot be reached makes each trial an error, so that is left to `open`.
             with suppress(CannotTest):
                 if spec.descriptor:
@@ -189,6 +192,28 @@ class GrpcSession(TemplateSession):
 
     async def close(self) -> None:
         await self._channel.close(None)
+
+
+def _is_remote(target: str) -> bool:
+    """A target may name its resolver, as in `dns:///host:50051` and `ipv4:10.0.0.1:50051,10.0.0.2:50051`."""
+    if target.startswith(("unix:", "unix-abstract:")):
+        return False
+    addresses = re.sub(r"^(?:dns|ipv4|ipv6):(?://[^/]*/)?", "", target).split(",")
+    return not all(is_this_machine(host_in(address)) for address in addresses)
+
+
+def _holds_credential(settings: dict[str, Any], variables: Mapping[str, str]) -> bool:
+    redactor = Redactor(environment_secrets(variables))
+    redactor.learn_headers({name.lower(): value for name, value in settings["headers"].items()})
+    return bool(redactor.redact(settings) != settings)
+
+
+def _credential_in_plaintext(target: str) -> Sentence:
+    return msg(
+        "grpc_credential_in_plaintext",
+        'a credential would go to {target} unencrypted. Add "tls: true", or "tls: false" if the network is trusted.',
+        target=target,
+    )
 
 
 @contextmanager

@@ -40,8 +40,9 @@ class GrpcSettings(ReplyPaths, AgentSpec):
     """A file from `protoc --include_imports --descriptor_set_out`, in place of reflection (v1 or v1alpha)."""
     metadata: dict[str, str] = field(default_factory=dict)
     """Sent with each call and reflection. A value beyond ASCII needs a name that ends in `-bin`."""
-    tls: bool | Tls = False
-    """True, or `server_name` and the PEM files `ca`, `cert` and `key`. The default is plaintext."""
+    tls: bool | Tls | None = None
+    """True, or `server_name` and the PEM files `ca`, `cert` and `key`. Left out, it is plaintext, in which
+    no credential is sent to another machine."""
     max_bytes: int = 16_000_000
     """For one turn."""
     max_messages: int = 20_000
