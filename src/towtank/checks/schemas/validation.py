@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from towtank.checks.schemas.formats import format_checker
 from towtank.core.errors import CannotTest, InputError, Source, describe_exception, did_you_mean, nearest
 from towtank.core.matching.patterns import NO_SUCH_KEY, Difference
 from towtank.core.matching.regexes import compile_regex
@@ -41,6 +42,7 @@ _WORDING: dict[str, Callable[[str], Text]] = {
     "minItems": lambda value: msg("schema_min_items", "a list of at least {value}", value=value),
     "maxItems": lambda value: msg("schema_max_items", "a list of at most {value}", value=value),
     "pattern": lambda value: msg("schema_pattern", "text matching {value}", value=value),
+    "format": lambda value: msg("schema_format", "text in the format {value}", value=value),
     "uniqueItems": lambda _: msg("schema_unique", "no item twice"),
 }
 _OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
@@ -132,7 +134,7 @@ def make_validator(schema: Any, source: Source | None, *, may_be_idle: bool = Fa
     root = referencing.Resource.from_contents(schema, default_specification=referencing.jsonschema.DRAFT202012)
     if slip := next(_slips(root, registry.resolver_with_root(root), () if may_be_idle else kind.VALIDATORS), None):
         raise InputError(slip, source)
-    return LimitedValidator(kind(schema, registry=registry))
+    return LimitedValidator(kind(schema, registry=registry, format_checker=format_checker()))
 
 
 def _slips(resource: Any, resolver: Any, keywords: Collection[str]) -> Iterator[Sentence]:

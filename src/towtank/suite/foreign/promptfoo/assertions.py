@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from towtank.checks.judged import DEFAULT_THRESHOLDS
+from towtank.checks.schemas.formats import FORMATS
 from towtank.core.sentences import msg
 from towtank.core.values import as_text
 from towtank.files.yaml import read_yaml
@@ -26,7 +27,9 @@ Checks = list[dict[str, Any]]
 CODE_TYPES = ("javascript", "python", "ruby", "webhook")
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _ANY_JSON = {"type": ["object", "array", "string", "number", "boolean", "null"]}
-_FORMAT = re.compile(r'"format": ?"')
+# promptfoo also asks for the offset of a time.
+_SHARED_FORMATS = "|".join(name for name in FORMATS if not name.endswith("time"))
+_OTHER_FORMAT = re.compile(rf'"format": ?"(?!(?:{_SHARED_FORMATS})")')
 _SIMILARITY = 0.75
 
 
@@ -100,8 +103,10 @@ def _is_json(assertion: Assertion) -> Checks:
         schema = read_yaml(schema, "")
     if not schema:
         return assertion.signed({"json_schema": _ANY_JSON})
-    if _FORMAT.search(as_text(shaped(schema, dict))):
-        raise Untranslatable(msg("schema_has_format", 'its schema has a "format", which json_schema does not enforce.'))
+    if _OTHER_FORMAT.search(as_text(shaped(schema, dict))):
+        raise Untranslatable(
+            msg("schema_has_other_format", 'its schema has a "format" that json_schema checks less strictly.')
+        )
     if assertion.is_negated:
         raise Untranslatable(NO_COUNTERPART)
     return [{"json_schema": {"$schema": _DRAFT_7} | schema}]
