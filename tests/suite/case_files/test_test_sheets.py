@@ -154,6 +154,18 @@ def test_expectation_merged_over_a_conversation_is_of_its_end(read):
     assert case["turns"] == [{"say": said, "expect": [{"not_contains": ["大概"]}]} for said in "甲乙"]
 
 
+def test_merged_expectation_means_the_same_when_the_sheet_is_saved_as_csv(read):
+    rows = [["用例编号", "用户输入", "期望包含", "不应调用"], ["T1", "甲", "已转人工", "refund"], ["", "乙", "", ""]]
+    assert read(as_csv(rows)) == read(as_workbook(rows, "A2:A3", "C2:C3", "D2:D3")) != read(as_workbook(rows))
+
+
+@pytest.mark.parametrize("later", [",乙,/,", ",乙,,refund"])
+def test_expectation_stays_with_its_turn_where_a_later_row_says_what_it_expects(read, later):
+    (case,) = read(f"用例编号,用户输入,不应调用,期望工具\nT1,甲,refund,\n{later}\n")
+    first, second = case["turns"]
+    assert first["expect"] == [{"not_called": "refund"}] and "not_called" not in str(second)
+
+
 def test_row_without_input_adds_checks_to_the_turn_above(read):
     (case,) = read("用例编号,用户输入,期望工具\nT1,甲,a\n,,b\n")
     assert case["turns"] == [{"say": "甲", "expect": [{"called": "a"}, {"called": "b"}]}]

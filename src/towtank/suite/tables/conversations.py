@@ -14,6 +14,7 @@ from towtank.suite.tables.rows import add_checks, has_something_to_run, listed, 
 _OF_THE_CASE = (CASE_KEYS | {"enabled"}) - {"input", "script", "expect"}
 _OF_THE_ENDING = ("expected_result", "expected_reply", "requirement", "expected_answer_contains")
 _OF_ANY_TURN = ("expected_tools", "expected_params", "expected_route", "threshold", "candidates_top")
+_EXPECTATIONS = (*_OF_THE_ENDING, *_OF_ANY_TURN, "forbidden_tools", "forbidden_keywords")
 _OWN_CASE = msg(
     "row_without_id",
     'a row without an id is a case of its own. For the turns of one conversation, number them in a "turn" column.',
@@ -94,13 +95,32 @@ def _case(group: list[_Entry], columns: Columns, table: TableRows) -> tuple[Tabl
         split_input(values, first.source)
         add_checks(values, columns, first.source)
     else:
-        values, turns = _conversation(group, columns)
+        values, turns = _conversation(_merged_again(group), columns)
     case = TableCase(with_case_keys(values, columns, first.source))
     case.lines = [first.source.line] * len(case)
     lines = tuple((entry.row.source.line, turn) for entry, turn in zip(group, turns, strict=True))
     known = next(iter(group[0].headers.values()))
     case.rows = TableRows(table.file, table.digest, table.encoding, first.sheet, first.header.line, known, lines)
     return case, first.source
+
+
+def _merged_again(group: list[_Entry]) -> list[_Entry]:
+    """Saved as CSV, a merged cell is left in its first row. That is assumed if no later row expects anything."""
+    first, *others = group
+    headers = {column: header for column, header in first.headers.items() if column in _EXPECTATIONS}
+    if first.row.sheet is not None or "id" not in first.values:
+        return group
+    for entry in others:
+        is_blank = not any(entry.row.cells[header].strip() for header in headers.values())
+        if not is_blank or entry.values.keys() & {"id", "expect", *_EXPECTATIONS}:
+            return group
+    values = {column: value for column, value in first.values.items() if column in headers}
+    cells = {header: MergedCell(first.row.cells[header]) for header in headers.values()}
+    merged = [first]
+    for entry in others:
+        row = entry.row._replace(cells=entry.row.cells | cells)
+        merged.append(_Entry(row, entry.values | values, entry.headers | headers))
+    return merged
 
 
 def _conversation(group: list[_Entry], columns: Columns) -> tuple[dict[str, Any], list[int]]:
