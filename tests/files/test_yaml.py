@@ -43,8 +43,8 @@ def test_empty_documents_around_the_real_one_are_ignored(read):
 
 
 def test_text_cut_short_by_a_comment_gives_a_notice(read):
-    with pytest.warns(Notice, match='a.yaml:2: "#123 is late" is read as a comment') as notices:
-        read("a: 'order #1'  # quoted\nb: 我的 order #123 is late\nc: 1 # plainly a comment\n")
+    with pytest.warns(Notice, match='a.yaml:2: "#late again" is read as a comment') as notices:
+        read("a: 'order #1'  # quoted\nb: 我的 order #late again\nc: 1 # plainly a comment\n")
     assert len(notices) == 1
 
 
@@ -53,6 +53,9 @@ def test_text_cut_short_by_a_comment_gives_a_notice(read):
     [
         ("a: 1\nb: 2\na: 3\n", 3, "duplicate_key"),
         ("a:\n\tb: 1\n", 2, "yaml_tab"),
+        ("a: 1\nb: 我的 order #123 is late\n", 2, "yaml_text_cut"),
+        ("a:\n  - cancel #W2378156\n", 2, "yaml_text_cut"),
+        ("a: #123\n", 1, "yaml_text_cut"),
         ("a:\n  - b: 1\n\t- c: 2\n", 3, "yaml_tab"),
         ("a: 1\nb：2\nc: 3\n", 2, "yaml_wide_colon"),
         ("a：1\n\nb: 2\n", 1, "yaml_wide_colon"),

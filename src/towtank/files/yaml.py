@@ -80,6 +80,7 @@ _TAGS: dict[str, Callable[[Any], bool]] = {
 }
 _TIGHT_HASH = re.compile(r" #\w")
 """It starts a comment, but may be meant as text, as in `input: order #123`."""
+_ID_AFTER_HASH = re.compile(r" #[A-Za-z_-]*[0-9]")
 _TEXT_IN_YAML_1_1 = re.compile(r"[-\d]+[eE][-+]\d+|[-.\d]+[eE]\d+")
 
 
@@ -166,7 +167,7 @@ class _Builder:
             elif not (self.foreign_tags and _TEXT_IN_YAML_1_1.fullmatch(value)):
                 value = unquoted(value)
                 if self.lines_to_watch:
-                    self.note_cut_text(event)
+                    self.note_cut_text(event, value)
         elif kind is AliasEvent:
             return self.alias(event, depth)
         elif depth >= MAX_DEPTH:
@@ -181,7 +182,8 @@ class _Builder:
             self.anchors[event.anchor] = value
         return value
 
-    def note_cut_text(self, scalar: Any) -> None:
+    def note_cut_text(self, scalar: Any, value: Any) -> None:
+        """An id after words is far more often text than a comment, and a check that lost it would still pass."""
         end = scalar.end_mark
         rest = "".join(self.lines_to_watch[end.line : end.line + 1])[end.column :]
         if _TIGHT_HASH.match(rest):
@@ -190,6 +192,8 @@ class _Builder:
                 "quote_or_space_hash",
                 ' If it is part of the text, put the text in quotes; if not, put a space after the "#".',
             )
+            if _ID_AFTER_HASH.match(rest) and (isinstance(value, str) or not scalar.value):
+                raise InputError(cut + remedy, Source(self.file, end.line + 1))
             notify(cut + remedy, Source(self.file, end.line + 1))
 
     def sequence(self, depth: int) -> LocatedList:
