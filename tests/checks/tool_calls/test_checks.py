@@ -173,3 +173,17 @@ def test_pairing_is_as_good_as_brute_force(slots, batch_of):
     found = pair_off(slots, [[call for call in range(5) if batch_of[call] == batch] for batch in range(3)])
     assert is_valid(found, slots, batch_of)
     assert score(found) == max(score(pairs) for pairs in every if is_valid(pairs, slots, batch_of))
+
+
+@pytest.mark.parametrize(("result", "expected"), [({"success": False}, "fail"), ({"success": True}, "pass")])
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"called": {"tool": "refund", "failed": False}},
+        {"calls": [{"tool": "refund", "failed": False}]},
+        {"not_called": {"tool": "refund", "failed": True}},
+        {"rule": {"name": "works", "never": {"tool": "refund", "failed": True}}},
+    ],
+)
+def test_result_that_reports_a_failure_has_failed_for_checks_and_rules_alike(check, result, expected):
+    assert status(check, tool("refund", output=result)) == expected

@@ -1,6 +1,9 @@
 import json
 
 import pytest
+from checks.making import model, status, tool
+
+from support.suites import call, codes, run_case
 
 CALLS = [{"name": "refund", "args": {"order_id": "1"}}, {"name": "get_order", "args": {}}, {"name": "shop__pay"}]
 ROW = {"input": "hi", "reply": "{}", "tool_calls": CALLS}
@@ -64,3 +67,25 @@ def test_name_that_may_well_be_another_tool_or_argument_passes(run, pattern):
 )
 def test_check_that_cannot_fail_as_written_is_refused(run, check, status):
     assert run(check).exit_code == status
+
+
+@pytest.mark.parametrize(
+    "check",
+    [{"not_called": "退款"}, {"not": {"called": "refund"}}, {"rule": {"name": "r", "never": {"tool": "refund"}}}],
+)
+def test_name_that_is_no_tool_of_a_watched_agent_is_unknown_once_another_was_called(check):
+    offer, watched = model(tools=["issue_refund"]), ["issue_refund"]
+    assert status(check, offer, tool("issue_refund"), watched=watched) == "unknown"
+    assert status(check, offer, watched=watched) == "pass"
+    assert status(check, offer, tool("issue_refund")) == "pass"
+
+
+def test_tool_that_the_agent_must_never_gain_is_listed_under_tools(shared):
+    agent = f"{shared('agents/shop_openai.py')}:agent"
+    case = {
+        "input": "到哪了",
+        "script": [call("query_logistics", order_id="1"), "已发货"],
+        "expect": {"not_called": "delete_account"},
+    }
+    assert "no_tool_of_agent" in codes(run_case(agent, case))
+    assert run_case(agent, case, tools={"delete_account": {}})["status"] == "pass"

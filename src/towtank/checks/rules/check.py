@@ -199,7 +199,7 @@ class Rule(Check):
                 trace = replace(trace, steps=with_drift(trace, context), observed=trace.observed | {DRIFT})
             verdict = _Monitor(self, trace, self.within or Window()).verdict()
             calls = [pattern.call for pattern in (*self.when, *self.never) if pattern.kind == "tool"]
-            if calls and verdict.status == "pass" and (typo := why_mistyped(calls, trace)):
+            if calls and verdict.status == "pass" and (typo := why_mistyped(calls, trace, context.suite.tools)):
                 raise Undecided(typo)
             return verdict
         except (CannotTest, Undecided) as error:

@@ -180,13 +180,6 @@ class StepPattern:
 
     def accepts(self, step: Step) -> bool:
         """Leaves `where` aside. Raises Undecided where the answer turns on what the trace lacks of a call."""
-        if self.failed is not None and step.kind == "tool":
-            # Its patterns are slow to compile, and most rules do not ask.
-            from towtank.checks.grounding.outcomes import call_failed
-
-            if call_failed(step):
-                # A log shows a failure only as a result, and a rule about failures would pass it unread.
-                step = replace(step, error=step.error or as_text(step.output))
         if self.kind == "tool":
             if lacking := self.call.cannot_tell(step):
                 raise Undecided(msg("step_lacks_part", "the trace holds no {what} for it", what=lacking))

@@ -147,10 +147,10 @@ class Called(Check, CountedCall):
         if hits and self.times is self.min is self.max is context.turn is None and not context.is_inner:
             # The commonest verdict of all is stored without a list of the calls.
             return Verdict("pass", wanted, hits[0].id)
-        verdict = _count(self, hits, *self.bounds, wanted + self.describe_count(), trace)
+        verdict = _count(self, hits, *self.bounds, wanted + self.describe_count(), trace, context)
         if verdict.status != "fail":
             return verdict
-        if context.is_negated and (typo := why_mistyped([self], trace)):
+        if context.is_negated and (typo := why_mistyped([self], trace, context.suite.tools)):
             return Verdict("unknown", explain(wanted, typo))
         step = next((step for step in trace.tool_calls if step.id == verdict.step and step.name == self.tool), None)
         if step is None:
@@ -178,7 +178,7 @@ class NotCalled(Check, CallPattern):
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         hits = [step for step in trace.tool_calls if self.accepts(step)]
-        return _count(self, hits, 0, 0, msg("wants_no_call", "not_called {call}", call=self.describe()), trace)
+        return _count(self, hits, 0, 0, msg("wants_no_call", "not_called {call}", call=self.describe()), trace, context)
 
 
 @dataclass
@@ -240,7 +240,7 @@ class Calls(Check):
             if not surely_missing and not (extra and most_placed < len(steps)):
                 return Verdict("unknown", explain(wanted, doubt))
         if not missing and not extra:
-            if self.among and (typo := why_mistyped(self.among, trace)):
+            if self.among and (typo := why_mistyped(self.among, trace, context.suite.tools)):
                 return Verdict("unknown", explain(wanted, typo))
             return Verdict("pass", wanted)
         rows = list(_diff(entries, steps, pairs, missing, extra))
@@ -280,7 +280,13 @@ class Calls(Check):
 
 
 def _count(
-    pattern: CallPattern, hits: list[Step], least: int, most: int | None, wanted: Sentence, trace: Trace
+    pattern: CallPattern,
+    hits: list[Step],
+    least: int,
+    most: int | None,
+    wanted: Sentence,
+    trace: Trace,
+    context: CheckContext,
 ) -> Verdict:
     found = [found_at(step, step.describe()) for step in hits[:_MOST_LISTED]]
     if len(hits) > 1:
@@ -290,7 +296,7 @@ def _count(
     is_settled = most is None and len(hits) >= least
     doubt = "" if is_settled else why_unseen([pattern], trace) or why_undecided([pattern], trace.tool_calls)
     if not (doubt or least or hits):
-        doubt = why_mistyped([pattern], trace)
+        doubt = why_mistyped([pattern], trace, context.suite.tools)
     if doubt:
         return Verdict("unknown", explain(wanted, doubt))
     if len(hits) >= least:
@@ -299,7 +305,7 @@ def _count(
     if not others:
         return Verdict("fail", explain(wanted, *(found or [msg("no_tool_called", "no tool was called")])))
     step = min(others, key=lambda step: _distance(pattern, step))
-    differences = pattern.match.differences(step)
+    differences = pattern.differences(step)
     shown = differences if pattern.match.is_about(step) else differences[:1]
     return Verdict("fail", explain(wanted, *found, point_at_call(nearest_label(step), step, shown)), step.id)
 
@@ -314,7 +320,7 @@ def _distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float
     about = pattern.match.is_about(step)
     by_name = 0.0 if about else -SequenceMatcher(None, str(pattern.tool), step.name).ratio()
     by_text = -SequenceMatcher(None, str(pattern.describe())[:200], step.describe()[:200]).quick_ratio()
-    return not about, by_name, len(pattern.match.differences(step)), by_text
+    return not about, by_name, len(pattern.differences(step)), by_text
 
 
 def _batches(steps: list[Step], trace: Trace) -> list[list[int]]:
@@ -358,7 +364,7 @@ def _diff(
             yield _Row("missing", entry.tool, None, _LABELS["missing"] + " " * column + entry.describe())
         if step is None:
             break
-        found = entries[nearest_of[call]].match.differences(step) if call in nearest_of else []
+        found = entries[nearest_of[call]].differences(step) if call in nearest_of else []
         if call in nearest_of:
             kind = "differs" if found else "order"
         elif call in extra:

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Self
 
+from msgspec.structs import replace
+
 from towtank.checks.base import wrong_form
 from towtank.checks.layout import at_step, shared_start
 from towtank.checks.unread import REPORT_CALLS, why_unread
 from towtank.core.matching.match import Match
-from towtank.core.matching.patterns import describe, differences, is_matcher, validate
+from towtank.core.matching.patterns import Difference, describe, differences, is_matcher, validate
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count, sentence_of
 from towtank.core.shape import BadKey, build_fields, require_not_negative
 from towtank.core.trace import Step, Trace
@@ -38,7 +40,7 @@ class CallPattern:
     result: Any = UNSET
     """What it returned. JSON text also matches as its value."""
     failed: bool | None = None
-    """Whether it raised, or fits the tool's `failed_when`."""
+    """Whether it raised, or its result reports a failure or fits the tool's `failed_when`."""
     agent: Any = UNSET
     """The sub-agent that called."""
 
@@ -101,7 +103,19 @@ class CallPattern:
             match = match._replace(input=UNSET, exact=False)
         if step.fact("unanswered"):
             match = match._replace(output=UNSET, failed=None)
-        return match.matches(step)
+        return match.matches(self._with_outcome(step))
+
+    def differences(self, step: Step) -> list[Difference]:
+        return self.match.differences(self._with_outcome(step))
+
+    def _with_outcome(self, step: Step) -> Step:
+        """Many tools report a failure in their result, and a log shows one in no other way."""
+        if self.failed is None or step.has_failed or not self.match.is_about(step):
+            return step
+        # Its patterns are slow to compile, and most checks do not ask.
+        from towtank.checks.grounding.outcomes import call_failed
+
+        return replace(step, meta={**(step.meta or {}), "failed": True}) if call_failed(step) else step
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -221,11 +235,13 @@ def why_undecided(patterns: Iterable[CallPattern], steps: list[Step]) -> Text:
     return ""
 
 
-def why_mistyped(patterns: Sequence[CallPattern], trace: Trace) -> Text:
+def why_mistyped(patterns: Sequence[CallPattern], trace: Trace, declared: Collection[str]) -> Text:
     """The likely typo in a pattern that matched no call, which would let a check of absence always pass.
 
-    A name that the trace does not know is no typo by itself: a tool may rightly never be offered.
+    A name that a log or a service does not show is no typo by itself, since a tool may rightly never be offered.
+    Where the agent's functions are watched, it should have been found, unless the suite has `declared` it.
     """
+    others = [call.name for call in trace.tool_calls if not any(each.match.is_about(call) for each in patterns)]
     trace = trace.whole or trace
     written = [name for pattern in patterns for name in pattern.names]
     # A function of this name was found, so the name is right.
@@ -238,6 +254,14 @@ def why_mistyped(patterns: Sequence[CallPattern], trace: Trace) -> Text:
                     "tool_mistyped", 'no tool is called "{name}". Did you mean "{meant}"?', name=name, meant=meant
                 )
                 return said + msg("write_as_regex", " If it is meant, write it as a $regex.")
+            if others and offered & trace.watched_tools and name not in declared:
+                return msg(
+                    "no_tool_of_agent",
+                    'the agent has no tool "{name}", and it called {called}. '
+                    'Correct the name, or if it is meant, list it under "tools".',
+                    name=name,
+                    called=", ".join(dict.fromkeys(others)),
+                )
     return next((typo for pattern in patterns for typo in _argument_typos(pattern, trace)), "")
 
 
