@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towtank.commands.mine.suite_file import with_items, yaml_item
+from towtank.commands.mine.appending import with_items, yaml_item
 from towtank.files.yaml import read_yaml
 from towtank.suite.loader import load_suite
 
@@ -31,6 +31,15 @@ def test_edits_comments_and_line_endings_stay_and_only_the_new_is_added(mined):
     lines = iter(SUITE.read_bytes().decode().split("\r\n"))
     assert all(line in lines for line in text.split("\n"))
     assert [stub.tool for stub in load_suite(SUITE).stubs] == ["*", "hours"]
+
+
+@pytest.mark.parametrize("encoding", ["gb18030", "utf-16", "utf-8-sig"])
+def test_suite_keeps_its_encoding_and_each_line_its_ending(mined, encoding):
+    written = "agent: your_module:agent\r\nstubs: [{tool: '*', returns: 好}]\n"
+    written += "cases:\n- {input: 我的包裹在哪里, expect: [{contains: 已发货}]}\n"
+    SUITE.write_bytes(written.encode(encoding))
+    assert [case.input for case in mined(ROWS[1:2])] == ["我的包裹在哪里", "我的余额是多少"]
+    assert SUITE.read_bytes().startswith(written.encode(encoding))
 
 
 def test_deleted_cases_stay_deleted_until_the_suite_is_removed(mined):

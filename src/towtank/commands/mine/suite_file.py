@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
-
-from towtank.commands.emit import comment, inline_yaml, require_suite_name
+from towtank.commands.emit import comment, require_suite_name
 from towtank.commands.logs.cases import with_whole_characters
+from towtank.commands.mine.appending import with_items, with_keys, yaml_item
 from towtank.commands.mine.index import key_of
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
@@ -18,10 +17,11 @@ from towtank.core.stub import Stub
 from towtank.core.suite import Case
 from towtank.core.values import plain
 from towtank.files.documents import is_json
+from towtank.files.editing import TextFile
 from towtank.files.json import read_json
 from towtank.files.reading import read_text
-from towtank.files.writing import atomic_write, explaining_failure, require_writable
-from towtank.files.yaml import Parser, read_yaml, write_yaml
+from towtank.files.writing import atomic_write, require_writable
+from towtank.files.yaml import read_yaml, write_yaml
 from towtank.runtime.imports import short_path
 from towtank.store.formats import MINED
 
@@ -93,11 +93,9 @@ class SuiteFile:
         return changed
 
     def _first_text(self, setting: dict[str, Any]) -> str:
-        return (
-            json.dumps(setting)
-            if is_json(self.path)
-            else f"{self._text}\n".lstrip() + comment(_HEADER) + write_yaml(setting)
-        )
+        if is_json(self.path):
+            return json.dumps(setting)
+        return f"{self._text}\n".lstrip() + comment(_HEADER) + write_yaml(setting)
 
     def _with_agent(self, text: str, setting: dict[str, Any]) -> str:
         """Fills in the agent and the settings that come with it, where the file has none of its own."""
@@ -107,7 +105,7 @@ class SuiteFile:
             text = re.sub(rf"""(agent"?: *)["']?{NO_AGENT}["']?""", lambda key: key[1] + agent, text)
         if missing and is_json(self.path):
             return json.dumps(missing | self._parse(text), ensure_ascii=False, indent=2) + "\n"
-        return _with_keys(text, write_yaml(missing)) if missing else text
+        return with_keys(text, write_yaml(missing)) if missing else text
 
     def _extended(self, text: str, document: dict[str, Any], stubs: list[Any]) -> str:
         if not is_json(self.path):
@@ -125,17 +123,15 @@ class SuiteFile:
             raise InputError(problem + _PLAIN_LIST, Source(self.name)) from None
 
     def _replace(self, text: str) -> None:
-        with explaining_failure(self.name):
-            old = self.path.read_bytes() if self.path.exists() else b""
-            mode = self.path.stat().st_mode if old else None
-            mark = "\ufeff" if old.startswith(b"\xef\xbb\xbf") else ""
-            with atomic_write(self.path) as stream:
-                stream.write((mark + (text.replace("\n", "\r\n") if b"\r\n" in old else text)).encode())
-            if mode is not None:
-                self.path.chmod(mode)
+        if self._stored:
+            self._stored.save(text)
+            return
+        with atomic_write(self.path) as stream:
+            stream.write(text.encode())
 
     def _read(self) -> None:
-        self._text = read_text(self.path, self.name) if self.path.exists() else ""
+        self._stored = TextFile.read(self.path, self.name) if self.path.exists() else None
+        self._text = self._stored.text if self._stored else ""
         self.document = self._parse(self._text)
         if not is_json(self.path) and self.document:
             self._spliced(self._text, [yaml_item({})], [yaml_item({})])
@@ -170,93 +166,3 @@ class SuiteFile:
         if not is_ours or not all(re.fullmatch("[0-9a-f]{16}", str(key)) for key in record["keys"]):
             raise InputError(_FOREIGN_RECORD + MINED.remedy, Source(name))
         return set(map(str, record["keys"]))
-
-
-class _Value(NamedTuple):
-    """Where a top-level key and its value are in a suite's text."""
-
-    key: Any
-    first: Any
-    """The parser's events: the value's first, and its last."""
-    last: Any
-    is_list: bool
-    is_empty: bool
-    items_end: int
-    """Where the last item of a list in brackets ends."""
-
-
-def yaml_item(data: Any) -> str:
-    """As an entry of a list at column 0. Text keeps its line breaks, but never so that a later blank line joins it."""
-    text = write_yaml([data])
-    return f"- {inline_yaml(data)}\n" if text.endswith("\n...\n") else text
-
-
-def with_items(text: str, key: str, items: Sequence[str]) -> str:
-    """`text` is a YAML mapping with line feeds, and `items` come from `yaml_item`. The key is added if need be."""
-    if not items:
-        return text
-    text += "" if text.endswith("\n") else "\n"
-    values, end = _top_level(text)
-    value = values.get(key)
-    if value is None:
-        at = _line_start(text, values["cases"].key.start_mark.index) if "cases" in values else end
-        return f"{text[:at]}{key}:\n{_indented(items, 2)}{text[at:]}"
-    if value.is_empty:
-        start, stop = value.first.start_mark.index, value.last.end_mark.index
-        at = text.index("\n", stop) + 1
-        return text[:start].rstrip(" ") + text[stop:at] + _indented(items, 2) + text[at:]
-    if not value.is_list:
-        raise ValueError(msg("not_written_as_list", '"{key}" is not written as a list', key=key))
-    if value.first.flow_style:
-        inline = (inline_yaml(read_yaml(item, "")[0]) for item in items)
-        return text[: value.items_end] + "".join(f",\n  {item}" for item in inline) + text[value.items_end :]
-    dash = re.compile(r"^( *)-(?=\s)", re.M).search(text, _line_start(text, value.first.start_mark.index))
-    column = len(dash[1]) if dash else 2
-    at = _before_next_key(text, _line_start(text, value.last.start_mark.index))
-    return text[:at] + _indented(items, column) + text[at:]
-
-
-def _with_keys(text: str, keys: str) -> str:
-    """`keys` is YAML for keys that `text` lacks. They go before its first."""
-    first = next(iter(_top_level(text)[0].values()))
-    at = _line_start(text, first.key.start_mark.index)
-    return text[:at] + keys + text[at:]
-
-
-def _top_level(text: str) -> tuple[dict[str, _Value], int]:
-    """Also gives the place where the mapping ends."""
-    next_event = Parser(text).get_event
-    event: Any = next(each for each in iter(next_event, None) if isinstance(each, yaml.MappingStartEvent))
-    if event.flow_style or event.start_mark.column:
-        raise ValueError(msg("keys_not_on_own_lines", "its keys do not each start a line"))
-    values = {}
-    for key in iter(next_event, None):
-        end = key.start_mark.index
-        if isinstance(key, yaml.MappingEndEvent):
-            break
-        first = before_last = last = next_event()
-        depth, events = int(isinstance(first, yaml.CollectionStartEvent)), 1
-        while depth:
-            before_last, last, events = last, next_event(), events + 1
-            depth += isinstance(last, yaml.CollectionStartEvent) - isinstance(last, yaml.CollectionEndEvent)
-        is_null = isinstance(first, yaml.ScalarEvent) and not first.style and first.value in ("", "~", "null")
-        is_list = isinstance(first, yaml.SequenceStartEvent)
-        values[key.value] = _Value(key, first, last, is_list, is_null or events == 2, before_last.end_mark.index)
-    return values, _line_start(text, end)
-
-
-def _line_start(text: str, index: int) -> int:
-    return text.rfind("\n", 0, index) + 1
-
-
-def _before_next_key(text: str, at: int) -> int:
-    """Comments in the margin belong to the key below them, and so do the blank lines between."""
-    place = at
-    while at and text[_line_start(text, at - 1)] in "#\n":
-        at = _line_start(text, at - 1)
-        place = at if text[at] == "#" else place
-    return place
-
-
-def _indented(items: Sequence[str], column: int) -> str:
-    return "".join(re.sub(r"(?m)^(?=.)", " " * column, item) for item in items)
