@@ -416,6 +416,11 @@ class Case(Limits):
     def is_scripted(self) -> bool:
         return self.script is not None or (bool(self.turns) and any(turn.script is not None for turn in self.turns))
 
+    def scripted_replies(self) -> list[ScriptedReply]:
+        """Those of the case's own script, and then those of its turns."""
+        scripts = (self.script, *(turn.script for turn in self.turns))
+        return [reply for script in scripts for reply in script or ()]
+
     def own_checks(self) -> list[tuple[Check, int | None]]:
         """Each check with the number of its turn, or None if it reads the whole case."""
         checks: list[tuple[Check, int | None]] = []

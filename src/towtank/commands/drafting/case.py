@@ -1,6 +1,5 @@
 """A trace as the case that plays it again: its turns, its script and its stubs, as a suite writes them."""
 
-import builtins
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from msgspec import structs
 from towtank.commands.calls import calls_of, can_stub, stub_for, target_of, tools_around
 from towtank.commands.logs.cases import stable_arguments
 from towtank.commands.talk.decision import Decision, as_it_happened
-from towtank.commands.talk.replay import calls_to_replay
+from towtank.commands.talk.replay import addressee_of, calls_to_replay, history_of
 from towtank.core.errors import InputError
 from towtank.core.fault import find_fault
 from towtank.core.sentences import msg
@@ -62,7 +61,7 @@ class CaseDraft:
         """Without an id and checks."""
         source = written(self._source) if self._source else {}
         case = {key: source[key] for key in _SETTING if key in source}
-        if history := source.get("history") or self._history():
+        if history := source.get("history") or history_of(self.trace):
             case["history"] = history
         replies = self._replies()
         turns = [self._turn(message, replies) for message in self.messages]
@@ -106,15 +105,6 @@ class CaseDraft:
             return True
         return does_work(call) and (self._is_logged or can_stub(call, self.trace))
 
-    def _history(self) -> list[Written]:
-        earlier = [step for step in self.trace.steps if not step.turn and step.kind in ("user", "reply")]
-        return [
-            {"role": "user", "content": step.input}
-            if step.kind == "user"
-            else {"role": "assistant", "content": step.output}
-            for step in earlier
-        ]
-
     def _replies(self) -> list[Step]:
         """Only a log may have left out the model's steps. Elsewhere an agent without them has no model to script."""
         steps = calls_to_replay(self.trace) if self._is_logged else self.trace.steps
@@ -127,8 +117,7 @@ class CaseDraft:
             own = written(own_turns[message.turn - 1])
             kept = ("id", "needs", "session", "user", "agent", "attach")
             turn |= {key: own[key] for key in kept if isinstance(own, dict) and key in own}
-        steps = self.trace.of_turn(message.turn).steps
-        if addressee := next((step.name for step in steps if step.fact("addressed")), None):
+        if addressee := addressee_of(message, self.trace):
             turn["agent"] = addressee
         if len({each.session for each in self.messages}) > 1 and message.session and "user" not in turn:
             turn["session"] = message.session
@@ -208,14 +197,11 @@ def _action(call: Step) -> Written:
     if call.fact("stub"):
         return dict(call.fact("stub"))
     decision = as_it_happened(call) or Decision()
+    action: Written = {} if decision.result is UNSET else {"returns": decision.result}
     if decision.fault:
-        raises = decision.raises if hasattr(builtins, decision.raises or "") else None
-        keys = {"message": decision.message, "raises": raises, "retry_after": decision.retry_after}
-        action = {"fault": decision.fault} | {key: value for key, value in keys.items() if value is not None}
-        return action | ({} if decision.result is UNSET else {"returns": decision.result})
+        return decision.written_fault() | action
     if call.kind == "model":
         return {}
-    action = {} if decision.result is UNSET else {"returns": decision.result}
     if decision.status and (decision.status != 200 or not action):
         action["status"] = decision.status
     return action | ({"typed": True} if decision.typed else {})

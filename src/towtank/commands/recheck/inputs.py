@@ -86,9 +86,8 @@ def _shows_setting(suite: Suite, case: Case, trace: Trace, redactor: Redactor) -
 
 def _given(suite: Suite, case: Case, trace: Trace) -> Iterator[Any]:
     yield from (message.get("content") for message in case.history if message["role"] != "system")
-    for script in (case.script, *(turn.script for turn in case.turns)):
-        for reply in script or ():
-            yield reply.text, reply.raw, [[call.tool, call.args] for call in reply.call]
+    for reply in case.scripted_replies():
+        yield reply.text, reply.raw, [[call.tool, call.args] for call in reply.call]
     called = {step.name for step in trace.tool_calls}
     for stub in (*case.stubs, *suite.stubs):
         is_unused = stub.tool not in (None, ANY_TOOL, *called)

@@ -244,9 +244,9 @@ class _Survey:
         return [stub.returns for stub in stubs if stub.tool == name and stub.answers and not stub.fault][:1]
 
     def _written_arguments(self, name: str, schema: Schema) -> dict[str, Any]:
-        cases, required = self._written.cases, set(schema.get("required", ()))
-        scripts = (each or () for case in cases for each in (case.script, *(turn.script for turn in case.turns)))
-        scripted = (call.args for script in scripts for reply in script for call in reply.call if call.tool == name)
+        required = set(schema.get("required", ()))
+        replies = (reply for case in self._written.cases for reply in case.scripted_replies())
+        scripted = (call.args for reply in replies for call in reply.call if call.tool == name)
         return next((args for args in scripted if isinstance(args, dict) and required <= set(args)), {})
 
     def _profile(self) -> AgentProfile:

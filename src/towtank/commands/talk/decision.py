@@ -68,13 +68,17 @@ class Decision(Struct, omit_defaults=True, forbid_unknown_fields=True):
             answer = self._answer(step)
         return StubChoice(fault, answer)
 
+    def written_fault(self) -> dict[str, Any]:
+        """The keys of a stub with this fault. Of the exceptions, only a built-in one is named."""
+        raises = self.raises if hasattr(builtins, self.raises or "") else None
+        keys = {"fault": self.fault, "message": self.message, "raises": raises, "retry_after": self.retry_after}
+        return {key: value for key, value in keys.items() if value is not None}
+
     def facts(self, step: Step) -> dict[str, Any]:
         """What a case needs in order to repeat a fault, as a suite writes it."""
         if not self.fault:
             return {}
-        raises = self.raises if hasattr(builtins, self.raises or "") else None
-        keys = {"fault": self.fault, "message": self.message, "raises": raises, "retry_after": self.retry_after}
-        stub = {key: value for key, value in keys.items() if value is not None}
+        stub = self.written_fault()
         if step.kind == "model":
             reply = self.reply()
             return {"stub": stub} | ({"reply": written(reply)} if reply else {})

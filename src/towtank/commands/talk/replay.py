@@ -50,7 +50,7 @@ class Replay:
     """
 
     def __init__(self, fork: Fork, is_hooked: Callable[[str], bool]) -> None:
-        self._trace, self._is_hooked = fork.trace, is_hooked
+        self.trace, self._is_hooked = fork.trace, is_hooked
         self.departures: list[Departure] = []
         self.is_over = False
         calls = calls_to_replay(fork.trace)
@@ -62,13 +62,8 @@ class Replay:
     @property
     def messages(self) -> list[Step]:
         """The user's, which are said again."""
-        said = [step for step in self._trace.of_kind("user") if step.turn]
+        said = [step for step in self.trace.of_kind("user") if step.turn]
         return [step for step in said if self.target is None or step.id < self.target.id]
-
-    def addressee(self, message: Step) -> str:
-        """The one of the suite's `agents` that the message was for."""
-        steps = self._trace.of_turn(message.turn).steps
-        return next((step.name for step in steps if step.fact("addressed")), "")
 
     def cue(self, call: Step) -> Cue:
         """`call` is redacted as the trace is."""
@@ -96,7 +91,7 @@ class Replay:
         if missed := self._first_missed(reply.turn) or unreached:
             self._end(reply, _went_another_way(_named(reply), missed))
             return
-        before = self._trace.of_turn(reply.turn).last_reply
+        before = self.trace.of_turn(reply.turn).last_reply
         if before and not self.departures and _outcome(before) != _outcome(reply):
             reason = msg(
                 "fork_other_reply",
@@ -118,8 +113,8 @@ class Replay:
 
     def _is_cut_off(self, turn: int) -> bool:
         """Whether the trace ends in this turn, without an answer."""
-        reply = self._trace.of_turn(turn).last_reply
-        return turn == self._trace.steps[-1].turn and (reply is None or bool(reply.error))
+        reply = self.trace.of_turn(turn).last_reply
+        return turn == self.trace.steps[-1].turn and (reply is None or bool(reply.error))
 
     def _end(self, step: Step, reason: Sentence) -> None:
         self.departures.append(Departure(step.id, reason, ends_replay=True))
@@ -144,7 +139,7 @@ class Replay:
         return call.kind == target.kind == "tool" and call.parent is not None and call.parent == target.parent
 
     def _is_inside_replayed(self, call: Step) -> bool:
-        return any(tool.id not in self._around for tool in tools_around(call, self._trace))
+        return any(tool.id not in self._around for tool in tools_around(call, self.trace))
 
 
 def calls_to_replay(trace: Trace) -> list[Step]:
@@ -159,6 +154,23 @@ def calls_to_replay(trace: Trace) -> list[Step]:
         if step.kind in CALL_KINDS and not step.fact("steers"):
             calls.append(step)
     return calls
+
+
+def history_of(trace: Trace) -> list[dict[str, Any]]:
+    """The messages that were preset before the first turn, as a case's `history`."""
+    messages = []
+    for step in trace.of_turn(0).steps:
+        if step.kind == "user":
+            messages.append({"role": "user", "content": step.input})
+        elif step.kind == "reply":
+            messages.append({"role": "assistant", "content": step.output})
+    return messages
+
+
+def addressee_of(message: Step, trace: Trace) -> str:
+    """The one of the suite's `agents` that a user's message was for."""
+    steps = trace.of_turn(message.turn).steps
+    return next((step.name for step in steps if step.fact("addressed")), "")
 
 
 def _implied_reply(step: Step) -> dict[str, Any] | None:

@@ -53,8 +53,8 @@ def form_of(value: Any, schema: Schema | None = None) -> Form:
 
 
 def scripted_calls(suite: Suite) -> list[ScriptedCall]:
-    scripts = [script for case in suite.cases for script in (case.script, *(turn.script for turn in case.turns))]
-    return [call for script in scripts for reply in script or () for call in (reply.forever or reply).call]
+    replies = [reply for case in suite.cases for reply in case.scripted_replies()]
+    return [call for reply in replies for call in (reply.forever or reply).call]
 
 
 def _schema_of(value: Any) -> Schema:

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from towtank.commands.calls import can_stub
 from towtank.commands.talk.director import Director
-from towtank.commands.talk.replay import Departure, Fork, Replay
+from towtank.commands.talk.replay import Departure, Fork, Replay, addressee_of, history_of
 from towtank.commands.talk.suggestions import scripted_calls
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
@@ -98,7 +98,7 @@ class Talk:
         for message in replay.messages:
             paths = turns[message.turn - 1].attach if message.turn <= len(turns) else ()
             attached = read_attachments(paths, suite.folder, None) if paths else ()
-            place = {"number": message.turn, "agent": replay.addressee(message), **_speaker(message)}
+            place = {"number": message.turn, "agent": addressee_of(message, replay.trace), **_speaker(message)}
             reply = await self._say(as_text(message.input), attached=attached, **place)
             if self.trial.recorder.over:
                 break
@@ -144,7 +144,8 @@ def prepare_talk(
 
     With `is_unheld`, the person lets the tools run that towtank cannot get in front of.
     """
-    case = Case(id="talk", script=() if model == "played" else None, history=_history(fork))
+    history = tuple(history_of(fork.trace)) if fork else ()
+    case = Case(id="talk", script=() if model == "played" else None, history=history)
     if written:
         # The faults that struck before the fork are in the trace, and later ones are the person's to choose.
         stubs = tuple(stub for stub in written.stubs if not (stub.fault or stub.session))
@@ -195,16 +196,6 @@ def _is_in_sight(prepared: PreparedCase) -> bool:
 def _was_in_sight(trace: Trace) -> bool:
     """Whether the agent's model passed through towtank, and so did every tool that it is known to have called."""
     return bool(trace.of_kind("model")) and all(can_stub(call, trace) for call in trace.tool_calls)
-
-
-def _history(fork: Fork | None) -> tuple[dict[str, Any], ...]:
-    messages = []
-    for step in fork.trace.of_turn(0).steps if fork else ():
-        if step.kind == "user":
-            messages.append({"role": "user", "content": step.input})
-        elif step.kind == "reply":
-            messages.append({"role": "assistant", "content": step.output})
-    return tuple(messages)
 
 
 def _speaker(message: Step) -> dict[str, Any]:

@@ -57,14 +57,6 @@ class KeptTalk:
         return str(self.snapshot["case"])
 
     @property
-    def model(self) -> str:
-        return str(self.snapshot["model"])
-
-    @property
-    def unheld(self) -> bool:
-        return bool(self.snapshot["unheld"])
-
-    @property
     def trace(self) -> Trace:
         return read_trace(self.snapshot["trace"])
 
