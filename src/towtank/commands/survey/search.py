@@ -14,13 +14,14 @@ from towtank.checks.endings import WholeAnswer
 from towtank.checks.tool_calls.checks import NotCalled
 from towtank.commands.calls import effect_of, trace_of
 from towtank.commands.explorer import Explorer
+from towtank.commands.survey.diagnosis import why_stuck
 from towtank.commands.survey.examples import Schema, corrections, example, fields, realistic_arguments, values_in
 from towtank.commands.survey.profile import MAX_STEPS, AgentProfile, OfferedTool
 from towtank.commands.survey.results import likely_results, stub_returning
 from towtank.commands.survey.routes import Request, Route, Walk, prompt_of, schemas_offered
 from towtank.core.errors import CannotTest
 from towtank.core.script import ScriptedCall, ScriptedReply
-from towtank.core.sentences import Sentence, lines, msg
+from towtank.core.sentences import Sentence, msg
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.suite import Case, Suite
 from towtank.core.trace import Step
@@ -83,7 +84,7 @@ class _Survey:
         while self._waiting and len(self._walks) < _MOST_ROUTES:
             self._follow(self._walk(self._waiting.popleft()))
         if not any(walk.has_passed for walk in self._walks):
-            raise CannotTest(_why_stuck(first))
+            raise CannotTest(why_stuck(first))
         return self._profile()
 
     def _walk(self, route: Route) -> Walk:
@@ -165,16 +166,14 @@ class _Survey:
         if self._loaded.driver.in_process and _is_only_a_schema(name, self._loaded.driver.roots):
             self._schema_only.add(name)
             return True
-        remedy = msg(
-            "name_function_suite_tools",
-            'name its function in a suite: tools: {{{name}: {{at: "module:function"}}}}',
-            name=name,
-        )
-        remedy = (
-            remedy
-            if self._loaded.driver.in_process
-            else msg("serve_through_gateway_mcp", "serve it through gateway.mcp")
-        )
+        if self._loaded.driver.in_process:
+            remedy = msg(
+                "name_function_suite_tools",
+                'name its function in a suite: tools: {{{name}: {{at: "module:function"}}}}',
+                name=name,
+            )
+        else:
+            remedy = msg("serve_through_gateway_mcp", "serve it through gateway.mcp")
         self._unusable[name] = msg(
             "towtank_cannot_get_front", "towtank cannot get in front of it. To have it probed, {remedy}", remedy=remedy
         )
@@ -263,15 +262,10 @@ class _Survey:
                 profile.ending_tools.append(tool)
             else:
                 profile.tools.append(tool)
-        unusable = dict.fromkeys(
-            self._results, msg("no_request_offered_model", "no request offered it to the model as a tool")
-        )
-        unusable |= (
-            dict.fromkeys(
-                self._places, msg("offered_only_route_where", "it was offered only on a route where the agent fails")
-            )
-            | self._unusable
-        )
+        never_offered = msg("no_request_offered_model", "no request offered it to the model as a tool")
+        route_fails = msg("offered_only_route_where", "it was offered only on a route where the agent fails")
+        unusable = dict.fromkeys(self._results, never_offered) | dict.fromkeys(self._places, route_fails)
+        unusable |= self._unusable
         profile.unusable = {name: why for name, why in unusable.items() if name not in self._working}
         for step in walk.steps[: place + 1]:
             profile.own_words += [m["content"] for m in step.input["messages"] if m["role"] == "system"]
@@ -342,41 +336,3 @@ def _is_only_a_schema(name: str, roots: Sequence[object]) -> bool:
     methods = [each for each in functions if each.__qualname__.startswith(f"{name}.") and each.__name__[0] != "_"]
     readers = [each.__code__ for each in functions if name in (*each.__code__.co_consts, *names_in(each.__code__))]
     return bool(classes) and not methods and not any(names_in(code) & _USES_A_HANDLE for code in readers)
-
-
-def _why_stuck(walk: Walk) -> Sentence:
-    trial, trace = walk.trial, trace_of(walk.trial)
-    if trial.status == "error":
-        return trial.sentence
-    if walk.steps:
-        said = walk.replies[-1].describe()
-        fails = msg("fails_sound_model", "the agent fails even when the model behaves and says {reply}: ", reply=said)
-        return lines(fails + trial.sentence, *_advice(trace.last_reply, has_asked=True))
-    if trace.text is None:
-        early = msg("fails_before_model", "the agent fails before it asks its model: ")
-        return lines(early + trial.sentence, *_advice(trace.last_reply, has_asked=False))
-    return msg(
-        "no_model_request_seen",
-        "no model request was seen for the input {input}: {result}. "
-        "Give --input a text that needs the model. A service must have its base URL set to the gateway.",
-        input=show(walk.route.start.input, 80),
-        result=msg("it_replied", "it replied {reply}", reply=show(trace.text, 80)),
-    )
-
-
-def _advice(reply: Step | None, *, has_asked: bool) -> list[Sentence]:
-    """For the exception that the agent raised, if it suggests any."""
-    raised, error = (set(reply.fact("raised", ())), reply.error or "") if reply else (set(), "")
-    if "ImportError" in raised:
-        return [msg("advice_install", "Install that package where towtank runs.")]
-    if re.search(r"(?i)KeyError: '(?-i:[A-Z][A-Z0-9_]+)'|environment variable|api[ _]key", error):
-        return [msg("advice_set_variable", "Set the variable that it reads. Under a script, any value will do.")]
-    if "ConnectionError" in raised or re.search(r"(?i)connection (refused|error)|could not connect", error):
-        return [msg("advice_start_service", "Start the service that it connects to, or stub that in a suite.")]
-    if has_asked and raised & {"JSONDecodeError", "ValidationError", "OutputParserException", "KeyError"}:
-        return [msg("advice_write_reply", "It may want a form of reply that only its prompt describes. Script one.")]
-    if "'NoneType' object" in error or "KeyError" in raised:
-        return [msg("advice_give_context", "If it needs a run context, deps or a state, give a suite the key context.")]
-    if "TypeError" in raised and "argument" in error:
-        return [msg("advice_takes_text", "Name a function that takes the user's text, or give --factory.")]
-    return []

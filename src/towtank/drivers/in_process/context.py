@@ -2,9 +2,6 @@
 
 It is built from its declared type and from what the suite writes. A required field that is plain data is made up. One
 that could reach the outside, such as a connection or an address, never is: it stops the trial if the agent uses it.
-
-The type comes from what the framework declares: LangGraph's `context_schema` and state, `deps_type`, `Agent[T]` or a
-tool's `RunContextWrapper[T]`, Haystack's `state_schema`, DSPy's signature, and the placeholders of ADK and CrewAI.
 """
 
 import dataclasses
@@ -19,7 +16,7 @@ import types
 import typing
 import uuid
 from collections import abc
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -30,7 +27,7 @@ from towtank.core.errors import CannotTest, describe_exception, unknown_name
 from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.values import UNSET, is_number, plain, show
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.runtime.objects import Ownership, reachable
+from towtank.drivers.in_process.context_types import Field, Keys, is_anything, keys_of, members_of
 from towtank.runtime.recorder import call_site
 
 _OUTSIDE = re.compile(r"(?i)(^|_)(ur[il]|dsn|host|endpoint|path|dir|folder|file|conn\w*_str\w*|model|model_name)$")
@@ -52,20 +49,6 @@ _MADE_UP = {
 _EMPTY = {dict: dict, list: list, set: set, tuple: tuple, abc.Mapping: dict, abc.Sequence: list}
 _HTTP_CLIENTS = ("httpx", "httpx2", "requests")
 """Their clients connect only when used, and their requests are intercepted."""
-
-
-class Field(NamedTuple):
-    """One field of a context's type."""
-
-    hint: Any = Any
-    is_required: bool = False
-
-
-class Keys(NamedTuple):
-    """The type of a context that is a mapping, and that no class describes."""
-
-    fields: Mapping[str, Field]
-    takes_others: bool = True
 
 
 class ContextDraft(NamedTuple):
@@ -171,7 +154,7 @@ class _Builder:
         return ContextDraft(values.get("", values), self.missing)
 
     def build(self, hint: Any, written: Any, path: str) -> Any:
-        members = _members(hint)
+        members = members_of(hint)
         if written is UNSET:
             return None if types.NoneType in members else self._default(members[0], path)
         if isinstance(written, _Product):
@@ -179,7 +162,7 @@ class _Builder:
             if not is_keyed:
                 return written.value
             written = {key: _Product(value) for key, value in written.value.items()}
-        if type(written) is dict and _fields(members[0]) is not None:
+        if type(written) is dict and keys_of(members[0]) is not None:
             return self._record(members[0], written, path)
         if type(written) is list and typing.get_origin(members[0]) in (list, abc.Sequence):
             [item_hint] = typing.get_args(members[0]) or [Any]
@@ -190,7 +173,7 @@ class _Builder:
         kind, name = typing.get_origin(hint) or hint, path.rpartition(".")[2]
         if isinstance(hint, Keys):
             return self._record(hint, {}, path)
-        if _is_anything(hint):
+        if is_anything(hint):
             return self._missing(hint, path) if path else None
         if kind in _EMPTY:
             return _EMPTY[kind]()
@@ -214,7 +197,7 @@ class _Builder:
         return self._missing(hint, path)
 
     def _record(self, hint: Any, written: dict[str, Any], path: str) -> Any:
-        keys = _fields(hint) or Keys({})
+        keys = keys_of(hint) or Keys({})
         for key in written:
             if key not in keys.fields and not keys.takes_others:
                 problem = unknown_name(msg("noun_field", "field"), key, keys.fields)
@@ -230,7 +213,7 @@ class _Builder:
 
     def _missing(self, hint: Any, path: str) -> MissingFromContext:
         kind = self.missing[path] = _name_of(hint)
-        setting = "..." if hint is str or _is_anything(hint) else '{factory: "module:function"}'
+        setting = "..." if hint is str or is_anything(hint) else '{factory: "module:function"}'
         for key in reversed(path.split(".") if path else ()):
             setting = f"{{{key}: {setting}}}"
         reason = msg(
@@ -253,109 +236,6 @@ def construct(kind: Any, values: dict[str, Any]) -> Any:
     except Exception as error:
         facts = {"kind": _name_of(kind), "error": describe_exception(error)}
         raise CannotTest(msg("context_refused", '{kind} cannot be made from "context": {error}', **facts)) from None
-
-
-def fields_of(kind: Any) -> Mapping[str, Field]:
-    keys = _fields(kind)
-    return keys.fields if keys else {}
-
-
-def _fields(hint: Any) -> Keys | None:
-    """None for a type that is not made from named values."""
-    if isinstance(hint, Keys):
-        return hint
-    kind = typing.get_origin(hint) or hint
-    if not isinstance(kind, type) or kind.__module__.partition(".")[0] in sys.stdlib_module_names - {"abc"}:
-        return None
-    if hasattr(kind, "model_fields"):
-        # Settings find their own values, in the environment.
-        is_model = not hasattr(kind, "settings_customise_sources")
-        fields = kind.model_fields.items()
-        named = {each.alias or name: Field(each.annotation, is_model and each.is_required()) for name, each in fields}
-        return Keys(named, getattr(kind, "model_config", {}).get("extra") == "allow")
-    hints = {name: hint for base in reversed(kind.__mro__) for name, hint in _hints(base).items()}
-    if hasattr(kind, "__required_keys__"):
-        optional = {name for name, hint in hints.items() if "NotRequired[" in str(hint)}
-        return Keys({name: Field(hint, name in kind.__required_keys__ - optional) for name, hint in hints.items()})
-    try:
-        parameters = inspect.signature(kind).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    if not dataclasses.is_dataclass(kind):
-        hints |= _hints(inspect.getattr_static(kind, "__init__"))
-    named = {
-        each.name: Field(hints.get(each.name, Any), each.default is each.empty)
-        for each in parameters
-        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    }
-    return Keys(named, any(each.kind is each.VAR_KEYWORD for each in parameters))
-
-
-def _hints(owner: Any) -> dict[str, Any]:
-    """One by one, since a name that is imported only for type checkers must not hide the others."""
-    module = sys.modules.get(getattr(owner, "__module__", ""))
-    namespace = getattr(owner, "__globals__", None) or getattr(module, "__dict__", {})
-    try:
-        hints = dict(inspect.get_annotations(owner))
-    except (NameError, TypeError):
-        return {}
-    for name, hint in hints.items():
-        with suppress(Exception):
-            holder = types.SimpleNamespace(__annotations__={name: hint})
-            hints[name] = typing.get_type_hints(holder, namespace, include_extras=True)[name]
-    return hints
-
-
-def annotation_of(function: Any, parameter: str) -> Any:
-    """`dict` where there is none."""
-    function = inspect.unwrap(getattr(function, "func", function))
-    hint = _hints(function if inspect.isroutine(function) else type(function).__call__).get(parameter, dict)
-    return dict if _is_anything(hint) else hint
-
-
-def declared_context(agent: Any, declared: Any, wrappers: tuple[str, ...]) -> Any:
-    """The narrowest of the declared type and those that the agent's functions name, as in `RunContext[Deps]`."""
-    hints = [hint for function in own_functions(agent) for hint in _hints(function).values()]
-    wrapped = [hint for hint in hints if getattr(typing.get_origin(hint), "__name__", "") in wrappers]
-    found: Any = Any
-    for kind in (declared, *(argument for hint in wrapped for argument in typing.get_args(hint)[:1])):
-        is_narrower = found is Any or found in getattr(kind, "__mro__", ())
-        if is_narrower and not (_is_anything(kind) or kind in (None, types.NoneType)):
-            found = kind
-    return found
-
-
-def own_functions(agent: Any) -> Iterator[types.FunctionType]:
-    """The user's functions that a framework's object holds: its tools, nodes, callbacks and the like."""
-    ownership = Ownership()
-    held = reachable([agent], ownership, through_globals=False)
-    return (each for each in held if type(each) is types.FunctionType and ownership.owns(each))
-
-
-def own_source(agent: Any) -> str:
-    """Of the modules that define those functions."""
-    texts = []
-    for module in dict.fromkeys(map(inspect.getmodule, own_functions(agent))):
-        with suppress(OSError, TypeError):
-            texts.append(inspect.getsource(module))  # type: ignore[arg-type]
-    return "\n".join(texts)
-
-
-def _members(hint: Any) -> list[Any]:
-    """The alternatives of a union, with None last, and without the wrappers that do not change a type."""
-    if isinstance(hint, str):
-        return [hint, types.NoneType] if re.search(r"\| *None|None *\||Optional\[", hint) else [hint]
-    origin = typing.get_origin(hint)
-    if origin in (typing.Union, types.UnionType):
-        members = [member for each in typing.get_args(hint) for member in _members(each)]
-        return sorted(members, key=lambda member: member is types.NoneType)
-    if origin in (typing.Annotated, typing.Required, typing.NotRequired):
-        return _members(typing.get_args(hint)[0])
-    return _members(hint.__supertype__) if isinstance(hint, typing.NewType) else [hint]
-
-
-def _is_anything(hint: Any) -> bool:
-    return hint is Any or hint is object or isinstance(hint, typing.TypeVar)
 
 
 def _named(path: str) -> str:
@@ -383,7 +263,7 @@ def _made_up(hint: Any, name: str) -> Any:
 
 def _is_inert(kind: Any) -> bool:
     """Whether making an instance opens nothing: it is a record, or its constructor only stores its arguments."""
-    if _fields(kind) is None or inspect.isabstract(kind) or getattr(kind, "_is_protocol", False):
+    if keys_of(kind) is None or inspect.isabstract(kind) or getattr(kind, "_is_protocol", False):
         return False
     if dataclasses.is_dataclass(kind) or any(hasattr(kind, mark) for mark in ("model_fields", "__required_keys__")):
         return True
@@ -399,7 +279,7 @@ def _converted(members: list[Any], value: Any, path: str) -> Any:
     """A written value as its type has it, such as a date for a text. An object from Python stays as it is."""
     hint = members[0]
     is_written = type(value) in (dict, list) or isinstance(value, str | int | float)
-    if not is_written or type(value) in members or _is_anything(hint) or isinstance(hint, str):
+    if not is_written or type(value) in members or is_anything(hint) or isinstance(hint, str):
         return value
     if type(value) is (typing.get_origin(hint) or hint):
         return value

@@ -14,7 +14,7 @@ from towtank.drivers.answers import THE_REPLY, answer_of, answer_reading, read_a
 from towtank.drivers.attachments import require_images
 from towtank.drivers.history import History, history_refused
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import annotation_of
+from towtank.drivers.in_process.context_types import annotation_of
 from towtank.runtime.sizes import joined_size
 
 _GIVEN = ("history", "session_id", "user_id", "context", "attachments")

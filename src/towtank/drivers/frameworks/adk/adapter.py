@@ -21,7 +21,7 @@ from towtank.core.values import as_text, plain
 from towtank.drivers.answers import answer_of, answer_reading
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import Field, Keys, own_source
+from towtank.drivers.in_process.context_types import Field, Keys, own_source
 from towtank.protocols.apis.gemini.codec import take_parts
 from towtank.protocols.reading import Reading
 from towtank.runtime.objects import Ownership, reachable

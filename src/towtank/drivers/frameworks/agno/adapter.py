@@ -20,7 +20,7 @@ from towtank.core.values import UNSET, as_text, plain
 from towtank.drivers.answers import answer_of, answer_reading, message_text
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter, copy_state
-from towtank.drivers.in_process.context import Keys
+from towtank.drivers.in_process.context_types import Keys
 from towtank.protocols.reading import Reading
 
 

@@ -12,7 +12,7 @@ from towtank.core.sentences import msg
 from towtank.core.values import plain
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import Field, Keys
+from towtank.drivers.in_process.context_types import Field, Keys
 from towtank.runtime.recorder import call_site
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}", re.ASCII)

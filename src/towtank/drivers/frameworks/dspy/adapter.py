@@ -13,7 +13,7 @@ from towtank.core.values import as_text, plain
 from towtank.drivers.answers import read_answer
 from towtank.drivers.history import history_refused, preset_texts
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import Field, Keys
+from towtank.drivers.in_process.context_types import Field, Keys
 
 _WORKINGS = ("reasoning", "trajectory", "history", "termination_reason")
 """The fields of a prediction that say how it came about."""

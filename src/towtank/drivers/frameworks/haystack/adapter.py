@@ -15,7 +15,7 @@ from towtank.core.values import UNSET, as_text, plain
 from towtank.drivers.answers import STOPPED_AT_STEP_LIMIT, answer_of, answer_reading
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import Field, Keys
+from towtank.drivers.in_process.context_types import Field, Keys
 
 
 class HaystackAdapter(Adapter):

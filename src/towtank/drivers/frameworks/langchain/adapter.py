@@ -22,7 +22,8 @@ from towtank.drivers.answers import answer_of, answer_reading, message_text, rea
 from towtank.drivers.attachments import chat_content
 from towtank.drivers.history import history_refused
 from towtank.drivers.in_process.adapters import Adapter, cannot_copy
-from towtank.drivers.in_process.context import Field, Keys, construct, fields_of, own_source
+from towtank.drivers.in_process.context import construct
+from towtank.drivers.in_process.context_types import Field, Keys, fields_of, own_source
 from towtank.protocols.reading import Reading
 from towtank.runtime.objects import Ownership, reachable
 

@@ -13,7 +13,7 @@ from towtank.core.values import as_text, plain
 from towtank.drivers.answers import answer_of, answer_reading
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import declared_context
+from towtank.drivers.in_process.context_types import declared_context
 
 
 class OpenAIAgentsAdapter(Adapter):

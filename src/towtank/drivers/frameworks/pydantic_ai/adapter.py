@@ -22,7 +22,7 @@ from towtank.core.values import as_text, plain
 from towtank.drivers.answers import answer_of, answer_reading
 from towtank.drivers.history import history_refused, preset_texts, trimmed
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import declared_context
+from towtank.drivers.in_process.context_types import declared_context
 from towtank.protocols.reading import Readers, Reading, ignoring
 
 _PARTS: Readers = {

@@ -12,7 +12,7 @@ from towtank.core.values import as_text
 from towtank.drivers.answers import STOPPED_AT_STEP_LIMIT, answer_of, answer_reading
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context import Keys
+from towtank.drivers.in_process.context_types import Keys
 from towtank.protocols.reading import Reading
 
 
