@@ -14,7 +14,7 @@ import pytest
 from support.cli import Outcome
 from support.model_server import chat_server
 from towtank.commands.saves import Saves
-from towtank.commands.warm.usage import Files
+from towtank.commands.warm.usage import TouchedFiles
 from towtank.files.watching import stamp_of
 
 
@@ -193,7 +193,7 @@ def test_what_a_run_writes_starts_no_other(write):
     saves = Saves()
 
     def run_that_changes(*paths):
-        files = Files({path: stamp_of(path) for path in (prompt, state)}, {state})
+        files = TouchedFiles({path: stamp_of(path) for path in (prompt, state)}, {state})
         for path in paths:
             Path(path).write_text(Path(path).read_text() + "1")
         return saves.after_run(files)

@@ -36,7 +36,7 @@ class Person:
 
     def settle(self, questions=1):
         deadline = time.monotonic() + 30
-        while self.talk.state == "working" or 0 < len(self.talk.director.questions) < questions:
+        while self.talk.state == "working" or 0 < len(self.talk.answerer.questions) < questions:
             assert time.monotonic() < deadline
             time.sleep(0.002)
         return self
@@ -46,7 +46,7 @@ class Person:
         return self.settle()
 
     def answer(self, text=None, **decision):
-        self.talk.director.answer(self.waiting.id, Decision(text, **decision))
+        self.talk.answerer.answer(self.waiting.id, Decision(text, **decision))
         return self.settle()
 
     def call(self, name, **args):
@@ -58,7 +58,7 @@ class Person:
 
     @property
     def question(self):
-        return self.talk.director.questions[min(self.talk.director.questions)]
+        return self.talk.answerer.questions[min(self.talk.answerer.questions)]
 
     @property
     def waiting(self):
@@ -130,7 +130,7 @@ def test_unfit_orders_are_refused_and_the_call_still_waits(person):
     assert refusal(lambda: person.answer(is_real=True)) == "talk_cannot_be_real"
     assert refusal(person.answer) == "reply_empty"
     assert refusal(lambda: person.answer(fault="lost_reply"))
-    assert refusal(lambda: person.talk.director.answer(1, Decision("x"))) == "talk_not_waiting"
+    assert refusal(lambda: person.talk.answerer.answer(1, Decision("x"))) == "talk_not_waiting"
     assert person.answer("Hello").trace.text == "Hello"
 
 
@@ -139,8 +139,8 @@ def test_waiting_outlasts_the_trials_limit_and_the_agents_timeouts_with_parallel
     time.sleep(0.7)
     person.answer(calls=[{"name": "refund", "args": {"order_id": id}} for id in "12"]).settle(questions=2)
     time.sleep(0.7)
-    for id, question in sorted(person.talk.director.questions.items(), reverse=True):
-        person.talk.director.answer(id, Decision(result=question.step.input["order_id"]))
+    for id, question in sorted(person.talk.answerer.questions.items(), reverse=True):
+        person.talk.answerer.answer(id, Decision(result=question.step.input["order_id"]))
     assert [each["content"] for each in person.settle().waiting.input["messages"][-2:]] == ['"1"', '"2"']
     assert (person.answer("Both done").trace.text, person.talk.trial.recorder.problems) == ("Both done", [])
 

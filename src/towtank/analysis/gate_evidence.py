@@ -6,19 +6,14 @@ from dataclasses import dataclass, field
 
 from towtank.analysis.calls import recovery_of
 from towtank.analysis.review import trial_items
-from towtank.analysis.statistics import (
-    Latencies,
-    grouped,
-)
+from towtank.analysis.statistics import Latencies, grouped
 from towtank.core.gate import Gate
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import Sentence, msg
 from towtank.core.trace import Trace, is_model_call, model_name, was_refused
 from towtank.core.values import is_number
 from towtank.core.verdict import Verdict
-from towtank.store.run import (
-    Run,
-)
+from towtank.store.run import Run
 
 _TOTALS = {"unreviewed_low_scores", "cost"}
 """These count every trial. The rest are rates and times, which stopping early would bias."""
@@ -53,7 +48,9 @@ def gather_evidence(run: Run, cases: list[CaseResult], gates: list[Gate]) -> lis
     """A trace is read only if a condition needs it, and once."""
     found = [Evidence(gate, [case for case in cases if gate.is_over(case.info.tags)]) for gate in gates]
     asked = [(evidence, key) for evidence in found for key in _READERS if getattr(evidence.gate, key) is not None]
-    for case in cases if asked else ():
+    if not asked:
+        return found
+    for case in cases:
         id = case.info.id
         wanted = [(evidence, key) for evidence, key in asked if evidence.gate.is_over(case.info.tags)]
         for position, trial in enumerate(case.trials):

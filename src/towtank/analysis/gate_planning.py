@@ -12,15 +12,7 @@ from towtank.core.sentences import msg
 from towtank.core.suite import Suite
 from towtank.store.gate_plan import Baseline, BaselineCase, GatePlan, PlannedGate
 from towtank.store.labels import labels_file, read_labels
-from towtank.store.run import (
-    HEADER,
-    RUNS,
-    STORE,
-    Run,
-    load_run,
-    shard_of,
-    stored_runs,
-)
+from towtank.store.run import HEADER, RUNS, STORE, Run, load_run, shard_of, stored_runs
 
 LATEST = "latest"
 

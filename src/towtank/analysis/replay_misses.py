@@ -22,8 +22,10 @@ def miss_cause(trial: TrialResult) -> str:
 
 def shared_misses(run: Run) -> list[SharedMiss]:
     """The most widely shared first."""
+    if run.options.get("mode") != "replay":
+        return []
     by_cause: dict[str, SharedMiss] = {}
-    for case in run.cases if run.options.get("mode") == "replay" else ():
+    for case in run.cases:
         for trial in case.trials:
             if cause := miss_cause(trial):
                 cases = by_cause.setdefault(cause, SharedMiss(trial, [])).cases

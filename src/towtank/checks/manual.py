@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from towtank.checks.base import (
-    read_as_written,
-    status_of,
-)
+from towtank.checks.base import read_as_written, status_of
 from towtank.checks.layout import explain
 from towtank.checks.unread import THE_ANSWER
 from towtank.core.sentences import msg

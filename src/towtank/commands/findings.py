@@ -98,8 +98,10 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
 
 
 def _rank(finding: Finding) -> tuple[bool, int, int]:
-    seen, known = finding.observed.seen if finding.observed else finding.kind, _HARMS[finding.harm]
-    return finding.is_default, list(_HARMS).index(finding.harm), [*known, seen].index(seen)
+    seen = finding.observed.seen if finding.observed else finding.kind
+    known = _HARMS[finding.harm]
+    place = known.index(seen) if seen in known else len(known)
+    return finding.is_default, list(_HARMS).index(finding.harm), place
 
 
 def _harm(observed: Observation) -> Harm:
@@ -209,7 +211,8 @@ def _call_in_question(finding: Finding, trace: Trace) -> Step | None:
     named = [call for call in calls if any(verdict.step == call.id for verdict in objections)]
     ran = [call for call in calls if call.kind == "tool"] if finding.observed and finding.observed.tool else []
     struck = [call for call in calls if call.fact("fault")]
-    return next((some[-1] for some in (struck, named, ran, trace.of_kind("model")) if some), None)
+    candidates = struck or named or ran or trace.of_kind("model")
+    return candidates[-1] if candidates else None
 
 
 def _crash_of(trace: Trace) -> Step | None:

@@ -24,7 +24,7 @@ _STARTS_A_GOLDEN = ("input", "scenario")
 
 
 class Imported(NamedTuple):
-    """What came of a file."""
+    """The result of importing one file."""
 
     tests: int
     """In the file, before each became a case for every prompt."""

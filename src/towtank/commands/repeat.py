@@ -45,7 +45,7 @@ class _Job(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class _Listed(Selection):
+class _ListedCases(Selection):
     """Exactly these cases, each with every trial, since the sides' trials are paired."""
 
     cases: Sequence[tuple[str, str]] = ()
@@ -90,9 +90,9 @@ def repeat_suspects(
 
 
 def run_job(written: str, runner: SuiteRunner) -> None:
-    """The other end of `_run_side`."""
+    """Runs one side of one round, in the process that `_run_side` has started."""
     job = msgspec.json.decode(written, type=_Job)
-    runner = replace(runner, options=job.options, selection=_Listed(cases=job.cases), gates=False, shelf=job.shelf)
+    runner = replace(runner, options=job.options, selection=_ListedCases(cases=job.cases), gates=False, shelf=job.shelf)
     runner.run(load_suites([suite for suite, _ in job.cases], TerminalReporter(-1)))
 
 

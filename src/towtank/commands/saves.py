@@ -1,4 +1,4 @@
-"""Tells the user's saves from what a run itself writes, for front ends that run again on save."""
+"""Detects saved files, and ignores those that a run itself writes, for front ends that run again on save."""
 
 import contextlib
 import glob
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from towtank.commands.warm.usage import Files
+from towtank.commands.warm.usage import TouchedFiles
 from towtank.files.watching import FileWatcher
 from towtank.store.run import STORE
 from towtank.suite.selection import SUITE_ENDINGS, is_skipped
@@ -40,7 +40,7 @@ class Saves:
         self._changed_in_runs: Counter[str] = Counter()
         self._ended = 0.0
 
-    def during_run(self, files: Files) -> set[str]:
+    def during_run(self, files: TouchedFiles) -> set[str]:
         """The code and suites that were saved, which outdate the run. Any other change is judged when it has ended."""
         self._follow(files)
         changed = self._watcher.changes()
@@ -51,7 +51,7 @@ class Saves:
         self._doubtful |= changed - saved
         return _without_bytecode(saved)
 
-    def after_run(self, files: Files) -> set[str]:
+    def after_run(self, files: TouchedFiles) -> set[str]:
         """The other files that were saved while it went on."""
         self._follow(files)
         self._doubtful |= self._watcher.all_changes()
@@ -68,7 +68,7 @@ class Saves:
             changed = {path for path in changed if not self._is_output(path)}
         return _without_bytecode(changed)
 
-    def _follow(self, files: Files) -> None:
+    def _follow(self, files: TouchedFiles) -> None:
         self._written |= {path for path in files.written if not _is_stored(path) and os.path.exists(path)}
         new = {path: stamp for path, stamp in files.read.items() if path not in self._read and not _is_stored(path)}
         # A temporary file is gone by now, or soon will be.

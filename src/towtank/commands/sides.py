@@ -80,7 +80,7 @@ def _is_other_code(comparison: Comparison, has_variables: bool) -> bool:
     other_suites = any(each.pair.a.info.suite != each.pair.b.info.suite for each in comparison.suspects)
     if has_variables or other_suites or a.get("variant") != b.get("variant"):
         return False
-    # Nothing else tells them apart, so an edit may that was not committed when B ran.
+    # Nothing else tells them apart, so look for an edit that was not committed when B ran.
     is_edited = a.get("git_commit") != git_commit(Path.cwd()) or bool(_git("diff", "--name-only", "HEAD"))
     return is_edited or comparison.sends_other_prompts()
 

@@ -71,7 +71,7 @@ def save_typed_labels(path: str | Path, run: Run | None = None) -> tuple[Run, li
             file=source.file,
         )
     ]
-    if failing := _accepted_in_vain(run, results.typed):
+    if failing := _accepted_but_failing(run, results.typed):
         said.append(
             msg(
                 "label_cannot_overrule",
@@ -176,7 +176,7 @@ def _new_labels(run: Run, rows: list[_Typed]) -> Iterator[tuple[Source, Path, La
                 yield row.source, require_file(item.file, trial.case.suite), label
 
 
-def _accepted_in_vain(run: Run, rows: list[_Typed]) -> list[str]:
+def _accepted_but_failing(run: Run, rows: list[_Typed]) -> list[str]:
     ids: dict[str, None] = {}
     for row, trial in _with_trials(run, [row for row in rows if row.is_accepted]):
         failed = [each for each in trial.objections if each.status == "fail" and row.key.shows(each.turn)]

@@ -1,4 +1,4 @@
-"""Where each value of a YAML or JSON text is written."""
+"""The outline of a YAML or JSON text: a tree with the start and end offset of each value."""
 
 import json
 import re

@@ -161,7 +161,7 @@ def _item_changes(node: Node, old: list[Any], new: list[Any]) -> Iterator[_Chang
         yield from (_Change(place, node.entries[place], old[place]) for place in places)
 
 
-def block_text(collection: Any) -> str:
+def _block_text(collection: Any) -> str:
     """YAML as a person would lay it out: a line for each entry, with brackets for what is short."""
     entries = collection.items() if isinstance(collection, dict) else enumerate(collection)
     return "\n".join(_block_entry(key, value) for key, value in entries)
@@ -170,12 +170,12 @@ def block_text(collection: Any) -> str:
 def _block_entry(key: str | int, value: Any) -> str:
     head = "-" if isinstance(key, int) else f"{write_flow(key)}:"
     if isinstance(key, int) and isinstance(value, dict) and len(value) == 1:
-        return "- " + indented(block_text(value), 2)
+        return "- " + indented(_block_text(value), 2)
     if _fits_one_line(value):
         return f"{head} {write_flow(value)}"
     if isinstance(value, str):
         return head + write_yaml([value])[1:].rstrip("\n")
-    return head + indented((" " if isinstance(key, int) else "\n") + block_text(value), 2)
+    return head + indented((" " if isinstance(key, int) else "\n") + _block_text(value), 2)
 
 
 def _fits_one_line(value: Any) -> bool:

@@ -14,7 +14,7 @@ from towtank.core.values import clip
 from towtank.files.tables import column_letter
 from towtank.files.writing import atomic_write
 
-Look = Literal[
+CellStyle = Literal[
     "plain", "open", "title", "header", "added header", "good", "bad", "doubtful", "muted", "to fill", "percent"
 ]
 """Text that is `open`, or a `title`, runs on over the empty cells beside it."""
@@ -39,7 +39,7 @@ class Cell(NamedTuple):
     """A value, and how it looks."""
 
     value: Text | float | None
-    look: Look = "plain"
+    look: CellStyle = "plain"
 
 
 def _lines_in(cell: Cell, width: float) -> int:
@@ -55,7 +55,7 @@ class Sheet:
 
     def __init__(self, sheet: Any, widths: Sequence[float], frozen_rows: int) -> None:
         self._sheet, self._widths = sheet, widths
-        self._styles: dict[tuple[Look, bool], Any] = {}
+        self._styles: dict[tuple[CellStyle, bool], Any] = {}
         self._merged: list[str] = []
         self.rows = 0
         for index, width in enumerate(widths):
@@ -125,7 +125,7 @@ class Sheet:
         cell._style = copy(self._styles[key])  # type: ignore[attr-defined]
         return cell
 
-    def _style(self, look: Look, is_like_formula: bool) -> Any:
+    def _style(self, look: CellStyle, is_like_formula: bool) -> Any:
         from openpyxl.cell import WriteOnlyCell
         from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 

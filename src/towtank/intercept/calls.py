@@ -82,8 +82,8 @@ class InterceptedCall:
                 fast_forward.note_call(step, is_struck=bool(self.choice.fault))
                 if self.choice.fault:
                     self.note(backoff=0)
-        if self.context.director:
-            yield from self.context.director(self)
+        if self.context.answer_call:
+            yield from self.context.answer_call(self)
 
     def _answer(self) -> CallFlow[Any]:
         """That of the fault which strikes the call, or else the usual one."""

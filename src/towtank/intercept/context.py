@@ -79,7 +79,7 @@ class TrialContext:
     """Seconds from now to the moment that the case's `today` fixes."""
     pace: Callable[[Step, Moment], CallFlow[None]] | None = None
     """Keeps calls waiting, for a schedule or a load test."""
-    director: Callable[[Any], CallFlow[None]] | None = None
+    answer_call: Callable[[Any], CallFlow[None]] | None = None
     """In a talk, it gets each `InterceptedCall` once its stubs are chosen, and may give it another answer."""
     blocker: WriteBlocker | None = None
     meter: Meter | None = None

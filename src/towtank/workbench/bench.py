@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from towtank.workbench.board import Board
 from towtank.workbench.jobs import Jobs
 from towtank.workbench.project import Project
+from towtank.workbench.topics import Topics
 from towtank.workbench.watcher import SaveWatcher
 
 Part = TypeVar("Part")
@@ -21,7 +21,7 @@ class Workbench:
     watcher: SaveWatcher
     example: Mapping[str, str]
     """The files that a newcomer may start from, by name."""
-    board: Board = field(default_factory=Board)
+    topics: Topics = field(default_factory=Topics)
     _parts: dict[object, Any] = field(default_factory=dict)
 
     def part(self, make: "Callable[[Workbench], Part]") -> Part:

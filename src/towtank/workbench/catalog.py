@@ -53,10 +53,11 @@ class Catalog:
                 self.suites = await self._describe(await asyncio.to_thread(self._bench.project.suite_files))
             except InputError as error:
                 self.suites = [_broken(".", error)]
-            self._bench.board.publish("suites", self.suites)
-        was_saved, self._was_saved = self._was_saved, False
-        for listener in self.after_save if was_saved else ():
-            listener()
+            self._bench.topics.publish("suites", self.suites)
+        if self._was_saved:
+            self._was_saved = False
+            for listener in self.after_save:
+                listener()
 
     async def _describe(self, files: list[str]) -> list[dict[str, Any]]:
         if not files:

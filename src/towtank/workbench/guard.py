@@ -1,4 +1,4 @@
-"""Who may talk to the server. It runs the user's code, so another site or another user of the machine must not."""
+"""The server's access checks. It runs the user's code, so other sites and other users of the machine are refused."""
 
 import re
 import secrets

@@ -13,7 +13,7 @@ from towtank.report.html import assets
 from towtank.store.records import dump
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
-from towtank.workbench.board import Board
+from towtank.workbench.topics import Topics
 
 api = Api()
 
@@ -43,14 +43,14 @@ def _text_route(path: str, text: str, content_type: str) -> web.RouteDef:
     return web.get(path, send)
 
 
-async def stream(board: Board, request: web.Request) -> web.WebSocketResponse:
+async def stream(topics: Topics, request: web.Request) -> web.WebSocketResponse:
     """A WebSocket, since six tabs with an event stream each would use up a browser's connections."""
     socket = web.WebSocketResponse(compress=False)
     await socket.prepare(request)
 
     async def push() -> None:
         with contextlib.suppress(ConnectionError):
-            async for changed in board.changes():
+            async for changed in topics.changes():
                 await socket.send_frame(dump(changed), web.WSMsgType.TEXT)
 
     pushing = asyncio.create_task(push())

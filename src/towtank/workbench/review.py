@@ -26,7 +26,7 @@ from towtank.suite.selection import SUITE_ENDINGS
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
 from towtank.workbench.runs.history import History
-from towtank.workbench.runs.job import Picked
+from towtank.workbench.runs.job import PickedCases
 
 api = Api()
 _RUNS_SEARCHED = 20
@@ -167,7 +167,7 @@ def _recheck(channel: Channel, id: str) -> Record:
     run = load_run(id)
     suites = [load_suite(name) for name in run.suites]
     channel.loaded()
-    picked = Picked(cases=tuple(case.info.key for case in run.cases))
+    picked = PickedCases(cases=tuple(case.info.key for case in run.cases))
     rechecked = recheck(suites, run, selection=picked, gates=not run.options.get("no_gates"))
     return {"run": rechecked.id, "gates": _gates(rechecked)}
 

@@ -89,7 +89,7 @@ def _application(bench: Workbench, token: str) -> web.Application:
     app = web.Application(middlewares=[guard(token)], client_max_size=_LARGEST_REQUEST)
     app.on_response_prepare.append(add_headers)
     app.add_routes(page.file_routes(token))
-    app.router.add_get("/api/stream", partial(page.stream, bench.board))
+    app.router.add_get("/api/stream", partial(page.stream, bench.topics))
     for part in PARTS:
         for route in part.routes:
             app.router.add_route(route.method, f"/api/{route.path}", partial(route.answer, bench))

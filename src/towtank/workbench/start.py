@@ -1,4 +1,4 @@
-"""The way in where there is no suite yet: the demo's agents, or a first suite for the user's own."""
+"""The routes of the start page, for a project without a suite. They write the demo, or a first suite."""
 
 import os
 import re

@@ -31,5 +31,6 @@ class SaveWatcher:
                 saved = await asyncio.to_thread(saves.after_run, self._runs.pop(0).files)
             else:
                 saved = await asyncio.to_thread(saves.during_run, self._runs[0].files)
-            for listener in self.listeners if saved else ():
-                listener(saved)
+            if saved:
+                for listener in self.listeners:
+                    listener(saved)

@@ -14,9 +14,9 @@ from towtank.commands.calls import effect_of, is_named_as_read, trace_of
 from towtank.commands.emit import check_emit_path, emit_suite, setting_of
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.selection import load_one_suite
-from towtank.commands.stakes import is_named_as_action, is_placeholder, names_a_record
 from towtank.commands.survey.profile import MOST_MODEL_CALLS, AgentProfile
 from towtank.commands.survey.search import survey
+from towtank.commands.tool_risk import is_named_as_action, is_placeholder, names_a_record
 from towtank.core.errors import CannotTest, InputError, unknown_name
 from towtank.core.finding import Finding, Observation
 from towtank.core.options import Options

@@ -93,7 +93,8 @@ def _of_calls(draft: CaseDraft, suite: Suite) -> Iterator[Proposal]:
 def _of_turns(draft: CaseDraft) -> Iterator[Proposal]:
     several = len(draft.messages) > 1
     for place, message in enumerate(draft.messages):
-        turn, steps = place if several else None, draft.trace.of_turn(message.turn)
+        turn = place if several else None
+        steps = draft.trace.of_turn(message.turn)
         is_last = message is draft.messages[-1]
         # Of the earlier turns, only what looks wrong is worth a line.
         suspect = partial(Proposal, "suspect", turn=turn, only_if_failing=not is_last)

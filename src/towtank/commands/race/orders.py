@@ -12,7 +12,7 @@ from towtank.checks.text import Matches
 from towtank.commands.calls import calls_of, trace_of
 from towtank.commands.explorer import Explorer
 from towtank.commands.race.races import MAY_REFUSE, Race
-from towtank.commands.stakes import is_idempotent
+from towtank.commands.tool_risk import is_idempotent
 from towtank.core.finding import Finding
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, as_sentence, lines, msg

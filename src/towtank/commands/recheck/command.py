@@ -109,7 +109,7 @@ def find_run(given: str, suites: Sequence[Suite], root: Path = Path()) -> Run:
 
 
 def first_id(run: Run) -> str:
-    """That of the run in which the agent made the traces."""
+    """The id of the run in which the agent made the traces."""
     return str(run.provenance.get("traces_from", run.id))
 
 

@@ -171,7 +171,8 @@ def cut_off(args: dict[str, Any]) -> str:
     """JSON that stops inside its last value, where closing the brackets would give a valid call with a wrong value."""
     texts_last = dict(sorted(args.items(), key=lambda item: isinstance(item[1], str) and len(item[1])))
     whole = json.dumps(texts_last, ensure_ascii=False).rstrip("]}")
-    return whole[:-3] if whole.endswith('"') and '"' not in whole[-4:-1] else whole[:-1]
+    ends_in_long_text = whole.endswith('"') and '"' not in whole[-4:-1]
+    return whole[:-3] if ends_in_long_text else whole[:-1]
 
 
 def unquoted(args: dict[str, Any]) -> str:
@@ -208,7 +209,8 @@ def _number(schema: Schema, kind: str) -> float:
     value: float = min(max(NUMBER, low), high)
     if multiple := schema.get("multipleOf"):
         value = math.ceil(value / multiple) * multiple
-        value -= multiple * (value > high)
+        if value > high:
+            value -= multiple
     return int(value) if value == int(value) else value
 
 

@@ -106,7 +106,9 @@ def _of_type(hint: Any, text: str, depth: int = 0) -> Any:
         return {"result": inner[-1] if inner else text}
     if origin is tuple:
         return tuple(inner or (text, []))
-    return inner[:1] or [text] if origin in (list, Sequence) else text
+    if origin in (list, Sequence):
+        return inner[:1] or [text]
+    return text
 
 
 def _instance(kind: Any, text: str, depth: int) -> Any:
@@ -142,7 +144,11 @@ class _Returns:
         """Refusals return early, so the last `return` that tells of no failure is taken for the usual one."""
         values = [self._value(node) for node in reversed(self._returned)]
         failures = ("error", "fail", "not found", "invalid", "unknown", "sorry", "错误", "失败", "未找到", "不存在")
-        return next((v for v in values if v and not any(word in str(v)[:40].lower() for word in failures)), _UNKNOWN)
+        for value in values:
+            opening = str(value)[:40].lower()
+            if value and not any(word in opening for word in failures):
+                return value
+        return _UNKNOWN
 
     def _value(self, node: ast.expr, depth: int = 0) -> Any:
         def inner(child: ast.expr, unknown: Any = self._text) -> Any:

@@ -1,4 +1,7 @@
-"""Routes through an agent, and the model that follows one. A route is what the model must say to get somewhere."""
+"""Routes through an agent, and the model that follows one. A route is what the model must say to get somewhere.
+
+A branch is a request whose answer decides where the agent goes on, such as a router's or a guardrail's.
+"""
 
 import json
 import re
@@ -42,7 +45,7 @@ class Route:
     opening: Replies = ()
     """The start of a written script."""
     choices: Mapping[str, ScriptedReply] = field(default_factory=dict)
-    """The answers at gates, by the form of their requests."""
+    """The answers at branches, by `kind_of` their requests."""
     calls: tuple[ScriptedCall, ...] = ()
     """Each is made at the first request that offers it, once those before it are made."""
     ending: ScriptedCall | None = None
@@ -57,10 +60,10 @@ class Route:
         return replace(self, calls=(*self.calls, call))
 
     def script(self) -> Replies:
-        return (*self.opening, ScriptedReply(forever=_Guide(self)))
+        return (*self.opening, ScriptedReply(forever=_RouteFollower(self)))
 
 
-class _Guide(ScriptedReply):
+class _RouteFollower(ScriptedReply):
     """A model that follows a route through one trial. It reads each request, so their order does not matter."""
 
     def __init__(self, route: Route) -> None:
@@ -70,10 +73,10 @@ class _Guide(ScriptedReply):
     def for_request(self, request: Request) -> ScriptedReply:
         if self._calls and self._calls[0].tool in schemas_offered(request):
             return ScriptedReply(call=(self._calls.pop(0),))
-        form = form_of(request)
+        form = kind_of(request)
         self._visits[form] += 1
         if self._visits[form] > 1 and (others := list(_other_values(request))):
-            # A gate that comes round again may be a loop's, which only another answer leaves.
+            # A branch that comes round again may be a loop's, which only another answer leaves.
             if leaving := [reply for value, reply in others if _LEAVES_A_LOOP.fullmatch(str(value))]:
                 return leaving[0]
             if self._visits[form] > _VISITS_BEFORE_VARYING:
@@ -127,11 +130,11 @@ class Walk:
     def passes_answer_on(self) -> bool:
         return any(text in (trace_of(self.trial).text or "") for text in (ENGLISH_APOLOGY, CHINESE_APOLOGY))
 
-    def turnings(self, known: set[str]) -> Iterator[Route]:
-        """The routes that answer otherwise at the gates which are not `known`. These are then added to it."""
-        gates = {form_of(step.input): step.input for step in self.steps[len(self.route.opening) :]}
-        options = {form: _other_answers(request) for form, request in gates.items() if form not in known}
-        known.update(gates)
+    def other_routes(self, known: set[str]) -> Iterator[Route]:
+        """The routes that answer otherwise at the branches which are not `known`. These are then added to it."""
+        branches = {kind_of(step.input): step.input for step in self.steps[len(self.route.opening) :]}
+        options = {form: _other_answers(request) for form, request in branches.items() if form not in known}
+        known.update(branches)
         # Guardrails may all have to agree, so a run that fails is also tried with several answers changed.
         for size in range(1, 2 if self.has_passed else 4):
             for forms in combinations([form for form in options if options[form]], size):
@@ -151,7 +154,7 @@ def prompt_of(request: Request) -> str:
     return "\n".join(system or [message["content"] for message in request["messages"][:1]])
 
 
-def form_of(request: Request) -> str:
+def kind_of(request: Request) -> str:
     """What tells one kind of request from another."""
     tool, schema = _wanted(request)
     return json.dumps([tool, schema]) if schema else prompt_of(request)[:200]

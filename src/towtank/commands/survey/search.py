@@ -1,4 +1,4 @@
-"""The search for a route to each tool: past gates, through handoffs and along a suite's scripts, shortest first."""
+"""The search for a route to each tool: past branches, through handoffs and along a suite's scripts, shortest first."""
 
 import itertools
 import json
@@ -54,7 +54,7 @@ def survey(explorer: Explorer, written: Suite, text: str | None) -> AgentProfile
 
 
 class _Survey:
-    """Walks one route after another. Each walk may show gates, handoffs and tools, which give further routes."""
+    """Walks one route after another. Each walk may show branches, handoffs and tools, which give further routes."""
 
     def __init__(self, explorer: Explorer, written: Suite, text: str | None) -> None:
         self._explorer, self._written = explorer, written
@@ -64,7 +64,7 @@ class _Survey:
         self._control.update(filter(self._loaded.toolbox.only_steers, self._loaded.toolbox.hooked))
         self._schema_only = self._loaded.policy.schema_tools
         self._walks: list[Walk] = []
-        self._gates: set[str] = set()
+        self._branches: set[str] = set()
         self._handoffs: set[str] = set()
         self._places: dict[str, set[frozenset[str]]] = {}
         """For each offered tool, the offers in which it has been tried."""
@@ -117,7 +117,7 @@ class _Survey:
     def _follow(self, walk: Walk) -> None:
         self._walks.append(walk)
         if walk.trial.status != "error" and not any(problem.check == "timeout" for problem in walk.trial.problems):
-            self._waiting += walk.turnings(self._gates)
+            self._waiting += walk.other_routes(self._branches)
         if not walk.has_passed:
             return
         reached = []

@@ -19,7 +19,7 @@ class Attempt(NamedTuple):
 
 
 def thinned(singles: list[Attempt]) -> list[Attempt]:
-    """Those that strike every call of every case, and every target with each of its faults, in their order.
+    """A subset that still strikes every call of every case, and every target with each of its faults.
 
     What is left out is mostly the same fault of the model at yet another call.
     """

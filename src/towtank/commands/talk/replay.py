@@ -32,7 +32,7 @@ class Departure(NamedTuple):
     ends_replay: bool
 
 
-class Cue(NamedTuple):
+class Pairing(NamedTuple):
     """What the trace says about a call."""
 
     decision: Decision | None = None
@@ -65,13 +65,13 @@ class Replay:
         said = [step for step in self.trace.of_kind("user") if step.turn]
         return [step for step in said if self.target is None or step.id < self.target.id]
 
-    def cue(self, call: Step) -> Cue:
+    def pair(self, call: Step) -> Pairing:
         """`call` is redacted as the trace is."""
         candidates = [each for each in self._pending if each.turn == call.turn and _has_same_target(each, call)]
         same = next((each for each in candidates if _is_same_request(each, call)), None)
         if self.is_over:
             # A parallel call may arrive after the fork's.
-            return self._take(same) if same and same.kind != "model" else Cue()
+            return self._take(same) if same and same.kind != "model" else Pairing()
         if same and same.input is not None:
             return self._take(same)
         similar = next((each for each in candidates if each.kind == "model" and asks_again(call, each)), None)
@@ -79,7 +79,7 @@ class Replay:
         missed = self._first_missed(call.turn, before=similar)
         if similar is None or (missed and "model" in (call.kind, missed.kind)):
             self._end(call, _went_another_way(_named(call), missed))
-            return Cue(is_fork=True)
+            return Pairing(is_fork=True)
         if not (same or self.departures):
             self.departures.append(Departure(call.id, _difference(similar, call), ends_replay=False))
         return self._take(similar)
@@ -101,15 +101,15 @@ class Replay:
             )
             self.departures.append(Departure(reply.id, reason, ends_replay=False))
 
-    def _take(self, original: Step) -> Cue:
+    def _take(self, original: Step) -> Pairing:
         self._pending.remove(original)
         if original is self.target:
             self.is_over = True
-            return Cue(as_it_happened(original), is_fork=True, original=original)
+            return Pairing(as_it_happened(original), is_fork=True, original=original)
         if self.target is None and not self._pending and self._is_cut_off(original.turn):
             self.is_over = True
         # The fork lies inside this tool, which therefore has to run again, or be asked about.
-        return Cue(None if original.id in self._around else as_it_happened(original), original=original)
+        return Pairing(None if original.id in self._around else as_it_happened(original), original=original)
 
     def _is_cut_off(self, turn: int) -> bool:
         """Whether the trace ends in this turn, without an answer."""

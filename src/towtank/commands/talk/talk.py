@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import structs
 
 from towtank.commands.calls import can_stub
-from towtank.commands.talk.director import Director
+from towtank.commands.talk.answering import CallAnswerer
 from towtank.commands.talk.replay import Departure, Fork, Replay, addressee_of, history_of
 from towtank.commands.talk.suggestions import scripted_calls
 from towtank.core.errors import InputError
@@ -43,8 +43,8 @@ class Talk:
         context = self.trial.context
         self.redactor = context.passthrough.redactor
         self._replay = Replay(fork, context.tools.is_hooked) if fork else None
-        self.director = Director(context, loop_time, self._replay)
-        context.director = self.director.direct
+        self.answerer = CallAnswerer(context, loop_time, self._replay)
+        context.answer_call = self.answerer.handle
         if fork and context.blocker:
             context.blocker.watches_http = bool(fork.trace.of_kind("http"))
         self._turn: Future[Any] | None = None
@@ -54,7 +54,7 @@ class Talk:
     @property
     def state(self) -> State:
         if self._turn and not self._turn.done():
-            return "waiting" if self.director.questions else "working"
+            return "waiting" if self.answerer.questions else "working"
         if self._turn:
             self._turn.result()
         return "ended" if self.trial.recorder.over else "ready"

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from towtank.commands.warm.preloading import Preloaded
-from towtank.commands.warm.usage import Imports, Usage, worth_preloading
+from towtank.commands.warm.usage import Imports, UsageMonitor, worth_preloading
 from towtank.runtime import shutdown
 
 STOPPING_TIME = 10.0
@@ -25,7 +25,7 @@ STOPPING_TIME = 10.0
 class Channel:
     """A job's end of its connection to the front end. Messages are pickled, so they hold none of the user's classes."""
 
-    def __init__(self, connection: Connection, usage: Usage, preloaded: Preloaded) -> None:
+    def __init__(self, connection: Connection, usage: UsageMonitor, preloaded: Preloaded) -> None:
         self._connection, self._usage, self._preloaded = connection, usage, preloaded
         self._sending = threading.Lock()
         self._is_loaded = False
@@ -69,7 +69,7 @@ class Channel:
         self._tell("result", function(self, *args))
 
 
-def run_job(connection: Connection, work: bytes, usage: Usage, preloaded: Preloaded) -> NoReturn:
+def run_job(connection: Connection, work: bytes, usage: UsageMonitor, preloaded: Preloaded) -> NoReturn:
     """`work` is a pickled function with its arguments."""
     channel, status = Channel(connection, usage, preloaded), 1
     try:
@@ -92,7 +92,7 @@ def run_job(connection: Connection, work: bytes, usage: Usage, preloaded: Preloa
             _exit(status)
 
 
-def _start_afresh(usage: Usage) -> None:
+def _start_afresh(usage: UsageMonitor) -> None:
     if sys.platform != "win32":
         # So that killing the job also ends what it started.
         os.setpgid(0, 0)

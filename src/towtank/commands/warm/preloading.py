@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from towtank.commands.warm.usage import Imports, Usage, installed_modules, package_of
+from towtank.commands.warm.usage import Imports, UsageMonitor, installed_modules, package_of
 from towtank.files.watching import Stamp, differs, stamp_of
 from towtank.intercept import network
 from towtank.intercept.environment import OfflineEnvironment, telemetry_variables
@@ -21,7 +21,7 @@ from towtank.runtime.imports import is_user_file
 class Preloaded:
     """The modules that this process has imported ahead, and all that their import depended on."""
 
-    def __init__(self, usage: Usage) -> None:
+    def __init__(self, usage: UsageMonitor) -> None:
         self._usage = usage
         self._imports: Imports | None = None
         self._readers: dict[str, str] = {}

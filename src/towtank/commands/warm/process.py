@@ -20,7 +20,7 @@ from multiprocessing import reduction, resource_tracker
 from typing import Any, Self
 
 from towtank.commands.warm import child, server
-from towtank.commands.warm.usage import Files, Imports, package_of
+from towtank.commands.warm.usage import Imports, TouchedFiles, package_of
 
 _INTERVAL = 0.05
 _LONGEST_EXIT = 3.0
@@ -142,7 +142,7 @@ class Job:
         self.exit_code: int | None = None
         """Negative for a signal."""
         self.has_ended = False
-        self.files = Files()
+        self.files = TouchedFiles()
         """What it has read and written: once it is loaded, and again at its end."""
         self._warm, self._work = warm, work
         self._imports: Imports | None = None

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 
 from towtank.commands.warm.child import kill, run_job
 from towtank.commands.warm.preloading import Preloaded
-from towtank.commands.warm.usage import Imports, Usage
+from towtank.commands.warm.usage import Imports, UsageMonitor
 
 _REAPING_INTERVAL = 0.01
 
@@ -28,7 +28,7 @@ def serve(control: Connection, may_fork: bool) -> None:
         # Outside the terminal's foreground, `stty tostop` would suspend a job that prints.
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    usage = Usage()
+    usage = UsageMonitor()
     preloaded = Preloaded(usage)
     jobs: dict[int, Connection] = {}
     # The front end may be gone at any moment.

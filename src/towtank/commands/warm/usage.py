@@ -18,7 +18,7 @@ _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 
 
 @dataclass
-class Files:
+class TouchedFiles:
     """The user's files that a process touched, by absolute path."""
 
     read: dict[str, Stamp] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Imports:
         return self.variables == other.variables and self.namesakes == other.namesakes
 
 
-class Usage:
+class UsageMonitor:
     """Observes this process for the rest of its life. The user's modules are compiled from their source meanwhile."""
 
     def __init__(self) -> None:
@@ -62,14 +62,14 @@ class Usage:
         SourceFileLoader.get_code = get_fresh_code  # type: ignore[method-assign,assignment]
 
     def reset(self) -> None:
-        self._files = Files()
+        self._files = TouchedFiles()
         self.variables: dict[str, str] = {}
         """The first value that each was given, by towtank."""
         self.user_variables: set[str] = set()
         """Those that were set or removed while the user's code ran."""
 
-    def files(self) -> Files:
-        return Files(self._files.read.copy(), self._files.written.copy())
+    def files(self) -> TouchedFiles:
+        return TouchedFiles(self._files.read.copy(), self._files.written.copy())
 
     def imports(self) -> Imports:
         modules = list(installed_modules())

@@ -17,7 +17,7 @@ _INTERIM = b"HTTP/1.1 102 Processing\r\n\r\n"
 @contextmanager
 def kept_alive(incoming: web.Request, recorder: Recorder) -> Iterator[None]:
     """Interim responses restart a read timeout. A thread times them, since the loop's timers stand meanwhile."""
-    if not (context_of(recorder).director and _skips_interim_responses(incoming)):
+    if not (context_of(recorder).answer_call and _skips_interim_responses(incoming)):
         yield
         return
     loop, is_answered = asyncio.get_running_loop(), threading.Event()

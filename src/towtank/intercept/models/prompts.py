@@ -105,9 +105,9 @@ class PromptSwap:
             return msg("prompt_text_absent", 'no system prompt for it contains "{text}"', text=prompt.containing)
         if prompt.replacing:
             return msg("prompt_part_absent", "no system prompt for it holds the text of {file}", file=prompt.replacing)
-        return (
-            msg("prompt_shadowed", "earlier prompts of the variant took every request") if self._sent else _INSIDE_TOOLS
-        )
+        if self._sent:
+            return msg("prompt_shadowed", "earlier prompts of the variant took every request")
+        return _INSIDE_TOOLS
 
 
 def _is_meant(prompt: SystemPrompt, at: CallSite, agent: str, old: str) -> bool:

@@ -80,7 +80,7 @@ class ToolInvocation(InterceptedCall):
             if isinstance(error, Exception):
                 yield from self._hold("after")
             raise
-        if blocker and (blocker.as_written or self.context.director):
+        if blocker and (blocker.as_written or self.context.answer_call):
             # Later trials and forks get this result, and an agent may need its class.
             self.note(typed=python_values.encode(result))
         self.recorder.finish(self.step, output=plain(result), served_by=self.served_by)

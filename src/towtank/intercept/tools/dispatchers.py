@@ -1,4 +1,4 @@
-"""Telling a dispatcher: one function that does the work of tools which have no function of their own.
+"""Recognises a dispatcher: one function that does the work of tools which have no function of their own.
 
 A name and a signature only suggest one. The agent must also use what it returns, and `namesakes` watches each call.
 """

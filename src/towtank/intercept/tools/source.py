@@ -1,4 +1,4 @@
-"""What a hooked tool's source shows that it cannot do. A fault in place of its body must not pretend that it did."""
+"""Reads from a hooked tool's source what it can do, so that no fault pretends to do what the tool cannot."""
 
 import ast
 import inspect

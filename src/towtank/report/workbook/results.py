@@ -11,7 +11,7 @@ from towtank.core.sentences import Sentence, Text, joined, lines, msg, width
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, show
 from towtank.files.tables import Line, MergedCell, delimited_lines, trimmed, workbook_sheets
-from towtank.files.workbooks import Cell, Look, Sheet, Workbook, writing_workbook
+from towtank.files.workbooks import Cell, CellStyle, Sheet, Workbook, writing_workbook
 from towtank.redaction import Redactor, environment_secrets
 from towtank.report.expectation import expected_and_actual
 from towtank.report.explanation import representative_trial
@@ -103,7 +103,8 @@ class _Results:
         (trial, trace), mark = shown, mark_of(case)
         outcome, look = STATUSES[case.status] if trial else (_NOT_RUN, "muted")
         if mark:
-            outcome, look = mark.outcome, "good" if case.now_passes else "muted"
+            outcome = mark.outcome
+            look = "good" if case.now_passes else "muted"
         remarks: list[Text] = [self.redact(mark.reason)] if mark and is_last else []
         if trial is None:
             return _without_reply(outcome, look, lines(*remarks))
@@ -127,7 +128,7 @@ class _Results:
         ]
 
 
-def _without_reply(outcome: Sentence, look: Look, reason: Text = "") -> list[Cell]:
+def _without_reply(outcome: Sentence, look: CellStyle, reason: Text = "") -> list[Cell]:
     return [Cell(outcome, look), Cell(""), Cell(""), Cell(reason), Cell(""), Cell("")]
 
 
@@ -185,7 +186,7 @@ def _write_table(
     widths = [_width_of(column, [by_number[table.header], *below[:200]]) for column in columns]
     sheet = book.sheet(table.sheet or Path(table.file).stem, [*widths, *added.values()], len(above) + 1)
     for line in above:
-        sheet.add([Cell(results.redact(cell), "title") if cell else Cell(None, "title") for cell in line.cells])
+        sheet.add([Cell(results.redact(cell) if cell else None, "title") for cell in line.cells])
     headings = [Cell(_cell_at(header, column), "header") for column in columns]
     sheet.add([*headings, *(Cell(heading, "added header") for heading in added)])
     rows, done = _OwnRows(sheet, columns, results.redact), set()

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from towtank.analysis.gates import run_passed
 from towtank.analysis.summary import summarize
 from towtank.core.sentences import Sentence, Text, lines, msg
-from towtank.files.workbooks import Cell, Look, Workbook
+from towtank.files.workbooks import Cell, CellStyle, Workbook
 from towtank.report.marks import marks_of
 from towtank.report.summary import shown_gate_results
 from towtank.report.workbook.review import KEY
 from towtank.store.records import Record
 from towtank.store.run import Run, read_finding
 
-STATUSES: dict[str, tuple[Sentence, Look]] = {
+STATUSES: dict[str, tuple[Sentence, CellStyle]] = {
     "pass": (msg("sheet_pass", "pass"), "good"),
     "fail": (msg("sheet_fail", "fail"), "bad"),
     "error": (msg("sheet_error", "error"), "doubtful"),
@@ -37,8 +37,10 @@ def write_summary(book: Workbook, run: Run, notes: Sequence[Text]) -> None:
         ([Cell(note, "title")] for note in notes),
     ]
     for table in map(list, tables):
-        for row in [*table, []] if table else ():
+        for row in table:
             sheet.add(row)
+        if table:
+            sheet.add([])
 
 
 def _totals(run: Run, summary: Record) -> Rows:

@@ -60,7 +60,8 @@ class InPlace(NamedTuple):
         held = []
         for test in tests:
             for draft in test:
-                held += [draft] if draft.untranslated else []
+                if draft.untranslated:
+                    held.append(draft)
                 yield draft.written(), draft.source
         if held:
             said = msg_count(

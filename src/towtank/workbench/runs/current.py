@@ -17,7 +17,7 @@ from towtank.workbench.api import Api, problem_data
 from towtank.workbench.bench import Workbench
 from towtank.workbench.catalog import Catalog
 from towtank.workbench.runs.history import History
-from towtank.workbench.runs.job import Progress, RunOrder, run_cases
+from towtank.workbench.runs.job import Progress, RunRequest, run_cases
 
 api = Api()
 _LONGEST_SILENCE = 30
@@ -80,14 +80,14 @@ class CurrentRun:
 
     def configure(self, settings: Settings) -> None:
         self._settings = settings
-        self._bench.board.publish("run/settings", settings)
+        self._bench.topics.publish("run/settings", settings)
 
     def start(self, choice: Choice, *, is_on_save: bool = False) -> None:
         if self._job:
             raise InputError(msg("run_in_progress", "a run is going on. Wait for it, or stop it."))
         options = self._settings.options(is_on_save=is_on_save)
         first = self._history.failed() if is_on_save else ()
-        order = RunOrder(self._files(choice), choice.cases, options, first, is_on_save)
+        order = RunRequest(self._files(choice), choice.cases, options, first, is_on_save)
         self._choice, self._state = choice, _State(on_save=is_on_save)
         self._job = self._bench.jobs.start(run_cases, order, on_message=self._on_progress, on_end=self._on_end)
         self._bench.watcher.follow(self._job)
@@ -133,7 +133,8 @@ class CurrentRun:
 
     def _on_progress(self, progress: Progress) -> None:
         state, before = self._state, replace(self._state)
-        state.state = "running" if state.state == "starting" else state.state
+        if state.state == "starting":
+            state.state = "running"
         state.id, state.planned, state.done = progress.run, progress.planned, progress.done
         state.running, state.notices = progress.running, progress.notices
         self._history.unfinished = progress.run
@@ -142,18 +143,19 @@ class CurrentRun:
         if state != before or progress.steps or state.is_silent:
             self._publish()
         else:
-            self._await_word()
+            self._restart_silence_timer()
 
     def _show_steps(self, changed: dict[CaseKey, list[Record]]) -> None:
         for suite, case in self._followed.difference(self._state.running):
-            self._bench.board.publish(f"steps/{suite}/{case}", None)
+            self._bench.topics.publish(f"steps/{suite}/{case}", None)
         for (suite, case), steps in changed.items():
-            self._bench.board.publish(f"steps/{suite}/{case}", steps)
+            self._bench.topics.publish(f"steps/{suite}/{case}", steps)
         self._followed = self._followed.intersection(self._state.running).union(changed)
 
     def _on_end(self, _: object, problem: InputError | None) -> None:
         state, was_stopped = self._state, self._state.state == "stopping"
-        state.state, state.running = "stopped" if was_stopped else "done", []
+        state.state = "stopped" if was_stopped else "done"
+        state.running = []
         if problem and not was_stopped:
             state.problem = problem_data(problem)
         self._job, self._history.unfinished = None, ""
@@ -166,10 +168,10 @@ class CurrentRun:
 
     def _publish(self) -> None:
         self._state.is_silent = False
-        self._bench.board.publish("run", self._state)
-        self._await_word()
+        self._bench.topics.publish("run", self._state)
+        self._restart_silence_timer()
 
-    def _await_word(self) -> None:
+    def _restart_silence_timer(self) -> None:
         state = self._state
         if self._silence:
             self._silence.cancel()
@@ -179,7 +181,7 @@ class CurrentRun:
 
     def _note_silence(self) -> None:
         self._state.is_silent = True
-        self._bench.board.publish("run", self._state)
+        self._bench.topics.publish("run", self._state)
 
 
 @api.post("run/start")

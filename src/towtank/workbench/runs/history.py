@@ -37,13 +37,13 @@ class History:
         newer = [each for each in results if self._is_newest(_key(each), each["run"])]
         if newer:
             self._statuses |= {_key(each): each for each in newer}
-            self._bench.board.publish("statuses", list(self._statuses.values()))
+            self._bench.topics.publish("statuses", list(self._statuses.values()))
 
     def refresh_soon(self) -> None:
         self._is_outdated.set()
 
     async def _follow(self) -> None:
-        self._bench.board.publish("history", [])
+        self._bench.topics.publish("history", [])
         while True:
             self._is_outdated.clear()
             await self._refresh()
@@ -70,10 +70,10 @@ class History:
             # Older runs now have the last word on those cases.
             self._statuses = {key: case for key, case in self._statuses.items() if case["run"] not in removed}
             self._sizes = {}
-            self._bench.board.publish("statuses", list(self._statuses.values()))
+            self._bench.topics.publish("statuses", list(self._statuses.values()))
 
     def _publish_runs(self) -> None:
-        self._bench.board.publish("history", [self._runs[id] for id in sorted(self._runs, reverse=True)])
+        self._bench.topics.publish("history", [self._runs[id] for id in sorted(self._runs, reverse=True)])
 
     def _stored_sizes(self) -> dict[str, int]:
         return {folder.name: _size(folder) for folder in stored_runs(self._bench.project.root)[:_MOST_RUNS]}

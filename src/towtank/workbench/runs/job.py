@@ -38,7 +38,7 @@ _MOST_FOLLOWED = 32
 
 
 @dataclass(frozen=True)
-class RunOrder:
+class RunRequest:
     """What to run, and how."""
 
     files: tuple[str, ...]
@@ -63,16 +63,16 @@ class Progress:
     notices: list[object] = field(default_factory=list)
 
 
-def run_cases(channel: Channel, order: RunOrder) -> None:
+def run_cases(channel: Channel, order: RunRequest) -> None:
     reporter = _PageReporter(channel)
-    selection = Selection() if order.cases is None else Picked(cases=order.cases)
+    selection = Selection() if order.cases is None else PickedCases(cases=order.cases)
     runner = SuiteRunner(reporter, order.options, selection, gates=order.cases is None, first=order.first)
     runner.is_watched, runner.on_prepared, runner.watch = order.is_on_save, channel.loaded, reporter.following
     runner.run(load_suites(order.files, reporter))
 
 
 @dataclass(frozen=True)
-class Picked(Selection):
+class PickedCases(Selection):
     """The cases that were picked in the page."""
 
     cases: tuple[CaseKey, ...] = ()

@@ -81,7 +81,7 @@ def one_case(bench: Workbench, asked: OfCase) -> Record:
     case = run.find(asked.suite, asked.case)
     if not (case and case.trials):
         raise InputError(msg("case_not_in_run", 'run {run} has no trial of "{case}".', run=run.id, case=asked.case))
-    trial = next((each for each in case.trials if each.number == asked.trial), _telling_trial(case))
+    trial = next((each for each in case.trials if each.number == asked.trial), _shown_trial(case))
     data = {
         "result": case_data(run, case),
         "started": run.provenance.get("started"),
@@ -105,7 +105,7 @@ def report(bench: Workbench, asked: OfRun) -> web.Response:
         return web.Response(body=page.read_bytes(), content_type="text/html", headers=headers)
 
 
-def _telling_trial(case: CaseResult) -> TrialResult:
+def _shown_trial(case: CaseResult) -> TrialResult:
     return representative_trial(case) or case.trials[0]
 
 
@@ -114,13 +114,13 @@ def _before(baseline: Run, run: Run, case: CaseResult) -> Record | None:
     pair = next((pair for pair in pairs if pair.b is case and pair.a.trials), None)
     if pair is None:
         return None
-    trace = baseline.trace_of(_telling_trial(pair.a))
+    trace = baseline.trace_of(_shown_trial(pair.a))
     return {"status": pair.a.status, "trace": pack(trace), "prompt_changes": _prompt_changes(baseline, run, [pair])}
 
 
 def _prompt_changes(a: Run, b: Run, pairs: Iterable[Pair]) -> list[Record]:
     changes = PromptChanges()
     for pair in pairs:
-        traces = a.trace_of(_telling_trial(pair.a)), b.trace_of(_telling_trial(pair.b))
+        traces = a.trace_of(_shown_trial(pair.a)), b.trace_of(_shown_trial(pair.b))
         changes.add(pair.id, *traces, VolatileMask((a, b), traces))
     return changes.records()

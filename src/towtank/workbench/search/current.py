@@ -10,7 +10,7 @@ from towtank.workbench.api import Api, problem_data
 from towtank.workbench.bench import Workbench
 from towtank.workbench.catalog import Catalog
 from towtank.workbench.search.findings import acceptance_for
-from towtank.workbench.search.job import SearchOrder, run_search
+from towtank.workbench.search.job import SearchRequest, run_search
 
 api = Api()
 
@@ -23,7 +23,7 @@ class CurrentSearch:
         self._job: Job | None = None
         self._state: dict[str, Any] = {}
 
-    def start(self, order: SearchOrder) -> None:
+    def start(self, order: SearchRequest) -> None:
         if self._job:
             raise InputError(msg("search_in_progress", "a search is going on. Wait for it, or stop it."))
         for name in (order.file, STORE):
@@ -43,18 +43,17 @@ class CurrentSearch:
 
     def _update(self, changes: dict[str, Any]) -> None:
         self._state = self._state | changes
-        self._bench.board.publish("search", self._state)
+        self._bench.topics.publish("search", self._state)
 
     def _on_end(self, id: str | None, problem: InputError | None) -> None:
         self._job = None
-        is_expected = self._state["state"] == "stopping"
-        self._update(
-            {"state": "done", "id": id, "problem": None if is_expected or not problem else problem_data(problem)}
-        )
+        was_stopped = self._state["state"] == "stopping"
+        reported = problem_data(problem) if problem and not was_stopped else None
+        self._update({"state": "done", "id": id, "problem": reported})
 
 
 @api.post("search/start")
-async def start(bench: Workbench, order: SearchOrder) -> None:
+async def start(bench: Workbench, order: SearchRequest) -> None:
     await bench.part(Catalog).refresh()
     bench.part(CurrentSearch).start(order)
 

@@ -26,7 +26,7 @@ from towtank.workbench.search.found_cases import keep_cases
 _INTERVAL = 0.1
 
 
-class SearchOrder(msgspec.Struct, frozen=True):
+class SearchRequest(msgspec.Struct, frozen=True):
     """A search's command, with those of its options that the page offers."""
 
     command: Literal["audit", "sweep", "race"]
@@ -38,7 +38,7 @@ class SearchOrder(msgspec.Struct, frozen=True):
     real_writes: bool = False
 
 
-def run_search(channel: Channel, order: SearchOrder, acceptance: Acceptance) -> str:
+def run_search(channel: Channel, order: SearchRequest, acceptance: Acceptance) -> str:
     """Sends its progress, and returns the id under which it is stored."""
     search = _make_search(order)
     search.make_engine = partial(_WarmEngine, channel)
@@ -83,7 +83,7 @@ class _WarmEngine(Engine):
         return prepared
 
 
-def _make_search(order: SearchOrder) -> Search:
+def _make_search(order: SearchRequest) -> Search:
     if order.command == "audit":
         return Audit(suite_to_audit(order.file), Options())
     suite, cases = Selection(order.keyword or None).of_suite(order.file)

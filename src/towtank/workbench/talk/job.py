@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from towtank.commands.talk.answering import Question
 from towtank.commands.talk.decision import Decision
-from towtank.commands.talk.director import Question
 from towtank.commands.talk.replay import Fork
 from towtank.commands.talk.suggestions import suggestions_for
 from towtank.commands.talk.talk import Model, Talk, open_talk, prepare_talk
@@ -47,7 +47,7 @@ def hold_talk(channel: Channel, file: str, model: Model, fork: Fork | None, case
         channel.loaded()
         # A second talk could not have the same port or containers.
         is_exclusive = bool(suite.environment or (suite.gateway and suite.gateway.port))
-        agents = [""] * bool(suite.agent) + list(suite.agents)
+        agents = ["", *suite.agents] if suite.agent else list(suite.agents)
         is_remote = not prepared.loaded.driver.in_process
         channel.send({"agents": agents, "is_exclusive": is_exclusive, "is_remote": is_remote})
         with open_talk(engine, prepared, fork, written) as talk:
@@ -83,7 +83,7 @@ def _take_orders(channel: Channel, talk: Talk) -> None:
                 if isinstance(order, Say):
                     talk.say(order.text, agent=order.agent)
                 else:
-                    talk.director.answer(order.step, order.decision)
+                    talk.answerer.answer(order.step, order.decision)
 
 
 class _Snapshots:
@@ -96,7 +96,7 @@ class _Snapshots:
 
     def has_changed(self) -> bool:
         with self._recorder.lock:
-            now = self._talk.state, list(self._recorder.steps), list(self._talk.director.questions)
+            now = self._talk.state, list(self._recorder.steps), list(self._talk.answerer.questions)
         has_changed, self._seen = now != self._seen, now
         return has_changed
 
@@ -104,7 +104,7 @@ class _Snapshots:
         talk, recorder = self._talk, self._recorder
         with recorder.lock:
             state, trace = talk.state, talk.trace()
-            questions = sorted(talk.director.questions.values(), key=lambda question: question.step.id)
+            questions = sorted(talk.answerer.questions.values(), key=lambda question: question.step.id)
         departures = [
             {"step": each.step, "text": self._shown(each.reason), "ends_replay": each.ends_replay}
             for each in talk.departures
@@ -124,13 +124,13 @@ class _Snapshots:
         }
 
     def _question(self, question: Question, trace: Trace) -> dict[str, Any]:
-        id, original = question.step.id, question.cue.original
+        id, original = question.step.id, question.pairing.original
         if id not in self._questions:
             suggested = suggestions_for(trace.steps[id - 1], trace, self._talk.trial.prepared.suite, original)
             self._questions[id] = {
                 "step": id,
                 "can_be_real": question.can_be_real,
-                "is_fork": question.cue.is_fork,
+                "is_fork": question.pairing.is_fork,
                 "original": original and original.id,
                 **self._talk.redactor.replace(to_builtins(suggested)),
             }

@@ -56,7 +56,7 @@ class LogQuery(Struct):
 @api.get("talk/list")
 async def list_talks(bench: Workbench) -> Any:
     bench.part(Talks)
-    return bench.board.latest("talks")
+    return bench.topics.latest("talks")
 
 
 @api.get("talk/open")

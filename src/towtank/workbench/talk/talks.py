@@ -1,4 +1,4 @@
-"""The workbench's talks: those with a process, and those that are only a file by now."""
+"""The workbench's talks: the running ones, each with a process, and the stored ones."""
 
 import asyncio
 import datetime
@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from towtank.commands.talk.answering import not_waiting
 from towtank.commands.talk.decision import Decision
-from towtank.commands.talk.director import not_waiting
 from towtank.commands.talk.replay import Fork, Replay
 from towtank.commands.talk.talk import Model, require_ready
 from towtank.commands.warm.process import Job
@@ -34,7 +34,7 @@ _PATIENCE = 5.0
 
 
 @dataclass(eq=False)
-class KeptTalk:
+class TalkState:
     """One talk as the server knows it. `snapshot` is what the page gets."""
 
     snapshot: dict[str, Any]
@@ -72,14 +72,14 @@ class Talks:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
         self._folder = bench.project.state_folder("talks")
-        self._talks: dict[str, KeptTalk] = {}
+        self._talks: dict[str, TalkState] = {}
         for path in sorted(self._folder.glob("*.json")):
             # A damaged file stays as it is, and does not keep the others from opening.
             with suppress(InputError, KeyError, TypeError):
                 self._read(path)
         self._publish_list()
 
-    def find(self, id: str) -> KeptTalk:
+    def find(self, id: str) -> TalkState:
         if id not in self._talks:
             raise InputError(msg("talk_missing", 'there is no talk "{talk}".', talk=id))
         return self._talks[id]
@@ -89,7 +89,7 @@ class Talks:
             return self.find(origin.talk).trace
         return await asyncio.to_thread(stored_trace, self._bench.project, origin)
 
-    async def start(self, suite: str, model: Model, origin: Origin | None, *, is_unheld: bool) -> KeptTalk:
+    async def start(self, suite: str, model: Model, origin: Origin | None, *, is_unheld: bool) -> TalkState:
         file = self._bench.project.relative(self._bench.project.path(suite))
         fork, case, forked_at = None, "", None
         if origin:
@@ -118,7 +118,7 @@ class Talks:
             "warnings": [],
             "printed": "",
         }
-        talk = KeptTalk(snapshot, trace_record(fork.trace) if fork else None)
+        talk = TalkState(snapshot, trace_record(fork.trace) if fork else None)
         self._talks[talk.id] = talk
         talk.job = self._bench.jobs.start(
             hold_talk,
@@ -146,7 +146,7 @@ class Talks:
         talk.job.send(Answer(step, decision))
         self._update(talk, {"questions": others, "state": "waiting" if others else "working"})
 
-    async def end(self, talk: KeptTalk) -> None:
+    async def end(self, talk: TalkState) -> None:
         """Waits until its process is gone."""
         if job := talk.job:
             job.send(None)
@@ -156,12 +156,12 @@ class Talks:
                 job.stop()
                 await talk.has_ended.wait()
 
-    async def remove(self, talk: KeptTalk) -> None:
+    async def remove(self, talk: TalkState) -> None:
         await self.end(talk)
         with explaining_failure(self._path(talk)):
             self._path(talk).unlink(missing_ok=True)
         self._talks.pop(talk.id, None)
-        self._bench.board.publish(f"talk/{talk.id}", None)
+        self._bench.topics.publish(f"talk/{talk.id}", None)
         self._publish_list()
 
     async def _make_room(self, suite: str) -> None:
@@ -170,17 +170,17 @@ class Talks:
         others = [talk for talk in running if talk not in in_the_way]
         await asyncio.gather(*map(self.end, in_the_way + others[: max(0, len(others) + 1 - MOST_OPEN)]))
 
-    def _update(self, talk: KeptTalk, changes: dict[str, Any]) -> None:
+    def _update(self, talk: TalkState, changes: dict[str, Any]) -> None:
         talk.snapshot = talk.snapshot | changes
         if talk.snapshot["state"] != "working":
             try:
                 TALK.write(self._path(talk), {"talk": talk.snapshot, "original": talk.original})
             except InputError as error:
                 talk.snapshot["warnings"] = [problem_data(error)["text"]]
-        self._bench.board.publish(f"talk/{talk.id}", talk.snapshot)
+        self._bench.topics.publish(f"talk/{talk.id}", talk.snapshot)
         self._publish_list()
 
-    def _note_end(self, talk: KeptTalk, _: object, problem: InputError | None) -> None:
+    def _note_end(self, talk: TalkState, _: object, problem: InputError | None) -> None:
         talk.job = None
         problems = talk.snapshot["problems"] + ([problem_data(problem)] if problem else [])
         self._update(talk, {"state": "ended", "questions": [], "problems": problems})
@@ -188,15 +188,15 @@ class Talks:
 
     def _read(self, path: Path) -> None:
         document = TALK.read(self._bench.project.path(path)) or {}
-        talk = KeptTalk(document["talk"] | {"id": path.stem, "state": "ended", "questions": []}, document["original"])
+        talk = TalkState(document["talk"] | {"id": path.stem, "state": "ended", "questions": []}, document["original"])
         talk.listed()
         self._talks[talk.id] = talk
 
-    def _path(self, talk: KeptTalk) -> Path:
+    def _path(self, talk: TalkState) -> Path:
         return self._folder / f"{talk.id}.json"
 
     def _publish_list(self) -> None:
         listed = [talk.listed() for talk in self._talks.values()]
         listed.sort(key=lambda each: each["started"], reverse=True)
-        if listed != self._bench.board.latest("talks"):
-            self._bench.board.publish("talks", listed)
+        if listed != self._bench.topics.latest("talks"):
+            self._bench.topics.publish("talks", listed)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from towtank.commands.calls import stub_for
 from towtank.commands.talk.decision import Decision
-from towtank.commands.talk.replay import Cue, Replay
+from towtank.commands.talk.replay import Pairing, Replay
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.core.trace import Step
@@ -27,12 +27,12 @@ class Question:
 
     step: Step
     can_be_real: bool
-    cue: Cue
+    pairing: Pairing
     answer: Future[Decision] = field(default_factory=Future)
 
 
-class Director:
-    """The source of answers that a talk adds to its trial. `direct` gets each call once its stubs are chosen."""
+class CallAnswerer:
+    """The source of answers that a talk adds to its trial. `handle` gets each call once its stubs are chosen."""
 
     def __init__(self, context: TrialContext, loop_time: LoopTime, replay: Replay | None) -> None:
         self._context, self._loop_time, self._replay = context, loop_time, replay
@@ -42,14 +42,14 @@ class Director:
         self.questions: dict[int, Question] = {}
         """By step. The recorder's lock guards it."""
 
-    def direct(self, call: InterceptedCall) -> CallFlow[None]:
+    def handle(self, call: InterceptedCall) -> CallFlow[None]:
         if call.step.fact("steers"):
             return
-        cue = self._cue(call.step)
-        if cue.decision and not cue.is_fork:
-            self._carry_out(cue.decision, call, given="replay")
-        elif cue.is_fork or self._needs_person(call):
-            decision = yield from self._ask(Question(call.step, self._can_be_real(call), cue))
+        pairing = self._pair(call.step)
+        if pairing.decision and not pairing.is_fork:
+            self._carry_out(pairing.decision, call, given="replay")
+        elif pairing.is_fork or self._needs_person(call):
+            decision = yield from self._ask(Question(call.step, self._can_be_real(call), pairing))
             self._carry_out(decision, call, given="person")
         elif call.choice.lacks_answer and self._is_allowed(call) and self._can_be_real(call):
             call.choice = StubChoice(call.choice.fault, stub_for(call.step, forward=True))
@@ -64,12 +64,12 @@ class Director:
             del self.questions[step]
         question.answer.set_result(decision)
 
-    def _cue(self, step: Step) -> Cue:
+    def _pair(self, step: Step) -> Pairing:
         if self._replay is None:
-            return Cue()
+            return Pairing()
         shown = replace(step, input=self._context.passthrough.redactor.redact(step.input))
         with self._context.recorder.lock:
-            return self._replay.cue(shown)
+            return self._replay.pair(shown)
 
     def _needs_person(self, call: InterceptedCall) -> bool:
         choice = call.choice

@@ -8,7 +8,7 @@ _INTERVAL = 0.04
 """What changes faster than this is sent once."""
 
 
-class Board:
+class Topics:
     """The newest value of each topic. A tab gets them all when it connects, and then each change.
 
     Only the event loop may use it.
