@@ -44,7 +44,7 @@ def blocking(text):
 """
 PLACE = 'at 冻.py:10: re.match("(a+)+$"'
 # The sentinel asks after 1 s, while trials keep a limit that no loaded machine reaches.
-MAIN = "from towtank.cli import freezes, main; freezes.GRACE = 1 - 30; main()"
+MAIN = "from towtank.cli import main; from towtank.cli.run import freezes; freezes.GRACE = 1 - 30; main()"
 COMMAND = [sys.executable, "-c", MAIN, "run"]
 
 

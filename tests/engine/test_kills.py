@@ -19,7 +19,7 @@ KILLS = 50
 # Each run is forked from one process that has done the imports, which would otherwise take most of the time.
 FORKER = """
     import os, sys
-    import towtank.drivers, towtank.checks, towtank.commands.run, towtank.cli.run, towtank.files.yaml
+    import towtank.drivers, towtank.checks, towtank.commands.run, towtank.cli.run.command, towtank.files.yaml
     import towtank.cluster.local_engine, towtank.cluster.obstacles, towtank.cluster.processes
     from towtank.cli import main
 

@@ -21,7 +21,7 @@ OWN_PROCESS = object()
 # The summaries are here so that `--help` imports no command. For the same reason, `core` is imported late.
 COMMANDS = {
     "demo": ("towtank.cli.demo:demo", "Run the bundled example, offline."),
-    "run": ("towtank.cli.run:run", "Run suites."),
+    "run": ("towtank.cli.run.command:run", "Run suites."),
     "ui": ("towtank.cli.ui:ui", "Open the workbench: run, talk, edit and review in a browser."),
     "audit": ("towtank.cli.searches:audit", "Play a misbehaving model against an agent."),
     "sweep": ("towtank.cli.searches:sweep", "Try each fault at each step of a suite's cases."),

@@ -76,7 +76,8 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
         baseline, run = variant_run(baseline, variants[0]), variant_run(run, variants[1])
         words += ["--variants", *variants]
     comparison = compare_runs(baseline, run, only_significant=flags["only_significant"])
-    sides, most = (Side(flags["a_dir"], flags["a_env"]), Side(None, flags["b_env"])), flags["max_trials"] or MOST_TRIALS
+    sides = Side(flags["a_dir"], flags["a_env"]), Side(None, flags["b_env"])
+    most = flags["max_trials"] or MOST_TRIALS
     is_interrupted = False
     if flags["repeat"] and comparison.open_suspects:
         require_sides(comparison, words, sides)

@@ -75,7 +75,6 @@ def _not_blank(_context: click.Context, _option: click.Parameter, text: str | No
 real_writes_option = click.option(
     "--real-writes", is_flag=True, help="Let tools and requests that have no stub run for real in every trial."
 )
-language_option = together()
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show one line for a failure, and the totals.")
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show every trial, and explain every failure.")
 output_options = together(*(file_option(f"--{name}", text) for name, text in FORMATS.items()))

@@ -12,7 +12,6 @@ from towtank.cli.options import (
     exit_with,
     file_option,
     from_flags,
-    language_option,
     mode_option,
     positive_option,
     progress_bar,
@@ -57,7 +56,6 @@ finding_options = together(
     file_option("--accept-file", "A file of such ids, one on a line."),
     file_option("--json", "Write the whole result as JSON."),
     file_option("--html", "Write the findings and their trials as HTML."),
-    language_option,
     click.option("-v", "--verbose", is_flag=True, help="Explain the harmless defaults too."),
 )
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from towtank.cli.options import from_flags, output_options
-from towtank.cli.run import exit_with_verdict
+from towtank.cli.run.command import exit_with_verdict
 from towtank.cli.signals import take_each
 from towtank.commands.outputs import Outputs
 from towtank.commands.selection import showing_notices

@@ -77,7 +77,7 @@ def _start_thread(loop: asyncio.AbstractEventLoop) -> threading.Thread:
 
 
 def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
-    """`cli.freezes` knows the loop's thread by this function's name and file."""
+    """`cli.run.freezes` knows the loop's thread by this function's name and file."""
     asyncio.set_event_loop(loop)
     while True:
         # asyncio lets these two out of any task, so one agent's sys.exit() would stop every trial.

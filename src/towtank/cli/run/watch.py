@@ -77,10 +77,13 @@ def watch(make_runner: MakeRunner, paths: tuple[str, ...], flags: Flags) -> NoRe
     with WarmProcess() as warm:
         while True:
             job = warm.start(_run_once, request)
-            saved = _see_through(job, saves)
+            saved = _wait_for_job(job, saves)
             results.remove_outdated(job)
             for key, has_passed in (job.result or {}).items():
-                (failed.discard if has_passed else failed.add)(key)
+                if has_passed:
+                    failed.discard(key)
+                else:
+                    failed.add(key)
             if not saved:
                 _show_crash(job, screen)
             saved |= saves.after_run(job.files)
@@ -109,7 +112,7 @@ def _require_watchable(flags: Flags) -> None:
         raise InputError(reason)
 
 
-def _see_through(job: Job, saves: Saves) -> set[str]:
+def _wait_for_job(job: Job, saves: Saves) -> set[str]:
     """Waits for the job's end. Saving code stops it, and those files are returned."""
     saved: set[str] = set()
     try:

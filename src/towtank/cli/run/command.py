@@ -61,11 +61,11 @@ def run(paths: tuple[str, ...], **flags: Any) -> None:
     """
     from_flags(Options, flags).require_consistent()
     if flags["recheck"] is not None:
-        from towtank.cli.recheck import run_recheck
+        from towtank.cli.run.recheck import run_recheck
 
         exit_with_verdict(*run_recheck(paths, flags))
     if flags["watch"]:
-        from towtank.cli.watch import watch
+        from towtank.cli.run.watch import watch
 
         watch(make_runner, paths, flags)
     if flags["spend"] or flags["real_writes"]:
@@ -82,7 +82,7 @@ def run(paths: tuple[str, ...], **flags: Any) -> None:
 
 def make_runner(flags: Flags, is_own_process: bool = True) -> "SuiteRunner":
     with collector_paused():
-        from towtank.cli import freezes
+        from towtank.cli.run import freezes
         from towtank.cli.signals import take_each
         from towtank.commands.run import SuiteRunner
         from towtank.commands.selection import Selection

@@ -1,4 +1,4 @@
-"""Runs that code has frozen by keeping the GIL. The sentinel ends such a run, and `--resume` fails that trial."""
+"""Handles a run that is frozen by code which keeps the GIL: the sentinel ends it, and `--resume` fails the trial."""
 
 import contextlib
 import faulthandler
@@ -67,7 +67,7 @@ def _start_sentinel(cases: Sequence["PreparedCase"], folder: Path, cleanup: cont
     file.flush()
     note = _Note(mmap.mmap(file.fileno(), NOTE_SIZE), all(each.loaded.concurrency == 1 for each in cases))
     facts = os.getpid(), file.fileno(), max(prepared.timeout for prepared in cases) + GRACE, folder
-    search_path = Path(__file__).parents[2], *sys.path
+    search_path = Path(__file__).parents[3], *sys.path
     command = [sys.executable, "-I", "-S", *map(str, (Path(__file__).with_name("sentinel.py"), *facts, *search_path))]
     # In a session of its own, which Ctrl-C and Ctrl-Z do not reach.
     child = subprocess.Popen(command, 0, stdin=subprocess.PIPE, pass_fds=[file.fileno()], start_new_session=True)

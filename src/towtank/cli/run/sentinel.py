@@ -50,7 +50,7 @@ def _main(run: int, note: int, patience: float, folder: str, search_path: list[s
 
     try:
         sys.path += search_path
-        from towtank.cli.freezes import NOTE_SIZE, report_freeze
+        from towtank.cli.run.freezes import NOTE_SIZE, report_freeze
 
         report_freeze(stacks, os.pread(note, NOTE_SIZE, 0), patience, folder)
     finally:
