@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from support import ROOT
 from towtank.cli.searches import SearchTerminal, finding_options
+from towtank.cli.workers import workers_option
 from towtank.commands.audit.command import Audit
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.race.command import RaceSearch, RaceSettings
@@ -44,6 +45,7 @@ def explore(suite):
 
         @click.command()
         @finding_options
+        @workers_option
         def command(**options):
             terminal = SearchTerminal(Failures(SearchOutcome("sweep", suite), suite, Options()), options)
             for finding in terminal.run().new_findings:

@@ -78,7 +78,7 @@ class Person:
 
     @property
     def suggested(self):
-        return suggestions_for(self.waiting, self.trace, self.suite, self.question.cue.original)
+        return suggestions_for(self.waiting, self.trace, self.suite, self.question.pairing.original)
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ def test_fork_replays_earlier_steps_and_repeats_no_write(person, ledger):
     trace = person.start().refund_for_real()
     ran = ledger()
     person.start(fork=Fork(trace, trace.steps[-1].id))
-    assert person.question.cue.is_fork
+    assert person.question.pairing.is_fork
     assert (person.suggested["text"], person.told) == ("Welcome.", "Thanks")
     assert (person.answer("Bye.").trace.text, person.departures, ledger()) == ("Bye.", [], ran)
     assert [step.output for step in person.trace.tool_calls] == [step.output for step in trace.tool_calls]
@@ -338,7 +338,7 @@ def test_fork_inside_a_write_asks_before_that_runs_again(person, ledger):
     assert (person.trace.text, person.departures, ledger()) == ("Done", [], ["refund 1"])
     person.start(agent, fork=Fork(trace, trace.of_kind("model")[1].id))
     assert (person.waiting.name, ledger()) == ("refund", ["refund 1"])
-    assert person.answer(is_real=True).question.cue.is_fork
+    assert person.answer(is_real=True).question.pairing.is_fork
 
 
 @pytest.mark.integration

@@ -36,9 +36,9 @@ def test_edits_comments_and_line_endings_stay_and_only_the_new_is_added(mined):
 @pytest.mark.parametrize("encoding", ["gb18030", "utf-16", "utf-8-sig"])
 def test_suite_keeps_its_encoding_and_each_line_its_ending(mined, encoding):
     written = "agent: your_module:agent\r\nstubs: [{tool: '*', returns: 好}]\n"
-    written += "cases:\n- {input: 我的包裹在哪里, expect: [{contains: 已发货}]}\n"
+    written += "cases:\n- {input: 请帮忙查询快递包裹, expect: [{contains: 已发货}]}\n"
     SUITE.write_bytes(written.encode(encoding))
-    assert [case.input for case in mined(ROWS[1:2])] == ["我的包裹在哪里", "我的余额是多少"]
+    assert [case.input for case in mined(ROWS[1:2])] == ["请帮忙查询快递包裹", "我的余额是多少"]
     assert SUITE.read_bytes().startswith(written.encode(encoding))
 
 
