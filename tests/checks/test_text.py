@@ -10,6 +10,7 @@ from support.cli import codes_in
 from towtank import json_schema, matches
 from towtank.core.errors import InputError
 from towtank.core.languages import speaking
+from towtank.core.sentences import width
 from towtank.language.figures.reader import stated_numbers
 
 
@@ -50,7 +51,9 @@ def test_caret_stands_under_a_forbidden_text_after_wide_characters():
 def test_caret_stays_in_place_when_the_label_is_translated():
     found = verdict({"not_contains": "抱歉"}, reply("非常抱歉"))
     with speaking("zh"):
-        assert found.reason.splitlines()[1:] == ['实际回复："非常抱歉"', "               ^ 此处"]
+        reply_line, caret_line = found.reason.splitlines()[1:]
+    assert "reply" not in reply_line
+    assert caret_line.index("^") == width(reply_line.partition("抱歉")[0])
 
 
 def test_crash_gives_no_text_to_pass_on():

@@ -53,7 +53,8 @@ class Jobs:
         ended: asyncio.Queue[tuple[Any, InputError | None]] = asyncio.Queue()
         job = self.start(work, *args, on_end=lambda *outcome: ended.put_nowait(outcome))
         try:
-            result, problem = await asyncio.wait_for(ended.get(), timeout)
+            async with asyncio.timeout(timeout):
+                result, problem = await ended.get()
         except TimeoutError:
             reason = msg("job_timed_out", "your code did not finish in {seconds:g} s, and was ended.", seconds=timeout)
             raise InputError(reason) from None

@@ -5,12 +5,12 @@ import sys
 import threading
 import traceback
 from dataclasses import dataclass, field
-from importlib.machinery import PathFinder, SourceFileLoader
-from types import CodeType
+from importlib.machinery import PathFinder
 from typing import Any
 
 from towtank.core.settings.models import STAND_IN
 from towtank.files.watching import Stamp, stamp_of
+from towtank.patching.bytecode import compile_afresh
 from towtank.runtime.imports import is_user_file
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -50,16 +50,12 @@ class UsageMonitor:
         self.has_run_user_code = False
         self.reset()
         sys.addaudithook(self._hear)
-        get_code = SourceFileLoader.get_code
+        compile_afresh(self._loads_user_file)
 
-        def get_fresh_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-            if not is_user_file(loader.path):
-                return get_code(loader, name)
-            # A .pyc file passes for current after an edit of the same size within the same second.
-            self.has_run_user_code = True
-            return loader.source_to_code(loader.get_data(loader.path), loader.path)
-
-        SourceFileLoader.get_code = get_fresh_code  # type: ignore[method-assign,assignment]
+    def _loads_user_file(self, path: str) -> bool:
+        is_users = is_user_file(path)
+        self.has_run_user_code |= is_users
+        return is_users
 
     def reset(self) -> None:
         self._files = TouchedFiles()

@@ -48,7 +48,9 @@ class History:
             self._is_outdated.clear()
             await self._refresh()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._is_outdated.wait(), _INTERVAL)
+                # Python 3.11's `wait_for` loses a cancellation that comes with the event, and Ctrl-C would never end.
+                async with asyncio.timeout(_INTERVAL):
+                    await self._is_outdated.wait()
 
     async def _refresh(self) -> None:
         sizes = await asyncio.to_thread(self._stored_sizes)
