@@ -1,4 +1,4 @@
-"""How a worker comes by the cases that the driver has prepared: from the suite's file, or as a copy."""
+"""Batches of cases for a worker, which loads them from the suite's file or gets a copy."""
 
 import copy
 import dataclasses

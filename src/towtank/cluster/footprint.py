@@ -77,7 +77,7 @@ def has_foreign_threads() -> bool:
         return True
 
 
-class ImportTraces:
+class ImportEffects:
     """What the imports since it was made have left in this process."""
 
     def __init__(self) -> None:

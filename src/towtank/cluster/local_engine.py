@@ -33,10 +33,10 @@ _MODULES_OF_TOWTANK = 500
 
 
 @dataclass
-class Findings:
+class _Observations:
     """What the trials of one suite have shown so far."""
 
-    gauge: payoff.Gauge
+    meter: payoff.CpuMeter
     descriptors: set[footprint.Descriptor] | None = None
     """Those that were open before its first trial."""
     watcher: footprint.TrialWatcher | None = None
@@ -55,11 +55,11 @@ class LocalEngine(Engine):
         """`concurrency` is what the user asked for. A search's own limit, in `options`, holds for each process."""
         super().__init__(options)
         self._asked, self._concurrency, self._is_search = workers, concurrency, is_search
-        self._imports = footprint.ImportTraces()
+        self._imports = footprint.ImportEffects()
         self._opened: set[str] = set()
         self._is_seeded = self._has_run = False
         self._modules, self._planned = _MODULES_OF_TOWTANK, 0
-        self._findings: dict[LoadedSuite, Findings] = {}
+        self._observations: dict[LoadedSuite, _Observations] = {}
         self._template: Template | None = None
         self._pool: Pool | None = None
         self._size = 1
@@ -72,7 +72,7 @@ class LocalEngine(Engine):
 
     @property
     def processes(self) -> int:
-        cleared = (loaded for loaded, found in self._findings.items() if found.is_cleared and not found.must_stay)
+        cleared = (loaded for loaded, seen in self._observations.items() if seen.is_cleared and not seen.must_stay)
         return max(map(self._size_for, cleared), default=1)
 
     @property
@@ -92,17 +92,17 @@ class LocalEngine(Engine):
 
     def run_suite(self, loaded: LoadedSuite, cases: list[PreparedCase], done: Finished) -> Iterator[TrialResult]:
         self._has_run = True
-        if loaded not in self._findings:
-            self._findings[loaded] = Findings(payoff.Gauge(max(loaded.concurrency, TRIALS_TO_WATCH)))
-        found, trials = self._findings[loaded], trials_to_start(cases, done)
+        if loaded not in self._observations:
+            self._observations[loaded] = _Observations(payoff.CpuMeter(max(loaded.concurrency, TRIALS_TO_WATCH)))
+        seen, trials = self._observations[loaded], trials_to_start(cases, done)
         left = sum(trials_left(each.info, done) if done else each.info.planned_trials for each in cases)
-        if not (found.is_cleared or found.must_stay) and (left > 1 or self._is_search):
-            before = found.trials
+        if not (seen.is_cleared or seen.must_stay) and (left > 1 or self._is_search):
+            before = seen.trials
             yield from self._try_here(loaded, cases, trials, done, left)
-            left -= found.trials - before
-            if not (found.is_cleared or found.must_stay):
+            left -= seen.trials - before
+            if not (seen.is_cleared or seen.must_stay):
                 return
-        if found.is_cleared and not found.must_stay and left > 1:
+        if seen.is_cleared and not seen.must_stay and left > 1:
             yield from self._run_in_workers(loaded, cases, trials, done, left)
         yield from self.run_trials(loaded, trials, done)
 
@@ -126,32 +126,33 @@ class LocalEngine(Engine):
         self, loaded: LoadedSuite, cases: list[PreparedCase], trials: Trials, done: Finished, left: int
     ) -> Iterator[TrialResult]:
         """Runs trials until it is known whether the others may go to workers, or none is left."""
-        found, last = self._findings[loaded], self._findings[loaded].trials + left
+        seen = self._observations[loaded]
+        last = seen.trials + left
         if self._asked and (self._is_search or loaded.services.is_offline):
-            found.watcher = found.watcher or footprint.TrialWatcher(counts_programs=False)
+            seen.watcher = seen.watcher or footprint.TrialWatcher(counts_programs=False)
         elif self._asked:
-            found.is_cleared = True
+            seen.is_cleared = True
             return
-        elif found.descriptors is None:
-            found.descriptors = footprint.open_descriptors()
+        elif seen.descriptors is None:
+            seen.descriptors = footprint.open_descriptors()
 
         def has_seen_enough() -> bool:
             if self._asked:
-                return found.trials >= TRIALS_TO_WATCH
-            each = found.gauge.count_trial()
+                return seen.trials >= TRIALS_TO_WATCH
+            each = seen.meter.count_trial()
             if not each:
                 return False
             # Of a search it is not known how long it will last. The longer it has, the longer it will.
-            to_come = max(last - found.trials, found.trials if self._is_search else 0)
+            to_come = max(last - seen.trials, seen.trials if self._is_search else 0)
             return self._would_pay(loaded, each * to_come)
 
         def until_decided() -> Trials:
-            while not found.must_stay:
-                found.is_cleared = has_seen_enough()
-                trial = None if found.is_cleared else next(trials, None)
+            while not seen.must_stay:
+                seen.is_cleared = has_seen_enough()
+                trial = None if seen.is_cleared else next(trials, None)
                 if trial is None:
                     return
-                found.trials += 1
+                seen.trials += 1
                 yield trial
 
         with self._watching(loaded):
@@ -162,20 +163,20 @@ class LocalEngine(Engine):
 
     def _would_pay(self, loaded: LoadedSuite, cpu_seconds: float) -> bool:
         """It must hold in two windows. The first has the late imports, and the second is watched."""
-        found = self._findings[loaded]
+        seen = self._observations[loaded]
         size = self._size_for(loaded)
         starting_time = payoff.FORKING_TIME if self._template or self._pool else payoff.spawning_time()
         if size < 2 or not payoff.is_worthwhile(cpu_seconds, size, starting_time):
             return False
-        if found.watcher:
+        if seen.watcher:
             return True
-        found.watcher = footprint.TrialWatcher(counts_programs=True)
-        found.watcher.start()
+        seen.watcher = footprint.TrialWatcher(counts_programs=True)
+        seen.watcher.start()
         return False
 
     @contextlib.contextmanager
     def _watching(self, loaded: LoadedSuite) -> Iterator[None]:
-        found, store = self._findings[loaded], self.store
+        seen, store = self._observations[loaded], self.store
 
         def inspect_and_store(results: Sequence[TrialResult]) -> None:
             # Storing takes the traces away.
@@ -184,30 +185,30 @@ class LocalEngine(Engine):
             store(results)
 
         self.store = store and inspect_and_store
-        if found.watcher:
-            found.watcher.start()
+        if seen.watcher:
+            seen.watcher.start()
         try:
             yield
         finally:
             self.store = store
-            if found.watcher:
-                found.watcher.stop()
-        if found.watcher and found.watcher.evidence:
-            self._stay(loaded, found.watcher.evidence)
-        elif found.is_cleared and found.descriptors is not None:
-            kinds = {each.kind for each in footprint.open_descriptors() - found.descriptors}
-            found.must_stay |= bool((kinds | self._opened) - {"other"})
+            if seen.watcher:
+                seen.watcher.stop()
+        if seen.watcher and seen.watcher.evidence:
+            self._stay(loaded, seen.watcher.evidence)
+        elif seen.is_cleared and seen.descriptors is not None:
+            kinds = {each.kind for each in footprint.open_descriptors() - seen.descriptors}
+            seen.must_stay |= bool((kinds | self._opened) - {"other"})
 
     def _inspect(self, loaded: LoadedSuite, results: Sequence[TrialResult]) -> None:
-        found = self._findings[loaded]
-        if not (found.watcher or found.is_cleared):
+        seen = self._observations[loaded]
+        if not (seen.watcher or seen.is_cleared):
             return
         from towtank.cluster import obstacles
 
         for result in results:
             if reason := obstacles.carried_over(result):
                 self._stay(loaded, reason)
-            found.must_stay |= not self._asked and obstacles.called_for_real(loaded, result)
+            seen.must_stay |= not self._asked and obstacles.called_for_real(loaded, result)
 
     def _run_in_workers(
         self, loaded: LoadedSuite, cases: list[PreparedCase], trials: Trials, done: Finished, left: int
@@ -216,10 +217,10 @@ class LocalEngine(Engine):
         pool = self._pool_with(loaded, cases, left)
         if pool is None:
             return
-        found = self._findings[loaded]
+        seen = self._observations[loaded]
         by_info = {id(prepared.info): prepared for prepared in cases}
         try:
-            for result in pool.run(_until(lambda: found.must_stay, trials), done):
+            for result in pool.run(_until(lambda: seen.must_stay, trials), done):
                 self._inspect(loaded, [result])
                 if self._is_search and not result.checks:
                     _leave_unjudged(by_info[id(result.case)], result)
@@ -243,7 +244,7 @@ class LocalEngine(Engine):
                 self._stay(loaded, reason)
             return None
         if not self._asked and obstacles.has_doubts(cases):
-            self._findings[loaded].must_stay = not any(prepared.case.as_written for prepared in cases)
+            self._observations[loaded].must_stay = not any(prepared.case.as_written for prepared in cases)
             return None
         if self._asked and size < self._asked:
             fewer = msg("fewer_workers", "{count} workers run, since the concurrency is {count}", count=size)
@@ -293,7 +294,7 @@ class LocalEngine(Engine):
 
     def _stay(self, loaded: LoadedSuite, reason: Text) -> None:
         """Only a user who asked for workers is told why."""
-        self._findings[loaded].must_stay = True
+        self._observations[loaded].must_stay = True
         if self._asked:
             self._note(loaded, msg("stays_in_one_process", "trials ran in one process, since {why}", why=reason))
 

@@ -123,11 +123,12 @@ def _may_write(loaded: LoadedSuite, case: Case) -> bool:
 
 
 def _scripted_tools(case: Case) -> Iterator[str]:
-    for script in (case.script, *(turn.script for turn in case.turns)):
-        for reply in script or ():
-            given = reply.forever or reply
-            # A raw reply may call anything.
-            yield from [ANY_TOOL] if given.raw is not None else (call.tool for call in given.call)
+    for reply in case.scripted_replies():
+        given = reply.forever or reply
+        if given.raw is not None:
+            yield ANY_TOOL  # A raw reply may call anything.
+        else:
+            yield from (call.tool for call in given.call)
 
 
 def _is_sequence(thing: object) -> bool:

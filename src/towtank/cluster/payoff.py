@@ -46,7 +46,7 @@ def room_for_workers() -> int:
     return min(cores, memory // (2 * used))
 
 
-class Gauge:
+class CpuMeter:
     """Measures the trials that run in this process, a window at a time."""
 
     def __init__(self, least_trials: int) -> None:

@@ -139,8 +139,7 @@ class Isolation:
             return set()
         asked = _texts(case) if self.kept.caches_texts else set()
         tools = self.kept.cached_tools
-        scripts = (case.script, *(turn.script for turn in case.turns))
-        calls = [call for script in scripts for reply in script or () for call in (reply.forever or reply).call]
+        calls = [call for reply in case.scripted_replies() for call in (reply.forever or reply).call]
         for call in calls:
             if ANY_TOOL in tools or call.tool in tools:
                 values = call.args.values() if isinstance(call.args, dict) and call.args else [call.args]
