@@ -48,7 +48,7 @@ def cases_in(rows: Iterable[Row], columns: Columns, table: TableRows) -> Iterato
     group: list[_Entry] = []
     for row in rows:
         entry = _Entry(row, *row_values(row.cells, columns, row.source, row.header))
-        if group and _goes_on(group, entry, columns):
+        if group and _continues_case(group, entry, columns):
             group.append(entry)
         elif has_something_to_run(row.cells, entry.values, columns, row.source):
             if group:
@@ -58,7 +58,7 @@ def cases_in(rows: Iterable[Row], columns: Columns, table: TableRows) -> Iterato
         yield _case(group, columns, table)
 
 
-def _goes_on(group: list[_Entry], entry: _Entry, columns: Columns) -> bool:
+def _continues_case(group: list[_Entry], entry: _Entry, columns: Columns) -> bool:
     """Saved as CSV, a merged id is empty in all rows but its first. An id that is typed twice may be a slip."""
     first, values, source = group[0], entry.values, entry.row.source
     if entry.row.header != first.row.header or values.keys() <= _OF_THE_CASE:

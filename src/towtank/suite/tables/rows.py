@@ -181,8 +181,12 @@ def _calls(values: dict[str, Any], source: Source) -> list[Any]:
         pairs = zip(entries, _arguments([entry.get("tool") for entry in entries], params, source), strict=True)
         entries = [entry | {"args": args} if args else entry for entry, args in pairs]
     # One call must not answer for a tool that is listed twice.
-    distinct = [(entry, entries.count(entry)) for index, entry in enumerate(entries) if entry not in entries[:index]]
-    return [{"called": entry | {"min": n} if n > 1 else entry} for entry, n in distinct] or [{"calls": []}]
+    checks: list[Any] = []
+    for index, entry in enumerate(entries):
+        if entry not in entries[:index]:
+            times = entries.count(entry)
+            checks.append({"called": entry | {"min": times} if times > 1 else entry})
+    return checks or [{"calls": []}]
 
 
 def _arguments(tools: list[Any], params: Any, source: Source) -> list[Any]:

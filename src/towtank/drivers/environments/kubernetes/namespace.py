@@ -1,4 +1,4 @@
-"""A run's namespace: how it is marked as in use, and how one is told that a killed run left."""
+"""A run's namespace: creating it, marking it as in use, and removing it and those that killed runs left."""
 
 import json
 import secrets

@@ -1,4 +1,4 @@
-"""Microsoft Agent Framework."""
+"""Talks to an agent of Microsoft Agent Framework."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext

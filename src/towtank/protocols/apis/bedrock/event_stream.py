@@ -54,7 +54,10 @@ def _read_headers(head: bytes) -> dict[bytes, bytes]:
     headers = {}
     while head:
         name, rest = head[1 : 1 + head[0]], head[1 + head[0] :]
-        start, size = (1, _FIXED_SIZES[rest[0]]) if rest[0] in _FIXED_SIZES else (3, int.from_bytes(rest[1:3]))
+        if rest[0] in _FIXED_SIZES:
+            start, size = 1, _FIXED_SIZES[rest[0]]
+        else:
+            start, size = 3, int.from_bytes(rest[1:3])
         headers[name], head = rest[start : start + size], rest[start + size :]
     return headers
 

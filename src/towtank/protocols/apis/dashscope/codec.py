@@ -68,7 +68,8 @@ class DashScopeCodec(Codec):
     def with_settings(
         self, request: HttpRequest, model: str | None, temperature: float | None, params: Json
     ) -> HttpRequest:
-        body, changes = json_body(request), {} if temperature is None else {"temperature": temperature}
+        body = json_body(request)
+        changes = {} if temperature is None else {"temperature": temperature}
         parameters = updated(body.get("parameters") or {}, changes | params)
         return with_body(request, body | {"model": model or body.get("model"), "parameters": parameters})
 
