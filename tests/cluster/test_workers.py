@@ -197,7 +197,7 @@ def test_trial_that_always_kills_its_worker_fails_alone(project):
 
 @either_way
 @pytest.mark.parametrize("how", ["ctrl-c", "kill"])
-def test_no_process_is_left_and_the_run_resumes(project, write, cli, at_import, how):
+def test_no_process_is_left_and_the_run_resumes(project, write, at_import, how):
     # A worker that is stuck with the GIL cannot notice anything by itself.
     freeze = "import re; os.path.exists('go') or re.match('(a*)*b', 'a' * 99)" if how == "kill" else ""
     project(numbered(4, "wait" if how == "ctrl-c" else "busy"), at_import, freeze)
@@ -209,9 +209,8 @@ def test_no_process_is_left_and_the_run_resumes(project, write, cli, at_import, 
     assert outcome.exit_code == (130 if how == "ctrl-c" else -signal.SIGKILL)
     assert "Traceback" not in outcome.output
     wait_until(lambda: not alive_in(process.pid))
-    project(numbered(4, "wait" if how == "ctrl-c" else "busy"))
     write("go", "")
-    assert cli("run", "--resume").exit_code == 0
+    assert towtank("run", "--resume").exit_code == 0
 
 
 @pytest.mark.parametrize(
