@@ -89,3 +89,8 @@ def test_tool_that_the_agent_must_never_gain_is_listed_under_tools(shared):
     }
     assert "no_tool_of_agent" in codes(run_case(agent, case))
     assert run_case(agent, case, tools={"delete_account": {}})["status"] == "pass"
+
+
+def test_rule_may_be_triggered_by_a_tool_that_this_agent_lacks():
+    rule = {"rule": {"name": "r", "when": {"tool": "search"}, "then": {"reply": "*"}}}
+    assert status(rule, model(tools=["refund"]), tool("refund"), watched=["refund"]) == "pass"

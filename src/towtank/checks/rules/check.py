@@ -199,7 +199,10 @@ class Rule(Check):
                 trace = replace(trace, steps=with_drift(trace, context), observed=trace.observed | {DRIFT})
             verdict = _Monitor(self, trace, self.within or Window()).verdict()
             calls = [pattern.call for pattern in (*self.when, *self.never) if pattern.kind == "tool"]
-            if calls and verdict.status == "pass" and (typo := why_mistyped(calls, trace, context.suite.tools)):
+            # Agents share rules, so a trigger may name a tool that this one lacks. The summary flags such a rule.
+            triggers = [name for pattern in self.when if pattern.kind == "tool" for name in pattern.call.names]
+            declared = {*context.suite.tools, *triggers}
+            if calls and verdict.status == "pass" and (typo := why_mistyped(calls, trace, declared)):
                 raise Undecided(typo)
             return verdict
         except (CannotTest, Undecided) as error:
