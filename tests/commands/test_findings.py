@@ -122,6 +122,23 @@ def test_default_is_folded_in_every_view_and_accepted_by_one_word(search, cli):
     assert search("sweep", "--fault=error", "--accept=defaults").exit_code == 1
 
 
+def test_default_is_emitted_with_a_note_until_it_is_accepted(search, cli):
+    flags = ("--fault=server_error", "--fault=error", "--emit=found.tank.yaml")
+    assert "emitted_defaults" in search("sweep", *flags, tools=["track"]).codes
+    assert cli("run", "found.tank.yaml").statuses == {"crash-track": "fail", "crash-model-lasting": "fail"}
+    assert "emitted_defaults" not in search("sweep", *flags, "--accept=defaults", tools=["track"]).codes
+    assert cli("run", "found.tank.yaml").statuses == {"crash-track": "fail"}
+
+
+@pytest.mark.parametrize(("tool", "is_explained"), [("search", True), ("track", False)])
+def test_crash_at_a_fault_says_that_the_tools_own_handler_never_ran(cli, write, tool, is_explained):
+    write("shop.py", SHOP)
+    case = {"input": "7", "script": [call(tool, order_id="7"), "Hm."], "stubs": [{"tool": tool, "fault": "error"}]}
+    write("shop.tank.json", json.dumps({"agent": "shop:agent", "cases": [case], "expect": {"called": tool}}))
+    outcome = cli("run", "shop.tank.json")
+    assert (outcome.exit_code, "fault_bypassed_handler" in outcome.codes) == (1, is_explained)
+
+
 def test_tool_that_catches_its_errors_is_not_made_to_raise(search):
     swept = search("sweep", "--at=tool", tools=("search", "track"))
     assert [(id, each["also"]) for id, each in swept.found.items()] == [("crash:track", [])]

@@ -125,9 +125,8 @@ class SearchTerminal:
                 )
             )
         elif emit:
-            self.screen.write(
-                emitted_line(emit, self._search.emit(), msg("there_no_case_emit", "There is no case to emit"))
-            )
+            cases = self._search.emit(outcome.to_emit)
+            self.screen.write(emitted_line(emit, cases, msg("there_no_case_emit", "There is no case to emit")))
         if files.html is not None:
             from towtank.report.html.page import write_page
 
@@ -195,9 +194,10 @@ def sweep(path: str, pairs: bool, **flags: Any) -> None:
     terminal.screen.write(
         msg("searches_sweep", "sweep {name}: {cases}", name=suite.name, cases=count(len(cases), "case")), "bold"
     )
-    for warning in search.outcome.extra["warnings"]:
+    outcome = terminal.run()
+    for warning in outcome.extra["warnings"]:
         terminal.screen.note(warning, "warning")
-    for finding in in_full(terminal.run().new_findings, terminal.verbose):
+    for finding in in_full(outcome.new_findings, terminal.verbose):
         evidence = search.found[finding.id]
         terminal.screen.write()
         show_sweep_finding(terminal.screen, finding, len(evidence.cases) - 1)

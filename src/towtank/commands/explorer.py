@@ -98,6 +98,12 @@ class SearchOutcome:
         return [each for finding in self.findings for each in (finding, *finding.also)]
 
     @property
+    def to_emit(self) -> list[Finding]:
+        """The sightings that have a case. Nobody means to mend an accepted default, so its case would fail for good."""
+        kept = [finding for finding in self.findings if not (finding.is_default and self.accepts(finding))]
+        return [each for finding in kept for each in (finding, *finding.also) if each.reproduction]
+
+    @property
     def stale(self) -> list[str]:
         """The accepted ids that a whole search did not find."""
         if self.is_partial or self.interrupted or self.errors:
@@ -164,6 +170,15 @@ class Search(ABC):
             explorer.engine.announce = on_note
             self.explore(explorer)
         self.finish()
+        defaults = [finding.id for finding in self.outcome.to_emit if finding.is_default]
+        if defaults and self.emit_path and not self.outcome.interrupted:
+            self.outcome.note(
+                msg(
+                    "emitted_defaults",
+                    "--emit also writes failing cases for harmless defaults ({ids}). --accept defaults leaves them out",
+                    ids=", ".join(defaults),
+                )
+            )
         return self.outcome
 
     def finish(self) -> None:  # noqa: B027
@@ -183,11 +198,11 @@ class Search(ABC):
         """Call it before `run`, so that a bad path is refused before the work."""
         self.emit_path = check_emit_path(self.outcome.suite, path)
 
-    def emit(self) -> int:
+    def emit(self, findings: Sequence[Finding]) -> int:
         """Writes the findings as a suite, if any has a case. Returns the number of cases."""
         assert self.emit_path
         outcome = self.outcome
-        cases = [finding.reproduction for finding in outcome.sightings if finding.reproduction]
+        cases = [finding.reproduction for finding in findings if finding.reproduction]
         origin = msg("found_in_suite", " in {name}", name=Path(self.setting.name).name) if self.setting.name else ""
         note = msg(
             "what_towtank_found_each",

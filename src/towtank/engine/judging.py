@@ -15,6 +15,7 @@ from towtank.core.values import show
 from towtank.core.verdict import STATUSES, Status, Verdict, worst
 from towtank.engine.loop import check_watch
 from towtank.engine.preparation import PreparedCase
+from towtank.intercept.tools.source import has_error_handler
 from towtank.model_client import time_limit
 from towtank.redaction import Redactor
 from towtank.redaction.marks import marked_steps
@@ -87,7 +88,7 @@ def conclude(
         status, problems = "error", broken
     else:
         if crashed := _crashed_replies(trace, verdicts):
-            problems = [_crash(reply) for reply in crashed] + problems
+            problems = [_crash(reply, trace) for reply in crashed] + problems
         statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
         status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
     usage = usage_of_steps(trace.steps)
@@ -211,11 +212,28 @@ def _crashed_replies(trace: Trace, verdicts: list[Verdict]) -> list[Step]:
     return [step for step in raised if step.id not in excused]
 
 
-def _crash(reply: Step) -> Verdict:
+def _crash(reply: Step, trace: Trace) -> Verdict:
     if "AgentFailure" in reply.fact("raised"):
         reason = msg("agent_failed", "the agent failed: {error}", error=reply.shown_error)
     else:
         reason = msg("agent_raised", "the agent raised {error}", error=reply.error)
     if place := reply.fact("place"):
         reason = lines(reason, msg("at_place", "at {place}", place=place))
+    if tool := _tool_with_bypassed_handler(reply, trace):
+        bypassed = msg(
+            "fault_bypassed_handler",
+            "The fault took the place of {tool}, so the `except` inside it never ran.\n"
+            "Catch the error where the tool is called. Or, if the tool can no longer raise it, delete this case.",
+            tool=tool,
+        )
+        reason = lines(reason, bypassed)
     return Verdict("fail", reason, reply.id, check="crash")
+
+
+def _tool_with_bypassed_handler(crash: Step, trace: Trace) -> str | None:
+    """Whoever mends a crash inside the tool would otherwise see the case fail as before, and not know why."""
+    for call in trace.tool_calls:
+        is_cause = call.fact("fault") and call.error and call.error in (crash.error or "")
+        if is_cause and has_error_handler(call.name):
+            return call.name
+    return None

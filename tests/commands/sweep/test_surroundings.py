@@ -72,6 +72,12 @@ def test_unmarked_tool_is_held_back_and_gets_a_warning(sweep, paid):
     assert (paid(), outcome.json["held_back"]) == (["7"], ["refund"])
 
 
+@pytest.mark.parametrize(("marked", "is_warned"), [("refund", False), ("track", True)])
+def test_warning_is_left_out_if_each_tool_in_use_is_marked_as_a_read(sweep, marked, is_warned):
+    outcome = sweep("sound", "--fault", "empty", tools={marked: {"effect": "read"}})
+    assert ("no_tool_marked_write" in outcome.codes) == is_warned
+
+
 def test_unmarked_tool_that_is_named_as_a_write_is_found_to_take_effect_twice(sweep, paid, cli):
     assert sweep("blind", "--at", "tool", "--emit", "found.tank.yaml", tools={}).ids == ["duplicate_effect:refund"]
     assert (set(cli("run", "found.tank.yaml").statuses.values()), paid()) == ({"fail"}, ["7"])

@@ -168,8 +168,7 @@ class Sweep(Search):
         self._evidence: dict[Bug, Evidence] = {}
         self._without_fault: dict[SweptCase, set[Bug]] = {}
         self._orders = itertools.count()
-        has_writes = any(facts.effect == "write" for facts in suite.tools.values())
-        self.outcome.extra["warnings"] = [] if has_writes else [_NO_WRITES]
+        self.outcome.extra["warnings"] = []
 
     def explore(self, explorer: Explorer) -> None:
         self._explorer = explorer
@@ -227,6 +226,8 @@ class Sweep(Search):
             self._without_fault[swept] = set(diagnosis.bugs)
             trace = trace_of(result)
             calls = calls_of(trace)
+            if _may_hide_a_write(self.outcome.suite, trace):
+                self.outcome.extra["warnings"] = [_NO_WRITES]
             coverage.unopened |= swept.held.tools_with_calls
             coverage.out_of_reach |= {step.name for step in calls if not can_stub(step, trace)}
             for name in sorted(filter(handles_errors, {step.name for step in trace.tool_calls})):
@@ -372,6 +373,14 @@ class Sweep(Search):
                     smallest = new if new.size < old.size else old
                     self._evidence[bug] = replace(smallest, cases=old.cases | new.cases)
             yield attempt, result, diagnosis
+
+
+def _may_hide_a_write(suite: Suite, trace: Trace) -> bool:
+    """No tool is marked as a write, and the suite does not say that those in use only read."""
+    effects = {name: facts.effect for name, facts in suite.tools.items() if facts.effect}
+    if "write" in effects.values():
+        return False
+    return not effects or any(call.name not in effects for call in trace.tool_calls)
 
 
 def _is_broken(without_fault: TrialResult, diagnosis: Diagnosis) -> bool:

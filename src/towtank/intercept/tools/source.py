@@ -26,6 +26,11 @@ def handles_errors(tool: str) -> bool:
     return bool(functions) and all(map(_is_guarded, functions))
 
 
+def has_error_handler(tool: str) -> bool:
+    """Whether it has an `except` at all, whatever that catches."""
+    return any(isinstance(node, ast.ExceptHandler) for function in _functions(tool) for node in _own_nodes(function))
+
+
 def always_has_fields(tool: str) -> bool:
     """Whether every result is a mapping that the tool itself writes out, so that none can be empty."""
     results = [value for function in _functions(tool) for value in _results(function)]

@@ -27,7 +27,7 @@ def keep_cases(search: Search, folder: Path) -> None:
     # Findings whose cases no file can hold are still worth reading.
     with contextlib.suppress(InputError):
         search.plan_emit(folder / _SUITE)
-        search.emit()
+        search.emit(search.outcome.sightings)
         owners = [finding.id for finding in search.outcome.sightings if finding.reproduction]
         write_record(folder / _OWNERS, {"findings": owners})
 
