@@ -25,7 +25,7 @@ class Fence:
 
     @property
     def is_suite(self):
-        return self.title.endswith((".tank.yaml", ".tank.json"))
+        return self.language != "diff" and self.title.endswith((".tank.yaml", ".tank.json"))
 
     @property
     def is_test(self):
