@@ -237,3 +237,35 @@ def test_frozen_exception_of_a_tool_reaches_the_agent_as_it_is(write):
     )
     trial = run_case("bank:agent", {"input": "x", "expect": [{"equals": "no"}, {"called": "pay"}]})
     assert trial["status"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("again", "second", "status"),
+    [
+        ("refund(**args)", {"order": "7"}, "fail"),
+        ("refund(**args, parts=2)", {"order": "7", "parts": 2}, "unknown"),
+        ("refund('8')", {"order": "8", "parts": 1}, "pass"),
+    ],
+)
+def test_retry_by_the_agents_code_has_the_arguments_of_the_call_that_it_repeats(write, again, second, status):
+    retrying = f"""
+def refund(order, parts=1): return effect(order)
+def dispatch(args):
+    try:
+        return refund(**args)
+    except TimeoutError:
+        return {again}
+def agent(text): return loop(text, dispatch)
+"""
+    write("retrying.py", LOOP + retrying)
+    case = {
+        "id": "refunds",
+        "input": "refund 7",
+        "script": [call("refund", order="7"), "done"],
+        "stubs": [{"tool": "refund", "fault": "lost_reply", "times": 1}, {"tool": "refund", "returns": "ok"}],
+        "expect": [{"invariants": {"only": ["duplicate_effect"]}}],
+    }
+    outcome = run_suite(agent="retrying:agent", tools={"refund": {"effect": "write"}}, cases=[case])
+    (trial,) = outcome.json["cases"][0]["trials"]
+    assert [step["input"] for step in steps(trial, "tool")] == [{"order": "7"}, second]
+    assert trial["status"] == status

@@ -135,12 +135,21 @@ class ToolInvocation(InterceptedCall):
         candidates = [(each, read_input(each.call["args"])) for each in tools.requested_at(self.at, names)]
         if not candidates:
             meta = {"steers": True} if tools.only_steers(names[0]) else None
-            return self.recorder.begin(self.at, "tool", names[0], read_input(None), meta=meta)
+            return self.recorder.begin(self.at, "tool", names[0], self._unasked_input(names, read_input), meta=meta)
         requested, given = next((pair for pair in candidates if pair[0].call["args"] == pair[1]), candidates[-1])
         tools.note_reached(requested)
         name = requested.call["name"]
+        tools.last_asked[name] = requested.call["args"], given
         facts = {"call_id": requested.call.get("id"), **({"steers": True} if tools.only_steers(name) else {})}
         return self.recorder.begin(self.at, "tool", name, given, parent=requested.model_step.id, meta=facts)
+
+    def _unasked_input(self, names: list[str], read_input: Callable[[Any], Any]) -> Any:
+        """A retry by the agent's code reads as the call that it repeats, without defaults that the model left out."""
+        last_asked = self.context.tools.last_asked
+        for asked, given in (last_asked[name] for name in names if name in last_asked):
+            if (again := read_input(asked)) == given:
+                return again
+        return read_input(None)
 
     def _require_stub_left(self) -> None:
         if self.choice.lacks_answer and (other := self.context.table.stands_in_for(self.step)):

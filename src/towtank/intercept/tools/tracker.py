@@ -189,6 +189,8 @@ class ToolTracker:
         self.requested: list[RequestedCall] = []
         self.dispatched: list[RequestedCall] = []
         """Calls that have reached a dispatcher. It is only a guess, so they are watched until the next request."""
+        self.last_asked: dict[str, tuple[Any, Any]] = {}
+        """For each tool, the arguments that a model last sent it, and the step's input that they came to."""
         self.offered: set[str] = set()
         self.unseen: set[str] = set()
         """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
