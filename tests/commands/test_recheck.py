@@ -250,3 +250,13 @@ def test_ctrl_c_reports_the_trials_so_far_in_place_of_the_earlier_pass(monkeypat
     stopped = run(*cases, flags=AGAIN)
     assert (stopped.exit_code, stopped.json["passed"]) == (130, False)
     assert [len(case["trials"]) for case in stopped.json["cases"]] == [1, 0]
+
+
+def test_with_no_suite_named_only_those_of_the_run_are_rechecked(cli, write):
+    for name in ("ran", "other"):
+        write(f"{name}.tank.yaml", f"agent: desk:agent\ncases: [{{id: {name}, input: a, expect: [{{contains: a}}]}}]\n")
+    cli("run", "ran.tank.yaml")
+    outcome = cli("run", *AGAIN, "--json", "out.json")
+    assert (outcome.exit_code, outcome.statuses) == (0, {"ran": "pass"})
+    assert "other.tank.yaml" in outcome.output
+    assert cli("run", ".", *AGAIN, "--json", "out.json").statuses == {"ran": "pass", "other": "unknown"}

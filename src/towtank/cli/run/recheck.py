@@ -9,8 +9,9 @@ from towtank.commands.selection import Selection, load_baseline, load_suites, sh
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.sentences import msg
+from towtank.core.suite import Suite
 from towtank.report.terminal import TerminalReporter
-from towtank.store.run import Run
+from towtank.store.run import Run, first_few
 
 _FOR_NEW_TRIALS = (
     *("resume", "shard", "ray", "workers", "watch", "failed"),
@@ -49,6 +50,8 @@ def _recheck(paths: Sequence[str], flags: Flags, reporter: TerminalReporter) -> 
             reporter.notice(str(notice))
     else:
         stored = find_run(flags["recheck"], suites)
+    if not paths:
+        suites = _suites_of(stored, suites, reporter)
     baseline = load_baseline(options.baseline, [suite.name for suite in suites], before=first_id(stored))
     with showing_notices(reporter):
         run = recheck(
@@ -60,3 +63,14 @@ def _recheck(paths: Sequence[str], flags: Flags, reporter: TerminalReporter) -> 
             on_notice=lambda text: reporter.notice(str(text)),
         )
     return run, baseline
+
+
+def _suites_of(run: Run, found: Sequence[Suite], reporter: TerminalReporter) -> list[Suite]:
+    """Those that the run holds. With none, all stay, since a suite may have been renamed."""
+    held = [suite for suite in found if suite.name in run.suites]
+    if held and (others := [suite.name for suite in found if suite.name not in run.suites]):
+        said = msg(
+            "recheck_leaves_out", "left out, since the run did not include them: {suites}", suites=first_few(others)
+        )
+        reporter.notice(str(said))
+    return held or list(found)
