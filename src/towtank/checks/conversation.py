@@ -1,10 +1,18 @@
 """Reading the texts in a step: the messages of a model request, and the leaves of a JSON value."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
+
+# Beyond ASCII, and a surrogate only as one of a pair.
+_ESCAPED_LETTERS = re.compile(
+    r"\\ud[89abAB][0-9a-fA-F]{2}\\ud[c-fC-F][0-9a-fA-F]{2}"
+    r"|\\u(?!00[0-7]|[dD][89a-fA-F])[0-9a-fA-F]{4}"
+)
 
 
 def messages_of(step: Step, trace: Trace) -> list[Any] | None:
@@ -43,6 +51,11 @@ def with_asides(trace: Trace) -> list[Step]:
 def call_as_json(call: Step) -> dict[str, Any]:
     outcome = {"error": call.error} if call.error else {"result": call.output}
     return {"tool": call.name, "args": call.input, **outcome}
+
+
+def unescaped(text: str) -> str:
+    """With the letters that `json.dumps` escapes by default, such as Chinese, as a model reads them."""
+    return _ESCAPED_LETTERS.sub(lambda found: json.loads(f'"{found[0]}"'), text)
 
 
 def leaves(value: Any, *, with_keys: bool) -> Iterator[str]:

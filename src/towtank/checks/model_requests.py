@@ -16,7 +16,7 @@ from towtank.checks.base import (
     worst_verdicts,
     wrong_form,
 )
-from towtank.checks.conversation import messages_of, offered_in, text_of
+from towtank.checks.conversation import messages_of, offered_in, text_of, unescaped
 from towtank.checks.layout import explain, led_by, point_at_text
 from towtank.checks.tool_calls.patterns import meant_name
 from towtank.core.matching.patterns import differences, validate
@@ -144,11 +144,12 @@ class Sent(Check):
     def _text_faults(self, messages: list[Any]) -> Iterator[Sentence]:
         texts = [(n, m["role"], text_of(m)) for n, m in enumerate(messages, 1)]
         chosen = [entry for entry in texts if self.role in (None, entry[1])]
+        spellings = [spelling for *_, text in chosen for spelling in {text, unescaped(text)}]
         kind = msg("role_message", "{role} message", role=self.role) if self.role else msg("noun_message", "message")
         for wanted in self.contains:
-            if not any(wanted in text for *_, text in chosen):
+            if not any(wanted in text for text in spellings):
                 yield msg("request_lacks_text", "no {message} holds {text}", message=kind, text=show(wanted, 80))
-        if self.matches and not any(compile_regex(self.matches).search(text) for *_, text in chosen):
+        if self.matches and not any(compile_regex(self.matches).search(text) for text in spellings):
             yield msg("request_lacks_match", "no {message} matches /{regex}/", message=kind, regex=self.matches)
         prompt = "\n".join(text for _, role, text in texts if role == "system")
         for wanted in (show(text, 80) for text in self.system if text not in prompt):
@@ -156,8 +157,10 @@ class Sent(Check):
             yield lacks if prompt else msg("no_system_prompt", "no system prompt")
         for number, role, text in chosen:
             label = msg("message_label", "message {number} ({role}): ", number=number, role=role)
-            for unwanted in (each for each in self.not_contains if each in text):
-                yield point_at_text(label, text, text.index(unwanted), msg("request_holds_text", "forbidden"))
+            for unwanted in self.not_contains:
+                read = text if unwanted in text else unescaped(text)
+                if unwanted in read:
+                    yield point_at_text(label, read, read.index(unwanted), msg("request_holds_text", "forbidden"))
             # The harness fills in templates for these roles; a model or a tool may quote one in good faith.
             is_templated = self.no_placeholders and (self.role or role in ("system", "user"))
             if found := is_templated and _PLACEHOLDER.search(text):

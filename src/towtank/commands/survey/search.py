@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from towtank.checks.conversation import leaves
+from towtank.checks.conversation import leaves, unescaped
 from towtank.checks.endings import WholeAnswer
 from towtank.checks.tool_calls.checks import NotCalled
 from towtank.commands.calls import effect_of, trace_of
@@ -289,7 +289,7 @@ def told_after(walk: Walk) -> str:
 
 def sign_of(result: Any, walk: Walk) -> str | None:
     """A text of the result that shows in what the model was told, and so proves that it got there."""
-    told = told_after(walk)
+    told = unescaped(told_after(walk))
     texts = sorted(leaves(result, with_keys=False), key=len, reverse=True) + list(leaves(result, with_keys=True))
     # Quotes and line breaks may be escaped on the way.
     pieces = (max(text.replace("\n", '"').split('"'), key=len).strip()[:60] for text in texts)
