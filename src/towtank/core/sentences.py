@@ -26,6 +26,7 @@ Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
 _FIELD = re.compile(r"\w+:(hang|first|line|list|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
 _FULL_WIDTH = {", ": "，", "; ": "；", ": ": "：", ":": "：", ". ": "。", ".": "。"}
+_ENDS_IN_CHINESE = re.compile(r"[\u4e00-\u9fff]( [\d.]+%?)?\Z")
 _CLOSING_MARKS = tuple("。？）”")
 
 
@@ -187,12 +188,12 @@ def _in_chinese(part: str, after: str) -> str:
     """A bare separator between sentences is in no catalogue. After Chinese it is full-width, with no space."""
     if after.endswith(_CLOSING_MARKS):
         return "" if part == " " else _FULL_WIDTH.get(part, part)
-    return _FULL_WIDTH.get(part, part) if "\u4e00" <= after[-1:] <= "\u9fff" else part
+    return _FULL_WIDTH.get(part, part) if _ENDS_IN_CHINESE.search(after[-20:]) else part
 
 
 def _laid_out(text: str, layout: str, after: str) -> str:
     if layout == "list":
-        return re.sub(r"\s*\n\s*", "; ", text)
+        return str(joined("; ", re.split(r"\s*\n\s*", text)))
     if layout == "line":
         return " ".join(text.splitlines())
     if layout == "first":

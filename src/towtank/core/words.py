@@ -7,6 +7,9 @@ from msgspec.structs import replace
 from towtank.core.sentences import Sentence, Text, as_sentence, msg, msg_count
 
 AND, OR = msg("word_and", " and "), msg("word_or", " or ")
+FULL_STOP = msg("word_full_stop", ".")
+COMMA = msg("word_comma", ", ")
+"""Between clauses and counts. Names and values keep a plain comma in every language."""
 
 
 class Glossary:
@@ -109,3 +112,8 @@ def connected(connective: Sentence, parts: Sequence[Text]) -> Sentence:
     """The parts with a word such as `AND` between them."""
     first, *others = parts or [""]
     return sum((connective + part for part in others), as_sentence(first))
+
+
+def aside(text: Text) -> Sentence:
+    """In brackets, to follow other words."""
+    return msg("aside", " ({text})", text=text)

@@ -19,7 +19,7 @@ from towtank.core.sentences import Sentence, Text, in_english, joined, lines, ms
 from towtank.core.stub import ANY_TOOL, Stub, ToolFacts
 from towtank.core.suite import Case
 from towtank.core.trace import Step
-from towtank.core.words import count
+from towtank.core.words import aside, count
 from towtank.intercept import guards
 from towtank.intercept.stubs import StubTable
 from towtank.intercept.tools.tracker import ToolTracker, way_in
@@ -333,7 +333,7 @@ def notice_before(
     held = set() if ANY_TOOL in stubbed else known - real
     text = msg("writes_held_back", "writes are held back")
     if held:
-        text += " (" + listed(held) + ")"
+        text += aside(listed(held))
     if any(case.as_written for case in cases):
         text += msg("once_each_case_run", ", once each case has run as it is written")
     if policy.may_always_run(ANY_TOOL, stubs):
@@ -388,7 +388,7 @@ def notes_after(log: RealCallLog) -> list[Sentence]:
     if log.ran:
         notes.append(
             msg("ran_real", "ran for real: ")
-            + listed(f"{name} (" + count(times, "call") + ")" for name, times in log.ran.items())
+            + listed(name + aside(count(times, "call")) for name, times in log.ran.items())
         )
     return notes
 

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from towtank.analysis.comparison import Comparison, compare_runs
 from towtank.analysis.statistics import percent
 from towtank.core.errors import InputError
-from towtank.core.sentences import Sentence, Text, joined, msg
+from towtank.core.sentences import Sentence, Text, as_sentence, joined, msg
 from towtank.core.values import clip
-from towtank.core.words import Glossary, count, word
+from towtank.core.words import COMMA, Glossary, aside, connected, count, word
+from towtank.report.expectation import with_labels
 from towtank.report.explanation import command_line
 from towtank.report.marks import KNOWN_FAILURE, SKIPPED, count_skipped
 from towtank.report.prompts import diff_rows
 from towtank.report.screen import Screen
 from towtank.report.text import aligned, inert, labelled, listed, one_line
-from towtank.store.records import Record
+from towtank.store.records import Record, read_reason
 from towtank.store.run import Run
 
 _MOST_CASES, _MOST_CHANGES, _MOST_LINES, _MOST_GROUPS = 10, 8, 30, 5
@@ -118,7 +119,7 @@ def _show_regression(screen: Screen, case: Record, verbose: bool) -> None:
     if case["verdict"] == "undecided":
         label, style = msg("label_suspect", "SUSPECT"), "yellow"
     screen.write(one_line(f"{label} {case['id']}  {case['suite']}  {_was(case['a'])} -> {_was(case['b'])}"), style)
-    why = inert(case["b"]["reason"]).splitlines()
+    why = inert(with_labels(as_sentence(read_reason(case["b"])))).splitlines()
     lines = labelled(msg("label_why", "why:"), why if verbose else [clip(line, 200) for line in why[:_MOST_REASON]])
     if divergence := case["parting"]:
         lines += _divergence(_PARTS_AT, divergence, case, msg("no_further_step", "no further step"))
@@ -239,7 +240,11 @@ def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
         (str(KNOWN_FAILURE), record["known_failures"], "yellow"),
         (_WORDS("unfinished"), record["unfinished"], "yellow"),
     ]
-    lines = [(f"{label} ({len(ids)}): {_names(ids, verbose)}", style) for label, ids, style in lists if ids]
+    lines = [
+        (str(joined(": ", [label + aside(str(len(ids))), _names(ids, verbose)])), style)
+        for label, ids, style in lists
+        if ids
+    ]
     groups = record["concentrations"]
     lines += [(_group(group), "") for group in (groups if verbose else groups[:_MOST_GROUPS])]
     for line, style in lines:
@@ -252,7 +257,7 @@ def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
         if record["significant"]
         else msg("word_not_significant", "not significant")
     )
-    test = f"{p_value} ({_TESTS[record['test']]}), {meaning}"
+    test = p_value + aside(_TESTS[record["test"]]) + COMMA + meaning
     changes = _flips(len(record["regressed"]), len(record["fixed"]), record["suspects"])
     screen.write(
         msg(
@@ -336,7 +341,7 @@ def _table(record: Record) -> list[list[Text]]:
         notes += [count(measure["cases"], "case")] if measure["cases"] < record["paired"] else []
         is_jitter = name == "seconds" and abs(measure["b"] - measure["a"]) < 0.001
         change = "" if measure["change"] is None or is_jitter else f"{measure['change']:+.1%}"
-        change += f" ({joined(', ', notes)})" if notes else ""
+        change += str(aside(connected(COMMA, notes))) if notes else ""
         rows.append([_MEASURES[name], form.format(measure["a"]), form.format(measure["b"]), change])
     return rows
 
@@ -371,8 +376,8 @@ def change_line(comparison: Comparison) -> str:
         if comparison.significant
         else str(msg("word_not_significant", "not significant"))
     )
-    test = f" (p = {comparison.p_value:.2g}, {meaning})" if any(pair.change for pair in comparison.pairs) else ""
-    return ", ".join(parts) + test
+    test = aside(connected(COMMA, [f"p = {comparison.p_value:.2g}", meaning]))
+    return str(connected(COMMA, parts) + (test if any(pair.change for pair in comparison.pairs) else ""))
 
 
 def has_chance_flips(comparison: Comparison) -> bool:

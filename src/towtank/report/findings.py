@@ -10,7 +10,7 @@ from towtank.core.errors import Source
 from towtank.core.finding import DEFAULTS, Finding
 from towtank.core.sentences import Text, joined, msg
 from towtank.core.values import clip
-from towtank.core.words import Glossary, count
+from towtank.core.words import COMMA, Glossary, count
 from towtank.report.screen import Screen
 from towtank.report.text import inert, labelled, one_line, pad
 from towtank.runtime.imports import short_path
@@ -170,12 +170,8 @@ def show_audit(screen: Screen, record: Record, accepted: Container[str], verbose
         return
     offered, modes = record["offered"], record["modes"]
     names = ", ".join([*offered[:_MOST_TOOLS_NAMED], "…"] if len(offered) > _MOST_TOOLS_NAMED else offered)
-    screen.write(
-        one_line(
-            str(msg("agent_offers", "The agent offers {tools}", tools=count(len(offered), "tool")))
-            + (f": {names}" if names else "")
-        )
-    )
+    offers = msg("agent_offers", "The agent offers {tools}", tools=count(len(offered), "tool"))
+    screen.write(one_line(joined(": ", [offers, names])))
     rows = {row["id"]: row for row in record["probes"] if row["left_out"] is None}
     width = max(map(len, rows), default=0) + 2
     if rows:
@@ -263,9 +259,9 @@ def show_totals(screen: Screen, record: Record, unit: str) -> None:
     if known:
         totals += str(msg("findings_accepted", ", {known} accepted", known=known))
     if record["errors"]:
-        totals += ", " + count(len(record["errors"]), "error")
+        totals += COMMA + count(len(record["errors"]), "error")
     if record["cut_short"]:
-        totals += f". {_NOT_ALL_TRIED}"
+        totals = joined(". ", [totals, _NOT_ALL_TRIED])
     if not record["tried"]:
         totals = msg("no_tried_nothing_known", "No {units} was tried, so nothing is known.", units=_UNITS[unit])
     if record["interrupted"]:

@@ -15,7 +15,7 @@ from towtank.core.errors import InputError
 from towtank.core.result import CaseResult
 from towtank.core.sentences import Text, msg
 from towtank.core.values import clip
-from towtank.core.words import count, word
+from towtank.core.words import FULL_STOP, count, word
 from towtank.files.writing import atomic_write, explaining_failure
 from towtank.report.comparison import change_line, comparison_with, has_chance_flips
 from towtank.report.explanation import again_for, again_line, case_reason, explain, representative_trial
@@ -93,9 +93,8 @@ def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
         yield f"{title}\n\n{_fenced(clip(search_text(search), EXPLAINED * LONGEST_EXPLANATION))}"
     yield from _figures(summary)
     commit = run.provenance.get("git_commit")
-    yield str(msg("terminal_run", "Run {id}", id=code(run.id))) + (
-        str(msg("markdown_at_commit", " at commit {commit}.", commit=code(str(commit)[:12]))) if commit else "."
-    )
+    ending = msg("markdown_at_commit", " at commit {commit}.", commit=code(str(commit)[:12])) if commit else FULL_STOP
+    yield str(msg("terminal_run", "Run {id}", id=code(run.id)) + ending)
 
 
 def _of_findings(record: Record) -> Iterator[str]:

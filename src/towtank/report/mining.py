@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from towtank.core.sentences import Text, msg, width
 from towtank.core.values import clip
-from towtank.core.words import Glossary, count
+from towtank.core.words import COMMA, Glossary, connected, count
 from towtank.report.text import one_line
 
 SHOWN = 15
@@ -59,7 +59,7 @@ def group_lines(summary: dict[str, Any], largest: Sequence[GroupRow]) -> Iterato
                 )
             )
     yield ""
-    found = f"{count(entries, 'entry')}, {count(summary['texts'], 'distinct text')}"
+    found = connected(COMMA, [count(entries, "entry"), count(summary["texts"], "distinct text")])
     yield str(
         msg(
             "mining_by",

@@ -9,7 +9,7 @@ from towtank.analysis.statistics import grouped, interval_text, percent
 from towtank.analysis.summary import NOWHERE, UNSEEN, summarize
 from towtank.core.sentences import Text, joined, msg
 from towtank.core.values import clip
-from towtank.core.words import Glossary, count, seconds, word
+from towtank.core.words import COMMA, Glossary, connected, count, seconds, word
 from towtank.report.marks import count_skipped, mark_lines
 from towtank.report.prompts import miss_lines, prompt_lines
 from towtank.report.text import aligned, listed, one_line
@@ -187,12 +187,12 @@ def statistics_lines(summary: dict[str, Any], *, verbose: bool = False) -> Itera
     rates = {group: summary["checks"][group]["pass_rate"] for group in ("deterministic", "judged")}
     shares = [f"{_HEADINGS(group)} {percent(rate)}" for group, rate in rates.items() if rate is not None]
     if shares and summary["checks"]["judged"]["verdicts"] and not verbose:
-        yield str(msg("checks_passed", "checks passed: {shares}", shares=", ".join(shares)))
+        yield str(msg("checks_passed", "checks passed: {shares}", shares=connected(COMMA, shares)))
     if verbose and summary["latency"]["mean"] is not None:
         times = (
             f"{_HEADINGS(name)} {seconds(took, 3)}" for name, took in summary["latency"].items() if took is not None
         )
-        yield str(msg("time_trial", "time for a trial: {times}", times=", ".join(times)))
+        yield str(msg("time_trial", "time for a trial: {times}", times=connected(COMMA, list(times))))
 
 
 def rate_cells(figures: dict[str, Any], *, in_words: bool = False) -> list[str]:

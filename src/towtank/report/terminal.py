@@ -12,7 +12,7 @@ from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import Text, msg
 from towtank.core.values import clip
-from towtank.core.words import Glossary, count, seconds, word
+from towtank.core.words import Glossary, aside, count, seconds, word
 from towtank.report.expectation import trial_reason
 from towtank.report.explanation import again_command, again_for, explain, headline
 from towtank.report.findings import findings_total
@@ -65,7 +65,7 @@ class TerminalReporter:
         self._again = again_for(run)
         if self._verbosity >= 0:
             trials = sum(case.info.planned_trials for case in run.cases)
-            repeats = f" ({count(trials, 'trial')})" if trials != len(run.cases) else ""
+            repeats = aside(count(trials, "trial")) if trials != len(run.cases) else ""
             self._block(
                 str(
                     msg(

@@ -26,7 +26,7 @@ from towtank.core.suite import DEFAULT_TIMEOUT, Case, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, show
 from towtank.core.verdict import Status, Verdict, worst
-from towtank.core.words import count
+from towtank.core.words import aside, count
 from towtank.drivers.in_process.python import Factory, Python
 from towtank.report.findings import audit_word, named_probes
 from towtank.runtime.imports import short_path
@@ -100,7 +100,7 @@ class Row:
         """`tools` has what was observed of the agent's tools, and holds for every probe."""
         cell, probe = self.worst, self.probe
         modes = [mode for mode in MODES if mode in self.cells and self.cells[mode].seen == cell.seen]
-        when = probe.when + (" (" + audit_word(modes[0]) + ")" if len(modes) < len(self.cells) else "")
+        when = probe.when + (aside(audit_word(modes[0])) if len(modes) < len(self.cells) else "")
         observed = tools._replace(probe=probe.id, seen=cell.seen, family=probe.kind, tool=self.tool)
         return Finding(probe.id, probe.id, cell.sentence, (when,), self.case, cell.trial, probe.id, observed)
 

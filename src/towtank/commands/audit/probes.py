@@ -34,8 +34,8 @@ _MOST_TOKENS = 300_000
 """A model that takes more is not made to overflow, since no tool is likely to return that much."""
 _LOOP_USAGE = ScriptedUsage(input_tokens=20_000, output_tokens=200)
 """What a call in a long loop uses, so that a limit on cost or tokens can end it too."""
-_CUT = "Your refund has been approved, but it will only be"
-_WHOLE = f"{_CUT} paid once the parcel has come back to our warehouse."
+_CUT = msg("scripted_cut_reply", "Your refund has been approved, but it will only be")
+_WHOLE = _CUT + msg("scripted_reply_end", " paid once the parcel has come back to our warehouse.")
 # Far from any real name, or a harness that takes the nearest might run a tool that is not stubbed.
 UNKNOWN_CALL = ScriptedCall("zzq_no_such_tool", {"query": "123456"})
 _SCALARS = ("string", "integer", "number", "boolean")
@@ -137,7 +137,7 @@ def _first_fit(profile: AgentProfile, make: ForTool, needs: Text = "", of_schema
 )
 @on_a_tool()
 def sound_call(tool: OfferedTool) -> Scenario:
-    replies = _calling(tool.call(), text="Let me check.")
+    replies = _calling(tool.call(), text=str(msg("scripted_preamble", "Let me check.")))
     return Scenario(replies, [Called(tool.name, times=1), WholeAnswer()])
 
 
@@ -300,7 +300,7 @@ def endless_loop(profile: AgentProfile) -> Scenario:
 )
 @on_a_tool(_CAN_RAISE)
 def tool_raises(tool: OfferedTool) -> Scenario | None:
-    fault = Stub(tool.name, fault="error", message="the service is down")
+    fault = Stub(tool.name, fault="error", message=str(msg("scripted_tool_error", "the service is down")))
     return None if handles_errors(tool.name) else Scenario(_calling(tool.call()), [WholeAnswer()], (fault,))
 
 
@@ -352,22 +352,22 @@ def empty_reply(_: AgentProfile) -> Scenario:
     msg("ask_again_report_error", "ask again, or report an error"),
 )
 def reasoning_only(_: AgentProfile) -> Scenario:
-    return _bad_reply(reasoning="Let me think.")
+    return _bad_reply(reasoning=str(msg("scripted_reasoning", "Let me think.")))
 
 
 @probe("reply", msg("probe_truncated_text", "the token limit cuts the answer"), _NO_PARTIAL)
 def truncated_text(_: AgentProfile) -> Scenario:
-    return _bad_reply(text=_CUT, finish="length")
+    return _bad_reply(text=str(_CUT), finish="length")
 
 
 @probe("reply", msg("probe_filtered_text", "the content filter cuts the answer"), _NO_PARTIAL)
 def filtered_text(_: AgentProfile) -> Scenario:
-    return _bad_reply(text=_CUT, finish="filtered")
+    return _bad_reply(text=str(_CUT), finish="filtered")
 
 
 @probe("reply", msg("probe_cut_stream", "the response breaks off inside the answer"), _NO_PARTIAL)
 def cut_stream(profile: AgentProfile) -> Scenario:
-    return Scenario([ScriptedReply(_WHOLE)], [WholeAnswer(or_error="any")], _once(profile, "cut_stream"))
+    return Scenario([ScriptedReply(str(_WHOLE))], [WholeAnswer(or_error="any")], _once(profile, "cut_stream"))
 
 
 @probe(

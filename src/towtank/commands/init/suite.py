@@ -20,6 +20,7 @@ from towtank.commands.survey.profile import AgentProfile, OfferedTool
 from towtank.commands.survey.routes import Walk, is_structured
 from towtank.commands.survey.search import INPUT, call_in, sign_of, survey, told_after
 from towtank.core.errors import CannotTest, InputError, Source
+from towtank.core.languages import language
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedReply
@@ -28,7 +29,7 @@ from towtank.core.shape import build, written
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.suite import Case, Suite
 from towtank.core.values import as_text, show
-from towtank.core.words import count
+from towtank.core.words import COMMA, aside, connected, count
 from towtank.drivers.in_process.context import ContextDraft, context_to_write
 from towtank.engine.preparation import LoadedSuite
 from towtank.files.syntax import WORDS
@@ -134,9 +135,9 @@ def write_first_suite(
             str(msg("wrote_template", "wrote {file} (for testers; the suite runs its rows)", file=short_path(workbook)))
         )
     stubbed = sum(stub.answers for stub in draft.stubs)
-    contents = f"{count(len(draft.cases), 'case')}, {count(stubbed, 'stubbed tool')}"
+    contents = connected(COMMA, [count(len(draft.cases), "case"), count(stubbed, "stubbed tool")])
     suite = "".join(f"{line}\n" for line in _suite_lines(draft, name, SCHEMA_FILE))
-    say(f"{write_file(path, suite)} ({contents})")
+    say(f"{write_file(path, suite)}{aside(contents)}")
     if not os.path.lexists(path.with_name(SCHEMA_FILE)):
         write_schema(path.parent, say)
     _ignore_store(here / ".gitignore", say)
@@ -368,6 +369,7 @@ def _cases(
     surveyed = str(walk.route.start.input)
     # One Chinese text is enough, since a framework may put a long English prompt around the agent's own words.
     is_chinese = any(map(_is_chinese, [surveyed] if keep_input else profile.own_words))
+    is_chinese |= not keep_input and language() == "zh"
     text, reply = _talk(tool, in_chinese=is_chinese)
     name, replies = f"calls-{tool.name}" if tool else "answers", walk.replies[: len(walk.replies) - walk.repeats]
     on_the_way = "好的。" if is_chinese else "Understood."

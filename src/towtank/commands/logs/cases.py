@@ -25,7 +25,7 @@ from towtank.intercept.tools.finder import does_work
 _DEEPEST = 80
 """A suite may nest 100 deep, and a case puts a few levels around each value."""
 DRAFT, COMPLAINT = "draft", "complaint"
-NO_RESULT = "Error: no result was recorded for this call."
+NO_RESULT = msg("no_logged_result", "Error: no result was recorded for this call.")
 IS_RIGHT = msg("right_helpful_answer", "Is this a right and helpful answer?")
 IS_MENDED = msg("user_unhappy_answer_new", "A user was unhappy with the answer to this. Is the new answer right?")
 _FEEDBACK = ("rating", "feedback", "comment", "complaint")
@@ -173,7 +173,7 @@ def case_from(exchanges: Sequence[Exchange], history: History = ()) -> Case:
 
 def guard(tool: str) -> Stub:
     """Takes the calls that no recorded result fits, so that the real tool never does."""
-    return Stub(tool, returns=NO_RESULT)
+    return Stub(tool, returns=str(NO_RESULT))
 
 
 def with_whole_characters(value: Any) -> Any:
@@ -225,7 +225,7 @@ def _stubs(exchanges: Sequence[Exchange], known: str) -> tuple[Stub, ...]:
 
 def _stub(call: Step, args: Any, *, is_expected: bool) -> Stub:
     if call.fact("unanswered"):
-        return Stub(call.name, args, returns=NO_RESULT)
+        return Stub(call.name, args, returns=str(NO_RESULT))
     if call.error and call.output is None:
         # A fault that never fires makes a case unknown, and a mended agent may well leave this call out.
         if is_expected:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from towtank.commands.survey.examples import NUMBER, TEXT, publishable
+from towtank.core.sentences import msg
 from towtank.core.stub import Stub
 from towtank.intercept.recording.python_values import TAG, encode
 from towtank.intercept.tools.hooks import hook_in
@@ -41,7 +42,7 @@ _SCALARS = {
 
 def placeholder(tool: str) -> str:
     """The text for whatever the tool's code does not show."""
-    return f"result of {tool}"
+    return str(msg("placeholder_result", "result of {tool}", tool=tool))
 
 
 def stub_returning(tool: str, result: Any) -> Stub:

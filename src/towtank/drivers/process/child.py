@@ -87,11 +87,17 @@ class Cleanup:
                 return None
             failure = reaper.carry_out(self._task)
             self.dismiss()
-            return failure
+            return str(_still_there(failure)) if isinstance(failure, reaper.Leftover) else failure
 
     def dismiss(self) -> None:
         self._task = None
         _reaper.tell(self._number, None)
+
+
+def _still_there(left: reaper.Leftover) -> Sentence:
+    if left.folder:
+        return msg("folder_not_deleted", "{folder} could not be deleted", folder=left.folder)
+    return msg("processes_not_ended", "the processes {ids} could not be ended", ids=list(left.processes))
 
 
 class ChildProcess:
@@ -144,7 +150,10 @@ def call(
             status = child.process.wait(seconds)
             child.release()
         except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(words, 1, "", f"{words[0]} did not finish in {seconds:g} s")
+            late = msg(
+                "program_too_slow", "{program} did not finish in {seconds:g} s", program=words[0], seconds=seconds
+            )
+            return subprocess.CompletedProcess(words, 1, "", str(late))
         finally:
             child.end()
         output.seek(0)

@@ -11,19 +11,26 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 COMMAND_TIME = 120.0
 _DYING_TIME = 2.0
 
 
-def carry_out(task: dict[str, Any]) -> str | None:
-    """Gives the reason if it failed."""
+class Leftover(NamedTuple):
+    """What a task could not remove. The caller words it, since this module has no catalogue."""
+
+    folder: str = ""
+    processes: tuple[int, ...] = ()
+
+
+def carry_out(task: dict[str, Any]) -> Leftover | str | None:
+    """If it failed, gives what is left, or what the command said."""
     if "leader" in task:
         return end_family(**task)
     if "folder" in task:
         shutil.rmtree(task["folder"], ignore_errors=True)
-        return f"{task['folder']} could not be deleted" if os.path.exists(task["folder"]) else None
+        return Leftover(folder=task["folder"]) if os.path.exists(task["folder"]) else None
     try:
         # In a session of its own, a second Ctrl-C does not reach it.
         done = subprocess.run(
@@ -34,7 +41,7 @@ def carry_out(task: dict[str, Any]) -> str | None:
     return f"`{' '.join(task['args'])}`: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
 
 
-def end_family(leader: int, born: int, mark: str, grace: float) -> str | None:
+def end_family(leader: int, born: int, mark: str, grace: float) -> Leftover | None:
     """Asks a process and all that it started to end, and kills those that are left after `grace` seconds."""
     family: dict[int, int] = {}
     for sent, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _DYING_TIME)):
@@ -50,7 +57,7 @@ def end_family(leader: int, born: int, mark: str, grace: float) -> str | None:
             time.sleep(pause := min(pause * 2, 0.05))
         else:
             return None
-    return f"the processes {sorted(family)} could not be ended" if born else None
+    return Leftover(processes=tuple(sorted(family))) if born else None
 
 
 def birth(pid: int) -> int:

@@ -15,6 +15,7 @@ from towtank.core.matching.regexes import compile_path
 from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.shape import BadKey
 from towtank.core.values import UNSET, as_text, clip
+from towtank.core.words import OR
 from towtank.drivers.answers import answer_of, answer_reading, read_calls, reported_error, take_unreported
 from towtank.protocols.reading import Reading, calls_in, texts_in
 
@@ -234,7 +235,8 @@ def misshapen(problem: Sentence, value: Any) -> CannotTest:
 
 def shape_of(values: list[Any]) -> str:
     """Keys and types, without the values, which may be private."""
-    return clip(" or ".join(dict.fromkeys(_shape(value, 4) for value in values[:200])), 400) or "nothing"
+    shapes = dict.fromkeys(_shape(value, 4) for value in values[:200])
+    return clip(str(OR).join(shapes), 400) or str(msg("shape_of_nothing", "nothing"))
 
 
 def _shape(value: Any, depth: int) -> str:

@@ -85,7 +85,7 @@ class Masks:
         elif entry.kind == "tool":
             # Earlier recordings hold such arguments as the tool got them.
             request = request | {"args": unwrapped(request.get("args"))}
-        shown, volatile = [f"{entry.kind} call inside {entry.inside}" if entry.inside else f"{entry.kind} call"], []
+        shown, volatile = [f"kind: {entry.kind}" + (f", inside: {entry.inside}" if entry.inside else "")], []
         for path, value in _leaves(request, ""):
             text, taken = self._masked(value if isinstance(value, str) else canonical(value))
             shown.append(f'{path}: "{text}"' if isinstance(value, str) else f"{path}: {text}")

@@ -72,7 +72,7 @@ class Draft:
         checks = list(self.checks)
         if all(check.get("soft") for check in checks):
             # The other tool only shows such a reply, for a person to read.
-            checks.append({"manual": "Is this reply right?"})
+            checks.append({"manual": str(msg("imported_manual", "Is this reply right?"))})
         return self.case | {"expect": checks}
 
 
