@@ -51,7 +51,9 @@ def suite_schema() -> Schema:
     rules = {"if": {"type": "array"}, "then": {"items": rule}, "else": rule}
     keys["rules"] = _described(rules, keys["rules"].get("description"))
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": MARK, "title": "towtank suite"}
-    return head | suite | {"required": ["cases"], "definitions": builder.definitions}
+    # A suite that checks logs or shadow traffic has no cases.
+    content = [{"required": [key]} for key in ("cases", "expect", "rules")]
+    return head | suite | {"anyOf": content, "definitions": builder.definitions}
 
 
 class _Builder:
