@@ -138,7 +138,7 @@ def test_killing_a_worker_loses_and_doubles_no_trial(cluster, write, starts):
     assert Counter(text for text, _, _ in starts()) == Counter([*texts, *lost])
     marks = {info.id: warnings for (info, _), (_, _, _, warnings, *_) in stored_results().items() if warnings}
     assert marks.keys() == lost
-    assert all("started 2 times, because its worker died" in mark for (mark,) in marks.values())
+    assert all("started 2 times, because its worker died" in str(mark) for (mark,) in marks.values())
     assert "a worker died with 2 trials in flight" in outcome.output
 
 

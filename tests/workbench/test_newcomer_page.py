@@ -24,7 +24,7 @@ def test_talk_with_the_demos_agent_becomes_a_case_that_fails_until_the_bug_is_me
         page.keyboard.press("Enter")
         page.locator(".said.reply", has_text=reply).wait_for()
     page.get_by_text("Save as a case").click()
-    page.get_by_text("The model is still told the first message").click()
+    page.get_by_text("The model must still see the first message").click()
     page.get_by_label("Name", exact=True).fill("keeps-the-number")
     page.get_by_role("button", name="Save and run").click()
     expect(page.locator(".pane-head .mark")).to_have_accessible_name("fail", timeout=PATIENCE_MS)
