@@ -98,10 +98,14 @@ class SearchOutcome:
         return [each for finding in self.findings for each in (finding, *finding.also)]
 
     @property
-    def to_emit(self) -> list[Finding]:
-        """The sightings that have a case. Nobody means to mend an accepted default, so its case would fail for good."""
+    def to_mend(self) -> list[Finding]:
+        """The sightings, without accepted defaults. Nobody means to mend those, so their cases would fail for good."""
         kept = [finding for finding in self.findings if not (finding.is_default and self.accepts(finding))]
-        return [each for finding in kept for each in (finding, *finding.also) if each.reproduction]
+        return [each for finding in kept for each in (finding, *finding.also)]
+
+    @property
+    def to_emit(self) -> list[Finding]:
+        return [finding for finding in self.to_mend if finding.reproduction]
 
     @property
     def stale(self) -> list[str]:

@@ -56,6 +56,15 @@ def test_row_takes_the_worse_mode_and_emitted_files_fail_in_both(audit, shared, 
     assert ('order_id="1234"' in streamed.output, ledger()) == (True, [])
 
 
+def test_accepted_default_is_left_out_of_the_streaming_file_too(audit, shared, cli):
+    agent, probes = f"{shared('agents/shop_adk.py')}:agent", ["tool_raises", "empty_reply"]
+    audit(agent, "--emit", "a.tank.yaml", only=probes)
+    assert cli("run", "streamed-a.tank.yaml").statuses == {"empty_reply": "fail"}
+    audit(agent, "--emit", "b.tank.yaml", "--accept", "defaults", only=probes)
+    assert cli("run", "b.tank.yaml").statuses == {"tool_raises": "fail"}
+    assert cli("run", "streamed-b.tank.yaml").exit_code == 2
+
+
 def test_failure_only_in_a_stream_is_emitted_as_a_streaming_suite(audit, shared, cli):
     outcome = audit(f"{shared('agents/shop_autogen.py')}:agent", "--emit", "a.tank.yaml", only=["cut_stream"])
     assert outcome.seen == {"cut_stream": "partial"}

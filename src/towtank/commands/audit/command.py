@@ -336,6 +336,7 @@ class Audit(Search):
             if finding.id in PROBES and finding.id not in first:
                 finding.reproduction = None
         only_streamed = {name for name, seen in self._failing("streamed").items() if seen != first.get(name)}
+        only_streamed &= {finding.id for finding in self.outcome.to_mend}
         rest = [row.case for row in self._rows if row.case and row.probe.id in only_streamed]
         if self._streamed_path and rest and not self.outcome.interrupted:
             note = msg(
