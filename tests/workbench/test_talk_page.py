@@ -18,6 +18,8 @@ def test_talk_with_a_frameworks_agent_survives_its_tab_is_forked_and_saved(
     page.keyboard.press("Enter")
     page.get_by_role("button", name="query_logistics").click()
     expect(page.get_by_label("order_id", exact=True)).to_have_value("778899")
+    page.keyboard.type("778899")
+    expect(page.get_by_label("order_id", exact=True), "typing replaces a suggestion").to_have_value("778899")
     page.get_by_role("button", name="Answer as the model").click()
     page.get_by_role("button", name="Run it for real").wait_for()
     place = "#" + page.url.partition("#")[2]

@@ -17,7 +17,7 @@ from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.files.editing import changed_elsewhere
 from towtank.redaction import Redactor, environment_secrets
-from towtank.report.html.data import localized, said
+from towtank.report.html.data import localized, said, worded
 from towtank.store.labels import Label, replace_label
 from towtank.store.records import Record, trace_record
 from towtank.store.run import HEADER, STORE, Run, load_run, stored_runs
@@ -135,7 +135,8 @@ def steps(bench: Workbench, asked: OfItem) -> Any:
     """Up to the reply that was judged."""
     run, item = bench.part(Reviews).find(asked)
     turn = item.verdict.turn
-    return [step for step in trace_record(run.trace_of(item.trial))["steps"] if turn is None or step["turn"] <= turn]
+    recorded = trace_record(worded(run.trace_of(item.trial)))["steps"]
+    return [step for step in recorded if turn is None or step["turn"] <= turn]
 
 
 @api.post("review/answer")

@@ -10,8 +10,10 @@ from support.made_runs import store, trial
 from support.model_server import chat_server
 from support.suites import run_suite
 from towtank.core import sentences
+from towtank.core.languages import speaking
 from towtank.core.result import CaseInfo
 from towtank.core.sentences import msg
+from towtank.core.trace import Unread
 from towtank.core.verdict import Verdict
 from towtank.report.html.page import write_html
 
@@ -215,3 +217,20 @@ def test_skipped_cases_and_known_failures_are_shown_with_their_reasons(cli, writ
     page = visit()
     page.get_by_text("1 skipped", exact=True).wait_for()
     assert all(page.get_by_text(reason, exact=True).is_visible() for reason in ("not built", "BUG-1", "BUG-2"))
+
+
+def test_chinese_page_words_towtanks_own_steps_and_leaves_the_agents_as_they_are(visit):
+    ended = msg("step_error_the_connection_broke", "the connection broke")
+    unread = Unread(msg("word_no_fault", "no fault"))
+    steps = [
+        {"kind": "tool", "name": "charge", "input": {}, "error": str(ended)},
+        {"kind": "tool", "name": "refund", "input": {}, "error": "card declined"},
+        {"kind": "unread", **unread.step_fields()},
+    ]
+    write_html(store([trial("cut", steps, FAILED)]), "report.html")
+    with speaking("zh"):
+        error, name = str(ended), str(unread.what)
+    assert (error, name) != (str(ended), str(unread.what))
+    page = visit(fragment="#trials", locale="zh-CN")
+    expect(page.locator(".said .result")).to_have_text([error, "card declined"])
+    expect(page.locator(".step").last).to_contain_text(name)

@@ -59,6 +59,13 @@ export const textInput = (value, onInput, attributes) =>
 export const textArea = (value, onInput, attributes) =>
   typedInto("textarea", value, onInput, { rows: 3, ...attributes });
 
+/** @param {Element} form What its first field holds is selected, so that typing replaces a suggestion. */
+export function focusFirstField(form) {
+  const first = /** @type {HTMLInputElement | null} */ (form.querySelector("input, textarea"));
+  first?.focus();
+  first?.select();
+}
+
 /**
  * @param {string} value
  * @param {OnInput} onInput

@@ -6,6 +6,7 @@ import { clip, firstLine } from "../base/values.js";
 import { say, t } from "../base/words.js";
 import { block, callout, fold, some } from "../controls/content.js";
 import { badge, mark, meter } from "../controls/marks.js";
+import { checkLabel } from "./names.js";
 import { reasonView } from "./reason.js";
 
 /** @typedef {{steps?: Step[], onStep?: (id: number) => void}} Around The trace, and what a link to a step does. */
@@ -34,10 +35,11 @@ export function verdictView(verdict, { onStep } = {}) {
   const scores = verdict.check === "judge" ? judgeScores(data) : [];
   const found = scores.length ? scores : rest.length > 0 && reasonView(rest);
   const isSideBySide = verdict.expects && verdict.status === "fail" && found;
+  const label = checkLabel(verdict.check);
   const head = h(
     "div.line",
     isSideBySide
-      ? h("code.check", verdict.check)
+      ? [label && h("b", label), h("code.note", verdict.check)]
       : h("span.text.wanted", verdict.status === "pass" ? clip(first, 1000) : headline(verdict)),
     verdict.soft && badge(t("soft")),
     data.doubtful && badge(t("doubtful"), "unknown"),

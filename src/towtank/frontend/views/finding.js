@@ -6,8 +6,9 @@ import { asText, clip, groupBy } from "../base/values.js";
 import { say, t } from "../base/words.js";
 import { block, commandLine, facts, some } from "../controls/content.js";
 import { badge, mark } from "../controls/marks.js";
+import { faultLabel, findingLabel } from "./names.js";
 import { reasonView } from "./reason.js";
-import { kindIcon, stepSummary } from "./step_text.js";
+import { kindIcon, stepError, stepSummary } from "./step_text.js";
 
 /** @param {string} harm */
 function harmName(harm) {
@@ -33,10 +34,11 @@ function harmName(harm) {
 export function findingView(finding, { title = finding.id, actions, linkTo = (id) => id, onStep } = {}) {
   const [first, ...rest] = say(finding.reason).split("\n");
   const { how, steps = [], also = [] } = finding;
+  const label = findingLabel(finding.kind);
   const head = h(
     "header.line",
     mark(finding.accepted || finding.default ? "unknown" : "fail"),
-    h("h3", title),
+    h("h3", label ? [label, " ", h("code.note", title)] : title),
     finding.harm && !finding.default && badge(harmName(finding.harm), finding.accepted ? "" : "fail"),
     finding.accepted && badge(t("accepted")),
     actions && h("div.actions", actions),
@@ -100,9 +102,9 @@ export function lanes(steps, { blamed, onStep } = {}) {
       kindIcon(step),
       h(
         "span",
-        isInjected && badge(asText(step.meta?.fault) || t("fault"), "unknown"),
+        isInjected && badge(faultLabel(asText(step.meta?.fault)) || t("fault"), "unknown"),
         clip(stepSummary(step), 120),
-        step.kind === "tool" && step.error && h("span.result.broken", clip(step.error, 120)),
+        step.kind === "tool" && step.error && h("span.result.broken", clip(stepError(step) ?? "", 120)),
       ),
     );
     const time = h("span.note.time", { style: { gridRow: row + 2 } }, step.start != null && duration(step.start));

@@ -8,7 +8,8 @@ import { tabs } from "../controls/buttons.js";
 import { block, copier, fold, some } from "../controls/content.js";
 import { badge } from "../controls/marks.js";
 import { verdictNotice } from "./failure.js";
-import { callText, kindIcon } from "./step_text.js";
+import { faultLabel, roleLabel } from "./names.js";
+import { callText, kindIcon, stepError, stepName } from "./step_text.js";
 
 /** Stepping on keeps the tab, where the next step has it too. */
 let chosenTab = "";
@@ -34,11 +35,12 @@ export function stepView(step, { verdicts = [], actions } = {}) {
  */
 function head(step, actions) {
   const { served_by: servedBy = "live", meta } = step;
+  const fault = faultLabel(asText(meta?.fault));
   return h(
     "div.line",
     kindIcon(step),
-    h("h3", step.name || t(step.kind)),
-    servedBy !== "live" && badge(dotted(term(servedBy), asText(meta?.fault)), servedBy === "fault" ? "unknown" : ""),
+    h("h3", stepName(step) || t(step.kind)),
+    servedBy !== "live" && badge(dotted(term(servedBy), fault), servedBy === "fault" ? "unknown" : ""),
     step.inferred && badge(t("inferred")),
     h("span.note", dotted(step.turn ? t("turn {0}", step.turn) : t("history"), step.agent, usageText(step.usage))),
     actions && h("div.actions", actions),
@@ -68,7 +70,9 @@ function valuePart(title, value) {
 }
 
 /** @param {Step} step */
-function details({ kind, input, output, error }) {
+function details(step) {
+  const { kind, input, output } = step;
+  const error = stepError(step);
   const failure = error && part(t("Error"), block(error, "pre.broken"));
   if (kind === "model" && Array.isArray(input?.messages)) {
     const reply = isRecord(output) ? { ...output, role: "assistant", content: output.text } : output;
@@ -106,5 +110,5 @@ export function messageView(message) {
     listOf(message.tool_calls).map((call) => block(callText(call?.name, call?.args), "div.text.code")),
     listOf(message.parts).length > 0 && block(message.parts),
   );
-  return h("div.message", h("span.role", asText(message.role)), content);
+  return h("div.message", h("span.role", roleLabel(asText(message.role))), content);
 }

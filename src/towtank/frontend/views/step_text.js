@@ -2,7 +2,7 @@
 
 import { h } from "../base/dom.js";
 import { asText, isRecord, listOf } from "../base/values.js";
-import { t } from "../base/words.js";
+import { say, t } from "../base/words.js";
 import { icon } from "../controls/icons.js";
 
 /** @type {Record<string, string>} */
@@ -25,6 +25,12 @@ export function kindIcon({ kind }) {
   return h(`span.kind.of-${known}`, { role: "img", "aria-label": t(kind), title: t(kind) }, icon(ICONS[known]));
 }
 
+/** @type {(step: Step) => string | undefined} towtank's own errors and names have a wording for each language. */
+export const stepError = (step) => (step.error ? say(step.meta?.shown_error ?? step.error) : undefined);
+
+/** @type {(step: Step) => string} */
+export const stepName = (step) => say(step.meta?.shown_name ?? step.name);
+
 /**
  * @param {string} name
  * @param {Json} args
@@ -46,15 +52,15 @@ export function stepSummary(step) {
     case "user":
       return asText(step.input);
     case "reply":
-      return step.error ?? asText(step.output);
+      return stepError(step) ?? asText(step.output);
     case "model":
-      return step.error ?? modelSummary(step);
+      return stepError(step) ?? modelSummary(step);
     case "state":
       return step.output == null ? (step.name ?? "") : asText(step.output);
     case "agent":
       return step.input?.from ? `${asText(step.input.from)} → ${step.name}` : (step.name ?? "");
     default:
-      return step.name || asText(step.output);
+      return stepName(step) || asText(step.output);
   }
 }
 

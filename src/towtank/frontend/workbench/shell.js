@@ -67,8 +67,11 @@ export async function show() {
   shown = scope;
   document.title = `${view.label()} · ${project} · towtank`;
   redrawTabs();
+  stage.ariaBusy = "true";
   const content = await drawn(view, scope);
-  if (scope === shown) fill(stage, content);
+  if (scope !== shown) return;
+  fill(stage, content);
+  stage.ariaBusy = null;
 }
 
 /**

@@ -45,13 +45,26 @@ def localized(value: Any) -> Any:
     return {key: localized(each) for key, each in value.items()}
 
 
+def worded(trace: Trace) -> Trace:
+    return replace(trace, steps=list(map(worded_step, trace.steps)))
+
+
+def worded_step(step: Step) -> Step:
+    """A step holds towtank's own words in English. The page finds them in each language in its `meta`."""
+    if not step.error and step.kind != "unread":
+        return step
+    texts = {"shown_name": said(step.shown_name), "shown_error": said(step.shown_error)}
+    translated = {key: text for key, text in texts.items() if not isinstance(text, str)}
+    return replace(step, meta=(step.meta or {}) | translated) if translated else step
+
+
 def attempt_data(trial: TrialResult, trace: Trace) -> Record:
     failure = classify(trial, trace)
     return records.trial_record(replace(trial, checks=[], problems=[], warnings=[])) | {
         "checks": list(map(_verdict_data, trial.checks)),
         "problems": list(map(_verdict_data, trial.problems)),
         "warnings": list(map(said, trial.warnings)),
-        "trace": records.pack(trace),
+        "trace": records.pack(worded(trace)),
         "failure": failure and failure._asdict(),
     }
 
@@ -80,7 +93,7 @@ def _finding_data(record: Record, run: Run, suite: str) -> Record:
     if case and case.trials:
         trace = run.trace_of(case.trials[0])
         failure = classify(case.trials[0], trace) if case.trials[0].status == "fail" else None
-        data["steps"] = list(map(_without_request, trace.steps))
+        data["steps"] = list(map(_without_request, worded(trace).steps))
         data["step"] = failure and failure.step
     return data
 

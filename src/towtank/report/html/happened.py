@@ -1,8 +1,10 @@
 """What happened in a trial that did not pass, in one line for a list."""
 
+import itertools
+
 from towtank.analysis.failures import Failure, classify, first_cause
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Text, msg, msg_count
+from towtank.core.sentences import Text, as_sentence, msg, msg_count
 from towtank.core.trace import Trace
 from towtank.core.values import clip
 from towtank.core.verdict import Verdict
@@ -10,6 +12,7 @@ from towtank.report.expectation import states_expectation
 from towtank.report.html.data import Said, in_each_language
 
 _LONGEST = 200
+_AFTER_COLON = {":": " ", "：": ""}
 
 
 def what_happened(trial: TrialResult, trace: Trace) -> Said:
@@ -52,4 +55,12 @@ def _found(verdict: Verdict) -> Text:
         return first
     if not found:
         return msg("happened_otherwise", "not as expected: {expected}", expected=first)
-    return "; ".join(" ".join(line.strip().removeprefix("^").split()) for line in found)
+    return _in_one_line([" ".join(line.strip().removeprefix("^").split()) for line in found])
+
+
+def _in_one_line(lines: list[str]) -> Text:
+    """A line that ends in a colon leads on to the next."""
+    text = as_sentence(lines[0])
+    for before, line in itertools.pairwise(lines):
+        text = text + _AFTER_COLON.get(before[-1:], "; ") + line
+    return text

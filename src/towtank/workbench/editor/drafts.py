@@ -12,7 +12,7 @@ from towtank.commands.logs.cases import with_whole_characters
 from towtank.commands.warm.child import Channel
 from towtank.core.suite import Case
 from towtank.core.trace import Trace
-from towtank.report.html.data import said
+from towtank.report.html.data import said, worded
 from towtank.store.records import trace_record
 from towtank.suite.cases import assign_ids
 from towtank.suite.loader import load_suite
@@ -40,7 +40,7 @@ def draft_case(channel: Channel, project: Project, file: str, trace: Trace, sour
     return {
         "value": {"id": unused_name(_stem(case), {each.id for each in suite.cases})} | case,
         "proposals": listed,
-        "steps": trace_record(trace)["steps"],
+        "steps": trace_record(worded(trace))["steps"],
     }
 
 

@@ -23,6 +23,7 @@ from towtank.core.trace import Step
 from towtank.engine.preparation import PreparedCase
 from towtank.redaction import Redactor
 from towtank.redaction.traces import learn_trace, redacted_trace
+from towtank.report.html.data import worded
 from towtank.report.terminal import TerminalReporter
 from towtank.runtime.recorder import Recorder
 from towtank.store.records import Record, dump, trace_record
@@ -102,7 +103,7 @@ class _InFlight(NamedTuple):
             trace = redacted_trace(trace, redactor)
         except OverLimit:
             return []
-        steps: list[Record] = json.loads(dump(trace_record(trace)["steps"]))
+        steps: list[Record] = json.loads(dump(trace_record(worded(trace))["steps"]))
         return steps
 
 

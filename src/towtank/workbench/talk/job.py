@@ -17,7 +17,7 @@ from towtank.core.sentences import Text, as_sentence
 from towtank.core.suite import Suite
 from towtank.core.trace import Trace
 from towtank.engine.engine import Engine
-from towtank.report.html.data import said
+from towtank.report.html.data import said, worded
 from towtank.store.records import trace_record
 from towtank.suite.loader import load_suite, load_without_cases
 
@@ -115,7 +115,7 @@ class _Snapshots:
         ]
         return {
             "state": state,
-            "trace": trace_record(trace),
+            "trace": trace_record(worded(trace)),
             "questions": [self._question(question, trace) for question in questions],
             "departures": departures,
             "problems": problems,

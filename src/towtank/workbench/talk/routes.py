@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from towtank.commands.talk.decision import Decision
 from towtank.commands.talk.talk import Model
+from towtank.report.html.data import worded
 from towtank.store.records import trace_record
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
@@ -95,7 +96,7 @@ async def remove(bench: Workbench, asked: Named) -> None:
 
 @api.get("talk/source")
 async def source(bench: Workbench, asked: Origin) -> Any:
-    return trace_record(await bench.part(Talks).trace_of(asked))
+    return trace_record(worded(await bench.part(Talks).trace_of(asked)))
 
 
 @api.get("talk/logs")

@@ -21,6 +21,7 @@ from towtank.core.sentences import msg
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
 from towtank.files.writing import explaining_failure
+from towtank.report.html.data import worded
 from towtank.store.formats import TALK
 from towtank.store.records import read_trace, trace_record
 from towtank.workbench.api import problem_data
@@ -118,7 +119,7 @@ class Talks:
             "warnings": [],
             "printed": "",
         }
-        talk = TalkState(snapshot, trace_record(fork.trace) if fork else None)
+        talk = TalkState(snapshot, trace_record(worded(fork.trace)) if fork else None)
         self._talks[talk.id] = talk
         talk.job = self._bench.jobs.start(
             hold_talk,

@@ -2,12 +2,13 @@
 
 import { fill, h } from "../../base/dom.js";
 import { address } from "../../base/route.js";
-import { count, t } from "../../base/words.js";
+import { count, say, t } from "../../base/words.js";
 import { button, segments } from "../../controls/buttons.js";
 import { callout, card } from "../../controls/content.js";
 import { field, textInput } from "../../controls/fields.js";
 import { badge } from "../../controls/marks.js";
 import { conversation } from "../../views/conversation.js";
+import { reasonView } from "../../views/reason.js";
 import { problemView } from "../problem.js";
 import { post } from "../server.js";
 import { checkSentence } from "./checks.js";
@@ -54,7 +55,7 @@ export function draftView(drafted, key) {
         "span.sentence",
         checkSentence(proposal.check, () => tick(proposal, true)),
       ),
-      proposal.kind === "suspect" && h("span.note.text", proposal.reason),
+      proposal.kind === "suspect" && h("div.note", reasonView(whatWasFound(proposal.reason))),
     );
     const turn = proposal.turn !== null && badge(t("message {0}", proposal.turn + 1));
     return h("label.proposal", { onpointerenter: () => talk.point(proposal.step ?? 0) }, box, words, turn);
@@ -187,4 +188,10 @@ function editOf({ suite, value: drafted, proposals, is_live }) {
     owner.expect = [...(owner.expect ?? []), copyOf(check)];
   }
   return { suite, file: suite, kind: "new", text: null, value };
+}
+
+/** @param {Said | undefined} reason Its first line is the expectation, which the proposal has said more plainly. */
+function whatWasFound(reason) {
+  const lines = say(reason).split("\n");
+  return lines.length > 1 ? lines.slice(1) : lines;
 }

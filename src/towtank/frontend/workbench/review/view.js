@@ -10,6 +10,7 @@ import { select } from "../../controls/fields.js";
 import { rowContent, virtualList } from "../../controls/list.js";
 import { progress } from "../../controls/marks.js";
 import { get, latest, post } from "../server.js";
+import { show } from "../shell.js";
 import { gatesPanel, itemCard, statusOf, whyInWords } from "./cards.js";
 
 /** @type {Record<string, (item: ReviewItem) => boolean>} */
@@ -38,13 +39,16 @@ export const reviewView = {
   label: () => t("Review"),
   async draw(place, scope) {
     await working.catch(() => {});
+    const history = latest("history");
     /** @type {ReviewQueue} */
     const queue = await get("review/queue", { run: place.run });
     if (queue.run) return queueView(queue, place.shelf in SHELVES ? place.shelf : "open", scope);
+    // A run that is going on may yet bring something.
+    scope.watch("history", (now) => now !== history && show());
     const text = t(
       "A reply comes here when a judge scores it low or is in doubt, or when its case has the check “A person must answer yes to”.",
     );
-    const action = h("a.button", { href: address({ view: "cases" }) }, t("Cases"));
+    const action = h("a.button", { href: address({ view: "cases" }) }, t("Add a check"));
     return h("main.page", emptyState({ title: t("Nothing to review"), text, action }));
   },
 };

@@ -68,6 +68,7 @@ export function storedCase(which, { isWritten = true } = {}) {
       node,
       data.description && h("p.text.note", data.description),
       (trials || retries) && h("div.line", trials, retries),
+      attempt.checks.some(awaitsPerson) && h("div.line", reviewLink(which.run)),
       view.node,
     );
     view.reveal();
@@ -82,6 +83,12 @@ export function storedCase(which, { isWritten = true } = {}) {
   load();
   return { node, move: (/** @type {number} */ by) => view?.move(by) };
 }
+
+/** @type {(verdict: Verdict) => boolean} */
+const awaitsPerson = ({ check, status }) => check === "manual" && status === "unknown";
+
+/** @type {(run: string) => HTMLElement} */
+const reviewLink = (run) => h("a.button.primary", { href: address({ view: "review", run }) }, t("Review this reply"));
 
 /**
  * @param {{number: number, status: Status}[]} trials

@@ -47,13 +47,14 @@ export function casePane(entry, listed) {
     const result = resultOf(entry.key);
     if (isRunning(entry.key)) return liveSteps(`steps/${name}/${listed.id}`);
     if (result) return storedCase({ run: result.run, suite: name, case: listed.id });
+    if (isBusy()) return { node: emptyState({ icon: "play", title: t("No result yet"), text: listed.input }) };
     const action = button(t("Run this case"), () => runEntry(entry), { kind: "primary", icon: "play" });
     return { node: emptyState({ icon: "play", title: t("This case has not run yet"), text: listed.input, action }) };
   }
 
   function update() {
     const result = resultOf(entry.key);
-    const wanted = isRunning(entry.key) ? "live" : `${result?.run} ${result?.trials}`;
+    const wanted = isRunning(entry.key) ? "live" : `${result?.run ?? isBusy()} ${result?.trials}`;
     run.disabled = isBusy();
     if (wanted === showing) return;
     // A new result opens at its own failure.

@@ -4,7 +4,7 @@ import { fill, h } from "../../base/dom.js";
 import { asText } from "../../base/values.js";
 import { language, t } from "../../base/words.js";
 import { button } from "../../controls/buttons.js";
-import { select, textArea } from "../../controls/fields.js";
+import { focusFirstField, select, textArea } from "../../controls/fields.js";
 import { mark } from "../../controls/marks.js";
 import { confirmed } from "../../controls/overlays.js";
 import { problemView } from "../problem.js";
@@ -38,7 +38,7 @@ export function dock(original) {
     else fill(node, h("div.line.busy", { role: "status" }, mark("running"), busyText(talk)));
     requestAnimationFrame(() => {
       if (document.activeElement?.matches("input, textarea, dialog *")) return;
-      /** @type {HTMLElement | null} */ (node.querySelector("textarea, input"))?.focus();
+      focusFirstField(node);
     });
   }
 

@@ -4,7 +4,7 @@ import { fill, h } from "../../base/dom.js";
 import { asText, firstLine, listOf } from "../../base/values.js";
 import { t } from "../../base/words.js";
 import { button } from "../../controls/buttons.js";
-import { select, textArea } from "../../controls/fields.js";
+import { focusFirstField, select, textArea } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
 import { valueForm } from "./value_form.js";
 
@@ -29,7 +29,7 @@ export function modelForm({ tools = [], forced, structured, text = "", calls: be
   function choose(chosen) {
     calls = chosen;
     draw();
-    /** @type {HTMLElement | null} */ (body.querySelector("input, textarea"))?.focus();
+    focusFirstField(body);
   }
 
   function draw() {

@@ -6,9 +6,9 @@ import { t } from "../../base/words.js";
 import { button } from "../../controls/buttons.js";
 import { field, select, textInput } from "../../controls/fields.js";
 import { badge } from "../../controls/marks.js";
+import { faultLabel } from "../../views/names.js";
 import { kindIcon, stepSummary } from "../../views/step_text.js";
 import { post } from "../server.js";
-import { faultLabel } from "./faults.js";
 import { modelForm } from "./model_form.js";
 import { valueForm } from "./value_form.js";
 

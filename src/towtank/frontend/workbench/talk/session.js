@@ -12,6 +12,7 @@ import { confirmed } from "../../controls/overlays.js";
 import { conversation } from "../../views/conversation.js";
 import { sideBySide } from "../../views/diff.js";
 import { stepView } from "../../views/inspector.js";
+import { faultLabel } from "../../views/names.js";
 import { get, post } from "../server.js";
 import { forkTalk } from "./actions.js";
 import { dock } from "./dock.js";
@@ -145,7 +146,7 @@ function stepOrHint(step, actions) {
 function marksOf({ id, meta, end }, talk) {
   if (talk.questions.some((question) => question.step === id)) return badge(t("waits for you"), "unknown");
   if (end == null) return talk.state !== "ended" && badge(t("running"), "accent");
-  const fault = meta?.fault && badge(asText(meta.fault), "fail");
+  const fault = meta?.fault && badge(faultLabel(asText(meta.fault)), "fail");
   if (meta?.allowed_write) return [fault, badge(t("ran for real"), "unknown")];
   if (meta?.given === "replay") return [fault, badge(t("replayed"))];
   return [fault, meta?.given === "person" && badge(t("by you"), "accent")];
