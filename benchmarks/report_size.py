@@ -1,9 +1,10 @@
-"""Times the HTML report of a large run: `python benchmarks/report_size.py [TRIALS]`. Needs Chromium.
+"""Times the report and the workbench on a large run: `python benchmarks/report_size.py [TRIALS]`. Needs Chromium.
 
-It exits with 1 if the page is not ready within 1 s, or a filter does not answer within 100 ms.
+It exits with 1 if a page is not ready within 1 s, or a filter does not answer within 100 ms.
 """
 
 import contextlib
+import json
 import random
 import statistics
 import sys
@@ -16,21 +17,25 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.browser import chromium
 from support.made_runs import store, trial
+from support.workbench import Bench
 from towtank.core.result import CaseInfo
 from towtank.core.verdict import Verdict
 from towtank.report.html.page import write_html
 
+SUITE = "a.tank.yaml"
 CHANCE = random.Random(1)
 WORDS = ["".join(CHANCE.choices("etaoinshrdlucmfw", k=CHANCE.randint(2, 9))) for _ in range(3000)]
 AFTER = """async ([action, ready]) => {
   const began = performance.now();
   new Function(action)();
-  do await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-  while (!new Function(`return ${ready}`)());
+  do {
+    if (performance.now() - began > 20000) throw new Error(`never true: ${ready}`);
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  } while (!new Function(`return ${ready}`)());
   return action ? performance.now() - began : performance.now();
 }"""
 SEARCH = "const box = document.querySelector('input'); box.value = '{}'; box.dispatchEvent(new Event('input'))"
-ACTIONS = {
+IN_REPORT = {
     "open": ("", "document.querySelector('.verdict')"),
     "ready to search": ("", "performance.getEntriesByName('ready to search').length"),
     "show the list": ("location.hash = '#trials'", "document.querySelector('.step')"),
@@ -41,6 +46,13 @@ ACTIONS = {
         "document.querySelector('.window').dispatchEvent(new KeyboardEvent('keydown', {key: 'End', bubbles: true}))",
         "location.hash.includes(document.querySelector('h1').innerText)",
     ),
+}
+IN_WORKBENCH = {
+    "open": ("", "document.querySelector('.row .mark.pass') && document.querySelector('.run-outcome')"),
+    "search for a word": (SEARCH.format(WORDS[7]), "document.querySelector('.row').ariaSetSize < 1000"),
+    "search that matches all": (SEARCH.format("case-"), "true"),
+    "filter": ("document.querySelectorAll('.filters button')[1].click()", "!document.querySelector('.row .pass')"),
+    "open a trial": ("document.querySelectorAll('.row')[1].click()", "document.querySelector('.step')"),
 }
 LIMITS = {
     "open": 1000,
@@ -75,11 +87,18 @@ def trials(total):
             ]
             steps += [step | {"turn": turn} for step in made]
         verdict = Verdict("pass" if n % 10 else "fail", f"not_called {name}", 13, check="not_called")
-        yield trial(CaseInfo(f"case-{n}", "a.tank.yaml", tags=(f"tag-{n % 20}",)), steps, [verdict], duration=1.5)
+        info = CaseInfo(f"case-{n}", SUITE, tags=(f"tag-{n % 20}",))
+        yield trial(info, steps, [verdict], duration=CHANCE.uniform(0.5, 3))
 
 
-def measure_writing(total):
-    run = store(trials(total))
+def write_suite(run):
+    """The workbench lists the cases of a suite. It does not load the agent for that."""
+    cases = [{"id": case.info.id, "tags": case.info.tags, "input": prose(12)} for case in run.cases]
+    suite = {"agent": "shop:agent", "expect": [{"not_called": "refund"}], "cases": cases}
+    Path(SUITE).write_text(json.dumps(suite, indent=1), "utf-8")
+
+
+def measure_writing(run):
     began = time.process_time()
     write_html(run, "report.html")
     print(f"write: {time.process_time() - began:.1f} s of CPU")
@@ -91,23 +110,39 @@ def measure_writing(total):
     print(f"report: {Path('report.html').stat().st_size / 1e6:.1f} MB")
 
 
-def measure_page(file):
+def measure_workbench(browser):
+    began = time.perf_counter()
+    bench = Bench()
+    try:
+        bench.until("suites")
+        bench.until("history")
+        print(f"workbench, from the command until the suite and the run are read: {time.perf_counter() - began:.1f} s")
+        return measure_page(browser, "workbench", bench.url, IN_WORKBENCH)
+    finally:
+        bench.close()
+
+
+def measure_page(browser, title, address, actions):
     """Returns whether every time is within its limit."""
-    times = {name: [] for name in ACTIONS}
-    with chromium() as browser:
-        for _ in range(5):
-            page = browser.new_page(bypass_csp=True)
-            page.goto(Path(file).resolve().as_uri(), wait_until="commit")
-            for name, action in ACTIONS.items():
-                times[name].append(page.evaluate(AFTER, action))
-            page.close()
+    times = {name: [] for name in actions}
+    for _ in range(5):
+        page = browser.new_page(bypass_csp=True)
+        page.goto(address, wait_until="commit")
+        for name, action in actions.items():
+            times[name].append(page.evaluate(AFTER, action))
+        page.close()
     medians = {name: statistics.median(taken) for name, taken in times.items()}
     for name, median in medians.items():
-        print(f"{name}: {median:.0f} ms" + (f" (limit {LIMITS[name]})" if name in LIMITS else ""))
-    return all(medians[name] <= limit for name, limit in LIMITS.items())
+        print(f"{title}, {name}: {median:.0f} ms" + (f" (limit {LIMITS[name]})" if name in LIMITS else ""))
+    return all(median <= LIMITS[name] for name, median in medians.items() if name in LIMITS)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        measure_writing(int(sys.argv[1]) if sys.argv[1:] else 10_000)
-        sys.exit(0 if measure_page("report.html") else 1)
+        run = store(trials(int(sys.argv[1]) if sys.argv[1:] else 10_000))
+        measure_writing(run)
+        write_suite(run)
+        with chromium() as browser:
+            is_report_fast = measure_page(browser, "report", Path("report.html").resolve().as_uri(), IN_REPORT)
+            is_workbench_fast = measure_workbench(browser)
+        sys.exit(0 if is_report_fast and is_workbench_fast else 1)

@@ -41,7 +41,7 @@ def test_every_route_needs_the_token(bench, token):
     routes = [
         (f"/api/{route.path}", b"{}" if route.method == "POST" else None) for part in PARTS for route in part.routes
     ]
-    routes += [("/", None), ("/api/stream", None), (f"/static/{token}/workbench/main.js", None)]
+    routes += [("/", None), ("/api/stream", None)]
     assert {status_of(bench, f"{path}?token={token}", body) for path, body in routes} == {403}
 
 
@@ -65,8 +65,10 @@ def test_own_page_is_served_under_a_strict_policy(bench):
     assert status_of(bench, f"/?token={bench.token}", Origin=bench.origin) == 200
     assert "default-src 'none'" in bench.headers["Content-Security-Policy"]
     assert "unsafe" not in bench.headers["Content-Security-Policy"]
-    assert status_of(bench, f"/static/{bench.token}/workbench/main.js") == 200
-    assert status_of(bench, f"/static/{bench.token}/../workbench/server.py") in (403, 404)
+    first = bench.headers["Content-Security-Policy"]
+    bench.fetch(f"/?token={bench.token}")
+    assert bench.headers["Content-Security-Policy"] != first, "each page has a nonce of its own"
+    assert status_of(bench, f"/../workbench/server.py?token={bench.token}") == 404
 
 
 def test_broken_suites_are_listed_with_their_problem_and_a_link_out_is_not(bench):

@@ -11,10 +11,6 @@ from towtank.core.sentences import Sentence, msg
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")
 """With any port, since SSH or an editor may forward the server's to another."""
 _HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
-    ),
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -42,13 +38,21 @@ def _objection(request: web.Request, token: str) -> Sentence | None:
         return msg("workbench_foreign_host", "The workbench answers only at 127.0.0.1 and localhost.")
     if any(origin != f"http://{host}" for origin in request.headers.getall("Origin", ())):
         return msg("workbench_foreign_origin", "The workbench answers only its own page.")
-    # A script's imports are relative, so only its path can pass the token on.
-    given = request.match_info.get("token") or request.query.get("token", "")
+    given = request.query.get("token", "")
     if not (given.isascii() and secrets.compare_digest(given, token)):
         return msg("workbench_needs_token", "Open the whole address that `towtank ui` printed, with its token.")
     return None
 
 
+def content_policy(source: str) -> str:
+    """`source` is where scripts and styles may come from."""
+    return (
+        f"default-src 'none'; script-src {source}; style-src {source}; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
+
+
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.setdefault("Content-Security-Policy", content_policy("'none'"))
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)

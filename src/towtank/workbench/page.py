@@ -1,7 +1,10 @@
-"""Serves the page: its files, and the stream that keeps it up to date."""
+"""Serves the page, and the stream that keeps it up to date."""
 
 import asyncio
 import contextlib
+import functools
+import json
+import secrets
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -13,6 +16,7 @@ from towtank.report.html import assets
 from towtank.store.records import dump
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
+from towtank.workbench.guard import content_policy
 from towtank.workbench.topics import Topics
 
 api = Api()
@@ -23,24 +27,19 @@ def page_facts(bench: Workbench) -> dict[str, Any]:
     return {"project": bench.project.root.name, "phrases": assets.phrases("workbench"), "language": chosen_language()}
 
 
-def file_routes(token: str) -> list[web.RouteDef]:
-    """Each file has a route of its own, so no path from a request reaches the disk."""
-    page = Template(Path(__file__).with_name("page.html").read_text("utf-8")).substitute(token=token)
-    routes = [
-        _text_route("/", page, "text/html"),
-        _text_route("/static/{token}/style.css", assets.stylesheet("workbench"), "text/css"),
-    ]
-    for script in assets.FRONTEND.rglob("*.js"):
-        name = script.relative_to(assets.FRONTEND).as_posix()
-        routes.append(_text_route("/static/{token}/" + name, script.read_text("utf-8"), "text/javascript"))
-    return routes
+@functools.cache
+def _front_end() -> dict[str, str]:
+    imports = json.dumps({"imports": assets.import_map("workbench")})
+    return {"style": assets.stylesheet("workbench"), "imports": imports}
 
 
-def _text_route(path: str, text: str, content_type: str) -> web.RouteDef:
-    async def send(request: web.Request) -> web.Response:
-        return web.Response(text=text, content_type=content_type)
-
-    return web.get(path, send)
+async def send_page(request: web.Request) -> web.Response:
+    """In one piece, as the report is: a request for each module would take half of the time until it shows."""
+    nonce = secrets.token_urlsafe()
+    template = Template(Path(__file__).with_name("page.html").read_text("utf-8"))
+    page = template.substitute(_front_end(), nonce=nonce)
+    headers = {"Content-Security-Policy": content_policy(f"'nonce-{nonce}'")}
+    return web.Response(text=page, content_type="text/html", headers=headers)
 
 
 async def stream(topics: Topics, request: web.Request) -> web.WebSocketResponse:

@@ -88,7 +88,7 @@ async def _serve(
 def _application(bench: Workbench, token: str) -> web.Application:
     app = web.Application(middlewares=[guard(token)], client_max_size=_LARGEST_REQUEST)
     app.on_response_prepare.append(add_headers)
-    app.add_routes(page.file_routes(token))
+    app.router.add_get("/", page.send_page)
     app.router.add_get("/api/stream", partial(page.stream, bench.topics))
     for part in PARTS:
         for route in part.routes:

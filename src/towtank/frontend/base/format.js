@@ -2,8 +2,11 @@
 
 import { language, t } from "./words.js";
 
+/** One for all numbers, since making one takes long. */
+const DIGITS = new Intl.NumberFormat("en");
+
 /** @type {(value: number) => string} */
-export const number = (value) => Number(value.toFixed(2)).toLocaleString("en");
+export const number = (value) => DIGITS.format(Number(value.toFixed(2)));
 
 /**
  * Rounded down, so that a miss never reads as 100%.

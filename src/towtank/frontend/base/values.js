@@ -43,7 +43,8 @@ export function parseJson(text) {
     const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
     return isRounded && context && "rawJSON" in JSON ? JSON.rawJSON(context.source) : value;
   };
-  return /\d{16}/.test(text) ? JSON.parse(text, keepDigits) : JSON.parse(text);
+  // The digits of a fraction do not count, or every duration would take the slow way.
+  return /[^.\d]\d{16}|^\d{16}/.test(text) ? JSON.parse(text, keepDigits) : JSON.parse(text);
 }
 
 /**

@@ -12,10 +12,12 @@ let lastBlock;
 /** @type {Promise<void> | undefined} */
 let searchLoaded;
 
-const parsed = new Promise((resolve) => {
-  if (document.readyState === "loading") addEventListener("DOMContentLoaded", resolve);
-  else resolve(null);
-});
+/** @param {string} id An element is whole once the browser has read past it, which may be long before the file's end. */
+async function whenWhole(id) {
+  while (!document.getElementById(id)?.nextSibling && document.readyState === "loading") {
+    await new Promise((resolve) => setTimeout(resolve));
+  }
+}
 
 /** @param {string} text */
 function fromBase64(text) {
@@ -28,11 +30,18 @@ function fromBase64(text) {
 
 /** @param {string} id */
 async function inflate(id) {
-  // An element is whole once the browser has read past it.
-  if (!document.getElementById(id)?.nextSibling) await parsed;
+  await whenWhole(id);
   const template = /** @type {HTMLTemplateElement} */ (document.getElementById(id));
-  const bytes = fromBase64(template.content.textContent);
-  return new Response(new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"))).text();
+  // Not through a `Response`, whose every task would wait its turn while the rest of the file is being read.
+  const { readable, writable } = new DecompressionStream("deflate");
+  const [writer, reader, decoder] = [writable.getWriter(), readable.getReader(), new TextDecoder()];
+  writer.write(fromBase64(template.content.textContent));
+  writer.close();
+  let text = "";
+  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
+    text += decoder.decode(piece.value, { stream: true });
+  }
+  return text;
 }
 
 /** @param {Failure} failure */

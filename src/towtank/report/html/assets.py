@@ -1,4 +1,4 @@
-"""The files of the front end, as the report embeds them and the workbench serves them."""
+"""The files of the front end, as the report and the workbench embed them."""
 
 import base64
 import json

@@ -11,6 +11,7 @@ from towtank.store.records import Record
 from towtank.store.run import TRIAL_FILES, load_run, stored_runs
 from towtank.workbench.bench import Workbench
 from towtank.workbench.runs.data import case_data, run_data
+from towtank.workbench.runs.stored import run_in_full, stored_run
 
 _MOST_RUNS = 200
 _INTERVAL = 2.0
@@ -81,6 +82,10 @@ class History:
         return {folder.name: _size(folder) for folder in stored_runs(self._bench.project.root)[:_MOST_RUNS]}
 
     def _read(self, id: str) -> tuple[Record, list[Record]]:
+        if id == max(self._sizes, default=""):
+            # The page opens with the newest run, so that one is kept at hand.
+            results = run_in_full(self._bench, id)["results"]
+            return run_data(stored_run(self._bench, id)), [case for case in results if case["trials"]]
         run = load_run(self._bench.project.run_folder(id))
         newest = [case for case in run.cases if case.trials and self._is_newest(case.info.key, run.id)]
         return run_data(run), [case_data(run, case) for case in newest]

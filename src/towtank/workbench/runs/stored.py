@@ -17,7 +17,7 @@ from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import msg
 from towtank.files.watching import stamp_of
 from towtank.report.explanation import again_for, representative_trial
-from towtank.report.html.data import attempt_data, localized
+from towtank.report.html.data import attempt_data, localized, worded
 from towtank.report.html.set_aside import set_aside_data
 from towtank.store.records import Record, pack
 from towtank.store.run import Run, load_run
@@ -46,22 +46,43 @@ class OfCase(OfRun, kw_only=True):
 
 
 def stored_run(bench: Workbench, id: str) -> Run:
+    return _load(*_stamped(bench, id))
+
+
+def run_in_full(bench: Workbench, id: str) -> Record:
+    """The page's `StoredRun`."""
+    return _in_full(*_stamped(bench, id))
+
+
+def _stamped(bench: Workbench, id: str) -> tuple[Path, tuple[object, ...]]:
+    """A run's folder, and the stamps that tell a cache when its files have changed."""
     folder = bench.project.run_folder(id)
-    return _load(folder, tuple(stamp_of(str(file)).status for file in sorted(folder.glob("*.json*"))))
+    return folder, tuple(stamp_of(str(file)).status for file in sorted(folder.glob("*.json*")))
 
 
 @functools.lru_cache(4)
 def _load(folder: Path, stamps: tuple[object, ...]) -> Run:
-    """`stamps` tell the cache when the files have changed."""
     return load_run(folder)
+
+
+@functools.lru_cache(4)
+def _in_full(folder: Path, stamps: tuple[object, ...]) -> Record:
+    run = _load(folder, stamps)
+    gates = [localized(gate.record()) for gate in check_gates(run) if gate.gate]
+    results = [case_data(run, case) for case in run.cases]
+    return run_data(run) | {"gates": gates, "results": results, "set_aside": set_aside_data(run)}
 
 
 @api.get("runs/one")
 def one_run(bench: Workbench, asked: OfRun) -> Record:
-    run = stored_run(bench, asked.run)
-    gates = [localized(gate.record()) for gate in check_gates(run) if gate.gate]
-    results = [case_data(run, case) for case in run.cases]
-    return run_data(run) | {"gates": gates, "results": results, "set_aside": set_aside_data(run)}
+    return run_in_full(bench, asked.run)
+
+
+@api.get("runs/failures")
+def failures(bench: Workbench, asked: OfRun) -> Record:
+    """As `runs/one`, with only the results that did not pass."""
+    run = run_in_full(bench, asked.run)
+    return run | {"results": [case for case in run["results"] if case["trials"] and case["status"] != "pass"]}
 
 
 @api.get("runs/comparison")
@@ -114,7 +135,7 @@ def _before(baseline: Run, run: Run, case: CaseResult) -> Record | None:
     pair = next((pair for pair in pairs if pair.b is case and pair.a.trials), None)
     if pair is None:
         return None
-    trace = baseline.trace_of(_shown_trial(pair.a))
+    trace = worded(baseline.trace_of(_shown_trial(pair.a)))
     return {"status": pair.a.status, "trace": pack(trace), "prompt_changes": _prompt_changes(baseline, run, [pair])}
 
 

@@ -57,7 +57,7 @@ export function overviewPane() {
     // A run that has just ended is not in the history yet.
     const newest = [run?.id, history[0]?.id].filter(Boolean).sort().at(-1);
     const content = newest
-      ? await orProblem(async () => lastRun(await get("runs/one", { run: newest }), history))
+      ? await orProblem(async () => lastRun(await get("runs/failures", { run: newest }), history))
       : welcome();
     if (wanted === showing) fill(node, brokenSuites(), content, nextSteps());
   }
@@ -97,11 +97,10 @@ function lastRun(run, history) {
     earlier && linkButton("compare", t("Compare"), { view: "history", run: run.id, baseline: earlier.id });
   const current = currentRun();
   const notices = current?.id === run.id && current.state === "done" ? current.notices : [];
-  const failed = run.results.filter((each) => each.trials && each.status !== "pass");
   return [
     outcomeCard(run, [compare, reportLink({ run: run.id })]),
     notices.map((notice) => callout("accent", notice)),
-    resultsCard(t("Not passed"), failed, addressOf),
+    resultsCard(t("Not passed"), run.results, addressOf),
     gatesCard(run),
     setAsideCard(run.set_aside),
   ];
