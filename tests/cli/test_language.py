@@ -100,7 +100,7 @@ def test_a_first_suite_is_written_in_chinese_and_passes_though_the_agent_escapes
     cli("init", "orders:agent", "--lang", "zh")
     suite = (folder / "orders.tank.yaml").read_text()
     assert re.search("returns: .?get_order 的结果", suite)
-    assert re.search("sent: .*get_order 的结果", suite)
+    assert re.search("sent: .*contains: .?get_order", suite)
     assert "input: 你好" in suite
     assert cli("run", "--json", "out.json").statuses == {"answers": "pass", "calls-get_order": "pass"}
 
@@ -108,15 +108,14 @@ def test_a_first_suite_is_written_in_chinese_and_passes_though_the_agent_escapes
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
-        ({"contains": "顺丰📦"}, "pass"),
-        ({"matches": "顺.📦"}, "pass"),
+        ({"contains": "顺丰📦"}, "fail"),
         ({"contains": "圆通"}, "fail"),
         ({"not_contains": "顺丰"}, "fail"),
         ({"not_contains": "圆通"}, "pass"),
         ({"not_contains": "\\u987a"}, "fail"),
     ],
 )
-def test_sent_reads_chinese_that_json_has_escaped(cli, write, sent, status):
+def test_escaped_chinese_meets_neither_contains_nor_not_contains(cli, write, sent, status):
     agent = """
         import json
         from openai import OpenAI
@@ -128,4 +127,6 @@ def test_sent_reads_chinese_that_json_has_escaped(cli, write, sent, status):
     write("escaping.py", agent)
     case = {"id": "a", "input": "顺丰📦", "script": ["好"], "expect": [{"sent": sent}]}
     write("a.tank.json", json.dumps({"agent": "escaping:agent", "cases": [case]}))
-    assert cli("run", "--json", "out.json").statuses == {"a": status}
+    outcome = cli("run", "--json", "out.json")
+    assert outcome.statuses == {"a": status}
+    assert ("request_text_escaped" in outcome.codes) == (sent == {"contains": "顺丰📦"})

@@ -144,12 +144,16 @@ class Sent(Check):
     def _text_faults(self, messages: list[Any]) -> Iterator[Sentence]:
         texts = [(n, m["role"], text_of(m)) for n, m in enumerate(messages, 1)]
         chosen = [entry for entry in texts if self.role in (None, entry[1])]
-        spellings = [spelling for *_, text in chosen for spelling in {text, unescaped(text)}]
         kind = msg("role_message", "{role} message", role=self.role) if self.role else msg("noun_message", "message")
         for wanted in self.contains:
-            if not any(wanted in text for text in spellings):
+            # Escapes cost tokens and confuse small models, so a case may well require the letters themselves.
+            if not any(wanted in text for *_, text in chosen):
                 yield msg("request_lacks_text", "no {message} holds {text}", message=kind, text=show(wanted, 80))
-        if self.matches and not any(compile_regex(self.matches).search(text) for text in spellings):
+                if any(wanted in unescaped(text) for *_, text in chosen):
+                    yield msg(
+                        "request_text_escaped", "it is there only as \\u escapes. Give json.dumps ensure_ascii=False"
+                    )
+        if self.matches and not any(compile_regex(self.matches).search(text) for *_, text in chosen):
             yield msg("request_lacks_match", "no {message} matches /{regex}/", message=kind, regex=self.matches)
         prompt = "\n".join(text for _, role, text in texts if role == "system")
         for wanted in (show(text, 80) for text in self.system if text not in prompt):

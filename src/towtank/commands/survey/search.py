@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from towtank.checks.conversation import leaves, unescaped
+from towtank.checks.conversation import leaves
 from towtank.checks.endings import WholeAnswer
 from towtank.checks.tool_calls.checks import NotCalled
 from towtank.commands.calls import effect_of, trace_of
@@ -289,11 +289,14 @@ def told_after(walk: Walk) -> str:
 
 def sign_of(result: Any, walk: Walk) -> str | None:
     """A text of the result that shows in what the model was told, and so proves that it got there."""
-    told = unescaped(told_after(walk))
+    told = told_after(walk)
     texts = sorted(leaves(result, with_keys=False), key=len, reverse=True) + list(leaves(result, with_keys=True))
     # Quotes and line breaks may be escaped on the way.
-    pieces = (max(text.replace("\n", '"').split('"'), key=len).strip()[:60] for text in texts)
-    return next((piece for piece in pieces if piece and piece in told and piece not in ("tuple", "value")), None)
+    pieces = [max(text.replace("\n", '"').split('"'), key=len).strip()[:60] for text in texts]
+    # So may every letter beyond ASCII, as `json.dumps` does by default.
+    plain = [word for piece in pieces if not piece.isascii() for word in re.findall(r"\w{4,}", piece, re.ASCII)]
+    signs = [*pieces, *plain, *(json.dumps(piece)[1:-1] for piece in pieces)]
+    return next((piece for piece in signs if piece and piece in told and piece not in ("tuple", "value")), None)
 
 
 def _written_routes(suite: Suite, text: str | None) -> list[Route]:
