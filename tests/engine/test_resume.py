@@ -98,6 +98,16 @@ def test_variable_that_changes_the_repeats_is_refused(tabled, write, cli, monkey
     assert "cases changed: a, b" in cli("run", "--resume").output
 
 
+@pytest.mark.parametrize("flags", [(), ("--workers", 2), ("--xlsx", "out.xlsx", "--html", "out.html")])
+def test_values_that_variables_gave_are_stored(tabled, write, cli, flags):
+    settings = "repeat: ${TIMES:-5}\ntimeout: ${LIMIT:-9.5}\ngate: {pass_rate: '${RATE:-0.9}'}"
+    write(
+        "t.tank.yaml",
+        f"agent: ${{AGENT:-echo:agent}}\n{settings}\ncases: [{{id: a, input: hi, expect: {{contains: hi}}}}]\n",
+    )
+    assert cli("run", *flags).statuses == cli("run", "--recheck", "latest").statuses == {"a": "pass"}
+
+
 def test_one_case_run_in_between_does_not_hide_the_broken_run(tabled, cli):
     broken = cli("run").json["id"]
     cut_short(1)

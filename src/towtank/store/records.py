@@ -85,7 +85,7 @@ def read_reason(record: Record) -> Text:
 
 
 def case_record(info: CaseInfo) -> Record:
-    record: Record = _BARE_CASE | msgspec.to_builtins(info)
+    record: Record = _BARE_CASE | msgspec.to_builtins(info, enc_hook=plain)
     return record
 
 
