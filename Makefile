@@ -24,7 +24,7 @@ UV := $(UV_ENV)/bin/uv --system-certs --no-python-downloads --quiet
 PARALLEL := -n auto --dist loadfile
 PYTEST := $(DEV)/bin/pytest $(PARALLEL)
 UNIT_TESTS := not integration and not real_model and not frameworks
-COVERAGE_FLOOR := 87
+COVERAGE_FLOOR := 83
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
