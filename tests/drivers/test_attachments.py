@@ -88,7 +88,6 @@ def test_frameworks_send_them_on_to_the_model_or_say_that_they_cannot(shared, wr
         ("llama_index.core", "llamaindex"),
         ("strands", "strands"),
         ("agent_framework", "ms_agent_framework"),
-        ("agentscope", "agentscope"),
         ("haystack", "haystack"),
     ],
 )

@@ -1,11 +1,15 @@
+import base64
+import json
+
 import pytest
 
 from support.frameworks import agents_in
 from support.shop_agents import ShopAgent
-from support.suites import call, codes, run_case, steps
+from support.suites import call, codes, reasons, run_case, steps
 
 pytestmark = pytest.mark.frameworks
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 TOOLS = """
 import os
 from agentscope import tool
@@ -105,3 +109,12 @@ def test_pause_for_permission_fails_the_case(play):
 
 def test_run_past_max_iters_fails_the_case(play):
     assert "run_status" in codes(play(call("refund", order_id="1"), call("refund", order_id="2"), "好"))
+
+
+def test_image_is_sent_on_to_the_model(shared, write):
+    write("shop.py", TOOLS + VERSION_1 if is_version_1() else shared("agents/more/shop_agentscope.py").read_bytes())
+    write("box.png", base64.b64decode(PIXEL))
+    case = {"turns": [{"say": "Look", "attach": ["box.png"]}], "script": ["Seen"], "expect": {"equals": "Seen"}}
+    trial = run_case("shop:agent", case)
+    assert trial["status"] == "pass", reasons(trial)
+    assert "iVBORw0KGgo" in json.dumps(steps(trial, "model")[0]["input"])
