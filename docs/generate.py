@@ -29,7 +29,8 @@ DOCS = Path(__file__).parent
 REGION = re.compile(r"(<!-- generated (?P<kind>\w+)(?P<arguments>.*?) -->).*?(<!-- end -->)", re.DOTALL)
 CALLS = {"tool": "Tool", "model": "Model", "http": "HTTP"}
 
-Row = tuple[str, ...]
+# A term, and what it means.
+Row = tuple[str, str]
 
 
 def keys(*names: str) -> str:
@@ -37,7 +38,7 @@ def keys(*names: str) -> str:
     rows = []
     for cls in map(definition, names):
         rows += [key_row(cls, key) for key, (field, _) in written_fields(cls).items() if is_own(cls, field)]
-    return key_table(rows)
+    return key_list(rows)
 
 
 def checks(*names: str) -> str:
@@ -54,7 +55,7 @@ def checks(*names: str) -> str:
         own = [key for key in written_fields(check) if key not in {"enabled", *written_fields(Check)}]
         if own and own != [shorthand]:
             rows, repeats = without_repeats([key_row(check, key) for key in own], name, shown)
-            parts += [key_table(rows), repeats]
+            parts += [key_list(rows), repeats]
     return paragraphs(parts)
 
 
@@ -76,7 +77,7 @@ def commands() -> str:
         records = filter(None, (option.get_help_record(context) for option in options if "--lang" not in option.opts))
         rows, repeats = without_repeats([(f"`{flag}`", one_line(text)) for flag, text in records], name, shown)
         usage = f"`{' '.join([name, *arguments])}`: {summary}" if arguments else summary
-        parts += [f"### towtank {name}", usage, table(("Option", "Effect"), rows), repeats]
+        parts += [f"### towtank {name}", usage, bullets(rows), repeats]
     return paragraphs(parts)
 
 
@@ -84,15 +85,15 @@ def faults() -> str:
     rows: list[Row] = []
     for fault in all_faults():
         calls = ", ".join(label for kind, label in CALLS.items() if kind in fault.kinds)
-        rows.append((f"`{fault.name}`", calls, one_line(fault.__doc__ or "")))
-    return table(("Fault", "For", "Effect"), rows)
+        rows.append((f"`{fault.name}` ({calls})", one_line(fault.__doc__ or "")))
+    return bullets(rows)
 
 
 def sweep_faults() -> str:
     rows: list[Row] = []
     for kind, label in CALLS.items():
         rows.append((label, ", ".join(f"`{fault.name}`" for fault in faults_for(kind) if kind in fault.usual)))
-    return table(("Call", "Faults"), rows)
+    return bullets(rows)
 
 
 def case_columns() -> str:
@@ -100,11 +101,11 @@ def case_columns() -> str:
     for name, column in CASE_COLUMNS.items():
         if name != column:
             others.setdefault(column, []).append(name)
-    return column_table(others)
+    return column_list(others)
 
 
 def log_columns() -> str:
-    return column_table({column: names.split()[1:] for column, names in LOG_COLUMNS.items()})
+    return column_list({column: names.split()[1:] for column, names in LOG_COLUMNS.items()})
 
 
 def versions() -> str:
@@ -134,7 +135,7 @@ def is_own(cls: type, field: dataclasses.Field[Any]) -> bool:
 
 
 def key_row(cls: type, key: str) -> Row:
-    """The key links to the table of its own keys, if it has one."""
+    """The key links to the list of its own keys, if it has one."""
     field, hint = written_fields(cls)[key]
     note = one_line(field_notes(cls).get(field.name, ""))
     has_default = isinstance(field.default, str | int | float) and bool(field.default)
@@ -171,27 +172,24 @@ def without_repeats(rows: list[Row], owner: str, shown: dict[Row, str]) -> tuple
     return [row for row in rows if shown[row] == owner], line
 
 
-def key_table(rows: list[Row]) -> str:
+def key_list(rows: list[Row]) -> str:
     """A key without a docstring is taken to speak for itself."""
     plain = ", ".join(key for key, note in rows if not note)
-    described = table(("Key", "Meaning"), [row for row in rows if row[1]])
+    described = bullets([row for row in rows if row[1]])
     return paragraphs([described, plain and f"{'Further keys' if described else 'Keys'}: {plain}."])
 
 
-def column_table(others: dict[str, list[str]]) -> str:
+def column_list(others: dict[str, list[str]]) -> str:
     rows: list[Row] = []
     for column, names in others.items():
         english = [f"`{name}`" for name in names if name.isascii()]
         chinese = "、".join(name for name in names if not name.isascii())
         rows.append((f"`{column}`", ", ".join(filter(None, [*english, chinese]))))
-    return table(("Column", "Other names"), rows)
+    return bullets(rows)
 
 
-def table(head: Row, rows: list[Row]) -> str:
-    if not rows:
-        return ""
-    lines = [head, ("---",) * len(head), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+def bullets(rows: list[Row]) -> str:
+    return "\n".join(f"- {term}: {meaning}" for term, meaning in rows)
 
 
 def paragraphs(parts: list[str]) -> str:

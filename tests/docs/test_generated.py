@@ -26,8 +26,8 @@ def test_stale_regions_are_replaced_and_the_text_around_them_stays(monkeypatch):
     page = "A <!-- generated limit files.limits:MAX_ROW_BYTES -->old<!-- end --> B"
     assert generate.filled(page) == page.replace("old", "3 MiB")
 
-    table = generate.filled("<!-- generated keys core.script:When -->old<!-- end -->")
-    assert re.findall(r"^\| `(\w+)` \| \S", table, re.MULTILINE) == ["prompt", "tool", "schema", "model"]
+    keys = generate.filled("<!-- generated keys core.script:When -->old<!-- end -->")
+    assert re.findall(r"^- `(\w+)`: \S", keys, re.MULTILINE) == ["prompt", "tool", "schema", "model"]
 
 
 def keys_in(schema):
