@@ -40,10 +40,12 @@ demo: $(CORE)/ready ## Run the bundled demo on the core install
 test: $(DEV)/ready ## Run the tests; ARGS="..." goes to pytest
 	$(PYTEST) -m "$(UNIT_TESTS)" $(ARGS)
 
-# SlipCover removes each probe once it has fired. coverage.py's tracer would double the tests' time.
+# SlipCover's probes cost little, where coverage.py's tracer would double the tests' time.
+# They stay in place (--threshold=-1). To remove them it walks the variables of running threads, and an error in that
+# walk surfaces as a SystemError in whatever code runs next.
 # pytest rewrites its plugins' asserts, and so all of towtank, which would hide the branches.
 coverage: $(DEV)/ready ## Run the tests, and hold branch coverage to its floor
-	$(DEV)/bin/python -m slipcover --branch --source src/towtank --json --out .coverage.json \
+	$(DEV)/bin/python -m slipcover --threshold=-1 --branch --source src/towtank --json --out .coverage.json \
 		-m pytest --assert=plain $(PARALLEL) -m "$(UNIT_TESTS)" $(ARGS)
 	$(DEV)/bin/python .ci/coverage_floor.py .coverage.json $(COVERAGE_FLOOR)
 
