@@ -80,7 +80,7 @@ class ScriptedReply:
     status: int = 200
     """The HTTP status of `raw`."""
     forever: "ScriptedReply | None" = None
-    """The reply to this request and to every further one. It is never left over."""
+    """`forever: REPLY` answers this request and every later one."""
     when: When | None = None
     """The request that it is for."""
     source: Source | None = source_field()

@@ -91,7 +91,7 @@ class Stub:
     """A match and an action. The first stub that applies to a call answers it."""
 
     tool: str | None = None
-    """A tool's name, or "*" for every tool but those that only end a run or hand it over."""
+    """A tool's name, or "*" for all but handoffs and final answers."""
     args: Any = UNSET
     """Only calls with these arguments. For a model they are parameters, and for HTTP fields of the query and body."""
     times: int | None = None
@@ -103,10 +103,10 @@ class Stub:
     message: str | None = None
     """The text of the fault's error."""
     forward: bool = False
-    """Let the real tool or service answer the calls that other stubs leave over, or give a fault its result."""
+    """Let the real tool or service answer."""
     _: KW_ONLY
     typed: bool = False
-    """`returns` is written as in a recording, with the classes of its objects, and these are built again."""
+    """Build `returns` into objects, as a recording does."""
     gives_consent: bool = dataclasses.field(default=True, compare=False, repr=False, metadata=HIDDEN)
     """False for a `forward` stub that towtank added, which lets a call past other stubs and allows no write."""
     model: str | None = None
@@ -116,11 +116,11 @@ class Stub:
     session: str | None = None
     """Applies only to the calls of this session."""
     on_call: tuple[int, ...] = ()
-    """Only these calls, counted from 1 among those that match, whichever stub answered. An SDK's retry counts."""
+    """Only these matching calls, counted from 1, whichever stub answered. An SDK's retry counts."""
     from_call: int | None = None
-    """That call and every later one, counted as for `on_call`."""
+    """That call and every later one."""
     probability: float | None = None
-    """Each call with this chance. Draws depend only on the case, trial, stub and `seed`."""
+    """Each call with this chance. Draws repeat from run to run."""
     seed: str | None = None
     """Changes those draws."""
     status: int | None = None
@@ -128,9 +128,7 @@ class Stub:
     headers: dict[str, str] | None = None
     """Of the HTTP response."""
     raises: Any = None
-    """What a tool's fault raises: a built-in's name, or `module:Class` or a function, called with the message. From
-    Python, also the class itself.
-    """
+    """What a tool's fault raises: a built-in's name, or `module:Class` or a function, given the message."""
     seconds: float | None = None
     """How long `slow`, `timeout` or `lost_reply` takes."""
     retry_after: float | None = None

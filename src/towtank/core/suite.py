@@ -142,9 +142,7 @@ class Limits:
     max_steps: int | None = None
     """A trial fails past so many model, tool and HTTP calls in one turn (100)."""
     max_context_tokens: int | None = None
-    """Drops the oldest turns, but no system message, from the history that towtank passes in. A token is estimated as
-    four ASCII characters or one other.
-    """
+    """Drops the oldest turns, but no system message, from the history that towtank passes in. Tokens are estimated."""
     repeat: int | None = None
     """Trials of each case (1)."""
     retries: int | None = None
@@ -182,13 +180,13 @@ class Turn:
     expect: tuple[Check, ...] = ()
     """Checks on this turn alone."""
     script: tuple[ScriptedReply, ...] | None = None
-    """The model's replies in this turn. Write it on the turns or on the case, not on both."""
+    """This turn's model replies, in place of the case's script."""
     id: str = ""
     """A name for `needs` to use."""
     needs: tuple[str, ...] | None = None
     """The ids of the turns to wait for, by default the turn before. `[]` starts at once."""
     session: str = ""
-    """Without one, the turn is in its user's own session, which goes by the user's name."""
+    """By default the user's name."""
     user: str = ""
     """Who speaks."""
     agent: str = ""
@@ -215,21 +213,19 @@ class Case(Limits):
     """One test: what the user says, what stands in for the model and the tools, and what must hold."""
 
     id: str = ""
-    """Unique in the suite. By default it is made from the text, and so changes with the wording."""
+    """By default made from the text, so it changes with the wording."""
     description: str = ""
     """Free text, which `-k` searches."""
     weight: float = _UNWRITTEN_WEIGHT
     """Its weight in the pass rate."""
     priority: Literal["core", "normal", "edge", "P0", "P1", "P2", "P3"] | None = field(default=None, kw_only=True)
-    """`core`, `normal` or `edge`, for a weight of 5, 2 or 1. `P0` to `P3` stand for 5, 3, 2 and 1 unless `weight` is
-    given, and are tags too.
-    """
+    """`core`, `normal` or `edge` weigh 5, 2 or 1. `P0` to `P3` weigh 5, 3, 2 and 1, and are tags too."""
     skip: bool | str = field(default=False, kw_only=True)
-    """Why the case does not run. It is counted and shown, and is in no pass rate."""
+    """Why the case does not run."""
     known_failure: bool | str = field(default=False, kw_only=True)
-    """Why the case is expected to fail. It runs, and its failure is no pass, but does not fail a run without a gate."""
+    """Why the case is expected to fail."""
     precondition: str = field(default="", kw_only=True)
-    """What the case takes for granted, in words. It is shown with a failure."""
+    """A note, shown with a failure."""
     tags: tuple[str, ...] = ()
     """Names to select and gate it by."""
     history: tuple[dict[str, Any], ...] = ()
@@ -237,19 +233,19 @@ class Case(Limits):
     input: str | dict[str, Any] | list[Any] | None = None
     """The user's text. A mapping or list is sent as JSON."""
     phrasings: tuple[str, ...] = field(default=(), kw_only=True)
-    """Other wordings of the input. Loading makes each a case of its own, with the same checks."""
+    """Other wordings of the input. Each becomes a case."""
     today: str | None = field(default=None, kw_only=True)
-    """The date that the agent takes for today, such as 2025-03-15."""
+    """Replaces the suite's date."""
     context: object = field(default=UNSET, kw_only=True)
-    """The agent's run context, `deps` or starting state: values, or {factory: module:attr}. It adds to the suite's."""
+    """Adds to the suite's context."""
     turns: tuple[Turn, ...] = ()
     """The user's messages, each a text or a mapping."""
     simulated_user: SimulatedUser | None = None
     """A model that plays the user."""
     shared_agent: bool = False
-    """All of the sessions talk to one agent object, as they would on a server that has a global one."""
+    """All sessions talk to one agent object."""
     schedule: tuple[str, ...] | None = None
-    """The order in which turns that run at once move from call to call."""
+    """The order in which overlapping turns make their calls."""
     trace: Any = None
     """A file's path or a list of messages, to check in place of running the agent."""
     traces: tuple[Any, ...] | None = None
@@ -257,9 +253,9 @@ class Case(Limits):
     script: tuple[ScriptedReply, ...] | None = None
     """The model's replies. Without it, the real model answers."""
     stand_in: bool = False
-    """Replies may stay unused, and a stand-in model takes over once the run leaves its script or recording."""
+    """A stand-in model takes over when the run leaves its script or recording. Replies may stay unused."""
     fast_forward: bool = False
-    """A sleep right after a fault moves the trial's clock on in place of waiting."""
+    """Skip the back-off after a fault."""
     stubs: tuple[Stub, ...] = ()
     """Stubs, which are tried before the suite's."""
     expect: tuple[Check, ...] = ()
@@ -457,9 +453,9 @@ class Suite(Limits):
     description: str = ""
     """Free text."""
     plugins: tuple[str, ...] = ()
-    """Modules to import first, for the checks and agent forms that they define."""
+    """Modules that define checks or agent forms."""
     agent: AgentSpec | None = None
-    """The agent under test. Cases that only check a trace need none."""
+    """The agent under test."""
     agents: dict[str, AgentSpec] = field(default_factory=dict)
     """Further agents, which a turn addresses by name."""
     gateway: GatewaySettings | None = None
@@ -467,7 +463,7 @@ class Suite(Limits):
     environment: Environment | None = None
     """The service to start before the first trial."""
     today: str | None = field(default=None, kw_only=True)
-    """The date that the agent takes for today, such as 2025-03-15. A case may give its own."""
+    """The date that the agent takes for today."""
     context: object = field(default=UNSET, kw_only=True)
     """The agent's run context, `deps` or starting state: values, or {factory: module:attr}."""
     stream: bool = False
@@ -475,19 +471,19 @@ class Suite(Limits):
     concurrency: int | None = None
     """Trials in flight at once (8)."""
     requests_per_minute: float | None = field(default=None, kw_only=True)
-    """The most live model requests that all trials together send to one host."""
+    """The most live model requests to one host."""
     tools: dict[str, ToolFacts] = field(default_factory=dict)
     """Facts about each tool, by name."""
     allow_hosts: tuple[str, ...] = field(default=(), kw_only=True)
-    """Hosts that the agent's own code may reach under a script or replay. `*` stands for any text."""
+    """Hosts, with `*`, that the agent may reach under a script or replay."""
     hold_writes: bool = field(default=False, kw_only=True)
-    """Only tools with `effect: read`, requests that read, and what a `forward` stub takes run for real."""
+    """Hold back the tools and requests that may write."""
     stubs: tuple[Stub, ...] = ()
     """Stubs for every case."""
     expect: tuple[Check, ...] = ()
     """Checks for every case."""
     rules: tuple[Any, ...] = ()
-    """Rules for every case, and paths of files of rules. They become `rule` checks, after `expect`."""
+    """Rules for every case, or files of them."""
     judge: JudgeSettings | None = None
     """The model behind judged checks."""
     embeddings: Embeddings | None = None

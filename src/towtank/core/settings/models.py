@@ -35,7 +35,7 @@ class Endpoint:
     """By default `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`, else the vendor's."""
     _: KW_ONLY
     api: str = "openai"
-    """The API that it speaks. The default suits any compatible server, and `anthropic` is the other."""
+    """The API that it speaks. The other is `anthropic`."""
     api_key: str | None = field(default=None, repr=False)
     """Write `${NAME}`, or "" for none. By default `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -45,15 +45,11 @@ class Endpoint:
     timeout: float | None = None
     """Seconds for one attempt. By default all attempts share the trial's `timeout`."""
     retries: int = 2
-    """Further attempts after a timeout, a broken connection, 408, 409, 429 or 5xx. `Retry-After` is honoured up to 120
-    s.
-    """
+    """Further attempts after a timeout, a broken connection, 408, 409, 429 or 5xx. `Retry-After` is honoured."""
     requests_per_minute: float | None = None
     """For all trials of one process. Waiting is not timed."""
     cache: Literal["run", "disk", "none"] = "run"
-    """Equal requests are sent once in a run. With `disk` it is once for good, in `.towtank/cache`, and with `none`
-    every time.
-    """
+    """How long an answer is reused: `run`, `disk` (in `.towtank/cache`) or `none`."""
     key_source: Source | None = source_field()
     source: Source | None = source_field()
 
@@ -166,11 +162,11 @@ class Price:
     output: float
     """For output tokens, reasoning included."""
     cached: float | None = None
-    """For input read from the provider's cache; by default, as for other input."""
+    """For cache reads, by default as `input`."""
     cache_write: float | None = None
-    """For input written to the provider's cache; by default, 1.25 times the price of input."""
+    """For cache writes, by default 1.25 times `input`."""
     cache_write_1h: float | None = None
-    """For input written to Anthropic's one-hour cache; by default, twice the price of input."""
+    """For Anthropic's one-hour cache writes, by default twice `input`."""
 
     def __post_init__(self) -> None:
         require_not_negative(**asdict(self))
@@ -189,13 +185,13 @@ class SystemPrompt:
     file: str
     """The new prompt, sent as it is written."""
     agent: str = ""
-    """Only this agent's, by the name that its framework or the suite's `agents` gives it."""
+    """Only the prompt of the agent with this name."""
     containing: str = ""
-    """Only a prompt that holds this text. Use it where towtank sees no names, as in a service."""
+    """Only a prompt that holds this text."""
     replacing: str = ""
-    """A file with the part of the prompt to replace. What surrounds that part stays."""
+    """A file with the part of the prompt to replace."""
     required: bool = True
-    """A trial in which the prompt was not sent is `unknown`. With false it only has a warning."""
+    """A trial in which the prompt was not sent is `unknown`. With false it has a warning."""
     text: str = field(default="", repr=False, metadata=HIDDEN)
     """That of `file`, once the suite is loaded."""
     replaced_text: str = field(default="", repr=False, metadata=HIDDEN)
