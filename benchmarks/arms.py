@@ -1,4 +1,7 @@
-"""How often a comparison of arms names a planted regression, and how often it names one that is not there."""
+"""How often a comparison of arms names a planted regression, and how often it names one that is not there.
+
+Each comparison has 1,000 requests a side, 8 categories, two other fields and 3 tools. Failures start at 5%.
+"""
 
 import sys
 from pathlib import Path

@@ -1,6 +1,9 @@
-"""Audits several agents, and prints the table of docs/audit.md.
+"""Audits several agents, and prints a table of probes by agent.
 
 python benchmarks/audit_table.py FOLDER    # every module in FOLDER that defines `agent`
+
+A failure is bold, and two entries are plain / streamed. The figures in docs/benchmarks.md are of one shop assistant
+with two string tools, written the ordinary way with default settings. `openai` is a hand-written loop.
 """
 
 import json

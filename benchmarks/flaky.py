@@ -1,4 +1,9 @@
-"""How often `compare --repeat` fails an unchanged flaky agent, and how often it finds a planted regression."""
+"""How often `compare --repeat` fails an unchanged flaky agent, and how often it finds a planted regression.
+
+It calls the command's own tests and runs no agent. Each case has one first trial, and trials are independent.
+"A case flipped" is how often a rule that fails on any flip would fail. Repeats count the trials of both sides.
+Most misses of a large fall are cases that did not flip in the first runs.
+"""
 
 import statistics
 import sys

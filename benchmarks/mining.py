@@ -2,6 +2,10 @@
 
 python benchmarks/mining.py quality ../shared/data/intents [--model auto] [--size 500] [--show crosswoz]
 python benchmarks/mining.py scale ../shared/data/intents 100000 1000000
+
+Grouping's settings were chosen on parts of BANKING77 and CrossWOZ, and on made-up shop logs. DSTC11 was held out, but
+average linkage, the English model and its threshold were already known to suit it.
+`scale` times all of `mine --emit`, without a model, on distinct lines that have no tool calls.
 """
 
 import argparse

@@ -4,6 +4,7 @@
 
 The sources are sorted by id and dealt in turn: the first, third and so on are for tuning, and the others are held out.
 Precision is the share of flags inside a labelled span that holds a digit. Recall is the share of such spans flagged.
+The held-out part was scored once, when the code was final. Its answers describe businesses, in English.
 """
 
 import argparse

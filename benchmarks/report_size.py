@@ -1,5 +1,6 @@
 """Times the report and the workbench on a large run: `python benchmarks/report_size.py [TRIALS]`. Needs Chromium.
 
+Each trial has 15 steps of random words. Browser times are medians of five, up to the next frame. Use an idle machine.
 It exits with 1 if a page is not ready within 1 s, or a filter does not answer within 100 ms.
 """
 

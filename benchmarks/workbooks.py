@@ -1,5 +1,6 @@
 """Measures a workbook's way from cases to results to a recheck: `python benchmarks/workbooks.py [ROWS]`.
 
+Each row has three checks, and every tenth a merged id. One reply in ten is rejected before the recheck.
 It exits with 1 if a command takes 200 MB, or a row of the whole sheet 1.3 times as long as a row of its quarter.
 """
 

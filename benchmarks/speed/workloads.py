@@ -1,4 +1,21 @@
-"""The workloads. Each takes the bench and a scale, 1 or less, and yields its rows of the table."""
+"""The workloads. Each takes the bench and a scale, 1 or less, and yields its rows of the table.
+
+Each figure is of a whole process. The tools take turns, in one pinned environment with towtank as a wheel. vcrpy, the
+largest W1 and pydantic-evals at a set concurrency run once. A figure counts only if every case passed.
+
+- W1: an async agent answers at once with text and two tool calls, and each case has three checks. pydantic-evals gets
+  its cases as Python objects, and stores and prints nothing. The floor is a bare asyncio loop with the same checks.
+- W2: the same cases against a loopback server, so the ideal is 2.0 s. All three use aiohttp.
+- W3: different chat calls, replayed with the server gone. The floor is the SDK over a transport in memory. vcrpy
+  compares a request with every recorded one, so its time grows with the square of the calls.
+- W4: one stubbed tool call and a reply. pydantic-evals has a `FunctionModel`, and the floor is the agent and SDK with
+  replies from memory. Dividing one process's floor also divides its imports, and takes two cores to be twice one, so
+  the floor is also measured shared among processes.
+- Sweep: imports are a tenth of its time on one worker, so two can be at most 1.8 times as fast.
+- W5: from the write of a prompt to the printed verdict. Each stored request must hold the new prompt.
+- Plugin: most of the cost is pytest listing the package's files. That is more under pip, which lists bytecode too.
+- Storage: the agent sends the whole history at each turn, so 2 is linear and 4 quadratic.
+"""
 
 import json
 import math
