@@ -1,4 +1,4 @@
-"""The nginx configurations of docs/shadow.md, with a real nginx and a real Prometheus."""
+"""The nginx configurations of examples/nginx, with a real nginx and a real Prometheus."""
 
 import json
 import re
@@ -44,10 +44,9 @@ def program(name, *args, port):
             process.terminate()
 
 
-def nginx(title, ports):
-    """Only the ports differ from the page."""
-    page, port = (ROOT / "docs/shadow.md").read_text(encoding="utf-8"), free_port()
-    block = re.search(rf'title="{title}"\n(.*?)```', page, re.S)[1]
+def nginx(name, ports):
+    """Only the ports differ from the example."""
+    block, port = (ROOT / "examples/nginx" / name).read_text(encoding="utf-8"), free_port()
     block = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda found: str({8080: port, **ports}[int(found[0])]), block)
     folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     main = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}"
