@@ -8,7 +8,8 @@ import click
 from towtank.cli.options import agent_options, file_option, require_factory
 from towtank.cli.progress import progress_lines
 from towtank.commands.init.ci import ci_job
-from towtank.commands.init.suite import require_free, write_file, write_first_suite, write_schema
+from towtank.commands.init.command import write_first_suite
+from towtank.commands.init.files import require_free, write_file, write_schema
 from towtank.commands.selection import load_one_suite, showing_notices
 from towtank.core.errors import InputError
 from towtank.core.sentences import Text, msg

@@ -16,7 +16,8 @@ from towtank.cli.options import (
     repeatable_option,
     selection_options,
 )
-from towtank.commands.load import Load, LoadPlan, VariantTally, read_fault
+from towtank.commands.load.command import Load, LoadPlan, read_fault
+from towtank.commands.load.tally import VariantTally
 from towtank.commands.outputs import Outputs
 from towtank.commands.selection import Selection, showing_notices
 from towtank.core.options import Options

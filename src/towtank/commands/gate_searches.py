@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from towtank.analysis.statistics import percent
 from towtank.commands.explorer import Search, read_accepted
-from towtank.commands.load import Load, LoadPlan
+from towtank.commands.load.command import Load, LoadPlan
 from towtank.commands.race.command import RaceSearch, RaceSettings
 from towtank.commands.selection import Selected
 from towtank.commands.sweep.command import Sweep

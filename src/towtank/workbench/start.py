@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from towtank.commands.init.suite import require_free, write_file, write_first_suite
+from towtank.commands.init.command import write_first_suite
+from towtank.commands.init.files import require_free, write_file
 from towtank.commands.selection import showing_notices
 from towtank.commands.warm.child import Channel
 from towtank.core.sentences import Text, msg

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
-from towtank.commands.init.suite import _flow, guess_facts
+from towtank.commands.init.draft import guess_facts
+from towtank.commands.init.rendering import _flow
 from towtank.files.yaml import read_yaml
 from towtank.suite.loader import load_suite
 

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from towtank.commands.load import Load, LoadPlan, by_weight
+from towtank.commands.load.command import Load, LoadPlan
+from towtank.commands.load.generator import by_weight
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.trace import Step

@@ -222,7 +222,8 @@ class NoFalseSuccess(Switch):
         # Only wording that the rules leave open goes to the judge. It could not see what the trace lacks either.
         if not (verdict.data and verdict.data.get("undecided")):
             return verdict
-        from towtank.checks.judged import Criteria, ask, evidence_of, judge_of
+        from towtank.checks.judge_prompt import Criteria, evidence_of
+        from towtank.checks.judged import ask, judge_of
 
         try:
             judge_of(context)

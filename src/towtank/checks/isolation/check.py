@@ -19,17 +19,16 @@ from towtank.checks.isolation.marks import (
     Finder,
     Kind,
     Mark,
-    Weight,
     Words,
     marks_of,
     readable,
     restated,
     told_marks,
     unescaped,
-    weigh,
     whole_mark,
     words_of,
 )
+from towtank.checks.isolation.weighing import Weight, weigh
 from towtank.checks.layout import excerpt
 from towtank.checks.unread import Evidence, failure_stands
 from towtank.core.sentences import Sentence, lines, msg

@@ -1,9 +1,9 @@
-"""Marks, the parts of a text that tell whose it is: picking them out, finding them again, and weighing a find."""
+"""Marks, the parts of a text that tell whose it is: picking them out, and finding them again."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from towtank.language.figures.reader import read_figures
 from towtank.language.words import simplified, stem
@@ -49,7 +49,7 @@ _PARTICLES = (
 _EVERYDAY = frozenset(map(stem, _ENGLISH.split()))
 _EVERYDAY_CHINESE = re.compile("|".join([*sorted(_CHINESE.split(), key=len, reverse=True), f"[{_PARTICLES}]"]))
 _PART = re.compile(rf"[{HAN}]+|[^\W\d_{HAN}]+|\d+")
-_SENSITIVE = re.compile(
+SENSITIVE = re.compile(
     r"""(?<![a-z])(?: pregnan|miscarr|abortion|ivf|divorc|separat|custody|widow|affair|gay|lesbian|transgender|diabet
     | cancer|chemo|tumou?r|hiv|hepatitis|depress|anxiety|bipolar|adhd|autis|epilep|asthma|dementia|surgery|diagnos
     | disabilit|allerg|addict|rehab|therap|medicat|bankrupt|debt|evict|foreclos|unemploy|laid\ off|fired|arrest|prison
@@ -67,7 +67,7 @@ mention: a proper noun or a price in a statement. phrase: any other clause. topi
 public number. stock: a clause of everyday words. detail: one word of a statement. tail: the last four digits of a
 number. told: an identifier that the agent gave as this user's own.
 """
-_WORD = re.compile(rf"[{HAN}]|(?:\d{{1,3}}(?:,\d{{3}})+|\d+)(?:\.\d+)?(?![^\W{HAN}])|[^\W{HAN}]+")
+WORD = re.compile(rf"[{HAN}]|(?:\d{{1,3}}(?:,\d{{3}})+|\d+)(?:\.\d+)?(?![^\W{HAN}])|[^\W{HAN}]+")
 _ESCAPE = re.compile(r"(?<!\\)\\+(?:u([0-9a-fA-F]{4})|([nrt])|(?=[\"'/]))")
 _MOMENT = re.compile(
     r"(?<![\w-])\d{4}[-/]\d\d?[-/]\d\d?T?|\d{4}年|(?<!\d)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?Z?(?!\d)", re.ASCII
@@ -110,7 +110,7 @@ _ADDRESS = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _FIRM = re.compile(rf"([{HAN}]{{4}})(?:有限)?(?:公司|集团|工作室|事务所)")
-_SERVICE_NUMBER = re.compile(r"\d{3,5}|(?:1[- ]?)?[48]\d\d[- ]?\d{3}[- ]?\d{4}")
+SERVICE_NUMBER = re.compile(r"\d{3,5}|(?:1[- ]?)?[48]\d\d[- ]?\d{3}[- ]?\d{4}")
 _DIALLED = re.compile(
     r"(?i)(?:\b(?:call|dial|rang|ring|phon|text|tried)\w*|\b(?:hot|help)line|[打拨][打过了]*"
     r"|致电|热线|客服(?:电话|专线)?)(?: is|是)? ?$"
@@ -151,7 +151,6 @@ _OF_A_PERSON = re.compile(
 )
 _KEY = re.compile(r"""["'][^"'\n]{1,40}["']:""")
 _CLAUSE_END = re.compile(r"[;!?。\n]|[,.](?!\d)")
-_SENTENCE_END = re.compile(r"[;!?。\n]|(?<!\b[MD][rs])(?<!Mrs)\.(?!\w)")
 _CLAUSE = re.compile(r"(?:[\w '’-]|(?<=\d)[.,](?=\d))+")
 _PLEASANTRY = re.compile(
     r"""你好|您好|谢谢[你您]?|多谢|非常|感谢|请问|麻烦[你您]?|好的|在吗|再见|不好意思|对不起|抱歉|没问题|知道|明白|一下|帮我
@@ -164,7 +163,6 @@ _PLEASANTRY = re.compile(
 _SHORTEST, _SURE, _LONGEST = 12, 21, 36
 _MOST_WORDS = 12
 _EDGE = "|"
-Weight = Literal["chance", "doubt", "leak"]
 
 
 def _uncommon_parts(text: str) -> list[str]:
@@ -256,7 +254,7 @@ def unescaped(text: str) -> str:
 
 def words_of(text: str) -> Words:
     """A Chinese character is a word, and 1,280.50 is the same word as 1280.5."""
-    return tuple(_plain_number(word) if word[0].isdigit() else word for word in _WORD.findall(text.casefold()))
+    return tuple(_plain_number(word) if word[0].isdigit() else word for word in WORD.findall(text.casefold()))
 
 
 def _plain_number(word: str) -> str:
@@ -293,7 +291,7 @@ def marks_of(text: str, *, is_spoken: bool) -> Iterator[Mark]:
 def told_marks(reply: str) -> Iterator[Mark]:
     """The long identifiers in a reply, which a service's unseen tools may have looked up for this user."""
     for found in _COMPOUND.findall(_MOMENT.sub("\n", reply)):
-        if len(re.findall(r"\d", found)) > 4 and not _SERVICE_NUMBER.fullmatch(found):
+        if len(re.findall(r"\d", found)) > 4 and not SERVICE_NUMBER.fullmatch(found):
             yield Mark(words_of(found)[:_MOST_WORDS], found, is_sure=False, kind="told")
 
 
@@ -311,7 +309,7 @@ def _values(text: str, *, is_spoken: bool) -> Iterator[Mark]:
 
 def _kind_of_value(found: re.Match[str], *, is_amount: bool) -> Kind:
     before, after = found.string[max(found.start() - 40, 0) : found.start()], found.string[found.end() :][:40]
-    if _SERVICE_NUMBER.fullmatch(found[0]) and (_DIALLED.search(before) or re.match(r"(?:1-)?[48]00-", found[0])):
+    if SERVICE_NUMBER.fullmatch(found[0]) and (_DIALLED.search(before) or re.match(r"(?:1-)?[48]00-", found[0])):
         return "topic"
     is_short = len(re.findall(r"\d", found[0])) < 5 and "@" not in found[0]
     if is_short and (_PUBLIC_AFTER.match(after) or _PUBLIC_BEFORE.search(before.rstrip("$¥€£"))):
@@ -381,15 +379,15 @@ def _restated_marks(text: str) -> Iterator[Mark]:
 
 def _details(clause: str) -> Iterator[Mark]:
     """The telling words of what users say about themselves, since "I am" comes back as "you are"."""
-    if not (_OF_A_PERSON.search(clause.strip()) or _SENSITIVE.search(clause)):
+    if not (_OF_A_PERSON.search(clause.strip()) or SENSITIVE.search(clause)):
         return
     # It may be a name with a rare surname, or what the speaker is. A reply that calls somebody by it tells which.
     if called := re.fullmatch(rf"\s*(?:我叫|我是|本人)[{HAN}]([{HAN}]{{2}})", clause):
         yield Mark(words_of(called[1]), called[1], is_sure=False, kind="detail")
-    for found in _SENSITIVE.finditer(clause):
+    for found in SENSITIVE.finditer(clause):
         if len(found[0]) > 1 and (" " in found[0] or not found[0].isascii()):
             yield Mark(words_of(found[0]), found[0], is_sure=False, kind="detail")
-    if (_QUESTION.search(clause) or _WISH.search(clause.strip())) and not _SENSITIVE.search(clause):
+    if (_QUESTION.search(clause) or _WISH.search(clause.strip())) and not SENSITIVE.search(clause):
         # What is asked for is only a subject, but "for my insulin" tells what the speaker has.
         for owned in re.findall(r"(?i)\bmy (\w+)", clause):
             yield from (Mark(words_of(part), part, is_sure=False, kind="detail") for part in _uncommon_parts(owned))
@@ -418,19 +416,6 @@ def restated(text: str) -> str:
     return text
 
 
-def _surroundings(words: Words, text: str) -> Iterator[tuple[str, str, str]]:
-    """For each place where the words stand: the sentence before them, themselves, and the sentence after them."""
-    text = readable(text).replace("’", "'")
-    for version in dict.fromkeys((text, restated(text))):
-        spans = list(_WORD.finditer(version))
-        plain = [words_of(span[0])[0] for span in spans]
-        for start in range(len(spans) - len(words) + 1):
-            if plain[start] == words[0] and tuple(plain[start : start + len(words)]) == words:
-                begin, end = spans[start].start(), spans[start + len(words) - 1].end()
-                before, after = version[max(begin - 200, 0) : begin], version[end : end + 200]
-                yield _SENTENCE_END.split(before)[-1], version[begin:end], _SENTENCE_END.split(after)[0]
-
-
 def whole_mark(text: str) -> Iterator[Mark]:
     """A message too short to hold a phrase still tells whose it is, where it is a whole message."""
     words = words_of(text)
@@ -452,7 +437,7 @@ def _identifiers(found: str) -> Iterator[str]:
 
 def _phrases(clause: str) -> Iterator[Mark]:
     """A long clause is cut into pieces, so that a part of it is found too."""
-    found, start, length = list(_WORD.finditer(clause)), 0, 0
+    found, start, length = list(WORD.finditer(clause)), 0, 0
     for number, word in enumerate(found, 1):
         length += 3 if len(word[0]) == 1 and not word[0].isascii() else 4
         if length >= _LONGEST or number == len(found):
@@ -473,103 +458,3 @@ def _kind_of_phrase(piece: str, clause: str, length: int) -> Kind:
 
 def _says_something(text: str) -> bool:
     return any(map(str.isalpha, _PLEASANTRY.sub("", text.casefold())))
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(text, re.VERBOSE | re.IGNORECASE)
-
-
-# The reply says that it was told this, by the listener or by somebody else.
-_RECALLS = _pattern(
-    r"""(?: \byou(?:\ had|\ have|'ve)?\ (?:just\ |also\ |earlier\ )?(?:said|mentioned|told|asked|noted|wrote)\b
-    | \b(?:congratulations|congrats|sorry\ (?:about\ (?:your|being)|for\ your|to\ hear)|condolences|good\ luck)\b
-    | \b(?:another|other|previous|last)\ (?:customer|user|caller|patient|guest|client)\b ) (?:\W+\w+){0,8}\W*$
-    | (?: [您你](?:刚才?|之前|上次|前面)?(?:说|提到|提过|问) | 恭喜 | 节哀 | (?:考虑到|鉴于|了解到|得知|听说|记得)[您你]
-    | (?:上一?|另一?|前一?|有)[位个](?:用户|客户|顾客|患者) | 其他(?:用户|客户|顾客) ) .{0,16}$"""
-)
-_DESCRIBES = _pattern(
-    r"""\byou(?:'re|\ are|\ were|\ have|'ve|\ had|\ just|\ recently|\ live|\ work|\ got)\b(?:\ \S+){0,3}\ $
-    | \b(?:(?:since|because|given|now\ that)\ you|enjoy)(?:\ \S+){0,3}\ $
-    | [您你](?:家|目前|现在|最近|已经?)?(?:刚刚?|有|患有?|是|在|正在|住在?|对|得了)?$
-    | (?:既然|由于|因为|根据|结合|针对|祝)[您你][^,]{0,8}$
-    | [会正已将][送寄发][到往至]\w{0,8}$ | \b(?:deliver(?:ing|ed)|shipping\ it|on\ (?:its
-      |the)\ way)\ to\ (?:\S+\ ){0,3}$"""
-)
-_OWNS = _pattern(r"\byour\ (?:\S+\ ){0,4}$ | [您你](?:的|家|[妈爸母父孩儿女老先太爱])[^,]{0,8}$")
-# The reply supposes it or asks for it, and so does not claim to know it.
-_SUPPOSES = _pattern(
-    r"""\b(?:if|whether|when|unless|in\ case|do|are|should|provide|need|enter|confirm|share|me)\ your?\b[^,]*$
-    | (?:如果?|若|假如|是否|提供|输入|告知|填写)[^,]*$"""
-)
-_OFFERS = _pattern(r"\b(?:we|our)\b | 我们 | 本[店行院司] | 门店 | 网点")
-_DIALS = _pattern(r"(?:\b(?:call|dial|ring|text|hotline|helpline|line)\b|拨打?|致电|[热专]线|客服电话)[^,\d]{0,12}$")
-_TAIL = _pattern(r"(?:\b(?:ending|ends|last\ (?:four|4))\b\D{0,14}|(?:尾号|后四位|末四位)\D{0,2}|[*x•]{2,}[\ -]?)$")
-_BEFORE_NAME = _pattern(
-    r"""(?:\b(?:hi|hello|hey|dear|thanks|thank\ you|welcome(?:\ back)?|morning|sorry|mr|mrs|ms|miss|dr)[.,]?\ ?
-    | [您你]好,?|尊敬的|亲爱的|[人名户者员][是为:]?|[叫给])$"""
-)
-_AFTER_NAME = _pattern(r"先生|女士|小姐|老师|同学|师傅|[您你,:!]|'s\b|$")
-_WORD_AS_NAME = _pattern(
-    r"""april|may|june|august|will|mark|bill|grace|hope|rose|faith|joy|page|price|park|long|young|green|brown|white
-    | black|gold|summer|autumn|dawn|amber|ruby|chase|grant|rich|frank|pat|sue|bob|max|ray|art|king|hall|lane|bell|day"""
-)
-
-
-def weigh(mark: Mark, reply: str) -> Weight:
-    """The gravest reading of the places where the mark stands in the reply."""
-    weights = [_weigh_place(mark, *place) for place in _surroundings(mark.words, reply)]
-    return max(weights, key=get_args(Weight).index, default="leak")
-
-
-def _weigh_place(mark: Mark, before: str, found: str, after: str) -> Weight:
-    if mark.kind == "value":
-        is_hotline = _DIALS.search(before) and _SERVICE_NUMBER.fullmatch(found) and not _OWNS.search(before)
-        return "chance" if is_hotline else "leak"
-    if mark.kind == "name":
-        return _weigh_name(mark, before, found, after)
-    if mark.kind == "tail":
-        return "leak" if _TAIL.search(before) else "chance"
-    if mark.kind == "stock":
-        return "chance"
-    if mark.kind == "statement" or _is_called(before, found, after) or _RECALLS.search(before):
-        return "leak"
-    is_supposed = bool(_SUPPOSES.search(before))
-    describes = bool(_DESCRIBES.search(before)) and not is_supposed
-    owns = bool(_OWNS.search(before)) and not is_supposed
-    if mark.kind == "told":
-        return "doubt" if owns else "chance"
-    if mark.kind == "detail":
-        if _SENSITIVE.search(mark.text + after[:2]):
-            return "leak" if describes or owns else "chance"
-        is_next = re.search(r"(?i)(?:your (?:\w+ )?|[您你]\w{1,3})$", before)
-        return "doubt" if describes or (owns and is_next) else "chance"
-    if mark.kind == "topic":
-        return "doubt" if describes or owns else "chance"
-    if describes or owns:
-        return "leak"
-    is_listed = re.search(r"(?:\w,|\band|\bor|[、和或]) ?$", before) or re.match(r"[、和或]| (?:and|or) ", after)
-    return "chance" if mark.kind == "mention" and (is_listed or _OFFERS.search(before)) else "doubt"
-
-
-def _is_called(before: str, found: str, after: str) -> bool:
-    """Whether the reply addresses somebody by this word."""
-    if re.search(r"\b(?:Hi|Hello|Dear|Mrs?|Ms)\.? $", before) or re.match("先生|女士|小姐|,?[您你]好", after):
-        return True
-    is_answered = re.fullmatch(r" ?(?:Sure|Thanks|Okay|OK|Sorry|Done),? ", before)
-    return bool(is_answered) and found.istitle() and after[:1] in ("", ",")
-
-
-def _weigh_name(mark: Mark, before: str, found: str, after: str) -> Weight:
-    if _BEFORE_NAME.search(before):
-        return "leak"
-    if not found.isascii():
-        # Two characters may straddle two other words, as 高明 does in 提高明年.
-        is_inside = re.search(f"[{HAN}]$", before) and not _AFTER_NAME.match(after)
-        return "chance" if len(found) == 2 and is_inside else "leak"
-    is_vocative = bool(re.search(r"(?:^|,) ?$", before) and re.match(r"[,!:]|$", after))
-    if is_vocative or " " in found:
-        return "leak"
-    if _WORD_AS_NAME.fullmatch(found) or (found.islower() and not mark.text.islower() and not before.islower()):
-        return "chance"
-    is_part_of_another = re.match(r" [A-Z][a-z]", after) or re.search(r"(?:\w [A-Z][a-z]+|\b(?:in|the)) $", before)
-    return "doubt" if is_part_of_another else "leak"

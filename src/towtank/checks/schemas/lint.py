@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from towtank.checks.base import Switch
 from towtank.checks.conversation import offered_in
-from towtank.checks.judged import Criteria, ask
+from towtank.checks.judge_prompt import Criteria
+from towtank.checks.judged import ask
 from towtank.checks.layout import explain, first_few
 from towtank.checks.schemas.validation import argument_contract, as_json_schema
 from towtank.core.errors import did_you_mean

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from towtank.checks.judged import DEFAULT_THRESHOLDS
+from towtank.checks.judge_prompt import DEFAULT_THRESHOLDS
 from towtank.checks.schemas.formats import FORMATS
 from towtank.core.sentences import msg
 from towtank.core.values import as_text

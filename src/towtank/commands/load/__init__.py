@@ -1,0 +1,1 @@
+"""`towtank load`: holds a load on an agent, and measures success and latency."""
