@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from towtank.cli import INTERRUPTED
+from towtank.cli import INTERRUPTED, main
 from towtank.core.sentences import Text, msg
 
 FILES = Path(__file__).with_name("demo_files")
@@ -217,8 +217,7 @@ def _run_command(folder: Path, *words: str) -> tuple[object, dict[str, Any]]:
     exit_code: object = 0
     with contextlib.chdir(folder):
         try:
-            main = click.get_current_context().find_root().command.main
-            main([*words, "--json", result.name], "towtank")
+            main.main([*words, "--json", result.name], "towtank")
         except SystemExit as stop:
             exit_code = stop.code or 0
     if exit_code == INTERRUPTED:

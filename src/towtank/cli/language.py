@@ -35,9 +35,7 @@ def help_text(english: str) -> str:
 def translated(command: click.Command) -> click.Command:
     """A copy that takes `--lang`, and has its help in the language now spoken."""
     command = copy.copy(command)
-    # `demo` runs commands through a group that is such a copy already.
-    own = [parameter for parameter in command.params if parameter.opts != OPTION.opts]
-    command.params = [copy.copy(parameter) for parameter in (*own, OPTION)]
+    command.params = [copy.copy(parameter) for parameter in (*command.params, OPTION)]
     for part in (command, *command.params):
         if isinstance(part, click.Command | click.Option) and part.help:
             part.help = help_text(part.help)

@@ -32,6 +32,7 @@ from towtank.commands.selection import Selection, showing_notices
 from towtank.commands.sweep.command import Sweep
 from towtank.commands.sweep.faults import DEFAULT_MAX_PAIRS, SweepSettings
 from towtank.commands.sweep.thinning import WHOLE_UP_TO
+from towtank.core.languages import chosen_language
 from towtank.core.options import Options
 from towtank.core.sentences import Text, msg
 from towtank.core.words import count
@@ -132,7 +133,7 @@ class SearchTerminal:
 
             # Nothing is stored where nothing could be tried, and the page then says why.
             run = load_run(outcome.folder) if outcome.folder else Run("")
-            write_page(run, files.html, None, files.language, record)
+            write_page(run, files.html, None, chosen_language(), record)
 
 
 @click.command()

@@ -36,11 +36,6 @@ class Outputs:
     xlsx: str | Path | None = None
 
     @property
-    def language(self) -> str | None:
-        """Of the HTML. If the user chose none, the reader's browser does."""
-        return chosen_language()
-
-    @property
     def files(self) -> dict[str, str | Path]:
         return {name: path for name in FORMATS if (path := getattr(self, name)) is not None}
 
@@ -89,7 +84,7 @@ class Outputs:
 
             is_comparable = baseline is not None and not isinstance(comparison_with(baseline, run), InputError)
             compared = comparison or (baseline if is_comparable else None)
-            write_html(run, self.html, baseline=compared, language=self.language)
+            write_html(run, self.html, baseline=compared, language=chosen_language())
         if self.xlsx is not None:
             from towtank.report.workbook.results import tables_of, write_workbook
 
