@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from support.suites import codes, reasons, run_case, run_suite, steps
+from support.suites import PIXEL, codes, reasons, run_case, run_suite, steps
 
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 FUNCTIONS = """
 from pathlib import Path
 def takes(text, attachments): return [Path(path).name for path in attachments if Path(path).is_file()]

@@ -6,6 +6,9 @@ from pathlib import Path
 from support.cli import _stored_codes, run_cli
 from towtank.core.sentences import read_sentence
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+"""A PNG of one pixel, in Base64."""
+
 
 def run_suite(*flags, **suite):
     Path("made.tank.json").write_text(json.dumps(suite, ensure_ascii=False, indent=1), encoding="utf-8")

@@ -5,11 +5,10 @@ import pytest
 
 from support.frameworks import agents_in
 from support.shop_agents import ShopAgent
-from support.suites import call, codes, reasons, run_case, steps
+from support.suites import PIXEL, call, codes, reasons, run_case, steps
 
 pytestmark = pytest.mark.frameworks
 
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 TOOLS = """
 import os
 from agentscope import tool
