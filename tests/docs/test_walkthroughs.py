@@ -1,4 +1,4 @@
-"""The tutorial and the how-to pages, followed from top to bottom with a model on loopback in place of the live one."""
+"""The pages that have commands, followed from top to bottom with a model on loopback in place of the live one."""
 
 import re
 import shutil
@@ -7,11 +7,9 @@ import pytest
 
 from support import ROOT
 from support.model_server import model_server
-from support.pages import WALKTHROUGHS
+from support.pages import PAGES, is_followed
 from support.walkthrough import follow
 from towtank.protocols.codec import ModelReply
-
-OPEN_WITH_COMMANDS = [ROOT / f"docs/{name}.md" for name in ("cli", "recording", "setup", "shadow")]
 
 
 def shop_assistant(request):
@@ -26,7 +24,7 @@ def shop_assistant(request):
     return ModelReply(tool_calls=[call], finish="tool_calls")
 
 
-@pytest.mark.parametrize("page", [*WALKTHROUGHS, *OPEN_WITH_COMMANDS], ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [*filter(is_followed, PAGES)], ids=lambda page: str(page.relative_to(ROOT)))
 def test_commands_exit_and_print_as_the_page_says(page, tmp_path, monkeypatch):
     with model_server(shop_assistant) as model:
         if not page.name.startswith("tutorial"):

@@ -33,7 +33,16 @@ class Fence:
 
     @property
     def runs(self):
-        return (self.is_suite or self.is_test) and self.options.get("run") != "no"
+        return (self.is_suite or self.is_test) and not self.is_only_parsed
+
+    @property
+    def is_only_parsed(self):
+        return self.options.get("run") == "no"
+
+    @property
+    def commands(self):
+        """The lines of a shell fence, with continued ones joined."""
+        return [line for line in self.text.replace("\\\n", "").splitlines() if line.strip()]
 
 
 def parse(page):
@@ -46,9 +55,20 @@ def fence_of(token):
     return Fence(language, options.pop("title", ""), token.content, token.map[0] + 1, options)
 
 
+def fences(page):
+    return [fence_of(token) for token in parse(page) if token.type == "fence"]
+
+
 def titled_fences(page):
-    fences = [fence_of(token) for token in parse(page) if token.type == "fence"]
-    return [fence for fence in fences if fence.title]
+    return [fence for fence in fences(page) if fence.title]
+
+
+def is_followed(page):
+    """Whether a test runs the page's commands. Those of a README or of CONTRIBUTING.md install and build."""
+    if not page.is_relative_to(ROOT / "docs"):
+        return False
+    to_run = [fence for fence in fences(page) if fence.language == "sh" and not fence.is_only_parsed]
+    return any("towtank " in fence.text for fence in to_run)
 
 
 def links(page):

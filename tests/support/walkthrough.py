@@ -25,14 +25,15 @@ def follow(page, model_url):
             continue
         fence = fence_of(token)
         place = f"{page.name}:{fence.line}"
-        if fence.language == "sh" and fence.options.get("run") != "no":
-            for command in fence.text.splitlines():
+        if fence.language == "sh" and not fence.is_only_parsed:
+            for command in fence.commands:
                 output = run(command, int(fence.options.get("exit", 0)), place)
                 commands += 1
         elif fence.language == "diff":
             edit(Path(fence.title), fence.text, place)
         elif fence.title:
             text = re.sub(r"(?m)^(OPENAI_BASE_URL=).*", rf"\g<1>{model_url}", fence.text)
+            Path(fence.title).parent.mkdir(parents=True, exist_ok=True)
             Path(fence.title).write_text(text, encoding="utf-8")
         elif fence.language == "text":
             check_shown(fence.text, output, place)
