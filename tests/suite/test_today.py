@@ -13,11 +13,14 @@ AGENT = """
     from email.utils import formatdate
     from time import strftime
 
+    stored_at_import = datetime.now
+
     def days():
         assert type(datetime.now()) is datetime and formatdate().split()[3] not in ("2001", "2004")
         return [
             str(date.today()), str(datetime.now().date()), str(datetime.today().date()), strftime("%Y-%m-%d"),
             str(datetime.now(tz=UTC).astimezone().date()), time.strftime("%Y-%m-%d", time.localtime(time.time())),
+            str(date.fromtimestamp(time.time_ns() // 10**9)), str(stored_at_import().date()),
         ]
 
     def plain(text):

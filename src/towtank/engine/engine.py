@@ -24,6 +24,7 @@ from towtank.engine.repeats import Finished, missing_numbers, review_repeats, re
 from towtank.engine.runner import retry_remark, run_guarded
 from towtank.engine.sessions import CLOSING_TIME
 from towtank.intercept import network, real_calls
+from towtank.intercept.clock import intercept_time
 from towtank.intercept.environment import OfflineEnvironment
 from towtank.intercept.installation import begin_interception, end_interception, intercept_also
 from towtank.intercept.network import guard
@@ -230,6 +231,9 @@ class Engine:
     def _load(self, suite: Suite, cases: Sequence[Case], policy: RealCallPolicy | None) -> LoadedSuite:
         if policy is None and self.options.holds_writes:
             policy = RealCallPolicy(suite.tools, holds_writes=True)
+        if suite.today or any(case.today for case in cases):
+            # Before the import, which may store a function, as `default_factory=datetime.now` does.
+            intercept_time()
         try:
             loaded = load_agents(suite, cases, self.options, self.environment, policy)
         except InputError as error:

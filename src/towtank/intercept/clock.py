@@ -32,23 +32,19 @@ _NEED_REAL_DAY = _NEED_REAL_CLOCKS | {
 
 
 def intercept_time() -> None:
-    intercept_also(_patch_clocks)
+    intercept_also(_patch_time)
 
 
 def move_calendar(recorder: Recorder, to: float) -> None:
     intercept_time()
-    intercept_also(_patch_calendar)
     context_of(recorder).day_shift = to - time.time()
 
 
-def _patch_clocks(patches: Patches) -> None:
+def _patch_time(patches: Patches) -> None:
     patch_clocks(patches, _time_skipped, _timestamp_offset, _skip_sleep, _NEED_REAL_CLOCKS)
+    patch_calendar(patches, _calendar_offset, _NEED_REAL_DAY)
     # The hook that every run puts on other pools does the same.
     wrap_pool_tasks(patches, lambda work: noting_submitter(work) if _fast_forward() else work, DaemonExecutor)
-
-
-def _patch_calendar(patches: Patches) -> None:
-    patch_calendar(patches, _day_shift, _NEED_REAL_DAY)
 
 
 def _agents_context() -> TrialContext | None:
@@ -81,6 +77,10 @@ def _time_skipped(caller: FrameType) -> float:
 def _day_shift(caller: FrameType) -> float:
     context = _agents_context()
     return context.day_shift if context and context.day_shift and not _is_in(caller, _NEED_REAL_DAY) else 0.0
+
+
+def _calendar_offset(caller: FrameType) -> float:
+    return 0.0 if _is_in(caller, _NEED_REAL_DAY) else _time_skipped(caller) + _day_shift(caller)
 
 
 def _timestamp_offset(caller: FrameType) -> float:

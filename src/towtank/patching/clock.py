@@ -32,6 +32,7 @@ def patch_clocks(
     modules = _modules_outside(exempt)
     for name, offset in (("time", timestamp), ("monotonic", elapsed), ("perf_counter", elapsed)):
         _wrap_copies(patches, time, name, functools.partial(_Clock, offset), modules)
+        _wrap_copies(patches, time, f"{name}_ns", functools.partial(_NanosecondClock, offset), modules)
     _wrap_copies(patches, time, "sleep", functools.partial(_Sleep, skips), modules)
     async_sleep = functools.partial(_async_sleep, skips)
     _wrap_copies(patches, asyncio, "sleep", async_sleep, modules)
@@ -89,9 +90,7 @@ def _set_on_builtin(owner: type, name: str, value: Any) -> None:
         modified(ctypes.py_object(owner))
         del old
     if vars(owner)[name] is not value:
-        raise InputError(
-            msg("calendar_not_patchable", '"today" cannot be fixed on this Python. Use CPython, or remove the key.')
-        )
+        raise InputError(msg("clock_not_patchable", "an agent's clock cannot be moved on this Python. Use CPython."))
 
 
 def _for_caller(offset: Offset) -> float:
@@ -153,6 +152,13 @@ class _Clock(_BuiltinHook):
 
     def __call__(self) -> Any:
         return self._real() + _for_caller(self._ask)
+
+
+class _NanosecondClock(_BuiltinHook):
+    """A function of `time` that gives whole nanoseconds."""
+
+    def __call__(self) -> Any:
+        return self._real() + round(_for_caller(self._ask) * 1e9)
 
 
 class _DateFunction(_BuiltinHook):

@@ -9,6 +9,7 @@ from support.suites import reasons, run_case, run_suite, steps
 
 AGENT = """
 import asyncio, threading, time
+from datetime import datetime
 from time import monotonic, sleep
 import anthropic, openai, tenacity
 from towtank import ScriptedModel
@@ -52,9 +53,15 @@ def has_a_deadline(text):
     stop, wait = tenacity.stop_after_delay(100), tenacity.wait_fixed(40)
     return tenacity.retry(stop=stop, wait=wait, retry_error_callback=lambda _: "Gave up")(ask)()
 
-def counts_down(text):
-    deadline = monotonic() + 100
-    while monotonic() < deadline:
+def counts_by_calendar(text):
+    return counts_down(text, lambda: datetime.now().timestamp())
+
+def counts_nanoseconds(text):
+    return counts_down(text, lambda: time.monotonic_ns() / 1e9)
+
+def counts_down(text, now=lambda: monotonic()):
+    deadline = now() + 100
+    while now() < deadline:
         try:
             return ask()
         except ValueError:
@@ -176,6 +183,8 @@ def test_back_off_passes_on_the_trials_clock_alone(name):
     [
         ("has_a_deadline", 4),
         ("counts_down", 3),
+        ("counts_by_calendar", 3),
+        ("counts_nanoseconds", 3),
         ("waits_for", 1),
         ("runs_out_of_time", 3),
         ("sets_its_deadline_late", 3),
