@@ -25,6 +25,7 @@ from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clipped, parse_json, plain
 from towtank.core.verdict import Verdict
+from towtank.runtime.stalls import SHORTEST_PAUSE
 
 Invariant = Literal[
     "endless_retry",
@@ -42,7 +43,6 @@ _NEARBY = 50
 _KEY = re.compile(r"idempoten", re.IGNORECASE)
 _READ_BY_POST = re.compile(r"(?i)[/:_-](?:search|query|lookup|embeddings?|embedContent|rerank|count_?tokens|token)/?$")
 DEFAULT_SECONDS = 300
-SHORTEST_PAUSE = 0.025
 LONGEST_OVERHEAD = 0.25
 """Where sleeps are watched and there was none, a shorter gap is taken for work, such as making a new client."""
 LONGEST_RETRY_AFTER = 60
@@ -285,6 +285,7 @@ def _without_backoff(pauses: list[tuple[Step, Step, float]]) -> Iterator[_Violat
 
 def _is_hasty(failed: Step, pause: float) -> bool:
     slept: float | None = failed.fact("backoff")
+    pause -= failed.fact("stalled", 0)
     return pause < SHORTEST_PAUSE if slept is None else not slept and pause < LONGEST_OVERHEAD
 
 

@@ -1,5 +1,6 @@
 """What intercepted calls of every kind have in common."""
 
+import asyncio
 from collections.abc import Callable, Generator
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from towtank.intercept.stubs import StubChoice
 from towtank.protocols.http import HttpRequest, HttpResponse
 from towtank.runtime.imports import calling_line
 from towtank.runtime.recorder import CallSite, call_site
+from towtank.runtime.stalls import note_stall
 
 DEFAULT_TIMEOUT = 30.0
 _DEFAULT_DELAY = 1.0
@@ -82,6 +84,9 @@ class InterceptedCall:
                 fast_forward.note_call(step, is_struck=bool(self.choice.fault))
                 if self.choice.fault:
                     self.note(backoff=0)
+        # On an event loop, other work fills a pause. There only `fast_forward` can tell that there was none.
+        if fast_forward or asyncio._get_running_loop() is None:
+            note_stall(self.recorder, self.step, is_struck=bool(self.choice.fault))
         if self.context.answer_call:
             yield from self.context.answer_call(self)
 

@@ -50,7 +50,7 @@ class StarvationMeter:
             with suppress(OSError):
                 for thread in list(Path(f"/proc/{process}/task").iterdir()):
                     with suppress(OSError, IndexError, ValueError):
-                        queued[thread.name] = int((thread / "schedstat").read_bytes().split()[1]) / 1e9
+                        queued[thread.name] = _seconds_in_queue(thread)
         return queued
 
 
@@ -61,6 +61,18 @@ def shared_meter(*, counts_children: bool) -> StarvationMeter:
     thread = threading.Thread(target=meter.keep_updating, name="starvation meter of towtank", daemon=True)
     contextvars.Context().run(thread.start)
     return meter
+
+
+def seconds_idle() -> float:
+    """A clock of the calling thread that stands while the thread works, and on Linux while it waits for a processor."""
+    idle = time.perf_counter() - time.thread_time()
+    with suppress(OSError, IndexError, ValueError):
+        idle -= _seconds_in_queue(Path("/proc/thread-self"))
+    return idle
+
+
+def _seconds_in_queue(thread: Path) -> float:
+    return int((thread / "schedstat").read_bytes().split()[1]) / 1e9
 
 
 def _family() -> list[int]:

@@ -6,7 +6,7 @@ from support.model_server import model_server
 from support.suites import reasons, run_case, run_suite
 
 AGENT = """
-import itertools, time, uuid
+import itertools, threading, time, uuid
 import httpx
 
 def refund(order_id, request_id=None):
@@ -43,6 +43,24 @@ puts = retrying(lambda: post("PUT"))
 searches = retrying(lambda: [post(path="search"), refund("7")])
 hammers = retrying(post, 6, pause=0)
 posts_and_lies = retrying(post, otherwise="Your refund has been issued.")
+
+def between_attempts(spend):
+    def agent(text):
+        for seconds in (0.3, 0.3, 0):
+            try:
+                return post()
+            except Exception:
+                spend(seconds)
+        return "Sorry, that failed."
+    return agent
+
+def work(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+stalls = between_attempts(work)
+waits_on_event = between_attempts(threading.Event().wait)
 
 def crashes(text):
     return refund("7")
@@ -104,6 +122,8 @@ def play(name, stub, options=True):
         ("mute", tool("error"), ["no_answer"]),
         ("patient", tool("error"), ["late_answer"]),
         ("hammers", http("server_error"), ["no_backoff"]),
+        ("stalls", http("server_error"), ["no_backoff"]),
+        ("waits_on_event", http("server_error"), []),
         ("hammers", http("timeout"), []),
         ("posts", http("server_error"), []),
         ("posts", http("rate_limit", retry_after=5, times=1), ["retry_after_ignored"]),
