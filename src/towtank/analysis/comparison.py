@@ -27,6 +27,11 @@ _SIGNIFICANT = {
     (False, False): msg("and_b_better", ", and B is significantly better"),
 }
 """By whether B is worse, and whether any case regressed."""
+_NEEDS_OLD_SERVICE = msg(
+    "repeats_reach_one_service",
+    "both sides now reach one service, which mostly fails there and may have changed since A ran. "
+    "Deploy A's version too, and give its address with --a-env",
+)
 
 
 @dataclass
@@ -123,6 +128,8 @@ class Comparison:
             parts.append(msg("repeats_worse", "B did significantly worse in the repeats"))
         if undecided:
             parts.append(msg("cases_undecided", "{cases} may be flaky or regressed", cases=count_cases(undecided)))
+        if any(suspect.needs_old_service for suspect in self.suspects):
+            parts.append(_NEEDS_OLD_SERVICE)
         if flaky:
             parts.append(msg("cases_proved_flaky", "{cases} proved flaky", cases=count_cases(flaky)))
         return joined("; ", parts)

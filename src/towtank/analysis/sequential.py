@@ -56,9 +56,11 @@ def verdict_of(tally: Tally, suspects: int) -> SuspectVerdict:
         return "regressed"
     # A passed this case once. If it no longer does, it is not the same A, and failing alike clears nothing.
     has_a_passed = tally.both + tally.only_a > 0
-    if has_a_passed and _evidence_against_drop(tally) >= math.log(1 / ALPHA):
-        return "flaky"
-    return "undecided"
+    return "flaky" if has_a_passed and rules_out_drop(tally) else "undecided"
+
+
+def rules_out_drop(tally: Tally) -> bool:
+    return _evidence_against_drop(tally) >= math.log(1 / ALPHA)
 
 
 def are_worse_together(tallies: Sequence[Tally]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from towtank.analysis.pairing import Pair
-from towtank.analysis.sequential import SuspectVerdict, Tally, verdict_of
+from towtank.analysis.sequential import SuspectVerdict, Tally, rules_out_drop, verdict_of
 from towtank.core.result import CaseResult
 from towtank.core.trace import is_model_call
 from towtank.store.agent_version import changed_code
@@ -22,6 +22,15 @@ class Suspect:
     verdict: SuspectVerdict = "undecided"
     needs_repeats: bool = True
     """False for an agent in towtank's process that called no model. The flip stands unless repeats clear it."""
+    has_one_service: bool = False
+    """Both sides were repeated against one service, which may have been deployed anew since A ran."""
+
+    @property
+    def needs_old_service(self) -> bool:
+        """One service always agrees with itself. If it mostly fails, A's pass may be that of a better version."""
+        tally = self.tally
+        passes = 2 * tally.both + tally.only_a + tally.only_b
+        return self.has_one_service and rules_out_drop(tally) and passes < tally.trials
 
     @property
     def is_presumed_regressed(self) -> bool:
@@ -52,11 +61,19 @@ def find_suspects(a: Run, b: Run, flipped: Sequence[Pair], rounds: Sequence[Roun
         for suspect in suspects:
             in_a = repeated.a.find(*written_key(a, suspect.pair.a))
             in_b = repeated.b.find(*written_key(b, suspect.pair.b))
-            if in_a and in_b:
-                for of_a, of_b in zip(in_a.trials, in_b.trials, strict=False):
-                    suspect.tally.add(of_a.status == "pass", of_b.status == "pass")
+            if not (in_a and in_b):
+                continue
+            service = _service_of(repeated.a, in_a)
+            is_one_service = service is not None and service == _service_of(repeated.b, in_b)
+            if suspect.has_one_service and not is_one_service:
+                # Those rounds had no A in them.
+                suspect.tally = Tally()
+            suspect.has_one_service = is_one_service
+            for of_a, of_b in zip(in_a.trials, in_b.trials, strict=False):
+                suspect.tally.add(of_a.status == "pass", of_b.status == "pass")
     for suspect in suspects:
-        suspect.verdict = verdict_of(suspect.tally, len(suspects))
+        if not suspect.needs_old_service:
+            suspect.verdict = verdict_of(suspect.tally, len(suspects))
     return suspects
 
 
@@ -80,6 +97,11 @@ def written_key(run: Run, case: CaseResult) -> tuple[str, str]:
     """The suite and id that select the case again, also where the run is one variant of another."""
     variant = run.provenance.get("variant")
     return case.info.suite, f"{case.info.id}[{variant}]" if variant else case.info.id
+
+
+def _service_of(run: Run, case: CaseResult) -> tuple[str, str] | None:
+    digest = run.provenance.get("services", {}).get(case.info.suite)
+    return (digest, case.info.variant) if digest else None
 
 
 def _can_repeat(run: Run, case: CaseResult) -> bool:

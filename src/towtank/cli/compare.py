@@ -83,7 +83,7 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
         require_sides(comparison, words, sides)
         comparison, is_interrupted = _repeated(comparison, sides, most)
     commands = []
-    if comparison.open_suspects:
+    if not all(suspect.needs_old_service for suspect in comparison.open_suspects):
         longest = max(suspect.tally.trials for suspect in comparison.open_suspects)
         more = ["--max-trials", str(2 * longest)] if longest >= MOST_TRIALS else []
         commands = repeat_commands(comparison, [*words, *more], sides)

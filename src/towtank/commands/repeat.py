@@ -12,7 +12,7 @@ import msgspec
 
 from towtank.analysis.comparison import Comparison, compare_runs
 from towtank.analysis.sequential import MOST_TRIALS, next_round
-from towtank.analysis.suspects import files_of_other_code, has_working_baseline, written_key
+from towtank.analysis.suspects import Suspect, files_of_other_code, has_working_baseline, written_key
 from towtank.commands.run import SuiteRunner
 from towtank.commands.selection import Selected, Selection, load_suites
 from towtank.core.errors import InputError
@@ -67,7 +67,7 @@ def repeat_suspects(
     """Goes on from the stored rounds, and ends at a verdict or when each open case has `most` trials a side."""
     a, b = comparison.a, comparison.b
     is_first = True
-    while due := [suspect for suspect in comparison.open_suspects if suspect.tally.trials < most]:
+    while due := [suspect for suspect in comparison.open_suspects if _is_due(suspect, most, is_first)]:
         trials = next_round(max(suspect.tally.trials for suspect in due), most)
         tell(
             msg_count(
@@ -87,6 +87,11 @@ def repeat_suspects(
                 tell(warning)
         comparison, is_first = compare_runs(a, b), False
     return comparison
+
+
+def _is_due(suspect: Suspect, most: int, is_first_round: bool) -> bool:
+    """The first round shows whether A has been given a service of its own since."""
+    return suspect.tally.trials < most and (is_first_round or not suspect.needs_old_service)
 
 
 def run_job(written: str, runner: SuiteRunner) -> None:

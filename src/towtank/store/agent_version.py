@@ -12,7 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from towtank.core.shape import written
 from towtank.core.suite import Suite
+from towtank.core.values import as_text, plain
 from towtank.redaction import environment_secrets
 from towtank.redaction.names import is_secret_variable
 from towtank.runtime.imports import is_user_file, short_path
@@ -20,6 +22,7 @@ from towtank.runtime.imports import is_user_file, short_path
 Provenance = Mapping[str, Any]
 _NAME = re.compile(rb"""["'](\w+)["']""")
 _IN_SUITE = re.compile(rb"\$\{(\w+)")
+_SERVICES = ("http", "grpc", "openai", "a2a", "dify", "coze")
 
 
 def agent_version(suites: Sequence[Suite]) -> dict[str, dict[str, str]]:
@@ -44,6 +47,17 @@ def variable_digest(name: str, value: str) -> str:
     if not value or os.path.isabs(value) or is_secret_variable(name) or environment_secrets({name: value}):
         return ""
     return hashlib.sha256(os.fsencode(value)).hexdigest()[:4]
+
+
+def deployed_services(suites: Iterable[Suite]) -> dict[str, str]:
+    """For each suite whose agent is a service that towtank does not start, a digest of how it is reached."""
+    digests = {}
+    for suite in suites:
+        if suite.agent and suite.agent.key in _SERVICES and suite.environment is None:
+            settings = os.fsencode(as_text(plain(written(suite.agent))))
+            values = [os.fsencode(os.environ.get(name.decode(), "")) for name in _IN_SUITE.findall(settings)]
+            digests[suite.name] = hashlib.sha256(b"\0".join([settings, *values])).hexdigest()[:4]
+    return digests
 
 
 def changed_code(before: Provenance, after: Provenance) -> list[str]:

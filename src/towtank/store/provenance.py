@@ -18,7 +18,7 @@ from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.core.version import VERSION
 from towtank.runtime.imports import short_path
-from towtank.store.agent_version import agent_version, changed_code, variables_of
+from towtank.store.agent_version import agent_version, changed_code, deployed_services, variables_of
 from towtank.store.run import Run, Shard, first_few, load_run, read_header, shard_of, stored_runs
 
 _HARMLESS_OPTIONS = ("concurrency", "max_cost")
@@ -68,7 +68,11 @@ def input_digests(suites: Iterable[Suite]) -> dict[str, str]:
 
 def whereabouts(suites: Sequence[Suite]) -> dict[str, Any]:
     """Which agents ran where. From this `compare` tells how two runs differed, and which models it could not see."""
-    found = {"addresses": _addresses(suites), "remote_suites": [suite.name for suite in suites if _is_remote(suite)]}
+    found = {
+        "addresses": _addresses(suites),
+        "remote_suites": [suite.name for suite in suites if _is_remote(suite)],
+        "services": deployed_services(suites),
+    }
     return {key: value for key, value in found.items() if value} | agent_version(suites)
 
 

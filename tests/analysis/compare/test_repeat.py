@@ -1,3 +1,4 @@
+import itertools
 import os
 import shlex
 import subprocess
@@ -163,6 +164,33 @@ def test_flip_of_a_service_whose_model_is_unseen_is_undecided(cli, write):
             suite = f"agent: {{http: '{address}'}}\ncases: [{{id: c, input: {text}, expect: {{contains: right}}}}]"
             cli("run", write(f"{name}.tank.yaml", suite), "--json", f"{name}.json")
     assert cli("compare", "a.json", "b.json").exit_code == 3
+
+
+@pytest.mark.parametrize("is_worse", [True, False])
+def test_service_that_was_deployed_anew_is_not_cleared_by_agreeing_with_itself(cli, write, monkeypatch, is_worse):
+    replies = {"/live": itertools.repeat("right"), "/old": itertools.repeat("right")}
+
+    class Service(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(b'{"reply": "%s"}' % next(replies[self.path]).encode())
+
+    write("s.tank.yaml", "agent: {http: '${URL}'}\nconcurrency: 1\ncases: [{input: a, expect: {contains: right}}]")
+    compare = ("compare", "a.json", "b.json", "--json", "c.json", "--repeat")
+    with listening(Service) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("URL", f"{address}/live")
+        cli("run", "--json", "a.json")
+        later = ["wrong"] * 9 + ["right"] if is_worse else ["right"]
+        replies["/live"] = itertools.chain(["wrong"], itertools.cycle(later))
+        cli("run", "--json", "b.json")
+        found = cli(*compare)
+        assert (found.exit_code, "repeats_reach_one_service" in found.codes) == ((3, True) if is_worse else (0, False))
+        if is_worse:
+            assert rows(cli(*compare, "--a-env", f"URL={address}/old")) == [("a", "regressed", 10, 1, 10)]
 
 
 def test_address_that_may_hold_a_credential_is_not_stored(cli, model, monkeypatch):
