@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
+from towtank.analysis.gates import check_gates
 from towtank.analysis.pairing import pair_cases, pass_share
 from towtank.core.errors import InputError, Source, nearest
 from towtank.core.gate import Gate
@@ -43,9 +44,25 @@ def locate_baseline(given: str, root: Path, gate_folder: Path | None = None, sou
 def latest_run_of(
     suites: Collection[str], root: Path, before: str | None = None, load: Callable[[Path], Run] = load_run
 ) -> Run | None:
-    """The newest run, older than the id `before`, that has any of these suites. A shard is only a part of one."""
+    """The newest run, older than the id `before`, that has any of these suites and can be a baseline.
+
+    A shard is only a part of one. A run that `no_regression` turned down would let the same regression pass next time.
+    """
     runs = (load(folder) for folder in stored_runs(root) if before is None or folder.name < before)
-    return next((run for run in runs if not run.suites.keys().isdisjoint(suites) and not shard_of(run)), None)
+    whole = (run for run in runs if not run.suites.keys().isdisjoint(suites) and not shard_of(run))
+    return next((run for run in whole if not _was_turned_down(run, suites)), None)
+
+
+def _was_turned_down(run: Run, suites: Collection[str]) -> bool:
+    """Not by a baseline that had none of its cases, which no later run could meet either."""
+    compared = {
+        (suite, planned.name)
+        for suite in suites
+        for planned in run.suites.get(suite, GatePlan()).gates
+        if planned.baseline and planned.baseline.cases
+    }
+    results = (each for each in check_gates(run) if (each.suite, each.name) in compared) if compared else ()
+    return any(each.key == "no_regression" and not each.met for result in results for each in result.conditions)
 
 
 def _find_baseline(

@@ -72,6 +72,15 @@ def test_latest_is_the_last_run_of_this_suite(cli, gated):
     assert (result.exit_code, result.json["gates"][0]["baseline"]) == (1, before.json["id"])
 
 
+def test_regression_from_latest_fails_until_it_is_accepted(cli, gated):
+    gates = {"g": {"no_regression": True, "baseline": "latest"}}
+    cli("run", gated({}, "a", "b"))
+    suite = gated(gates, "a", "b", failing="a")
+    assert [cli("run", suite).exit_code for _ in range(2)] == [1, 1]
+    cli("run", suite, "--no-gates")
+    assert cli("run", suite).exit_code == 0
+
+
 def test_results_are_the_same_elsewhere_without_suite_or_baseline(cli, gated, baseline, monkeypatch):
     baseline("a", "b", "c", failing="b")
     gates = STRICT | {"fast": {"tags": ["x", "typo"], "latency": {"max": 30}, "cost": 0}, "none": {"tags": "y"}}
