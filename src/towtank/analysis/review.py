@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from towtank.core.errors import InputError, Source
 from towtank.core.result import TrialResult
@@ -87,7 +87,8 @@ class ReviewItem:
         seen = _seen(trace, self.verdict)
         asked = "\n".join(as_text(step.input) for step in seen.of_kind("user"))
         check, case = "manual" if self.is_manual else self.verdict.check, self.trial.case.id
-        return Label(self.key, case, check, self.question, asked, seen.text or "", human, self.judge, self.score, note)
+        reply = seen.text or ""
+        return Label(self.key, case, check, self.question, asked, reply, human, self.judge, self.score, note, self.why)
 
 
 def review_items(run: Run) -> list[ReviewItem]:
@@ -182,9 +183,19 @@ def calibration(pairs: Iterable[tuple[bool, bool]]) -> dict[str, Any]:
     }
 
 
-def read_pairs(file: str) -> tuple[list[tuple[bool, bool]], int]:
-    """The (human, judge) pairs, and how many rows lack one of the two."""
-    pairs, skipped = [], 0
+class LabelPairs(NamedTuple):
+    """What a file of labels says of a judge."""
+
+    pairs: list[tuple[bool, bool]]
+    """Each is (human, judge)."""
+    skipped: int
+    """The rows that lack one of the two."""
+    lacks_confident_passes: bool
+    """Review picked every row for a low or doubtful verdict, so they are no sample of the judge's work."""
+
+
+def read_pairs(file: str) -> LabelPairs:
+    pairs, skipped, picked = [], 0, 0
     names: dict[str, None] = {}
     for source, which, row in _rows(file):
         if not isinstance(row, dict):
@@ -198,6 +209,7 @@ def read_pairs(file: str) -> tuple[list[tuple[bool, bool]], int]:
             skipped += 1
         else:
             pairs.append((human, judge))
+            picked += cells.get("why") in ("low score", "doubtful")
     for name in COLUMNS:
         if names and name not in names:
             problem = msg("label_column_missing", 'there is no column "{column}". ', column=name)
@@ -206,7 +218,7 @@ def read_pairs(file: str) -> tuple[list[tuple[bool, bool]], int]:
     if not pairs:
         problem = msg("no_label_pairs", 'no row has both a "human" and a "judge" verdict, so nothing was measured.')
         raise InputError(problem, Source(file))
-    return pairs, skipped
+    return LabelPairs(pairs, skipped, picked == len(pairs))
 
 
 def _verdict(value: Any, column: str, which: Text, source: Source) -> bool | None:
@@ -224,11 +236,15 @@ def _is_verdict(name: str) -> bool:
     return header_key(name) in COLUMNS
 
 
+def _is_read(name: str) -> bool:
+    return _is_verdict(name) or name == "why"
+
+
 def _rows(file: str) -> Iterator[tuple[Source, Text, Any]]:
     """Each row with its place, and its number in words where it has no line of its own."""
     path, suffix = Path(file), Path(file).suffix.lower()
     if suffix in TABLE_SUFFIXES:
-        yield from ((row.source, "", row.cells) for row in read_table(path, file, _is_verdict, used=_is_verdict))
+        yield from ((row.source, "", row.cells) for row in read_table(path, file, _is_verdict, used=_is_read))
     elif suffix in (".jsonl", ".ndjson"):
         for line in json_lines(read_text(path, file).split("\n")):
             if line.error:

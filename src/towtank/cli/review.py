@@ -142,8 +142,9 @@ def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, scr
     if any(not item.is_manual for item in answered):
         screen.write(
             msg(
-                "measure_judge_towtank_review",
-                "To measure the judge: towtank review --export labels.csv && towtank calibrate labels.csv",
+                "measure_judge_on_all",
+                "To measure the judge, label its confident passes too:\n"
+                "towtank review --all && towtank review --export labels.csv && towtank calibrate labels.csv",
             )
         )
 
@@ -214,8 +215,8 @@ def calibrate(file: str, json: str | None) -> None:
     """
     require_apart("json", json, [file])
     with showing_notices():
-        pairs, skipped = read_pairs(file)
-    figures = calibration(pairs) | {"skipped": skipped}
+        pairs, skipped, lacks_confident_passes = read_pairs(file)
+    figures = calibration(pairs) | {"skipped": skipped, "lacks_confident_passes": lacks_confident_passes}
     click.echo("\n".join(calibration_lines(figures)))
     if json is not None:
         write_record(json, CALIBRATION.header | figures)

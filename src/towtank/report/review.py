@@ -28,7 +28,7 @@ _WHY = Glossary(
     msg("review_why_low_score", "low score"),
     msg("review_why_doubtful", "doubtful"),
 )
-COLUMNS = ("case", "check", "question", "input", "reply", "human", "judge", "score", "note", "key")
+COLUMNS = ("case", "check", "question", "input", "reply", "human", "judge", "score", "note", "key", "why")
 
 
 def show_card(screen: Screen, item: ReviewItem, trace: Trace, position: str) -> None:
@@ -139,6 +139,13 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
         pad(msg("word_human_fail", "human fail"), 12) + f"{fp:>10}  {tn:>10}",
         "",
     ]
+    if figures["lacks_confident_passes"]:
+        unknown = msg(
+            "wrong_passes_unknown",
+            "How many bad replies the judge passes is unknown: these figures are only of its low and doubtful "
+            "verdicts.\nLabel others too with `towtank review --all`.",
+        )
+        return [*lines, str(unknown)]
     if fp + tn:
         lines.append(
             str(

@@ -29,6 +29,8 @@ class Label:
     judge: bool | None = None
     score: float | None = None
     note: str = ""
+    why: str | None = None
+    """Why review picked it, such as a low score. Empty if nothing did, and None in a label from an earlier release."""
 
 
 def labels_file(suite_folder: Path, suite_name: str) -> Path:

@@ -79,6 +79,20 @@ def test_export_calibrates_the_judge_of_the_run(file, run, cli):
     assert confusion() == {"tp": 1, "fp": 0, "fn": 0, "tn": 2}
 
 
+@pytest.mark.parametrize("file", ["out.csv", "out.xlsx", "out.jsonl"])
+def test_wrong_passes_are_unknown_until_a_confident_pass_is_labelled(file, run, cli):
+    def calibrated():
+        cli("review", "--export", file)
+        outcome = cli("calibrate", file, "--json", "figures.json")
+        return outcome.json["lacks_confident_passes"], "that people failed" in outcome.output
+
+    run()
+    cli("review", input="y\nn\n")
+    assert calibrated() == (True, False)
+    cli("review", "--all", input="n\nn\n")
+    assert calibrated() == (False, True)
+
+
 def test_negation_does_not_flip_what_the_judge_said(run, cli):
     assert run({"not": {"judge": "Rude"}}).statuses["low"] == "pass"
     assert "low  low score" in cli("review", input="s\ns\n").output
