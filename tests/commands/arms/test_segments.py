@@ -84,3 +84,20 @@ def test_given_fields_narrow_the_search_and_an_absent_one_is_noted():
     record = comparison_record(tally)
     assert record["segment_fields"] == ["region"]
     assert record["notes"] == ['no request has the field "catgory", so no segment of it was searched.']
+
+
+@pytest.mark.parametrize(
+    ("by", "succeeds", "verdict"),
+    [
+        ((), lambda n: n % 5 > 0, "no_regression"),
+        (("resolved",), lambda n: n % 5 > 0, "regressed"),
+        ((), lambda n: n % 4 == 0 or n % 5 > 1, "regressed"),
+    ],
+    ids=["as good", "named", "trades one segment for the other"],
+)
+def test_field_that_tells_the_baselines_outcome_shows_no_change(by, succeeds, verdict):
+    tally = ArmsTally(paired=True, by=by)
+    for n in range(400):
+        resolved = n % 4 > 0
+        tally.add(Observation(resolved), Observation(succeeds(n), segments={"resolved": str(resolved)}))
+    assert comparison_record(tally)["verdict"] == verdict

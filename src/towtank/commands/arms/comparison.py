@@ -16,7 +16,7 @@ from towtank.analysis.two_samples import (
     share_change_interval,
     share_interval,
 )
-from towtank.commands.arms.tally import MOST_FIELDS, MOST_VALUES, ArmsTally, observe_entry
+from towtank.commands.arms.tally import MOST_FIELDS, MOST_VALUES, TOOL, ArmsTally, observe_entry
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.sentences import msg
 from towtank.core.values import show
@@ -38,6 +38,8 @@ FEWEST_REQUESTS = 10
 Record = dict[str, Any]
 _BASELINES = ("control", "baseline", "stable", "old", "对照组", "对照")
 _ARMS_LISTED = 10
+_TELLING_GAP = 0.8
+"""Between the baseline's shares in a segment and outside it, for the field to be taken for its outcome."""
 
 
 def comparison_record(tally: ArmsTally, notes: Iterable[str] = ()) -> Record:
@@ -218,6 +220,14 @@ def _notes(tally: ArmsTally) -> Iterable[str]:
                 field=field,
             )
         )
+    for field in _outcome_fields(tally):
+        yield str(
+            msg(
+                "field_tells_outcome",
+                '"{field}" tells how the baseline did, so it is searched for segments only if --segment names it.',
+                field=field,
+            )
+        )
     if tally.has_more_fields:
         yield str(
             msg(
@@ -268,7 +278,8 @@ def _named_segments(tally: ArmsTally) -> tuple[list[dict[str, Any]], int]:
     A segment must have changed, and by more than the rest did. The first alone would name every segment when all
     traffic got worse. The second alone would call a steady segment better. Both are corrected (Bonferroni).
     """
-    comparisons = list(_comparisons(tally))
+    outcomes = _outcome_fields(tally)
+    comparisons = [each for each in _comparisons(tally) if each[0] not in outcomes]
     found = []
     for field, value, measure, here, elsewhere in comparisons:
         change = mean_change if measure == "latency" else share_change
@@ -292,6 +303,23 @@ def _comparisons(tally: ArmsTally) -> Iterator[tuple[str, str, str, Sides, Sides
                 elsewhere = tally.elsewhere(field, value, measure)
                 if min(here.fewest, elsewhere.fewest) >= (FEWEST_TIMED if measure == "latency" else FEWEST):
                     yield field, value, measure, here, elsewhere
+
+
+def _outcome_fields(tally: ArmsTally) -> list[str]:
+    """Found fields that tell how the baseline did, as `resolved` does in a replayed log.
+
+    Where the baseline always did well, a candidate that is just as good can only do worse. But one that trades one
+    segment for another has changed, so a field stays if the candidate's gap runs the other way.
+    """
+    fields = []
+    for field, _, measure, here, elsewhere in _comparisons(tally) if tally.paired else ():
+        if field == TOOL or field in tally.by or measure == "latency":
+            continue
+        of_baseline = here.baseline.mean - elsewhere.baseline.mean
+        of_candidate = here.candidate.mean - elsewhere.candidate.mean
+        if of_baseline >= _TELLING_GAP and of_candidate > _TELLING_GAP - 1:
+            fields.append(field)
+    return sorted(set(fields))
 
 
 def _figures(measure: str, sides: Sides) -> dict[str, Any]:
