@@ -18,7 +18,7 @@ from towtank.commands.survey.diagnosis import why_stuck
 from towtank.commands.survey.examples import Schema, corrections, example, fields, realistic_arguments, values_in
 from towtank.commands.survey.profile import MAX_STEPS, AgentProfile, OfferedTool
 from towtank.commands.survey.results import likely_results, stub_returning
-from towtank.commands.survey.routes import Request, Route, Walk, prompt_of, schemas_offered
+from towtank.commands.survey.routes import Replies, Request, Route, Walk, prompt_of, schemas_offered
 from towtank.core.errors import CannotTest
 from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.core.sentences import Sentence, msg
@@ -31,6 +31,7 @@ from towtank.patching.function_code import names_in
 from towtank.runtime.objects import Ownership, reachable
 
 INPUT = "Hello, can you look up 123456 for me?"
+_OPEN_REQUEST = msg("survey_open_request", "Hello, can you help me with 123456?")
 MOST_TOOLS = 100
 _MOST_ROUTES = 200
 _MOST_PLACES = 3
@@ -248,12 +249,24 @@ class _Survey:
         scripted = (call.args for reply in replies for call in reply.call if call.tool == name)
         return next((args for args in scripted if isinstance(args, dict) and required <= set(args)), {})
 
+    def _with_own_input(self, tool: OfferedTool) -> OfferedTool:
+        """A tool is first reached with any case's input. Where that asks for another, a better one is tried."""
+        route, cases = tool.walk.route, _scripted_cases(self._written)
+        starts = [_start(case) for case, script in cases if tool.name in _tools_in(script)]
+        called = {name for case, script in cases if _start(case) == route.start for name in _tools_in(script)}
+        if not called or tool.name in called:
+            return tool
+        start = starts[0] if starts else replace(route.start, input=str(_OPEN_REQUEST))
+        walk = self._walk(replace(route, start=start))
+        call = call_in(walk, tool.name)
+        return replace(tool, walk=walk) if walk.has_passed and call and not call.error else tool
+
     def _profile(self) -> AgentProfile:
         walks = [walk for walk in self._walks if walk.has_passed]
         offers = ((w, n) for w in walks for n, step in enumerate(w.steps) if self._work_offered(step.input))
         walk, place = next(offers, (walks[0], len(walks[0].steps) - walks[0].repeats - 1))
         profile = AgentProfile(walks[0], walk, place, self._results, list(self._places))
-        tools = [self._working[name] for name in self._places if name in self._working]
+        tools = [self._with_own_input(self._working[name]) for name in self._places if name in self._working]
         tools.sort(key=lambda tool: effect_of(tool.name, self._written.tools) != "write")
         for tool in tools:
             if tool.name not in self._results:
@@ -301,15 +314,24 @@ def sign_of(result: Any, walk: Walk) -> str | None:
 
 def _written_routes(suite: Suite, text: str | None) -> list[Route]:
     """The first is a plain one, at best with a first turn that is known to lead to a tool."""
-    cases = [case for case in suite.cases if case.all_turns and not (case.all_turns[0].agent or case.skip)]
-    scripted = [(case, case.script or case.all_turns[0].script or ()) for case in cases]
-    calling = [(case, script) for case, script in scripted if any(reply.call for reply in script)]
+    scripted = _scripted_cases(suite)
+    calling = [(case, script) for case, script in scripted if _tools_in(script)]
     routes = [Route(_start(case, text)) for case, _ in (calling or scripted)[:1]]
     for case, script in calling:
         replies = tuple(itertools.takewhile(_is_plain, script))
         routes += [Route(_start(case), replies[:place]) for place, reply in enumerate(script) if reply.call]
     distinct = {repr((route.start.input, [*map(ScriptedReply.describe, route.opening)])): route for route in routes}
     return list(distinct.values()) or [Route(Case("survey", input=text or INPUT))]
+
+
+def _scripted_cases(suite: Suite) -> list[tuple[Case, Replies]]:
+    """The cases whose first turn is the main agent's, each with its script if it has one."""
+    cases = [case for case in suite.cases if case.all_turns and not (case.all_turns[0].agent or case.skip)]
+    return [(case, case.script or case.all_turns[0].script or ()) for case in cases]
+
+
+def _tools_in(script: Replies) -> set[str]:
+    return {call.tool for reply in script for call in reply.call}
 
 
 def _start(case: Case, text: str | None = None) -> Case:
