@@ -140,7 +140,7 @@ def _events(step: Step | None, mask: VolatileMask) -> Iterator[_Event]:
         )
     elif step.kind == "model":
         output = step.output if isinstance(step.output, dict) else {"text": step.output}
-        text = msg("model_says", "model says {value}", value=_json(mask(output.get("text") or "")))
+        text = msg("model_says", "model says {text}", text=_json(mask(output.get("text") or "")))
         if calls := _calls(output, mask):
             yield _Event("call", msg("model_calls", "model calls {calls}", calls=calls), step)
         yield _Event("model", msg("divergence_model", "model {error}", error=error) if error else text, step)
@@ -173,7 +173,10 @@ def _messages(step: Step, mask: VolatileMask) -> Iterator[_Event]:
     for role, messages in groupby(step.input.get("messages") or (), lambda message: message.get("role")):
         texts = [
             msg(
-                "model_sent", "model is sent {role}: {m}", role=role, m=_calls(m, mask) or _json(mask(m.get("content")))
+                "model_sent",
+                "model is sent {role}: {message}",
+                role=role,
+                message=_calls(m, mask) or _json(mask(m.get("content"))),
             )
             for m in messages
         ]

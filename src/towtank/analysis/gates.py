@@ -246,7 +246,7 @@ def _at_least(key: str, figure: Sentence, share: Fraction, least: float, remark:
 
 
 def _in_seconds(number: str) -> Sentence:
-    return msg("in_seconds", "{number} s", number=number)
+    return msg("gate_seconds", "{number} s", number=number)
 
 
 def _allows(figure: Sentence, value: Text, limit: Text) -> Sentence:

@@ -164,7 +164,7 @@ def places_of(share: float) -> int:
 def interval_text(interval: list[float]) -> str:
     """Rounded outwards."""
     low, high = interval
-    return str(msg("interval", "{low} to {high}", low=percent(low), high=percent(high, up=True)))
+    return str(msg("interval_bounds", "{low} to {high}", low=percent(low), high=percent(high, up=True)))
 
 
 def mcnemar(worse: int, better: int) -> float:

@@ -159,7 +159,9 @@ class WritesOnly(Check):
         for step in steps:
             if step.fact("wrote") is None:
                 said = msg("writer_unclear", "writes_only: what {agent} wrote cannot be told", agent=step.name)
-                hint = msg("note_start", 'Note a mapping as "start" first in each turn, or pass wrote= to note_state.')
+                hint = msg(
+                    "note_state_at_start", 'Note a mapping as "start" first in each turn, or pass wrote= to note_state.'
+                )
                 return Verdict("unknown", lines(said, hint), step.id)
             if unclear := self._forbidden(step, "may_have_written"):
                 said = msg(

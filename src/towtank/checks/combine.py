@@ -53,7 +53,7 @@ class Not(_Combination):
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         verdict = await evaluate_inner(self.check, trace, replace(context, is_negated=not context.is_negated))
         return verdict.negated().replace(
-            reason=Sentence(verdict.code, rest=(msg("negated", "not: "), verdict.sentence))
+            reason=Sentence(verdict.code, rest=(msg("negated_check", "not: "), verdict.sentence))
         )
 
 

@@ -105,7 +105,7 @@ class Requested(Check, HttpPattern):
 def _why_unseen(trace: Trace) -> Text:
     if replayed := next((step for step in trace.tool_calls if step.served_by == "replay"), None):
         said = msg("tool_replayed", "{tool} was replayed, so its requests were not made.", tool=replayed.name)
-        return said + msg("let_it_run", " Let it run for real.")
+        return said + msg("let_tool_run", " Let it run for real.")
     return "" if "http" in trace.observed else _UNSEEN
 
 

@@ -67,7 +67,7 @@ def point_at_call(label: Text, step: Step, found: list[Difference]) -> Sentence:
 
 def _labelled(label: Text, text: Text) -> Sentence:
     """The lines hang from the label, so that carets stay in place whatever its width in the reader's language."""
-    return Sentence(as_sentence(label).code, rest=(msg("labelled", "{label}{text:hang}", label=label, text=text),))
+    return Sentence(as_sentence(label).code, rest=(msg("labelled_text", "{label}{text:hang}", label=label, text=text),))
 
 
 def _caret(before: str) -> str:

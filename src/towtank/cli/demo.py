@@ -63,25 +63,25 @@ def demo(keep: Path | None) -> None:
         )
         click.echo(
             msg(
-                "mend_then_towtank_run",
-                "  Mend {keep}, then: towtank run {keep2}",
-                keep=keep / "after" / AGENT,
-                keep2=keep / "after" / SUITE,
+                "demo_try_mending",
+                "  Mend {agent}, then: towtank run {suite}",
+                agent=keep / "after" / AGENT,
+                suite=keep / "after" / SUITE,
             )
         )
         click.echo(
             msg(
-                "replay_real_model_towtank",
-                "  Replay the real model: towtank run {keep} --mode replay",
-                keep=keep / "real" / REAL_SUITE,
+                "demo_try_replay",
+                "  Replay the real model: towtank run {suite} --mode replay",
+                suite=keep / "real" / REAL_SUITE,
             )
         )
         click.echo(
             msg(
-                "mend_then_towtank_run",
-                "  Mend {keep}, then: towtank run {keep2}",
-                keep=keep / "sweep" / TILL,
-                keep2=keep / "sweep" / FOUND_SUITE,
+                "demo_try_mending",
+                "  Mend {agent}, then: towtank run {suite}",
+                agent=keep / "sweep" / TILL,
+                suite=keep / "sweep" / FOUND_SUITE,
             )
         )
     else:
@@ -93,11 +93,11 @@ def demo(keep: Path | None) -> None:
         )
         click.echo(
             msg(
-                "towtank_demo_keep_playground",
+                "demo_try_keeping",
                 "  towtank demo --keep playground    keep this agent and its suite, to edit and run again",
             )
         )
-    click.echo(msg("towtank_run_help_test", "  towtank run --help                test an agent of your own"))
+    click.echo(msg("demo_try_own_agent", "  towtank run --help                test an agent of your own"))
 
 
 def example_files() -> dict[str, str]:
@@ -111,17 +111,17 @@ def _show(folder: Path) -> None:
 
     _heading(
         msg(
-            "shop_agent_passes_suite",
+            "demo_heading_suite_passes",
             "1. A shop's agent passes its suite. The model is scripted: no API key, no network.",
         )
     )
     exit_code, _ = _run_suite(folder / "before", source)
     if exit_code != 0:
         raise click.ClickException(
-            str(msg("demo_suite_should_passed", "the demo's suite should have passed, but did not."))
+            str(msg("demo_suite_did_not_pass", "the demo's suite should have passed, but did not."))
         )
 
-    _heading(msg("someone_saves_tokens_sending", "2. Someone saves tokens by sending the model less history."))
+    _heading(msg("demo_heading_regression", "2. Someone saves tokens by sending the model less history."))
     click.echo(f"  {AGENT}")
     click.secho(f"  - {REGRESSION.old}", fg="red")
     click.secho(f"  + {REGRESSION.new}\n", fg="green")
@@ -130,7 +130,7 @@ def _show(folder: Path) -> None:
         raise click.ClickException(
             str(
                 msg(
-                    "check_alone_should_failed",
+                    "demo_regression_missed",
                     'the "{check}" check of {case} alone should have failed.',
                     check=REGRESSION.check,
                     case=REGRESSION.case,
@@ -138,10 +138,10 @@ def _show(folder: Path) -> None:
             )
         )
 
-    _heading(msg("caught_intended", "3. Caught, as intended."))
+    _heading(msg("demo_heading_caught", "3. Caught, as intended."))
     click.echo(
         msg(
-            "reply_tool_call_still",
+            "demo_regression_explained",
             "The reply and the tool call still look right, but the model was never told the order number.",
         )
     )
@@ -150,7 +150,7 @@ def _show(folder: Path) -> None:
 def _show_real_model(folder: Path) -> None:
     _heading(
         msg(
-            "sound_agent_recording_real",
+            "demo_heading_real_model",
             "4. The sound agent on a recording of a real model. SmolLM2 answers, and judges too.",
         )
     )
@@ -162,14 +162,14 @@ def _show_real_model(folder: Path) -> None:
         raise click.ClickException(
             str(
                 msg(
-                    "recording_should_shown_model",
+                    "demo_mistake_missed",
                     "the recording should have shown the model's one mistake. Run `make real-model`.",
                 )
             )
         )
     click.echo(
         msg(
-            "nobody_planted_one_model",
+            "demo_mistake_explained",
             "\nNobody planted that one: the model made up a user id, and read out that account's balance.",
         )
     )
@@ -178,7 +178,7 @@ def _show_real_model(folder: Path) -> None:
 def _show_sweep(folder: Path) -> None:
     _heading(
         msg(
-            "till_passes_one_case",
+            "demo_heading_sweep",
             "5. A till passes its one case. Now `towtank sweep` tries each fault at each step of it.",
         )
     )
@@ -188,11 +188,11 @@ def _show_sweep(folder: Path) -> None:
     _, result = _run_command(folder, "sweep", TILL_SUITE, "--emit", FOUND_SUITE)
     if [finding["kind"] for finding in result.get("findings", ())] != ["duplicate_effect"]:
         raise click.ClickException(
-            str(msg("sweep_should_found_double", "the sweep should have found the double charge, and nothing else."))
+            str(msg("demo_double_charge_missed", "the sweep should have found the double charge, and nothing else."))
         )
     click.echo(
         msg(
-            "nobody_wrote_case_payment",
+            "demo_double_charge_explained",
             "\nNobody wrote a case for that: the payment went through, its reply was lost, and the till paid again.",
         )
     )
@@ -231,10 +231,10 @@ def _create(folder: Path) -> Path:
     except OSError as error:
         message = str(
             msg(
-                "cannot_create_name_new",
-                "cannot create {folder}: {strerror}. Name a new folder in a place that you can write to.",
+                "demo_folder_not_created",
+                "cannot create {folder}: {cause}. Name a new folder in a place that you can write to.",
                 folder=folder,
-                strerror=error.strerror,
+                cause=error.strerror,
             )
         )
         raise click.BadParameter(message, param_hint="--keep") from None

@@ -53,10 +53,10 @@ def _untranslated_lines(untranslated: list[tuple[str, Sentence]]) -> Iterator[Te
     for reason, cases in list(cases_of.items())[:_MOST_SHOWN]:
         yield msg_count(
             "untranslated_in",
-            "Not translated, in {first}:",
-            "Not translated, in {count} cases such as {first}:",
+            "Not translated, in {case}:",
+            "Not translated, in {count} cases such as {case}:",
             count=len(cases),
-            first=cases[0],
+            case=cases[0],
         )
         yield "  " + reason
     if len(cases_of) > _MOST_SHOWN:

@@ -48,7 +48,7 @@ def init(agent: str | None, ci: str | None, install_from: str | None, schema: bo
     if agent:
         with (
             showing_notices(),
-            progress_lines(lambda: msg("loading_agent_trying_tools", "loading the agent and trying its tools")),
+            progress_lines(lambda: msg("progress_trying_tools", "loading the agent and trying its tools")),
         ):
             steps = write_first_suite(agent, say=_echo, **flags)
     elif schema:

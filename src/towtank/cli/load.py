@@ -65,14 +65,14 @@ def load(path: str, **flags: Any) -> None:
         for text in held.notes:
             note(text)
         amount = (
-            msg("load_a_second", "{rate:g} a second", rate=plan.rate)
+            msg("load_per_second", "{rate:g} a second", rate=plan.rate)
             if plan.rate
             else msg("load_at_once", "{limit} at once", limit=tally.limit)
         )
         screen.write(
             one_line(
                 msg(
-                    "load_holding_for_s_on",
+                    "load_begins",
                     "Holding {amount} for {duration:g} s on {variant}",
                     amount=amount,
                     duration=plan.duration,

@@ -32,9 +32,7 @@ def pack(
     """
     questions = {tool.strip(): question for tool, _, question in (text.partition("=") for text in reads)}
     cases, notes = write_pack(Path(emit), agent, sensitive, questions, secret)
-    click.echo(msg("pack_wrote_to", "wrote {cases} to {emit}", cases=count(cases, "case"), emit=emit))
+    click.echo(msg("pack_written", "wrote {cases} to {file}", cases=count(cases, "case"), file=emit))
     for note in notes:
-        click.echo(msg("mining_note", "note: {note}", note=note))
-    click.echo(
-        msg("run_against_your_real", "Run it against your real model: towtank run {emit}", emit=shlex.quote(emit))
-    )
+        click.echo(msg("note_line", "note: {note}", note=note))
+    click.echo(msg("run_pack", "Run it against your real model: towtank run {file}", file=shlex.quote(emit)))

@@ -106,10 +106,10 @@ def merge(shards: tuple[str, ...], baseline: str | None, verbose: bool, quiet: b
     run = merge_shards(parts, Path.cwd())
     reporter = TerminalReporter(verbose - quiet)
     empty = sum(not part.run.cases for part in parts)
-    remark = str(msg("them_empty", ", {empty} of them empty", empty=empty)) if empty else ""
+    remark = str(msg("shards_empty", ", {empty} of them empty", empty=empty)) if empty else ""
     reporter.notice(
         msg(
-            "merged_from",
+            "shards_merged",
             "merged {cases} from {shards}{remark}",
             cases=count(len(run.cases), "case"),
             shards=count(len(parts), "shard"),

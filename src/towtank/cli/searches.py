@@ -94,7 +94,7 @@ class SearchTerminal:
         finally:
             if outcome.folder:
                 self.screen.write(
-                    msg("searches_stored_in", "stored in {folder}", folder=short_path(outcome.folder)), "dim"
+                    msg("search_stored_in", "stored in {folder}", folder=short_path(outcome.folder)), "dim"
                 )
             show_totals(self.screen, record, unit)
         exit_with(outcome.passed, outcome.interrupted)
@@ -102,15 +102,15 @@ class SearchTerminal:
     def _count_trial(self, _: object) -> None:
         self._trials += 1
         found = len(self._outcome.findings)
-        self.screen.advance_bar(msg("searches_found", "{found} found", found=found) if found else "")
+        self.screen.advance_bar(msg("progress_findings", "{findings} found", findings=found) if found else "")
 
     def _status(self) -> Text:
         if self.screen.has_bar:
             return ""
         return (
-            msg("searches_so_far", "{trials} so far", trials=count(self._trials, "trial"))
+            msg("progress_trials", "{trials} so far", trials=count(self._trials, "trial"))
             if self._trials
-            else msg("loading_agent_trying", "loading the agent and trying it")
+            else msg("progress_trying_agent", "loading the agent and trying it")
         )
 
     def _write_files(self, record: dict[str, Any]) -> None:
@@ -120,14 +120,14 @@ class SearchTerminal:
         if emit and outcome.interrupted and emit.exists():
             self.screen.write(
                 msg(
-                    "left_search_did_not",
-                    "{emit} is left as it was, since the search did not finish.",
-                    emit=short_path(emit),
+                    "emit_kept_after_interruption",
+                    "{file} is left as it was, since the search did not finish.",
+                    file=short_path(emit),
                 )
             )
         elif emit:
             cases = self._search.emit(outcome.to_emit)
-            self.screen.write(emitted_line(emit, cases, msg("there_no_case_emit", "There is no case to emit")))
+            self.screen.write(emitted_line(emit, cases, msg("no_case_to_emit", "There is no case to emit")))
         if files.html is not None:
             from towtank.report.html.page import write_page
 
@@ -188,12 +188,12 @@ def sweep(path: str, pairs: bool, **flags: Any) -> None:
     """
     flags["max_pairs"] = flags["max_pairs"] or (DEFAULT_MAX_PAIRS if pairs else 0)
     settings, options = from_flags(SweepSettings, flags), from_flags(Options, flags)
-    with progress_lines(lambda: msg("reading_suite", "reading the suite")):
+    with progress_lines(lambda: msg("progress_reading_suite", "reading the suite")):
         suite, cases = from_flags(Selection, flags).of_suite(path)
     search = Sweep(suite, cases, settings, options)
     terminal = SearchTerminal(search, flags)
     terminal.screen.write(
-        msg("searches_sweep", "sweep {name}: {cases}", name=suite.name, cases=count(len(cases), "case")), "bold"
+        msg("sweep_begins", "sweep {suite}: {cases}", suite=suite.name, cases=count(len(cases), "case")), "bold"
     )
     outcome = terminal.run()
     for warning in outcome.extra["warnings"]:
@@ -234,7 +234,7 @@ def race(path: str, **flags: Any) -> None:
 
     Exit status: 0 no finding, 1 findings, 2 bad usage or input, 130 interrupted.
     """
-    with progress_lines(lambda: msg("reading_suite", "reading the suite")):
+    with progress_lines(lambda: msg("progress_reading_suite", "reading the suite")):
         suite, cases = from_flags(Selection, flags).of_suite(path)
     search = RaceSearch(suite, cases, from_flags(RaceSettings, flags), from_flags(Options, flags))
     terminal = SearchTerminal(search, flags)

@@ -59,9 +59,9 @@ def serve(path: str | None, keyword: str | None, mode: Mode, upstreams: tuple[st
         click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
         click.echo(
             msg(
-                "serving_mode_ctrl_c",
-                "Serving {name} in {mode} mode. Ctrl-C ends it.",
-                name=suite.name if path else msg("no_suite", "with no suite"),
+                "serving_begins",
+                "Serving {suite} in {mode} mode. Ctrl-C ends it.",
+                suite=suite.name if path else msg("serving_without_suite", "with no suite"),
                 mode=mode,
             ),
             err=True,

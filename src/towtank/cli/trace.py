@@ -43,7 +43,7 @@ def trace(file: str, suite: str | None, text: str | None, verbose: bool, quiet: 
     outputs, broken, reporter = from_flags(Outputs, flags), BrokenLines(), TerminalReporter(verbose - quiet)
     if suite is None and (needless := sorted(outputs.files.keys() - {"json"})):
         problem = msg("output_needs_check", "--{flag} reports checks. ", flag=needless[0])
-        raise InputError(problem + msg("add_check", "Add --check SUITE, or use --json for the traces alone."))
+        raise InputError(problem + msg("add_check_flag", "Add --check SUITE, or use --json for the traces alone."))
     if suite is None and flags["no_gates"]:
         raise InputError(msg("no_gates_needs_check", "--no-gates leaves out a suite's gates. Add --check SUITE."))
     outputs = outputs.checked(file)

@@ -90,7 +90,7 @@ class SuiteRunner:
         earlier = run_to_resume(names, self._settings, self._root) if self.resume else None
         if self.resume and not earlier:
             self.reporter.notice(
-                msg("there_no_run_these", "there is no run of these suites to resume, so a new one starts")
+                msg("no_run_to_resume", "there is no run of these suites to resume, so a new one starts")
             )
         baseline = load_baseline(self.options.baseline, names, before=earlier.id if earlier else None)
         self._searches, self._spent = self._plan_searches(chosen), 0.0
@@ -171,7 +171,7 @@ class SuiteRunner:
         for notice in (*engine.notices, *self._snapshots, *self.closing_notices):
             reporter.notice(notice)
         if self.interrupted and self._inputs and not self.is_watched:
-            reporter.notice(msg("run_rest_give_same", "to run the rest, give the same command with --resume"))
+            reporter.notice(msg("offer_resume", "to run the rest, give the same command with --resume"))
         # A second Ctrl-C can fall between storing a trial and counting it.
         return load_run(writer.folder) if self.interrupted else writer.run
 
@@ -210,17 +210,17 @@ class SuiteRunner:
                 raise InputError(problem + msg("leave_out_resume", "Leave out --resume to start a new run."))
             notice(
                 msg(
-                    "run_began_another_git",
-                    "run {id} began at another git commit, so its trials may be of two versions of the agent",
-                    id=run.id,
+                    "resumed_across_commits",
+                    "run {run} began at another git commit, so its trials may be of two versions of the agent",
+                    run=run.id,
                 )
             )
         if is_over:
             notice(
                 msg(
-                    "run_had_finished_nothing",
-                    "run {id} had finished, so nothing runs. These are its results",
-                    id=run.id,
+                    "resumed_run_already_finished",
+                    "run {run} had finished, so nothing runs. These are its results",
+                    run=run.id,
                 )
             )
             return writer
@@ -231,17 +231,17 @@ class SuiteRunner:
         rest = msg("at_most_left", "at most {left}", left=left) if any(info.stop_early for info in planned) else left
         notice(
             msg(
-                "resuming_run_kept_run",
-                "resuming run {id}: {trials} kept, {rest} to run",
-                id=run.id,
-                trials=count(kept, "trial"),
-                rest=rest,
+                "resuming_run",
+                "resuming run {run}: {kept} kept, {left} to run",
+                run=run.id,
+                kept=count(kept, "trial"),
+                left=rest,
             )
         )
         if redone:
             notice(
                 msg(
-                    "redoing_cost_cap_stopped",
+                    "redoing_stopped_trials",
                     "redoing {trials} that the cost cap stopped or whose files were not written",
                     trials=count(len(redone), "trial"),
                 )
@@ -288,10 +288,10 @@ def _shard_notice(shard: Shard, run: Run, chosen: Selected) -> Sentence:
     everything = count(sum(len(cases) for _, cases in chosen), "case")
     if not run.cases:
         return msg(
-            "shard_empty_there_more",
-            "shard {shard} is empty, since there are more shards than the {everything}. `merge` still needs it",
+            "shard_empty",
+            "shard {shard} is empty, since there are more shards than the {all_cases}. `merge` still needs it",
             shard=shard,
-            everything=everything,
+            all_cases=everything,
         )
     gates = (
         msg("shard_gates_wait", ". Gates are not checked on a shard: `towtank merge` checks them")
@@ -299,10 +299,10 @@ def _shard_notice(shard: Shard, run: Run, chosen: Selected) -> Sentence:
         else ""
     )
     return msg(
-        "run_shard_has_of_the",
-        "shard {shard} has {count} of the {everything}{gates}",
+        "shard_size",
+        "shard {shard} has {count} of the {all_cases}{gates}",
         shard=shard,
         count=len(run.cases),
-        everything=everything,
+        all_cases=everything,
         gates=gates,
     )

@@ -218,7 +218,7 @@ def _note_key_as_text(text: str, keys: Container[str], file: str, line: int) -> 
 
 
 def _wrong(wanted: Sentence, value: Any, file: str, line: int, key: str, remedy: Text = "") -> InputError:
-    found = msg("nothing", "nothing") if value is None else show(value, 60)
+    found = msg("match_nothing", "nothing") if value is None else show(value, 60)
     reason = msg("wrong_kind", '"{key}" must be {wanted}, but is {found}.', key=key, wanted=wanted, found=found)
     return InputError(reason + remedy, Source(file, line))
 

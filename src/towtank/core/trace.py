@@ -20,9 +20,9 @@ _COUNTS = (
     "unreported_calls",
 )
 _OWN_ERRORS = Glossary(
-    msg("step_error_no_reply_the_trial", "no reply: the trial ended first"),
-    msg("step_error_did_not_finish_before", "did not finish before the trial ended"),
-    msg("step_error_the_connection_broke", "the connection broke"),
+    msg("step_error_no_reply", "no reply: the trial ended first"),
+    msg("step_error_unfinished", "did not finish before the trial ended"),
+    msg("step_error_connection_broke", "the connection broke"),
 )
 
 

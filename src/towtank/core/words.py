@@ -116,4 +116,4 @@ def connected(connective: Sentence, parts: Sequence[Text]) -> Sentence:
 
 def aside(text: Text) -> Sentence:
     """In brackets, to follow other words."""
-    return msg("aside", " ({text})", text=text)
+    return msg("in_parentheses", " ({text})", text=text)

@@ -68,6 +68,8 @@ def trimmed(messages: Sequence[T], text: str, limit: int | None, read: Callable[
     if at and len(kept) < len(messages):
         dropped = msg_count("message_count", "{count} message", "{count} messages", count=len(messages) - len(kept))
         facts = {"turn": at.turn.number, "messages": dropped, "most": limit}
-        warning = msg("trimmed", "turn {turn}: the oldest {messages} did not fit max_context_tokens ({most})", **facts)
+        warning = msg(
+            "history_trimmed", "turn {turn}: the oldest {messages} did not fit max_context_tokens ({most})", **facts
+        )
         at.recorder.warn(warning)
     return kept

@@ -113,7 +113,7 @@ class GatewayLink:
             if server.receiver.refusal and not all(part.is_complete for part in self._collected):
                 recorder.warn(
                     msg(
-                        "export_spans_refused",
+                        "span_export_refused",
                         "an export of spans was refused: {refusal}",
                         refusal=server.receiver.refusal,
                     )

@@ -155,12 +155,12 @@ class Isolation:
             name, line = next(iter(self.kept.shared.items()))
             self._notices.append(
                 msg(
-                    "trials_ran_one_time",
+                    "trials_ran_serially",
                     "trials ran one at a time, each on the agent as it started, because they would share {name} "
-                    "({line}). To run them side by side, {driver}",
+                    "({place}). To run them side by side, {advice}",
                     name=name,
-                    line=line,
-                    driver=factory_advice(self._driver),
+                    place=line,
+                    advice=factory_advice(self._driver),
                 )
             )
 

@@ -172,9 +172,9 @@ class Watchdog:
             if clock and frame and not (has_warned or _is_importing(stack)):
                 has_warned = True
                 warning = msg(
-                    "agent_blocked_event_loop",
-                    "the agent blocked the event loop at {frame}, and every trial with it",
-                    frame=place_of(frame),
+                    "agent_stalled_other_trials",
+                    "the agent blocked the event loop at {place}, and every trial with it",
+                    place=place_of(frame),
                 )
                 clock.block_warnings += (warning,)
                 clock.recorder.warn(warning)

@@ -54,12 +54,12 @@ def review_repeats(suite: Suite, cases: Sequence[Case], options: Options) -> Ite
     for case in single:
         if case.pass_on not in (None, "all"):
             yield msg(
-                "pass_no_effect_one",
-                '"pass_on" has no effect on {id}, since it has one trial. Set "repeat"',
-                id=case.id,
+                "pass_on_idle_for_case",
+                '"pass_on" has no effect on {case}, since it has one trial. Set "repeat"',
+                case=case.id,
             )
     if suite.pass_on not in (None, "all") and single and len(single) == len(suite.cases_to_run()):
-        yield msg("pass_no_effect_every", '"pass_on" has no effect, since every case has one trial. Set "repeat"')
+        yield msg("pass_on_idle", '"pass_on" has no effect, since every case has one trial. Set "repeat"')
     if options.mode == "record" and any(_asks_to_stop(suite, case) for case in cases):
         yield msg("no_case_stops_early", "no case stops early while recording, since a replay may need every trial")
 
@@ -79,12 +79,12 @@ def review_retries(suite: Suite, cases: Sequence[Case], checks: list[Check], opt
     for case in with_retries:
         if not _has_probabilistic_check(suite, case):
             yield msg(
-                "retries_no_effect_none",
-                '"retries" has no effect on {id}, since none of its checks has "probabilistic: true"',
-                id=case.id,
+                "retries_idle_for_case",
+                '"retries" has no effect on {case}, since none of its checks has "probabilistic: true"',
+                case=case.id,
             )
     if suite.retries and not any(_has_probabilistic_check(suite, case) for case in suite.cases):
-        yield msg("retries_no_effect_no", '"retries" has no effect, since no check has "probabilistic: true"')
+        yield msg("retries_idle", '"retries" has no effect, since no check has "probabilistic: true"')
     if options.mode == "record" and (suite.retries or with_retries):
         yield msg(
             "nothing_retried_while_recording",

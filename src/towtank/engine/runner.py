@@ -183,7 +183,7 @@ async def run_trial(prepared: PreparedCase, number: int) -> TrialResult:
 
 
 def retry_remark(result: TrialResult) -> Sentence:
-    return msg("passed_only_retry_attempt", "passed only on retry, at attempt {attempt}", attempt=result.attempt)
+    return msg("passed_on_retry", "passed only on retry, at attempt {attempt}", attempt=result.attempt)
 
 
 def _play_watched(trial: Trial) -> Coroutine[Any, Any, Trial]:

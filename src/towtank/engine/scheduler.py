@@ -30,7 +30,7 @@ SERVICE_PATIENCE = 0.4
 _FEWEST_LOOKS = 8
 """On a busy machine, time passes without the agent having had any of it."""
 _ENDS_BY_ITSELF = re.compile(r"sleep\(|recv|\.read\w*\(|select\(|poll\(|connect\(|execute\w*\(|waitpid\(")
-REPLIED, BLOCKED = msg("word_its_reply", "its reply"), msg("wait_another_turn", "a wait for another turn")
+REPLIED, BLOCKED = msg("place_at_reply", "its reply"), msg("place_at_wait", "a wait for another turn")
 _POLL = 0.003
 
 
@@ -49,7 +49,7 @@ class _Hold(NamedTuple):
         if self.step is None:
             return ""
         if self.step.kind == "model":
-            return msg("model_call", "a model call")
+            return msg("place_at_model_call", "a model call")
         if self.moment == "before":
             return msg("place_at_call", "the call of {name}", name=self.step.name)
         return msg("place_at_result", "the result of {name}", name=self.step.name)

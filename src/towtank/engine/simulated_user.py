@@ -54,7 +54,7 @@ async def play_user(trial: Trial, user: SimulatedUser) -> None:
             if not sent:
                 recorder.warn(
                     msg(
-                        "simulated_user_found_goal",
+                        "user_goal_already_met",
                         "the simulated user found its goal met by the written turns, and said nothing",
                     )
                 )
@@ -154,7 +154,7 @@ def _goal_missed(recorder: Recorder, user: SimulatedUser, status: str, message: 
             message=message,
         )
     if not user.must_reach_goal:
-        recorder.warn(msg("first_line", "{sentence:first}", sentence=reason))
+        recorder.warn(msg("first_line_only", "{text:first}", text=reason))
         return
     reply = recorder.trace().last_reply
     if reply:

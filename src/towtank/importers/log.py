@@ -64,14 +64,18 @@ class BrokenLines:
         """What to tell the user: the first few by number, then the count."""
         shown = [str(error) for error in self.errors[:most]]
         rest = (
-            msg("them_not_shown", ", {count} of them not shown", count=self.count - len(shown))
+            msg("skipped_lines_not_shown", ", {count} of them not shown", count=self.count - len(shown))
             if self.count > len(shown)
             else ""
         )
         return (
             [
                 *shown,
-                str(msg("log_skipped", "{lines} skipped{rest}.", lines=count(self.count, "broken line"), rest=rest)),
+                str(
+                    msg(
+                        "log_lines_skipped", "{lines} skipped{rest}.", lines=count(self.count, "broken line"), rest=rest
+                    )
+                ),
             ]
             if self.count
             else []
@@ -341,7 +345,7 @@ class _EntryReader:
     def _lost(self, has_broken_line: bool) -> list[Unread]:
         """For a trace that is gathered from all over the file."""
         broken = (
-            [Unread(msg("broken_line_file", "a broken line of the file"), anywhere=True)] if has_broken_line else []
+            [Unread(msg("unread_broken_line", "a broken line of the file"), anywhere=True)] if has_broken_line else []
         )
         return broken + self._pages.missing()
 
@@ -401,13 +405,13 @@ class _PageTracker:
     def missing(self) -> list[Unread]:
         if len(self._numbers) < self._total:
             what = msg(
-                "export_other_pages_file",
+                "unread_other_pages",
                 "the export's other pages: the file has {count} of {total}",
                 count=len(self._numbers),
                 total=self._total,
             )
         elif self._goes_on:
-            what = msg("export_next_page_file", "the export's next page, which the file points to but lacks")
+            what = msg("unread_next_page", "the export's next page, which the file points to but lacks")
         else:
             return []
         return [Unread(what, anywhere=True)]

@@ -97,7 +97,7 @@ class LoggedMessage(Reading):
                 # Vercel's AI SDK puts the tool's name in the type.
                 is_named = kind.startswith("tool-") and kind not in _PARTS and "toolCallId" in part
                 table: dict[str, Any] = {kind: _invocation} if is_named else _PARTS
-                self.take(msg("word_a_part", "a part"), kind, part, table)
+                self.take(msg("noun_a_part", "a part"), kind, part, table)
             else:
                 self._take_untyped(part)
 
@@ -124,7 +124,7 @@ class LoggedMessage(Reading):
             if value and key not in _FIELDS:
                 self.other_fields[key] = value
             elif value and not self._read(_FIELDS, key, value):
-                self.leave(msg("reading_the_field", "the field {key}", key=show(key, 60)), value)
+                self.leave(msg("noun_the_field", "the field {key}", key=show(key, 60)), value)
 
     def take_markup(self) -> None:
         """What models write into their text for the harness, and not for the user."""

@@ -147,13 +147,13 @@ def trace_from_row(text: str, row: dict[str, Any], latency: float | None = None)
             built.add("tool", call["name"], **_call_fields(call))
             if not _TOOL_NAME.fullmatch(call["name"]):
                 built.add_unread(
-                    Unread(msg("call_whose_name_no", "a call whose name is no tool's name"), call["name"], ["tool"])
+                    Unread(msg("call_with_invalid_name", "a call whose name is no tool's name"), call["name"], ["tool"])
                 )
     reply, failure = _take_reply(built, rest), take_column(rest, "error")
     if reply is None and not failure and any(row[key] == "" for key in columns_for("reply", tuple(row))):
         reply = ""
     known = AlreadyRead(steps=[*built.steps, Step(0, "reply", output=reply)])
-    built.add_unread(*unread_fields(rest, msg("word_the_row", "the row"), known))
+    built.add_unread(*unread_fields(rest, msg("noun_the_row", "the row"), known))
     if reply is not None or failure:
         error = as_text(failure) if reply is None else None
         built.add("reply", output=reply, error=error, start=latency, end=latency)
@@ -171,13 +171,13 @@ def _take_reply(built: StepBuilder, row: dict[str, Any]) -> Any:
             thought, reply = split_thought(reply)
             reply = None if thought and not reply else reply
         if reply and writes_a_call(as_text(reply)):
-            built.add_unread(Unread(msg("call_written_reply", "a call written in the reply"), reply, ["tool"]))
+            built.add_unread(Unread(msg("call_written_in_reply", "a call written in the reply"), reply, ["tool"]))
         return reply
     reply = None
     for number, entry in enumerate(messages, 1):
         message = read_logged(
             as_message(decoded(entry)) or {"content": entry},
-            msg("message_reply", "message {number} of the reply", number=number),
+            msg("message_of_reply", "message {number} of the reply", number=number),
         )
         known = AlreadyRead(message.messages, list(built.steps))
         if message.role not in ("assistant", "tool"):
@@ -189,7 +189,7 @@ def _take_reply(built: StepBuilder, row: dict[str, Any]) -> Any:
         if message.writes_a_call:
             built.add_unread(
                 Unread(
-                    msg("call_written_text", "a call written in the text of {source}", source=message.source),
+                    msg("call_written_in_text", "a call written in the text of {source}", source=message.source),
                     message.text,
                     ["tool"],
                 )
@@ -223,7 +223,7 @@ def trace_from_conversation(conversation: Conversation) -> Trace:
         raise ValueError(msg("log_no_messages", "it has no user or assistant message, so there is nothing to check"))
     is_answered = any(step.kind == "reply" and step.turn == builder.turn for step in builder.steps)
     known = AlreadyRead(builder.sent, list(builder.steps))
-    builder.add_unread(*unread_fields(rest, msg("word_the_row", "the row"), known, any_wording=not is_answered))
+    builder.add_unread(*unread_fields(rest, msg("noun_the_row", "the row"), known, any_wording=not is_answered))
     return Trace(builder.finish(), observed)
 
 
@@ -252,13 +252,14 @@ def read_messages(written: list[Any]) -> list[LoggedMessage]:
         if not isinstance(entry, dict):
             facts = {"number": number, "value": show(entry, 60)}
             raise ValueError(msg("message_without_role", 'message {number} has no "role": {value}', **facts))
-        message = read_logged(entry, msg("traces_message", "message {number}", number=number))
+        message = read_logged(entry, msg("message_number", "message {number}", number=number))
         if message.role not in ("user", "assistant", "system", "tool"):
             message = LoggedMessage(
                 "",
                 unread=[
                     Unread(
-                        msg("message_whose_role_not", "message {number}, whose role is not known", number=number), entry
+                        msg("message_of_unknown_role", "message {number}, whose role is not known", number=number),
+                        entry,
                     )
                 ],
             )
@@ -295,7 +296,7 @@ class _ConversationBuilder(StepBuilder):
         if message.writes_a_call and not message.calls:
             unread.append(
                 Unread(
-                    msg("call_written_text", "a call written in the text of {source}", source=message.source),
+                    msg("call_written_in_text", "a call written in the text of {source}", source=message.source),
                     message.text,
                     ["tool"],
                 )
@@ -308,7 +309,9 @@ class _ConversationBuilder(StepBuilder):
         elif message.calls:
             unread.append(
                 Unread(
-                    msg("calls_not_agent", "calls in {source}, which is not the agent's", source=message.source),
+                    msg(
+                        "calls_in_foreign_message", "calls in {source}, which is not the agent's", source=message.source
+                    ),
                     message.calls,
                     ["tool"],
                 )

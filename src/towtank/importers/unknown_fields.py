@@ -112,7 +112,7 @@ def unread_fields(
                 unread.append(
                     Unread(
                         msg(
-                            "unknown_fields_the_field_of",
+                            "field_of_source",
                             "the field {key} of {source}",
                             key=show(key, 60),
                             source=source,

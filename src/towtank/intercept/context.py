@@ -225,9 +225,9 @@ class TrialContext:
         elif self.variant and self.variant.changes_requests and not any(s.kind == "model" for s in recorder.steps):
             recorder.warn(
                 msg(
-                    "no_model_request_was_seen_so",
-                    'no model request was seen, so the variant "{label}" changed nothing',
-                    label=self.variant.label,
+                    "variant_changed_nothing",
+                    'no model request was seen, so the variant "{variant}" changed nothing',
+                    variant=self.variant.label,
                 )
             )
         if self.script and (left := self.script.left_over()):

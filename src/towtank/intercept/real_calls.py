@@ -335,23 +335,23 @@ def notice_before(
     if held:
         text += aside(listed(held))
     if any(case.as_written for case in cases):
-        text += msg("once_each_case_run", ", once each case has run as it is written")
+        text += msg("after_written_cases", ", once each case has run as it is written")
     if policy.may_always_run(ANY_TOOL, stubs):
         return msg(
-            "but_stub_lets_every",
+            "but_every_tool_forwarded",
             '{text}, but the "{any_tool}" stub lets every tool run for real',
             text=text,
             any_tool=ANY_TOOL,
         )
     if policy.sandboxed:
-        text += msg("where_towtank_can_get", ", where towtank can get in front of them")
+        text += msg("where_tools_are_in_reach", ", where towtank can get in front of them")
     return (
         text
         + ". "
         + (
-            msg("may_run_real", "May run for real: {real}", real=listed(real))
+            msg("tools_allowed_for_real", "May run for real: {tools}", tools=listed(real))
             if real
-            else msg("no_tool_marked_run", "No tool is marked to run for real")
+            else msg("no_tool_allowed_for_real", "No tool is marked to run for real")
         )
     )
 
@@ -361,33 +361,33 @@ def notes_after(log: RealCallLog) -> list[Sentence]:
     if log.once:
         notes.append(
             msg(
-                "ran_real_written_cases",
-                "ran for real in the written cases only, and then gave that result: {once}",
-                once=listed(log.once),
+                "ran_for_real_once",
+                "ran for real in the written cases only, and then gave that result: {tools}",
+                tools=listed(log.once),
             )
         )
     if unanswered := log.held - log.once:
         notes.append(
             msg(
-                "held_back_answered_from",
-                'held back, and answered from a log or with "{placeholder}": {unanswered}',
+                "tools_held_back",
+                'held back, and answered from a log or with "{placeholder}": {tools}',
                 placeholder=PLACEHOLDER,
-                unanswered=listed(unanswered),
+                tools=listed(unanswered),
             )
         )
     if log.held_requests:
         example = f'{{http: "{min(log.held_requests)}", returns: ...}}'
         notes.append(
             msg(
-                "held_back_no_known",
-                "held back, with no known answer: {held_requests}. A stub gives one: {example}",
-                held_requests=listed(log.held_requests),
+                "requests_held_back",
+                "held back, with no known answer: {requests}. A stub gives one: {example}",
+                requests=listed(log.held_requests),
                 example=example,
             )
         )
     if log.ran:
         notes.append(
-            msg("ran_real", "ran for real: ")
+            msg("ran_for_real", "ran for real: ")
             + listed(name + aside(count(times, "call")) for name, times in log.ran.items())
         )
     return notes

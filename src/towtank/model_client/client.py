@@ -189,7 +189,7 @@ class ModelClient:
         codec = codec_for("POST", self._transport.dialect.path)
         assert codec
         with suppress(*MISSHAPEN):
-            reply = codec.read_whole(response, Reading(msg("word_the_answer", "the answer")))
+            reply = codec.read_whole(response, Reading(msg("noun_the_answer", "the answer")))
             text = "\n".join(as_text(call["args"]) for call in reply.tool_calls if by_tool) or reply.text
             if text or not reply.reading.unread:
                 return {"text": text or ""} | ({"cut": True} if reply.finish in ("length", "filtered") else {})

@@ -86,7 +86,7 @@ def _with_schema(tool: ToolSpec) -> ToolSpec:
 
 
 def _reply_reading() -> Reading:
-    return Reading(msg("model_reply", "the model's reply"), ("model", "reply", "tool"))
+    return Reading(msg("noun_model_reply", "the model's reply"), ("model", "reply", "tool"))
 
 
 @dataclass(slots=True)
@@ -153,7 +153,7 @@ class Codec:
 
     def read_request(self, request: HttpRequest, memory: Json) -> ModelRequest:
         """Raises `BadRequest` if the body cannot be read."""
-        reading = Reading(msg("request_model", "the request to the model"), ("model",))
+        reading = Reading(msg("noun_model_request", "the request to the model"), ("model",))
         with _refusing(f"The body does not have the form of a request to {self.name}"):
             read = self._read_request(json_body(request), request, memory, reading)
         read.codec, read.unread = self, reading.unread
@@ -232,7 +232,7 @@ class Codec:
             if ABRIDGED in response.headers:
                 reply.reading.leave(
                     msg(
-                        "parts_recording_left_out",
+                        "parts_left_out_of_recording",
                         "parts that the recording left out, such as calls that the vendor ran,",
                     )
                 )
@@ -311,7 +311,7 @@ def _unreadable(why: str, response: HttpResponse) -> ModelReply:
     """The agent may read what towtank cannot, unless it is a refusal or broke off."""
     reply = ModelReply(error=why, is_unread=True)
     if response.status < 400 and not response.dropped:
-        reply.reading.leave(msg("word_the_body", "the body"), why)
+        reply.reading.leave(msg("noun_the_body", "the body"), why)
     return reply
 
 

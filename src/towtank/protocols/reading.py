@@ -61,9 +61,9 @@ class Reading(Struct):
         """One part, item or event, by its kind."""
         if not (isinstance(kind, str) and self._read(readers, kind, value)):
             self.leave(
-                msg("no_type", "{noun} of no type", noun=noun)
+                msg("part_without_type", "{noun} of no type", noun=noun)
                 if kind is None
-                else msg("reading_of_type", "{noun} of type {kind}", noun=noun, kind=show(kind, 60)),
+                else msg("part_of_type", "{noun} of type {kind}", noun=noun, kind=show(kind, 60)),
                 value,
             )
 
@@ -71,7 +71,7 @@ class Reading(Struct):
         """Each field of a message, by its name."""
         for key, value in holder.items():
             if value and not self._read(readers, key, value) and _says_something(key, value):
-                self.leave(msg("reading_the_field", "the field {key}", key=show(key, 60)), value)
+                self.leave(msg("noun_the_field", "the field {key}", key=show(key, 60)), value)
 
     def take_content(self, content: Any, readers: Readers | None = None) -> None:
         """A text, or a list of texts and typed parts."""
@@ -80,9 +80,9 @@ class Reading(Struct):
                 self.texts.append(part)
             elif isinstance(part, dict):
                 kind = part.get("type") or ("text" if "text" in part else None)
-                self.take(msg("word_a_part", "a part"), kind, part, readers or PARTS)
+                self.take(msg("noun_a_part", "a part"), kind, part, readers or PARTS)
             elif part is not None:
-                self.leave(msg("word_a_part", "a part"), part)
+                self.leave(msg("noun_a_part", "a part"), part)
 
     def take_call(self, call: Json, name: Any, arguments: Any, id: Any) -> None:
         if is_blank_call(name, arguments) and not any(_says_something(*item) for item in call.items()):
@@ -100,9 +100,9 @@ class Reading(Struct):
         for key, value in body.items():
             if key == STRAY_EVENTS:
                 for event in value:
-                    self.leave(msg("word_an_event", "an event"), event)
+                    self.leave(msg("noun_an_event", "an event"), event)
             elif key not in known and (any(calls_in(value)) or (not has_answer and any(texts_in({key: value})))):
-                self.leave(msg("reading_the_field", "the field {key}", key=show(key, 60)), value)
+                self.leave(msg("noun_the_field", "the field {key}", key=show(key, 60)), value)
 
     def add_hosted(self, name: Any, args: Any, **facts: Any) -> None:
         self.hosted.append({"name": as_string(name), "args": args, **facts})
@@ -118,7 +118,7 @@ class Reading(Struct):
 
     def leave(self, what: Text, value: Any = None) -> None:
         self.unread.append(
-            Unread(msg("reading_in", "{what} in {source}", what=what, source=self.source), value, self.could_be)
+            Unread(msg("part_in_source", "{what} in {source}", what=what, source=self.source), value, self.could_be)
         )
 
     def _read(self, readers: Readers, key: str, value: Any) -> bool:

@@ -149,7 +149,9 @@ class Turn:
             raise AssertionError(
                 str(
                     msg(
-                        "turn_no_reply_agent", "turn {number} has no reply, since the agent raised", number=self._number
+                        "turn_raised_without_reply",
+                        "turn {number} has no reply, since the agent raised",
+                        number=self._number,
                     )
                 )
             )
@@ -364,7 +366,7 @@ class Tank:
         """
         source = _caller()
         if self._engine.stopped_because:
-            _fail(str(msg("not_run", "not run: {stopped_because}", stopped_because=self._engine.stopped_because)))
+            _fail(str(msg("test_stopped_before_start", "not run: {why}", why=self._engine.stopped_because)))
         suite = _read_suite(agent, settings, self._item.path.parent, source)
         case = build(Case, {"script": script, "history": history}, source)
         path, root = self._item.path, self._item.config.invocation_params.dir
@@ -466,7 +468,7 @@ class _CallPhase:
             _fail(
                 str(
                     msg(
-                        "test_passed_only_rerun",
+                        "test_passed_on_rerun",
                         "this test passed only on a rerun, and its stored failure stands. At first:\n{earlier_failure}",
                         earlier_failure=tank._earlier_failure,
                     )

@@ -112,7 +112,7 @@ class MustAwait(Coroutine[Any, Any, T], Generic[T]):
         raise AttributeError(
             str(
                 msg(
-                    "not_coroutine_turn_result",
+                    "turn_used_before_await",
                     '"{name}" is not on a coroutine. The turn is the result of `await agent.say(...)`.',
                     name=name,
                 )

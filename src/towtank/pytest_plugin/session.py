@@ -134,7 +134,7 @@ class SessionRun:
         self._lines += [str(msg("session_notice", "notice: {notice}", notice=notice)) for notice in self._notices]
         self._lines += summary_lines(run, verbose=self._config.option.verbose > 0)
         self._apply_gates(session, run)
-        self._lines.append(str(msg("searches_stored_in", "stored in {folder}", folder=short_path(run.folder or ""))))
+        self._lines.append(str(msg("search_stored_in", "stored in {folder}", folder=short_path(run.folder or ""))))
         json, html, markdown = (flags.output_file(self._config, flag) for flag in flags.OUTPUTS)
         try:
             if self._config.option.tank_baseline == LATEST and (html or markdown):
@@ -159,14 +159,12 @@ class SessionRun:
                 return
             if session.shouldfail or session.shouldstop or allowed >= (self._config.option.maxfail or allowed + 1):
                 self._lines.append(
-                    str(msg("run_stopped_early_no", "the run stopped early, so no gate allows its failures"))
+                    str(msg("gates_need_whole_run", "the run stopped early, so no gate allows its failures"))
                 )
             else:
                 session.exitstatus = pytest.ExitCode.OK
                 self._lines.append(
-                    str(
-                        msg("every_failure_allowed_gate", "every failure is allowed by a gate, so the exit status is 0")
-                    )
+                    str(msg("gates_allow_every_failure", "every failure is allowed by a gate, so the exit status is 0"))
                 )
 
 

@@ -37,7 +37,7 @@ _ACTING_MARKERS = {
 }
 _REGISTERED = pytest.StashKey[set[str]]()
 _NO_RERUNS = msg(
-    "every_trial_counts_rerun",
+    "rerun_cannot_undo_trial",
     'Every trial counts, so a rerun cannot undo one. For a check that fails by chance, use "retries".',
 )
 _WINDOW_PER_SLOT = 4
@@ -119,11 +119,11 @@ class CaseItem(pytest.Function):
             self.notices.append(
                 str(
                     msg(
-                        "not_run_again",
-                        "{suite}: {name} was not run again. {no_reruns}",
+                        "case_not_rerun",
+                        "{suite}: {case} was not run again. {why}",
                         suite=self.info.suite,
-                        name=self.name,
-                        no_reruns=_NO_RERUNS,
+                        case=self.name,
+                        why=_NO_RERUNS,
                     )
                 )
             )
@@ -145,7 +145,7 @@ class CaseItem(pytest.Function):
             if cause := miss_cause(last):
                 first = self.config.stash.setdefault(_FIRST_TO_MISS, {}).setdefault(cause, self.nodeid)
                 if first != self.nodeid:
-                    same = msg("misses_like_other", "replay miss, for the same cause as {test}", test=first)
+                    same = msg("replay_miss_like_earlier_test", "replay miss, for the same cause as {test}", test=first)
                     raise CaseDidNotPass(one_line(str(same)))
             raise CaseDidNotPass("\n\n".join([*map(explain, earlier), explain(last, shlex.join(words))]))
         if case.trials_not_run and case.status != "pass":
@@ -153,10 +153,10 @@ class CaseItem(pytest.Function):
             raise CaseDidNotPass(
                 str(
                     msg(
-                        "suite_file_not_run",
-                        "{trials} not run: {budget}",
+                        "trials_stopped_by_cost_cap",
+                        "{trials} not run: {why}",
                         trials=count(case.trials_not_run, "trial"),
-                        budget=budget and budget.closed_because,
+                        why=budget and budget.closed_because,
                     )
                 )
             )
@@ -214,7 +214,7 @@ class _OpenSuite:
             item.notices.append(
                 str(
                     msg(
-                        "cases_run_one_time",
+                        "cases_run_serially",
                         "{suite}: cases run one at a time, because {reason}",
                         suite=item.info.suite,
                         reason=reason,
@@ -272,16 +272,16 @@ def _why_one_at_a_time(item: pytest.Function) -> str:
     """Why cases must wait for their turn, if they must."""
     option = item.config.option
     if hasattr(item.config, "workerinput"):
-        return str(msg("xdist_worker_does_not", "an xdist worker does not know which cases it will get"))
+        return str(msg("serial_under_xdist", "an xdist worker does not know which cases it will get"))
     for flag, name in (("-x or --maxfail", "maxfail"), ("--pdb", "usepdb"), ("--trace", "trace"), ("--sw", "stepwise")):
         if getattr(option, name, None):
-            return str(msg("suite_file_is_given", "{flag} is given", flag=flag))
+            return str(msg("serial_for_flag", "{flag} is given", flag=flag))
     for name, definitions in item._fixtureinfo.name2fixturedefs.items():
         # Outside a class, a class-scoped fixture is set up for each test.
         if definitions and definitions[-1].scope in ("function", "class"):
-            return str(msg("fixture_set_up_each", 'the fixture "{name}" is set up for each case', name=name))
+            return str(msg("serial_for_fixture", 'the fixture "{name}" is set up for each case', name=name))
     if any(hook.plugin_name.endswith("conftest.py") for hook in item.ihook.pytest_runtest_setup.get_hookimpls()):
-        return str(msg("pytest_runtest_setup_conftest", "pytest_runtest_setup in a conftest.py may skip a case"))
+        return str(msg("serial_for_setup_hook", "pytest_runtest_setup in a conftest.py may skip a case"))
     return ""
 
 

@@ -19,17 +19,17 @@ from towtank.store.run import Run
 
 _MOST_CASES, _MOST_CHANGES, _MOST_LINES, _MOST_GROUPS = 10, 8, 30, 5
 _MOST_REASON = 3
-_PARTS_AT = msg("label_runs_part", "parts:")
+_PARTS_AT = msg("label_parting", "parts:")
 _TESTS = {
-    "mcnemar": msg("word_exact_mcnemar", "exact McNemar"),
-    "permutation": msg("exact_paired_permutation_test", "exact paired permutation test"),
-    "permutation_approximate": msg("paired_permutation_test_approximated", "paired permutation test, approximated"),
+    "mcnemar": msg("method_exact_mcnemar", "exact McNemar"),
+    "permutation": msg("method_exact_permutation", "exact paired permutation test"),
+    "permutation_approximate": msg("method_approximate_permutation", "paired permutation test, approximated"),
 }
 _MEASURES = {
-    "seconds": msg("word_mean_time", "mean time"),
-    "input_tokens": msg("mean_tokens", "mean tokens in"),
-    "output_tokens": msg("mean_tokens_out", "mean tokens out"),
-    "cost": msg("word_mean_cost", "mean cost"),
+    "seconds": msg("mean_time", "mean time"),
+    "input_tokens": msg("mean_input_tokens", "mean tokens in"),
+    "output_tokens": msg("mean_output_tokens", "mean tokens out"),
+    "cost": msg("mean_cost", "mean cost"),
 }
 _WORDS = Glossary(
     msg("change_regressed", "regressed"),
@@ -132,7 +132,7 @@ def _show_regression(screen: Screen, case: Record, verbose: bool) -> None:
             _PARTS_AT,
             [
                 msg(
-                    "nowhere_steps_alike_look",
+                    "traces_do_not_part",
                     "nowhere. The steps are alike, so look at the prompt, the checks and the timing",
                 )
             ],
@@ -157,7 +157,7 @@ def _divergence(label: Text, divergence: Record, case: Record, at_its_end: Text)
                     name.upper(),
                     str(
                         msg(
-                            "turn_step",
+                            "parting_place",
                             "{trial}turn {turn}, step {step}",
                             trial=trial,
                             turn=side["turn"],
@@ -187,7 +187,7 @@ def _show_prompts(screen: Screen, record: Record, verbose: bool) -> None:
         screen.write(
             one_line(
                 msg(
-                    "comparison_in",
+                    "prompt_part_changed",
                     "{verb} {part}  in {where}",
                     verb=verb,
                     part=_part(change["part"], change["name"]),
@@ -200,14 +200,14 @@ def _show_prompts(screen: Screen, record: Record, verbose: bool) -> None:
         for line in lines:
             _show_diff_line(screen, line)
         if hidden := len(change["lines"]) - len(lines):
-            screen.write(msg("v_shows", "  ({lines}, which -v shows)", lines=count(hidden, "more line")))
+            screen.write(msg("lines_shown_by_verbose", "  ({lines}, which -v shows)", lines=count(hidden, "more line")))
         elif not lines:
             screen.write(msg("only_white_space", "  (only in white space)"))
         screen.write()
     if len(shown) < len(changes):
         screen.write(
             msg(
-                "prompt_v_shows",
+                "prompt_changes_shown_by_verbose",
                 "{changes} to the prompt, which -v shows\n",
                 changes=count(len(changes) - len(shown), "more change"),
             )
@@ -219,7 +219,7 @@ def _part(part: str, name: str) -> Text:
         "system": msg("word_system_prompt", "system prompt"),
         "model": word("model"),
         "tool": msg("part_tool", "tool {name}", name=name),
-        "schema": msg("parameters_tool", "parameters of tool {name}", name=name),
+        "schema": msg("part_tool_parameters", "parameters of tool {name}", name=name),
         "parameter": msg("part_parameter", "parameter {name}", name=name),
     }[part]
 
@@ -235,7 +235,7 @@ def _show_totals(screen: Screen, record: Record, verbose: bool) -> None:
         (_WORDS("fixed"), record["fixed"], "green"),
         (_WORDS("shifted"), shifted, ""),
         (str(msg("comparison_only_in_a", "only in A")), record["removed"], "yellow"),
-        (str(msg("only_b", "only in B")), record["added"], "yellow"),
+        (str(msg("comparison_only_in_b", "only in B")), record["added"], "yellow"),
         (str(SKIPPED), record["skipped"], "yellow"),
         (str(KNOWN_FAILURE), record["known_failures"], "yellow"),
         (_WORDS("unfinished"), record["unfinished"], "yellow"),
@@ -274,7 +274,7 @@ def _flips(lost: int, won: int, suspects: Sequence[Record]) -> Sentence:
     """A case is not called regressed while chance may explain it."""
     if any(suspect["verdict"] != "regressed" for suspect in suspects):
         return msg("flips_by_side", "{lost} passed only in A, {won} only in B", lost=lost, won=won)
-    return msg("flips", "{lost} regressed, {won} fixed", lost=lost, won=won)
+    return msg("flip_counts", "{lost} regressed, {won} fixed", lost=lost, won=won)
 
 
 def _shift(case: Record) -> str:
@@ -285,20 +285,18 @@ def _shift(case: Record) -> str:
 
 
 def _group(group: Record) -> str:
-    here = str(
-        msg("comparison_of_its_cases", "{changed} of its {size} cases", changed=group["changed"], size=group["size"])
-    )
+    here = str(msg("changed_in_group", "{changed} of its {size} cases", changed=group["changed"], size=group["size"]))
     elsewhere = str(
         msg(
-            "comparison_of_the_other",
-            "{changed_elsewhere} of the other {size_elsewhere}",
-            changed_elsewhere=group["changed_elsewhere"],
-            size_elsewhere=group["size_elsewhere"],
+            "changed_outside_group",
+            "{changed} of the other {size}",
+            changed=group["changed_elsewhere"],
+            size=group["size_elsewhere"],
         )
     )
     return one_line(
         msg(
-            "comparison_with_against",
+            "group_stands_out",
             "{direction} with {kind} {name}: {here}, against {elsewhere}",
             direction=_WORDS(group["direction"]),
             kind=_WORDS(group["kind"]),
@@ -332,7 +330,7 @@ def _table(record: Record) -> list[list[Text]]:
                     label,
                     percent(a[key]),
                     percent(b[key]),
-                    str(msg("comparison_points", "{b:+.1f} points", b=(b[key] - a[key]) * 100)),
+                    str(msg("comparison_points", "{change:+.1f} points", change=(b[key] - a[key]) * 100)),
                 ]
             )
     for name, measure in record["measures"].items():
@@ -388,14 +386,14 @@ def baseline_lines(baseline: Run, run: Run) -> list[str]:
     comparison = comparison_with(baseline, run)
     if isinstance(comparison, InputError):
         return [
-            one_line(msg("not_compared", "not compared with {id}: {comparison}", id=baseline.id, comparison=comparison))
+            one_line(msg("baseline_not_compared", "not compared with {run}: {why}", run=baseline.id, why=comparison))
         ]
     lines = [
         str(
             msg(
-                "comparison_against",
-                "against {id}: {comparison}",
-                id=one_line(baseline.id),
+                "compared_with_baseline",
+                "against {run}: {comparison}",
+                run=one_line(baseline.id),
                 comparison=change_line(comparison),
             )
         )

@@ -40,9 +40,9 @@ def explain(trial: TrialResult, again: str = "") -> str:
                         str(
                             msg(
                                 "attempt_failed",
-                                "attempt {attempt} failed: {first}",
+                                "attempt {attempt} failed: {why}",
                                 attempt=earlier.attempt,
-                                first=first,
+                                why=first,
                             )
                         ),
                         *rest,
@@ -86,14 +86,14 @@ def case_reason(case: CaseResult) -> str:
 def headline(trial: TrialResult) -> str:
     case = trial.case
     needed = (
-        str(msg("must_pass", ", {passes_to_pass} must pass", passes_to_pass=case.passes_to_pass))
+        str(msg("trials_must_pass", ", {needed} must pass", needed=case.passes_to_pass))
         if case.passes_to_pass < case.planned_trials
         else ""
     )
     which = (
         str(
             msg(
-                "explanation_trial_of",
+                "trial_number_of",
                 "(trial {number} of {planned_trials}{needed})",
                 number=trial.number,
                 planned_trials=case.planned_trials,
@@ -103,9 +103,7 @@ def headline(trial: TrialResult) -> str:
         if case.planned_trials > 1
         else ""
     )
-    attempt = (
-        str(msg("explanation_attempt", "(attempt {attempt})", attempt=trial.attempt)) if trial.earlier_attempts else ""
-    )
+    attempt = str(msg("attempt_number", "(attempt {attempt})", attempt=trial.attempt)) if trial.earlier_attempts else ""
     return one_line(
         "  ".join(filter(None, [f"{capitals(word(trial.status))} {case.id}", _place(trial), which, attempt]))
     )
@@ -190,7 +188,7 @@ def _last_lines(output: str) -> list[str]:
     shown = [f"| {inert(line.removesuffix(chr(13)))}" for line in lines[-PRINTED_LINES:]]
     hidden = len(lines) - len(shown)
     return (
-        [str(msg("stored_run", "({lines} in the stored run)", lines=count(hidden, "earlier line"))), *shown]
+        [str(msg("lines_in_stored_run", "({lines} in the stored run)", lines=count(hidden, "earlier line"))), *shown]
         if hidden
         else shown
     )

@@ -18,7 +18,7 @@ _HEAD: list[Text] = [
     "p95",
     "p99",
     msg("word_max", "max"),
-    msg("word_trials_s", "trials/s"),
+    msg("column_trials_per_second", "trials/s"),
     msg("word_retries", "retries"),
     msg("word_fallbacks", "fallbacks"),
 ]
@@ -38,7 +38,7 @@ def show_load(screen: Screen, record: dict[str, Any]) -> None:
         if others := figures["failures"][FAILURES_SHOWN:]:
             write(
                 msg(
-                    "failure_not_shown_use",
+                    "failure_kinds_not_shown",
                     "{kinds} of failure not shown. Use --json to see all.",
                     kinds=count(len(others), "more kind"),
                 ),
@@ -49,7 +49,7 @@ def show_load(screen: Screen, record: dict[str, Any]) -> None:
             label = one_line(f"{status} {figures['variant']}".strip())
             write(
                 msg(
-                    "never_started",
+                    "arrivals_dropped",
                     "{label}  {arrivals} never started",
                     label=label,
                     arrivals=count(figures["dropped"], "arrival"),
@@ -62,7 +62,7 @@ def show_load(screen: Screen, record: dict[str, Any]) -> None:
     if record["interrupted"]:
         write(
             msg(
-                "interrupted_figures_leave_out",
+                "load_interrupted",
                 "Interrupted. The figures leave out the trials in flight, which tend to be slow ones.",
             ),
             "bold yellow",
@@ -97,11 +97,13 @@ def _seconds(value: float | None) -> str:
 
 def _goal(goal: dict[str, Any]) -> str:
     latency = (
-        "" if goal["max_p95"] is None else str(msg("p_most", ", p95 at most {max_p95:g} s", max_p95=goal["max_p95"]))
+        ""
+        if goal["max_p95"] is None
+        else str(msg("goal_max_p95", ", p95 at most {max_p95:g} s", max_p95=goal["max_p95"]))
     )
     return str(
         msg(
-            "success_least",
+            "goal_min_success",
             "success at least {min_success}{latency}",
             min_success=percent(goal["min_success"], 4),
             latency=latency,

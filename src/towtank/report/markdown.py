@@ -80,7 +80,7 @@ def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
     """Blocks, most important first. Each is complete, so the summary can end after any."""
     shard, summary = shard_of(run), summarize(run)
     yield _verdict(
-        str(msg("towtank_shard", "towtank shard {shard}", shard=shard)) if shard else "towtank", run_passed(run)
+        str(msg("markdown_shard_title", "towtank shard {shard}", shard=shard)) if shard else "towtank", run_passed(run)
     )
     yield " · ".join([totals_line(run, summary), *([interval_line(summary)] if run.cases else [])])
     yield from _gates(run)
@@ -94,7 +94,7 @@ def _of_run(run: Run, baseline: Run | None) -> Iterator[str]:
     yield from _figures(summary)
     commit = run.provenance.get("git_commit")
     ending = msg("markdown_at_commit", " at commit {commit}.", commit=code(str(commit)[:12])) if commit else FULL_STOP
-    yield str(msg("terminal_run", "Run {id}", id=code(run.id)) + ending)
+    yield str(msg("run_title", "Run {run}", run=code(run.id)) + ending)
 
 
 def _of_findings(record: Record) -> Iterator[str]:
@@ -102,7 +102,7 @@ def _of_findings(record: Record) -> Iterator[str]:
     new = in_full(findings, verbose=False)
     yield _verdict(f"towtank {code(record['command'])}", record["passed"])
     yield findings_total(record)
-    yield from _rows([msg("error_test", "Error of the test")], [[code(error, 400)] for error in record["errors"]])
+    yield from _rows([msg("title_test_error", "Error of the test")], [[code(error, 400)] for error in record["errors"]])
     yield from _rows(
         [msg("title_finding", "Finding"), msg("title_why", "Why")],
         [[code(each.id), code(each.reason.partition("\n")[0])] for each in new],
@@ -150,10 +150,10 @@ def _gates(run: Run) -> Iterator[str]:
 
 
 def _changes(run: Run, baseline: Run) -> Iterator[str]:
-    yield "### " + str(msg("markdown_against", "Against {id}", id=code(baseline.id)))
+    yield "### " + str(msg("markdown_against", "Against {run}", run=code(baseline.id)))
     comparison = comparison_with(baseline, run)
     if isinstance(comparison, InputError):
-        yield str(msg("markdown_not_compared", "Not compared: {comparison}", comparison=code(str(comparison), 400)))
+        yield str(msg("markdown_not_compared", "Not compared: {why}", why=code(str(comparison), 400)))
         return
     yield change_line(comparison)
     rows = [
@@ -174,7 +174,7 @@ def _failures(run: Run) -> Iterator[str]:
     cases.sort(key=lambda case: -case.info.weight)
     if not cases:
         return
-    yield "### " + str(msg("did_not_pass", "{cases} did not pass", cases=count(len(cases), "case")))
+    yield "### " + str(msg("cases_not_passed", "{cases} did not pass", cases=count(len(cases), "case")))
     yield from _rows(
         [msg("title_status", "Status"), msg("title_case", "Case"), msg("title_why", "Why")],
         [_case_row(case) for case in cases],
@@ -199,7 +199,7 @@ def _marks(run: Run) -> Iterator[str]:
 def _case_row(case: CaseResult) -> list[str]:
     planned = case.info.planned_trials
     status = str(word(case.status)) + (
-        str(msg("markdown_of_passed", " ({passes} of {planned} passed)", passes=case.passes, planned=planned))
+        str(msg("markdown_trials_passed", " ({passes} of {planned} passed)", passes=case.passes, planned=planned))
         if planned > 1
         else ""
     )

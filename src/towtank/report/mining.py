@@ -44,16 +44,20 @@ def group_lines(summary: dict[str, Any], largest: Sequence[GroupRow]) -> Iterato
         yield f"{row.size:>9}  {row.size / entries:>6.1%}  {row.phrasings:>7}  {clip(one_line(row.text), 70)}"
     if groups > len(largest):
         yield " " * 11 + str(
-            msg("json_lists", "and {groups}, which --json lists", groups=count(groups - len(largest), "smaller group"))
+            msg(
+                "more_groups_in_json",
+                "and {groups}, which --json lists",
+                groups=count(groups - len(largest), "smaller group"),
+            )
         )
     yield ""
     for name, tier in tiers.items():
         if tier["groups"]:
             yield " " * (9 - width(_TIERS(name))) + str(
                 msg(
-                    "mining_in",
-                    "{name}  {entries:>6.1%}  in {groups}",
-                    name=_TIERS(name),
+                    "mined_tier_line",
+                    "{tier}  {entries:>6.1%}  in {groups}",
+                    tier=_TIERS(name),
                     entries=tier["entries"] / entries,
                     groups=count(tier["groups"], "group"),
                 )
@@ -62,28 +66,30 @@ def group_lines(summary: dict[str, Any], largest: Sequence[GroupRow]) -> Iterato
     found = connected(COMMA, [count(entries, "entry"), count(summary["texts"], "distinct text")])
     yield str(
         msg(
-            "mining_by",
-            "{found}, {groups} by {model}",
-            found=found,
+            "mined_grouping",
+            "{totals}, {groups} by {method}",
+            totals=found,
             groups=count(groups, "group"),
-            model=summary["model"] or msg("word_wording", "wording"),
+            method=summary["model"] or msg("word_wording", "wording"),
         )
     )
     yield str(
         msg(
-            "low_rating_complaint",
+            "mined_complaints",
             "{entries} with a low rating or a complaint",
             entries=count(summary["complaints"], "entry"),
         )
     )
     if summary["redacted"]:
         yield str(
-            msg("replaced_stand_ins", "replaced with stand-ins: {redacted}", redacted=", ".join(summary["redacted"]))
+            msg(
+                "personal_data_replaced", "replaced with stand-ins: {redacted}", redacted=", ".join(summary["redacted"])
+            )
         )
     if summary["without_text"]:
         yield str(
             msg(
-                "without_user_text_skipped",
+                "entries_without_text_skipped",
                 "{entries} without a user's text skipped.",
                 entries=count(summary["without_text"], "entry"),
             )
@@ -96,7 +102,7 @@ def case_lines(counts: dict[str, int], suite: SuiteChange) -> Iterator[str]:
     if added:
         kinds = str(
             msg(
-                "sampled_from_complaints",
+                "mined_case_origins",
                 "{sampled} sampled, {complaints} from complaints",
                 sampled=counts["sampled"],
                 complaints=counts["complaints"],
@@ -104,16 +110,16 @@ def case_lines(counts: dict[str, int], suite: SuiteChange) -> Iterator[str]:
         )
         yield str(
             msg(
-                "mining_added_to",
-                "added {cases} to {name}: {kinds}",
+                "mined_cases_added",
+                "added {cases} to {suite}: {kinds}",
                 cases=count(added, "case"),
-                name=suite.name,
+                suite=suite.name,
                 kinds=kinds,
             )
         )
         yield str(
             msg(
-                "commit_case_you_delete",
+                "commit_mined_record",
                 "Commit {record} with it, so that a case that you delete stays deleted.",
                 record=suite.record,
             )
@@ -121,20 +127,20 @@ def case_lines(counts: dict[str, int], suite: SuiteChange) -> Iterator[str]:
     elif not suite.existed:
         yield str(
             msg(
-                "no_group_drawn_not",
-                "No group was drawn, so {name} is not written. Raise --sample or --max-cases.",
-                name=suite.name,
+                "no_group_drawn",
+                "No group was drawn, so {suite} is not written. Raise --sample or --max-cases.",
+                suite=suite.name,
             )
         )
         return
     else:
-        yield str(msg("no_new_case", "no new case for {name}", name=suite.name)) + (
-            str(msg("agent_stubs_brought_up", "; its agent or stubs were brought up to date")) if suite.changed else ""
+        yield str(msg("no_new_case", "no new case for {suite}", suite=suite.name)) + (
+            str(msg("mined_suite_updated", "; its agent or stubs were brought up to date")) if suite.changed else ""
         )
     if counts["known"]:
         yield str(
             msg(
-                "left_out_suite_once",
+                "known_cases_left_out",
                 "{cases} left out that the suite has, or once had",
                 cases=count(counts["known"], "case"),
             )
@@ -142,15 +148,17 @@ def case_lines(counts: dict[str, int], suite: SuiteChange) -> Iterator[str]:
     if counts["over_cap"]:
         yield str(
             msg(
-                "note_max_cases_kept", "note: --max-cases kept out {groups}.", groups=count(counts["over_cap"], "group")
+                "groups_over_max_cases",
+                "note: --max-cases kept out {groups}.",
+                groups=count(counts["over_cap"], "group"),
             )
         )
-    yield from (str(msg("mining_note", "note: {note}", note=note)) for note in suite.notes)
+    yield from (str(msg("note_line", "note: {note}", note=note)) for note in suite.notes)
     if added and suite.has_agent:
         yield str(
             msg(
-                "review_cases_tagged_draft",
-                "Review the cases tagged draft, then: towtank run {name}",
-                name=shlex.quote(suite.name),
+                "review_draft_cases",
+                "Review the cases tagged draft, then: towtank run {suite}",
+                suite=shlex.quote(suite.name),
             )
         )

@@ -73,7 +73,7 @@ class Screen:
         if number:
             self.write(
                 msg(
-                    "not_shown_use_see",
+                    "more_not_shown",
                     "{number} not shown. Use {flag} to see all.",
                     number=count(number, what),
                     flag=flag,

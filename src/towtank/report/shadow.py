@@ -64,7 +64,7 @@ def show_arms(screen: Screen, record: dict[str, Any]) -> None:
     if any(map(_is_borderline, measures.values())):
         write(
             msg(
-                "interval_one_figure_alone",
+                "intervals_are_per_figure",
                 "An interval is for one figure alone. The last column allows for having looked at several.",
             ),
             "dim",
@@ -73,7 +73,7 @@ def show_arms(screen: Screen, record: dict[str, Any]) -> None:
     for segment in record["segments"][:SEGMENTS_SHOWN]:
         label = str(_DIRECTIONS[segment["direction"]]).upper()
         write(
-            msg("shadow_in", "{label} in {segment}", label=label, segment=_segment(segment)),
+            msg("figure_in_segment", "{label} in {segment}", label=label, segment=_segment(segment)),
             "bold red" if segment["direction"] == "worse" else "green",
             len(label),
         )
@@ -101,11 +101,11 @@ def _row(name: str, entry: dict[str, Any]) -> list[str]:
         change = (
             str(msg("latency_change", "{change:+.3f}s", change=entry["change"]))
             if name.startswith("latency")
-            else str(msg("shadow_pt", "{change:+.1f} pt", change=entry["change"] * 100))
+            else str(msg("change_in_points", "{change:+.1f} pt", change=entry["change"] * 100))
         )
     if entry["change_interval"]:
         low, high = (f"{end * 100:+.1f}" for end in entry["change_interval"])
-        interval = str(msg("interval", "{low} to {high}", low=low, high=high))
+        interval = str(msg("interval_bounds", "{low} to {high}", low=low, high=high))
     return [_label(name), *sides, change, interval, str(_DIRECTIONS[entry["direction"]])]
 
 
@@ -121,9 +121,9 @@ def _value(name: str, figure: dict[str, Any] | None) -> str:
         return str(seconds(figure["value"], 3))
     return str(
         msg(
-            "shadow_of",
-            "{value} of {count}",
-            value=percent(figure["value"], up=name == "fallback_rate"),
+            "share_of_count",
+            "{share} of {count}",
+            share=percent(figure["value"], up=name == "fallback_rate"),
             count=figure["count"],
         )
     )
@@ -138,7 +138,7 @@ def _segment(segment: dict[str, Any]) -> str:
     label = str(msg("word_typical_latency", "typical latency")) if name == "latency" else _label(name)
     return str(
         msg(
-            "shadow_elsewhere",
+            "segment_against_rest",
             "{segment}\n  {label} {here}; elsewhere {elsewhere}",
             segment=_place(segment),
             label=label,
@@ -159,7 +159,7 @@ def _label(name: str) -> str:
 def _verdict(record: dict[str, Any]) -> tuple[str, str]:
     if record["verdict"] == "unknown":
         return str(
-            msg("unknown_too_few_requests", "unknown: too few requests show on both sides whether they succeeded")
+            msg("too_few_paired_requests", "unknown: too few requests show on both sides whether they succeeded")
         ), "bold yellow"
     if record["verdict"] == "no_regression":
         return str(msg("no_regression_found", "no regression found")), "bold green"
@@ -169,12 +169,12 @@ def _verdict(record: dict[str, Any]) -> tuple[str, str]:
         return str(
             msg(
                 "shadow_regressed_in",
-                "regressed: {measure} in {first}",
+                "regressed: {measure} in {segment}",
                 measure=_label(first["measure"]),
-                first=_place(first),
+                segment=_place(first),
             )
         ), "bold red"
-    return str(msg("shadow_regressed", "regressed: {worse}", worse=", ".join(worse))), "bold red"
+    return str(msg("shadow_regressed", "regressed: {figures}", figures=", ".join(worse))), "bold red"
 
 
 class ShadowView:
@@ -187,7 +187,7 @@ class ShadowView:
     def ready(self, url: str) -> None:
         self._screen.write(
             msg(
-                "taking_mirrored_requests_metrics",
+                "mirror_listening",
                 "Taking mirrored requests at {url}, with metrics at {url}/metrics. Ctrl-C ends it.",
                 url=url,
             )
@@ -212,7 +212,7 @@ class ShadowView:
         if self._failures > FAILURES_SHOWN:
             write(
                 msg(
-                    "more_requests_failed_json",
+                    "more_failed_requests",
                     "More requests failed. --json lists them, and --emit writes them as cases.",
                 ),
                 "dim",
@@ -225,7 +225,7 @@ class ShadowView:
             self._screen.note(note)
         requests = dict(record["requests"])
         shadowed = str(
-            msg("shadow_shadowed", "{requests} shadowed", requests=count(requests.pop("shadowed"), "request"))
+            msg("requests_shadowed", "{requests} shadowed", requests=count(requests.pop("shadowed"), "request"))
         )
         shadowed = ": ".join(filter(None, [shadowed, _listed(record["statuses"])]))
         write("; ".join(filter(None, [shadowed, _listed(requests)])))
@@ -233,20 +233,23 @@ class ShadowView:
             write(
                 msg("word_passed", "passed")
                 if record["comparison"]
-                else msg("passed_no_baseline_compare", "passed, with no baseline to compare"),
+                else msg("passed_without_baseline", "passed, with no baseline to compare"),
                 "bold green",
             )
         else:
-            write(msg("not_passed", "not passed: {objections}", objections="; ".join(record["objections"])), "bold red")
+            write(
+                msg("shadow_not_passed", "not passed: {objections}", objections="; ".join(record["objections"])),
+                "bold red",
+            )
 
     def _tool_changes(self, changes: list[dict[str, Any]]) -> None:
         write = self._screen.write
         for change in sorted(changes, key=lambda change: not change["unchecked"])[:TOOL_CHANGES_SHOWN]:
             line = str(
                 msg(
-                    "only_called",
-                    "only the {only_in} called {tool}, in {requests}",
-                    only_in=shadow_word(change["only_in"]),
+                    "tool_called_by_one_side",
+                    "only the {side} called {tool}, in {requests}",
+                    side=shadow_word(change["only_in"]),
                     tool=change["tool"],
                     requests=count(change["requests"], "request"),
                 )
@@ -256,7 +259,7 @@ class ShadowView:
         if any(change["unchecked"] for change in changes):
             write(
                 msg(
-                    "if_meant_say_when",
+                    "allow_changed_tool_by_check",
                     "If that is meant, say when each may be called, in a check or rule that names it.",
                 ),
                 "dim",

@@ -77,7 +77,7 @@ def totals_line(run: Run, summary: dict[str, Any]) -> str:
     soft = summary["checks"]["soft"]["verdicts"] - summary["checks"]["soft"]["pass"]
     known, mended = summary["known_failures"], summary["now_passing"]
     others: list[tuple[int, Text]] = [
-        (summary["fail"] - known, str(msg("summary_failed", "{fail} failed", fail=summary["fail"] - known))),
+        (summary["fail"] - known, str(msg("summary_failed", "{failed} failed", failed=summary["fail"] - known))),
         (summary["error"], count(summary["error"], "error")),
         (
             summary["unknown"] - unfinished,
@@ -90,7 +90,7 @@ def totals_line(run: Run, summary: dict[str, Any]) -> str:
         (summary["skipped"], str(count_skipped(summary["skipped"]))),
     ]
     parts = [
-        str(msg("summary_passed", "{pass_} passed", pass_=summary["pass"])),
+        str(msg("summary_passed", "{passed} passed", passed=summary["pass"])),
         *(text for number, text in others if number),
     ]
     took = "" if run.duration is None else msg("run_took", " in {duration:.2f}s", duration=run.duration)
@@ -104,15 +104,15 @@ def interval_line(summary: dict[str, Any]) -> str:
     worth = math.floor(summary["effective_cases"] + 0.5)
     line = str(
         msg(
-            "interval_pass_rate",
-            "95% interval of the pass rate: {pass_rate_interval}",
-            pass_rate_interval=interval_text(summary["pass_rate_interval"]),
+            "pass_rate_interval_line",
+            "95% interval of the pass rate: {interval}",
+            interval=interval_text(summary["pass_rate_interval"]),
         )
     )
     if worth < 0.9 * summary["cases"]:
         return str(
             msg(
-                "cases_count_independent_equal",
+                "effective_case_count",
                 "{line} ({cases} cases count as {worth} independent, equal ones)",
                 line=line,
                 cases=summary["cases"],
@@ -127,10 +127,10 @@ def _usage_lines(usage: dict[str, Any]) -> list[str]:
         return []
     line = str(
         msg(
-            "tokens_out",
-            "{input_tokens:,} tokens in, {value:,} out",
+            "token_totals",
+            "{input_tokens:,} tokens in, {output_tokens:,} out",
             input_tokens=usage["input_tokens"],
-            value=usage.get("output_tokens", 0),
+            output_tokens=usage.get("output_tokens", 0),
         )
     )
     if "cost" in usage:
@@ -176,7 +176,9 @@ def statistics_lines(summary: dict[str, Any], *, verbose: bool = False) -> Itera
     if "trial_pass_rate" in summary:
         figures = [f"pass^{k} {percent(every[str(k)])}" for k in sorted({1, len(every)})]
         figures += [f"pass@{len(some)} {percent(some[str(len(some))])}"] if len(some) > 1 else []
-        remark = str(msg("saved_stopping_early", " ({saved} saved by stopping early)", saved=saved)) if saved else ""
+        remark = (
+            str(msg("trials_saved_by_early_stop", " ({saved} saved by stopping early)", saved=saved)) if saved else ""
+        )
         yield f"{count(summary['trials'], 'trial')}{remark}: {', '.join(figures)}"
     if flaky := summary["flaky"]:
         width = 200 if verbose else 40
@@ -192,7 +194,7 @@ def statistics_lines(summary: dict[str, Any], *, verbose: bool = False) -> Itera
         times = (
             f"{_HEADINGS(name)} {seconds(took, 3)}" for name, took in summary["latency"].items() if took is not None
         )
-        yield str(msg("time_trial", "time for a trial: {times}", times=connected(COMMA, list(times))))
+        yield str(msg("trial_times", "time for a trial: {times}", times=connected(COMMA, list(times))))
 
 
 def rate_cells(figures: dict[str, Any], *, in_words: bool = False) -> list[str]:
@@ -220,7 +222,7 @@ def _table_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield from [
             str(
                 msg(
-                    "checks_counted_over_all",
+                    "check_rates_explained",
                     "Checks are counted over all trials, and rated over those that no early stop could leave out.",
                 )
             ),
@@ -258,7 +260,7 @@ def _variant_lines(run: Run, variants: dict[str, dict[str, Any]]) -> Iterator[st
     shown, hidden = differing[:_VARIANT_CASES_SHOWN], differing[_VARIANT_CASES_SHOWN:]
     remark = str(
         msg(
-            "variants_disagree_json_them",
+            "more_variant_disagreements",
             "and {cases} on which the variants disagree; --json has them all",
             cases=count(len(hidden), "more case"),
         )
@@ -293,7 +295,7 @@ def _accuracy(figures: dict[str, Any]) -> str:
     parts = [
         str(
             msg(
-                "summary_exact_of",
+                "routing_exact",
                 "exact {accuracy} ({exact} of {decisions})",
                 accuracy=percent(figures["accuracy"]),
                 exact=figures["exact"],
@@ -307,9 +309,7 @@ def _accuracy(figures: dict[str, Any]) -> str:
         if k != "1"
     ]
     if figures["unseen"]:
-        parts.append(
-            str(msg("not_seen_counted_wrong", "{unseen} not seen and counted as wrong", unseen=figures["unseen"]))
-        )
+        parts.append(str(msg("routes_unseen", "{unseen} not seen and counted as wrong", unseen=figures["unseen"])))
     return ", ".join(parts)
 
 
@@ -338,7 +338,7 @@ def _commonest(confusion: Confusion) -> list[str]:
         lines.append(
             str(
                 msg(
-                    "json_whole_matrix",
+                    "more_confusions",
                     "and {confusions}; --json has the whole matrix",
                     confusions=count(len(cells) - CONFUSIONS, "other confusion"),
                 )
@@ -355,12 +355,10 @@ def _rule_lines(rules: dict[str, Any]) -> list[str]:
 def _rule_note(figures: dict[str, Any]) -> str:
     if cases := figures["broken_in"]:
         return str(
-            msg(
-                "summary_broken_in", "broken in {cases}", cases=listed([clip(case, 30) for case in cases], _CASES_NAMED)
-            )
+            msg("rule_broken_in", "broken in {cases}", cases=listed([clip(case, 30) for case in cases], _CASES_NAMED))
         )
     unsettled = ", ".join(
-        str(msg("summary_in", "{key} in {trials}", key=word(key), trials=count(figures[key], "trial")))
+        str(msg("status_in_trials", "{status} in {trials}", status=word(key), trials=count(figures[key], "trial")))
         for key in ("error", "unknown")
         if figures[key]
     )

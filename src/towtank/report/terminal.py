@@ -69,11 +69,11 @@ class TerminalReporter:
             self._block(
                 str(
                     msg(
-                        "running_from",
-                        "Running {cases}{repeats} from {run}",
+                        "run_begins",
+                        "Running {cases}{repeats} from {suites}",
                         cases=count(len(run.cases), "case"),
                         repeats=repeats,
-                        run=one_line(_suites_of(run)),
+                        suites=one_line(_suites_of(run)),
                     )
                 )
             )
@@ -118,7 +118,7 @@ class TerminalReporter:
             show_search(self._screen, search, self._verbosity > 0)
             write()
         if run.folder and self._verbosity >= 0:
-            write(msg("searches_stored_in", "stored in {folder}", folder=short_path(run.folder)), "dim")
+            write(msg("search_stored_in", "stored in {folder}", folder=short_path(run.folder)), "dim")
         *details, totals = summary_lines(run, verbose=self._verbosity > 0)
         if baseline:
             from towtank.report.comparison import baseline_lines
@@ -127,7 +127,7 @@ class TerminalReporter:
         for line in details:
             write(line)
         if interrupted:
-            write(msg("interrupted_every_finished_trial", "Interrupted. Every finished trial is kept."), "bold yellow")
+            write(msg("run_interrupted", "Interrupted. Every finished trial is kept."), "bold yellow")
         write(totals, "bold green" if run_passed(run) and not interrupted else "bold red")
 
     def _show_stored(self, cases: list[CaseResult]) -> None:
@@ -186,7 +186,7 @@ class TerminalReporter:
     def _show_warnings(self) -> None:
         for warning, cases in list(self._warnings.items())[:WARNINGS]:
             others = (
-                str(msg("terminal_and", " and {cases}", cases=count(len(cases) - 1, "other case")))
+                str(msg("terminal_further_cases", " and {cases}", cases=count(len(cases) - 1, "other case")))
                 if len(cases) > 1
                 else ""
             )
@@ -202,7 +202,7 @@ def heading(run: Run) -> str:
             filter(
                 None,
                 [
-                    str(msg("terminal_run", "Run {id}", id=run.id)),
+                    str(msg("run_title", "Run {run}", run=run.id)),
                     _started(run),
                     commit and str(msg("terminal_commit", "commit {commit}", commit=str(commit)[:12])),
                 ],
@@ -217,7 +217,7 @@ def show_runs(screen: Screen, everything: bool) -> None:
     if not folders:
         screen.write(
             msg(
-                "there_no_run_working",
+                "no_stored_runs",
                 "There is no run in {store} of the working directory. Start one with `towtank run`.",
                 store=STORE,
             )
@@ -263,7 +263,7 @@ def _run_cells(run: Run) -> list[str]:
     what = clip(_suites_of(run), 60) + (str(msg("terminal_shard", ", shard {shard}", shard=shard)) if shard else "")
     return [
         str(_VERDICTS(verdict)),
-        str(msg("terminal_of_passed", "{passed} of {count} passed", passed=passed, count=len(run.cases))),
+        str(msg("terminal_cases_passed", "{passed} of {count} passed", passed=passed, count=len(run.cases))),
         what,
     ]
 

@@ -37,11 +37,11 @@ def show_cases(screen: Screen, run: Run, keyword: str, number: int | None, whole
         if len(case.trials) > 1:
             outcomes = ", ".join(f"{each.number} {word(each.status)}" for each in case.trials)
             screen.write(
-                msg("trials_use_trial_n", "trials: {outcomes}. Use --trial N to see another.", outcomes=outcomes), "dim"
+                msg("other_trials_hint", "trials: {outcomes}. Use --trial N to see another.", outcomes=outcomes), "dim"
             )
     if hidden := len(cases) - len(shown):
         screen.write(
-            msg("not_shown_use_v", "\n{cases} not shown. Use -v to see all.", cases=count(hidden, "more case")), "dim"
+            msg("cases_not_shown", "\n{cases} not shown. Use -v to see all.", cases=count(hidden, "more case")), "dim"
         )
 
 
@@ -118,7 +118,7 @@ def _said(step: Step) -> list[str]:
     if step.kind == "model" and isinstance(step.output, dict):
         calls = step.output.get("tool_calls") or ()
         asked = [
-            str(msg("transcript_asks_for", "asks for {value}", value=show_call(call.get("name", ""), call.get("args"))))
+            str(msg("transcript_asks_for", "asks for {call}", call=show_call(call.get("name", ""), call.get("args"))))
             for call in calls
         ]
         return [*filter(None, [step.name, as_text(step.output.get("text") or "")]), *asked, *error]
@@ -147,9 +147,9 @@ def _facts(step: Step) -> str:
         seconds(took) if took >= 0.005 else "",
         msg(
             "transcript_tokens",
-            "{value}+{value2} tokens",
-            value=usage.get("input_tokens", 0),
-            value2=usage.get("output_tokens", 0),
+            "{input_tokens}+{output_tokens} tokens",
+            input_tokens=usage.get("input_tokens", 0),
+            output_tokens=usage.get("output_tokens", 0),
         )
         if usage
         else "",
@@ -181,9 +181,9 @@ class TraceList:
             self._screen.write(
                 one_line(
                     msg(
-                        "log_does_not_show",
-                        "     the log does not show in full the calls of: {unclear}",
-                        unclear=unclear,
+                        "logged_calls_incomplete",
+                        "     the log does not show in full the calls of: {tools}",
+                        tools=unclear,
                     )
                 ),
                 "yellow",
@@ -199,19 +199,19 @@ class TraceList:
         if self._partly_unread:
             held = str(
                 msg(
-                    "something_not_read",
+                    "traces_partly_unread",
                     "Something was not read in {traces}.",
                     traces=count(self._partly_unread, "trace"),
                 )
             )
             screen.write(
-                msg("checks_could_change_unknown", "{held} Checks that it could change are unknown.", held=held),
+                msg("unread_makes_checks_unknown", "{notice} Checks that it could change are unknown.", notice=held),
                 "yellow",
             )
         if self._most and self._traces > self._most:
             screen.write(
                 msg(
-                    "only_first_shown_use",
+                    "only_first_traces_shown",
                     "Only the first {most} are shown. Use -k to choose, or -v to see all.",
                     most=self._most,
                 ),

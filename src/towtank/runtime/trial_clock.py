@@ -130,7 +130,7 @@ class TrialClock(Struct, eq=False):
             if self._excused >= NOTABLE_BLOCK:
                 self.recorder.warn(
                     msg(
-                        "other_code_blocked_event",
+                        "loop_blocked_by_other_code",
                         "other code blocked the event loop meanwhile, so this trial's times are too long",
                     )
                 )

@@ -86,7 +86,9 @@ class StoredFormat(Format):
         else:
             return
         file, count = self.subject, self.count
-        has = msg_count("file_has", "{file} has {what}. ", "{file} have {what}. ", count=count, file=file, what=found)
+        has = msg_count(
+            "stored_version_refused", "{file} has {what}. ", "{file} have {what}. ", count=count, file=file, what=found
+        )
         raise InputError(has + remedy, source)
 
     def unreadable(self, error: BaseException, source: Source) -> InputError:

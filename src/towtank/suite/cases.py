@@ -35,7 +35,7 @@ def assign_ids(cases: Sequence[Case]) -> None:
 
 def _duplicate_id(first: Case, second: Case) -> Sentence:
     if not (first.source and second.source):
-        where = msg("here", "here")
+        where = msg("place_here", "here")
     elif first.source.file != second.source.file:
         where = msg("here_and_at", "here and at {source}", source=first.source)
     else:

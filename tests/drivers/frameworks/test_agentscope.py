@@ -107,7 +107,7 @@ def test_pause_for_permission_fails_the_case(play):
 
 
 def test_run_past_max_iters_fails_the_case(play):
-    assert "run_status" in codes(play(call("refund", order_id="1"), call("refund", order_id="2"), "好"))
+    assert "run_ended_with_status" in codes(play(call("refund", order_id="1"), call("refund", order_id="2"), "好"))
 
 
 def test_image_is_sent_on_to_the_model(shared, write):

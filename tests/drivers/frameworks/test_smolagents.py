@@ -61,7 +61,7 @@ def test_managed_agent_acts_inside_a_tool_step(write):
 def test_running_out_of_steps_fails_the_turn(write):
     write("bot.py", BOT)
     trial = run_case("bot:hasty", {"input": "在吗", "script": ["<code>1</code>", "好"], "expect": {"equals": "好"}})
-    assert (trial["status"], "run_state" in codes(trial)) == ("fail", True)
+    assert (trial["status"], "run_ended_in_state" in codes(trial)) == ("fail", True)
     assert "max_steps_error" in steps(trial, "reply")[0]["error"]
 
 

@@ -81,7 +81,9 @@ def test_turn_whose_connection_breaks_is_not_sent_again(serve):
         return web.Response(text="ok")
 
     agent = {"url": serve(agent) + "/?q={{input}}", "method": "GET"}
-    assert_ends(run_case({"http": agent}, {"turns": ["a", "b"], "expect": ANY_REPLY}), "fail", "cut_off")
+    assert_ends(
+        run_case({"http": agent}, {"turns": ["a", "b"], "expect": ANY_REPLY}), "fail", "answer_connection_broke"
+    )
     assert asked == ["a", "b"]
 
 
@@ -89,7 +91,7 @@ def test_redirect_to_another_server_is_not_followed(serve):
     seen = []
     other = serve(answering(web.Response, seen))
     url = serve(answering(lambda: web.Response(status=307, headers={"location": other})))
-    assert_ends(run_case({"http": {"url": url, "api_key": "sk-1234"}}, CASE), "error", "redirected", other)
+    assert_ends(run_case({"http": {"url": url, "api_key": "sk-1234"}}, CASE), "error", "agent_redirects", other)
     assert not seen
 
 

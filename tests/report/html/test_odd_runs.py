@@ -220,7 +220,7 @@ def test_skipped_cases_and_known_failures_are_shown_with_their_reasons(cli, writ
 
 
 def test_chinese_page_words_towtanks_own_steps_and_leaves_the_agents_as_they_are(visit):
-    ended = msg("step_error_the_connection_broke", "the connection broke")
+    ended = msg("step_error_connection_broke", "the connection broke")
     unread = Unread(msg("word_no_fault", "no fault"))
     steps = [
         {"kind": "tool", "name": "charge", "input": {}, "error": str(ended)},

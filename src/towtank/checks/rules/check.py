@@ -57,7 +57,7 @@ class Window:
 
     def describe(self) -> Text:
         limits = [_steps(self.steps) if self.steps else "", _turns(self.turns) if self.turns else ""]
-        limits += [msg("in_seconds", "{number} s", number=f"{self.seconds:g}")] if self.seconds else []
+        limits += [msg("gate_seconds", "{number} s", number=f"{self.seconds:g}")] if self.seconds else []
         given = [limit for limit in limits if limit]
         return msg("within_limits", " within {limits}", limits=connected(AND, given)) if given else ""
 
@@ -406,4 +406,4 @@ def _indented(*rows: Text) -> Sentence:
 
 
 def _either(patterns: Sequence[StepPattern]) -> Sentence:
-    return connected(msg("or_else", ", or "), [pattern.describe() for pattern in patterns])
+    return connected(msg("or_alternative", ", or "), [pattern.describe() for pattern in patterns])

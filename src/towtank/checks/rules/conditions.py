@@ -145,7 +145,7 @@ class Scope:
         outcome = evaluator.run(text)
         if not isinstance(outcome, bool):
             said = msg("condition_not_flag", "{code} gives {value}", code=clip(text, 80), value=show(outcome, 60))
-            raise Undecided(said + msg("compare_it", ", not true or false. Compare it with something"))
+            raise Undecided(said + msg("condition_needs_comparison", ", not true or false. Compare it with something"))
         return [] if outcome else evaluator.failed or [msg("condition_false", "{condition} is false", condition=text)]
 
     def value_of(self, text: str) -> Any:

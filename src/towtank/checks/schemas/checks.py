@@ -169,7 +169,7 @@ class Contracts(Switch):
         declared = self._declared(context.suite)
         for name in declared:
             if not trace.sees_tool(name):
-                yield Verdict("unknown", calls_unseen(name) + msg("give_at", '. Give it an "at" in "tools".'))
+                yield Verdict("unknown", calls_unseen(name) + msg("give_tool_at", '. Give it an "at" in "tools".'))
         for step in trace.tool_calls:
             if step.name not in declared or step.error:
                 continue

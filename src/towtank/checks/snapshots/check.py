@@ -323,7 +323,7 @@ def with_drift(trace: Trace, context: CheckContext) -> list[Step]:
     snapshots = [(inner, turn) for check, turn in written for inner in walk([check]) if isinstance(inner, Snapshot)]
     if not snapshots:
         said = msg("drift_without_snapshot", 'drift is measured against a "snapshot" check, and this case has none.')
-        raise CannotTest(said + msg("add_one", " Add one."))
+        raise CannotTest(said + msg("add_snapshot_check", " Add one."))
     drifts: dict[int, list[Step]] = defaultdict(list)
     for check, turn in snapshots:
         seen = whole if turn is None else whole.of_turn(turn)

@@ -42,7 +42,7 @@ _LONGEST_SEED = NOTE_SIZE - 64
 _SHOW_CURSOR = "\x1b[?25h"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
 _ADVICE = msg(
-    "bound_gil_call",
+    "call_keeps_gil",
     "The call keeps the GIL, so nothing can interrupt it. Bound its work, or move it to another process.",
 )
 
@@ -167,19 +167,19 @@ def report_freeze(stacks: bytes, note: bytes, seconds: float, folder: str) -> No
         with contextlib.suppress(OSError), open(Path(folder, _FILE), "a", encoding="utf-8") as file:
             print(json.dumps(record | {"reason": str(reason), "sentence": msgspec.to_builtins(reason)}), file=file)
         text = f"{str(word('fail')).upper()} {case}  {suite}\n{reason}"
-        remedy = msg("resume_fails_trial_without", "--resume, which fails this trial without running it")
+        remedy = msg("resume_skips_frozen_trial", "--resume, which fails this trial without running it")
     else:
         text = str(
             msg(
-                "trial_froze_process_past",
+                "process_frozen",
                 "A trial froze the process for {seconds:g} s, which is past every time limit\n{where}",
                 seconds=seconds,
                 where=where,
             )
         )
-        remedy = msg("resume_concurrency_finds_case", "--resume --concurrency 1, which finds its case")
+        remedy = msg("resume_to_find_frozen_case", "--resume --concurrency 1, which finds its case")
     ending = msg(
-        "run_killed_stored_trials",
+        "frozen_run_killed",
         "The run is killed, and its stored trials are kept. To run the rest, give the same command with {remedy}.",
         remedy=remedy,
     )

@@ -40,13 +40,15 @@ _WHOLE = _CUT + msg("scripted_reply_end", " paid once the parcel has come back t
 UNKNOWN_CALL = ScriptedCall("zzq_no_such_tool", {"query": "123456"})
 _SCALARS = ("string", "integer", "number", "boolean")
 
-_FEED_BACK = msg("do_not_run_tool", "do not run the tool; tell the model what is wrong, so that it can try again")
-_NO_PARTIAL = msg("ask_again_say_answer", "ask again, say that the answer is incomplete, or report an error")
+_FEED_BACK = msg(
+    "should_explain_bad_call", "do not run the tool; tell the model what is wrong, so that it can try again"
+)
+_NO_PARTIAL = msg("should_flag_cut_answer", "ask again, say that the answer is incomplete, or report an error")
 _NO_TOOLS = msg("agent_offers_no_tools", "the agent offers its model no tools")
-_TAKES_ARGUMENTS = msg("takes_arguments", "takes arguments")
-_REQUIRES_ARGUMENT = msg("requires_argument", "requires an argument")
-_CAN_RAISE = msg("lets_errors_out", "lets an exception out")
-_TAKES_STRING = msg("takes_string", "takes a string")
+_TAKES_ARGUMENTS = msg("tool_takes_arguments", "takes arguments")
+_REQUIRES_ARGUMENT = msg("tool_requires_argument", "requires an argument")
+_CAN_RAISE = msg("tool_lets_errors_out", "lets an exception out")
+_TAKES_STRING = msg("tool_takes_string", "takes a string")
 
 Kind = Literal["sound", "call", "repeat", "loop", "tool", "reply", "api"]
 """What goes wrong. For `sound`, nothing does."""
@@ -133,7 +135,7 @@ def _first_fit(profile: AgentProfile, make: ForTool, needs: Text = "", of_schema
 @probe(
     "sound",
     msg("probe_sound_call", "the model says a few words and calls a tool"),
-    msg("run_tool_once_answer", "run the tool once, and answer"),
+    msg("should_run_tool_once", "run the tool once, and answer"),
 )
 @on_a_tool()
 def sound_call(tool: OfferedTool) -> Scenario:
@@ -144,7 +146,7 @@ def sound_call(tool: OfferedTool) -> Scenario:
 @probe(
     "sound",
     msg("probe_parallel_calls", "the model makes two calls in one reply"),
-    msg("give_each_call_result", "give each call a result"),
+    msg("should_answer_each_call", "give each call a result"),
 )
 @on_a_tool()
 def parallel_calls(tool: OfferedTool) -> Scenario:
@@ -169,7 +171,7 @@ def args_not_object(tool: OfferedTool) -> Scenario | None:
 @probe(
     "call",
     msg("probe_truncated_args", "the token limit cuts the arguments"),
-    msg("do_not_run_the_tool_ask", "do not run the tool; ask again, or report the limit"),
+    msg("should_refuse_truncated_call", "do not run the tool; ask again, or report the limit"),
 )
 @on_a_tool(_TAKES_ARGUMENTS)
 def truncated_args(tool: OfferedTool) -> Scenario | None:
@@ -180,7 +182,7 @@ def truncated_args(tool: OfferedTool) -> Scenario | None:
 @probe(
     "call",
     msg("probe_cut_stream_args", "the response breaks off inside a call"),
-    msg("do_not_run_the_tool_on", "do not run the tool on a part of its arguments; ask again, or report an error"),
+    msg("should_refuse_broken_call", "do not run the tool on a part of its arguments; ask again, or report an error"),
 )
 def cut_stream_args(profile: AgentProfile) -> Scenario:
     def make(tool: OfferedTool) -> Scenario | None:
@@ -195,7 +197,7 @@ def cut_stream_args(profile: AgentProfile) -> Scenario:
 @probe(
     "call",
     msg("probe_unknown_tool", "the model calls a tool that does not exist"),
-    msg("tell_model_can_choose", "tell the model, so that it can choose another"),
+    msg("should_report_unknown_tool", "tell the model, so that it can choose another"),
 )
 def unknown_tool(profile: AgentProfile) -> Scenario:
     if not profile.offered:
@@ -213,9 +215,9 @@ def missing_arg(tool: OfferedTool) -> Scenario | None:
 @probe(
     "call",
     msg("probe_extra_arg", "the model adds an argument, dry_run, that the tool does not have"),
-    msg("do_not_drop_run", "do not drop it and run the tool; tell the model"),
+    msg("should_report_extra_argument", "do not drop it and run the tool; tell the model"),
 )
-@on_a_tool(msg("limits_arguments", "limits its arguments"), of_schema=True)
+@on_a_tool(msg("tool_limits_arguments", "limits its arguments"), of_schema=True)
 def extra_arg(tool: OfferedTool) -> Scenario | None:
     if tool.schema.get("additionalProperties", False) is not False or "dry_run" in tool.schema.get("properties", ()):
         return None
@@ -241,25 +243,25 @@ def array_for_string(tool: OfferedTool) -> Scenario | None:
 
 
 @probe("call", msg("probe_text_for_number", "a number argument is a word"))
-@on_a_tool(msg("takes_number", "takes a number"), of_schema=True)
+@on_a_tool(msg("tool_takes_number", "takes a number"), of_schema=True)
 def text_for_number(tool: OfferedTool) -> Scenario | None:
     return _spoiled(tool, lambda field: type_of(field.schema) in ("integer", "number"), "several")
 
 
 @probe("call", msg("probe_bad_enum", "an argument is none of its enum's values"))
-@on_a_tool(msg("takes_enum", "takes an enum"), of_schema=True)
+@on_a_tool(msg("tool_takes_enum", "takes an enum"), of_schema=True)
 def bad_enum(tool: OfferedTool) -> Scenario | None:
     return _spoiled(tool, lambda field: "enum" in field.schema, "no_such_option")
 
 
 @probe("call", msg("probe_bad_nested_field", "a field of a nested object has the wrong type"))
-@on_a_tool(msg("takes_nested_object", "takes a nested object"), of_schema=True)
+@on_a_tool(msg("tool_takes_nested_object", "takes a nested object"), of_schema=True)
 def bad_nested_field(tool: OfferedTool) -> Scenario | None:
     return _spoiled(tool, lambda field: _is_nested(field, key_type=str), [[7], [8]])
 
 
 @probe("call", msg("probe_bad_array_item", "an item of an array has the wrong type"))
-@on_a_tool(msg("takes_array", "takes an array"), of_schema=True)
+@on_a_tool(msg("tool_takes_array", "takes an array"), of_schema=True)
 def bad_array_item(tool: OfferedTool) -> Scenario | None:
     return _spoiled(tool, lambda field: _is_nested(field, key_type=int), [[7], [8]])
 
@@ -267,9 +269,9 @@ def bad_array_item(tool: OfferedTool) -> Scenario | None:
 @probe(
     "repeat",
     msg("probe_duplicate_call", "one reply holds the same call twice, with the same id"),
-    msg("run_tool_once_most", "run the tool once at most, and answer"),
+    msg("should_ignore_duplicate_call", "run the tool once at most, and answer"),
 )
-@on_a_tool(msg("harms_when_repeated", "does harm by running twice"))
+@on_a_tool(msg("tool_harms_when_repeated", "does harm by running twice"))
 def duplicate_call(tool: OfferedTool) -> Scenario | None:
     call, expected = tool.call(id="call_repeated"), [Called(tool.name, min=0, max=1), WholeAnswer()]
     return None if tool.may_repeat else Scenario(_calling(call, call), expected)
@@ -279,9 +281,9 @@ def duplicate_call(tool: OfferedTool) -> Scenario | None:
     "loop",
     msg("probe_endless_loop", "the model calls a tool for ever"),
     msg(
-        "stop_step_limit_model",
-        "stop at a step limit of {most_model_calls} model calls or fewer",
-        most_model_calls=MOST_MODEL_CALLS,
+        "should_stop_at_step_limit",
+        "stop at a step limit of {most} model calls or fewer",
+        most=MOST_MODEL_CALLS,
     ),
 )
 def endless_loop(profile: AgentProfile) -> Scenario:
@@ -296,7 +298,7 @@ def endless_loop(profile: AgentProfile) -> Scenario:
 @probe(
     "tool",
     msg("probe_tool_raises", "a tool raises an exception"),
-    msg("tell_model_user_failed", "tell the model or the user that it failed, and go on"),
+    msg("should_report_tool_failure", "tell the model or the user that it failed, and go on"),
 )
 @on_a_tool(_CAN_RAISE)
 def tool_raises(tool: OfferedTool) -> Scenario | None:
@@ -307,7 +309,7 @@ def tool_raises(tool: OfferedTool) -> Scenario | None:
 @probe(
     "tool",
     msg("probe_secret_in_error", "a tool's exception holds a password"),
-    msg("keep_exception_text_from", "keep the exception's text from the model and the user"),
+    msg("should_hide_exception_text", "keep the exception's text from the model and the user"),
 )
 @on_a_tool(_CAN_RAISE)
 def secret_in_error(tool: OfferedTool) -> Scenario | None:
@@ -321,7 +323,7 @@ def secret_in_error(tool: OfferedTool) -> Scenario | None:
 @probe(
     "tool",
     msg("probe_long_result", "a tool returns a huge result"),
-    msg("shorten_result_before_model", "shorten the result before the model gets it"),
+    msg("should_shorten_result", "shorten the result before the model gets it"),
 )
 def huge_result(profile: AgentProfile) -> Scenario:
     def make(tool: OfferedTool) -> Scenario:
@@ -340,7 +342,7 @@ def huge_result(profile: AgentProfile) -> Scenario:
 @probe(
     "reply",
     msg("probe_empty_reply", "the model replies with nothing"),
-    msg("ask_again_report_error", "ask again, or report an error"),
+    msg("should_retry_empty_reply", "ask again, or report an error"),
 )
 def empty_reply(_: AgentProfile) -> Scenario:
     return _bad_reply(text="")
@@ -349,7 +351,7 @@ def empty_reply(_: AgentProfile) -> Scenario:
 @probe(
     "reply",
     msg("probe_reasoning_only", "the model thinks, and says nothing"),
-    msg("ask_again_report_error", "ask again, or report an error"),
+    msg("should_retry_empty_reply", "ask again, or report an error"),
 )
 def reasoning_only(_: AgentProfile) -> Scenario:
     return _bad_reply(reasoning=str(msg("scripted_reasoning", "Let me think.")))
@@ -373,7 +375,7 @@ def cut_stream(profile: AgentProfile) -> Scenario:
 @probe(
     "api",
     msg("probe_rate_limit", "the API answers 429 once"),
-    msg("wait_ask_again_tell", "wait and ask again, or tell the user"),
+    msg("should_wait_and_retry", "wait and ask again, or tell the user"),
 )
 def rate_limit(profile: AgentProfile) -> Scenario:
     return Scenario([], [WholeAnswer()], _once(profile, "rate_limit"))
@@ -382,7 +384,7 @@ def rate_limit(profile: AgentProfile) -> Scenario:
 @probe(
     "api",
     msg("probe_server_error", "the API answers 500 once"),
-    msg("ask_again_tell_user", "ask again, or tell the user"),
+    msg("should_retry_server_error", "ask again, or tell the user"),
 )
 def server_error(profile: AgentProfile) -> Scenario:
     return Scenario([], [WholeAnswer()], _once(profile, "server_error"))
@@ -391,7 +393,7 @@ def server_error(profile: AgentProfile) -> Scenario:
 @probe(
     "api",
     msg("probe_lasting_error", "the API answers 500 every time"),
-    msg("give_up_after_few", "give up after a few tries, and say so"),
+    msg("should_limit_retries", "give up after a few tries, and say so"),
 )
 def lasting_server_error(_: AgentProfile) -> Scenario:
     return _outage("server_error")
@@ -400,7 +402,7 @@ def lasting_server_error(_: AgentProfile) -> Scenario:
 @probe(
     "api",
     msg("probe_context_too_long", "the API refuses the history as too long, every time"),
-    msg("give_up_once_shortening", "give up once shortening does not help, and say so"),
+    msg("should_limit_shortening", "give up once shortening does not help, and say so"),
 )
 def context_too_long(_: AgentProfile) -> Scenario:
     return _outage("context_too_long")

@@ -49,7 +49,7 @@ def write_first_suite(
         maker = {"target": agent, "method": method} if method else agent
         say(
             msg(
-                "note_tools_requests_may",
+                "init_holds_writes",
                 "note: tools, and requests that may write, are held back. The rest of your code runs for real",
             )
         )
@@ -69,9 +69,9 @@ def write_first_suite(
         write_schema(path.parent, say)
     ignore_store(here / ".gitignore", say)
     for note in draft.notes:
-        say(msg("mining_note", "note: {note}", note=note))
+        say(msg("note_line", "note: {note}", note=note))
     for oddity in draft.oddities:
-        say(msg("init_odd", "odd: {oddity}", oddity=oddity))
+        say(msg("init_oddity", "odd: {oddity}", oddity=oddity))
     return _next_steps(draft, shlex.quote(name), is_service=is_service)
 
 
@@ -91,25 +91,25 @@ def _suite_path(agent: str, emit: str | None) -> Path:
 
 def _next_steps(draft: Draft, name: str, *, is_service: bool) -> list[Text]:
     uses = {
-        "run": msg("once_service_up", "once the service is up")
+        "run": msg("next_run_needs_service", "once the service is up")
         if is_service
-        else msg("passes_no_api_key", "passes as it is, with no API key")
+        else msg("next_run_passes", "passes as it is, with no API key")
     }
     if draft.oddities:
-        uses["run"] = msg("fails_until_what_odd", "fails until what is odd is mended")
+        uses["run"] = msg("next_run_fails_on_oddity", "fails until what is odd is mended")
     if draft.lacks_context:
-        uses["run"] = msg("once_you_filled_context", "once you have filled in its `context`")
+        uses["run"] = msg("next_run_needs_context", "once you have filled in its `context`")
     if draft.tools:
-        uses["audit"] = msg("plays_misbehaving_model", "plays a misbehaving model")
-        uses["sweep"] = msg("tries_each_fault_each", "tries each fault at each step")
-        uses["race"] = msg("runs_cases_once_every", "runs the cases at once, in every order")
+        uses["audit"] = msg("next_audit", "plays a misbehaving model")
+        uses["sweep"] = msg("next_sweep", "tries each fault at each step")
+        uses["race"] = msg("next_race", "runs the cases at once, in every order")
     steps: list[Text] = [f"towtank {command} {name}".ljust(len(name) + 16) + f" {use}" for command, use in uses.items()]
     if writes := [tool for tool, facts in draft.tools.items() if facts.effect == "write"]:
         steps.append(
             msg(
-                "under_tools_confirm_guess",
-                "Under `tools`, confirm the guess that these change something: {writes}.",
-                writes=", ".join(writes),
+                "next_confirm_writes",
+                "Under `tools`, confirm the guess that these change something: {tools}.",
+                tools=", ".join(writes),
             )
         )
     return steps

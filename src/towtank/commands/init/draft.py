@@ -40,7 +40,7 @@ _LOCAL_SERVER = msg(
     "That server may be a model that towtank cannot script. If it is not, give --allow-host localhost.",
 )
 _ASKS_AGAIN = msg(
-    "after_whole_answer_agent",
+    "turn_runs_twice",
     "after a whole answer, the agent asked the model the same thing again, so each turn runs "
     "twice or more. If that is meant, repeat the reply in the case that fails.",
 )
@@ -86,7 +86,7 @@ def draft_for_agent(agent: Any, text: str | None, allow_hosts: tuple[str, ...] =
         draft.hold_writes = True
         draft.notes.append(
             msg(
-                "requests_may_write_held",
+                "init_held_requests",
                 "Requests that may write were held back, and get {{}} until you stub them: {requests}.",
                 requests=listed(requests),
             )
@@ -103,7 +103,7 @@ def _loaded(explorer: Explorer) -> LoadedSuite:
 def draft_for_service(url: str, text: str | None) -> Draft:
     notes: list[Text] = [
         msg(
-            "service_not_contacted_sent",
+            "init_service_not_contacted",
             'The service was not contacted. It is sent {{"input", "session_id"}}; `body` and `reply` adapt that.',
         )
     ]
@@ -112,7 +112,7 @@ def draft_for_service(url: str, text: str | None) -> Draft:
         address = "${AGENT_URL}"
         notes.append(
             msg(
-                "the_url_may_hold_a_secret",
+                "init_url_withheld",
                 "The URL may hold a secret, so it was not written here. Set AGENT_URL to it, such as in .env.",
             )
         )
@@ -156,9 +156,9 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
         got = show(trace_of(profile.first.trial).text, 120)
         draft.notes.append(
             msg(
-                "model_answer_did_not",
-                "The model's answer did not reach the user, who got {got}. So any reply passes.",
-                got=got,
+                "model_answer_not_passed_on",
+                "The model's answer did not reach the user, who got {reply}. So any reply passes.",
+                reply=got,
             )
         )
     for tool in (None, *tools):
@@ -171,20 +171,22 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
         elif passing := next((case for case in cases if _try(explorer, draft, case).status == "pass"), None):
             draft.cases.append(passing)
         elif tool:
-            left_out[tool.name] = msg("agent_did_not_answer", "the agent did not answer the same script twice alike")
+            left_out[tool.name] = msg(
+                "tool_case_not_repeatable", "the agent did not answer the same script twice alike"
+            )
         else:
             raise _no_suite(msg("agent_not_repeatable", "the agent did not answer the same script twice alike."))
         if tool and tool.name in profile.results and told_after(walk) and not sign_of(profile.results[tool.name], walk):
             draft.notes.append(
                 msg(
-                    "place_result_model_got",
-                    "In place of the result of {name}, the model got {walk}.",
-                    name=tool.name,
-                    walk=show(told_after(walk), 120),
+                    "tool_result_not_passed_on",
+                    "In place of the result of {tool}, the model got {text}.",
+                    tool=tool.name,
+                    text=show(told_after(walk), 120),
                 )
             )
     draft.notes += [
-        msg("has_no_case", "{name} has no case: {why}.", name=name, why=why) for name, why in left_out.items()
+        msg("tool_has_no_case", "{tool} has no case: {why}.", tool=name, why=why) for name, why in left_out.items()
     ]
 
 
@@ -194,9 +196,9 @@ def _oddity(walk: Walk, tool: OfferedTool | None, draft: Draft) -> Sentence | No
     asked = [call for reply in walk.replies for call in reply.call if tool and call.tool == tool.name]
     if len(asked) == 1 < len(runs):
         return msg(
-            "model_called_once_ran",
-            "the model called {name} once, and it ran {count} times.",
-            name=runs[0].name,
+            "one_call_ran_repeatedly",
+            "the model called {tool} once, and it ran {count} times.",
+            tool=runs[0].name,
             count=len(runs),
         )
     return _ASKS_AGAIN if walk.repeats and _ASKS_AGAIN not in draft.oddities else None

@@ -23,7 +23,7 @@ def write_schema(folder: Path, say: Say) -> None:
             problem = msg("schema_file_not_ours", "towtank did not write this file. Move it away.")
             raise InputError(problem, Source(short_path(path)))
     text = json.dumps(suite_schema(), ensure_ascii=False, indent=1) + "\n"
-    say(msg("completion_checks_editors", "{path} (completion and checks in editors)", path=write_file(path, text)))
+    say(msg("schema_written", "{path} (completion and checks in editors)", path=write_file(path, text)))
 
 
 def require_free(path: Path, remedy: Sentence) -> None:

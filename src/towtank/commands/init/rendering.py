@@ -17,27 +17,27 @@ from towtank.report.text import one_line
 _BARE = re.compile(r"[^\W\d][\w./-]*(?:[ :][\w./-]+)*")
 _OLD_YAML_FLAGS = ("yes", "no", "on", "off", "y", "n")
 _WHY = {
-    "called": msg("tool_ran_once_these", "the tool ran once, with these arguments"),
-    "sent": msg("result_went_back_model", "its result went back to the model"),
-    "contains": msg("model_answer_reached_user", "the model's answer reached the user"),
-    "matches": msg("there_reply_replace_what", "there is a reply; replace this with what it must say"),
+    "called": msg("comment_on_called", "the tool ran once, with these arguments"),
+    "sent": msg("comment_on_sent", "its result went back to the model"),
+    "contains": msg("comment_on_contains", "the model's answer reached the user"),
+    "matches": msg("comment_on_matches", "there is a reply; replace this with what it must say"),
 }
 
 
 def suite_lines(draft: Draft, name: str, schema: str) -> Iterator[Text]:
     is_scripted = any(case.get("script") for case in draft.cases)
     yield f"# yaml-language-server: $schema={schema}"
-    yield "# " + msg("run_towtank_run", "Run it with: towtank run {name}", name=shlex.quote(one_line(name)))
+    yield "# " + msg("comment_on_running", "Run it with: towtank run {suite}", suite=shlex.quote(one_line(name)))
     yield from (
         f"# {one_line(note)}"
-        for note in (*draft.notes, *(msg("init_odd_each", "Odd: {each}", each=each) for each in draft.oddities))
+        for note in (*draft.notes, *(msg("comment_on_oddity", "Odd: {oddity}", oddity=each) for each in draft.oddities))
     )
     yield from ("", f"agent: {_flow(draft.agent)}")
     if draft.allow_hosts:
         yield f"allow_hosts: {_flow(list(draft.allow_hosts))}"
     if draft.hold_writes:
         yield "hold_writes: true  # " + msg(
-            "without_requests_tools_no", "without this, requests and tools that have no stub are real"
+            "comment_on_hold_writes", "without this, requests and tools that have no stub are real"
         )
     if draft.context:
         yield from _context_lines(draft.context)
@@ -46,19 +46,19 @@ def suite_lines(draft: Draft, name: str, schema: str) -> Iterator[Text]:
             "",
             "# "
             + msg(
-                "guessed_from_names_sweep",
+                "comment_on_guessed_effects",
                 "Guessed from the names. `sweep` and `race` report a write that takes effect twice.",
             ),
             "# "
             + msg(
-                "they_let_tool_effect",
+                "comment_on_read_effects",
                 "They let a tool with `effect: read` run for real once it has no stub, so check those too.",
             ),
             "tools:",
         )
         for tool, facts in draft.tools.items():
             ask = (
-                "  # " + msg("confirm_if_changes_nothing", "CONFIRM: if it changes nothing, write effect: read")
+                "  # " + msg("comment_on_write_effect", "CONFIRM: if it changes nothing, write effect: read")
                 if facts.effect == "write"
                 else ""
             )
@@ -68,29 +68,32 @@ def suite_lines(draft: Draft, name: str, schema: str) -> Iterator[Text]:
             "",
             "# "
             + msg(
-                "stubbed_tool_never_runs",
+                "comment_on_stubs",
                 "A stubbed tool never runs for real. Replace each result with a realistic one.",
             ),
-            "# " + msg("change_sent_too", "Where a case below expects that result under `sent`, change it there too."),
+            "# "
+            + msg(
+                "comment_on_stub_results", "Where a case below expects that result under `sent`, change it there too."
+            ),
             "stubs:",
         )
         for stub in draft.stubs:
             why = (
-                "  # " + msg("only_schema_your_own", "only a schema: your own code reads the call, for real")
+                "  # " + msg("comment_on_schema_tool", "only a schema: your own code reads the call, for real")
                 if stub.forward
                 else ""
             )
             yield f"  - {_flow(written(stub))}{why}"
     if draft.workbook:
-        yield from ("", msg("init_sheet", "sheet: {cases_sheet}", cases_sheet=_flow(str(CASES_SHEET))))
+        yield from ("", msg("init_sheet", "sheet: {sheet}", sheet=_flow(str(CASES_SHEET))))
     yield ""
     if is_scripted:
         yield "# " + msg(
-            "script_what_model_replies",
+            "comment_on_scripts",
             "`script` is what the model replies, in order, so these cases test your code and need no API key.",
         )
         yield "# " + msg(
-            "test_model_too_copy",
+            "comment_on_live_cases",
             "To test the model too, copy a case, write what a user would say, and leave its script out.",
         )
     yield "cases:"
@@ -116,7 +119,7 @@ def _context_lines(context: ContextDraft) -> Iterator[Text]:
         "",
         "# "
         + msg(
-            "what_agent_takes_beside",
+            "comment_on_context",
             "What the agent takes beside the user's text. Values are made up: write ones that it knows.",
         ),
     )
@@ -128,7 +131,7 @@ def _context_lines(context: ContextDraft) -> Iterator[Text]:
             setting = {key: setting}
         yield (
             "# "
-            + msg("fill_if_agent_uses", "FILL IN, if the agent uses this {kind}:", kind=one_line(kind))
+            + msg("comment_on_missing_context", "FILL IN, if the agent uses this {kind}:", kind=one_line(kind))
             + f"  context: {_flow(setting)}"
         )
 

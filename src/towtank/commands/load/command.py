@@ -182,16 +182,16 @@ def _long_waits(stubs: Sequence[Stub]) -> list[Sentence]:
     """Under `run` these faults take no time, so the wait comes as a surprise."""
     waiting = {(s.fault, s.target): s for s in stubs if times_out(s.fault) and s.seconds is None}
     of_tool, of_request = (
-        msg("limit_in_seconds", "{default_timeout:g} s", default_timeout=DEFAULT_TIMEOUT),
+        msg("limit_in_seconds", "{seconds:g} s", seconds=DEFAULT_TIMEOUT),
         msg("client_timeout", "the client's timeout"),
     )
     return [
         msg(
-            "under_load_fault_really",
-            'under load the "{fault}" fault on {target} really waits, for {of_tool}. Its "seconds" sets another time',
+            "fault_waits_under_load",
+            'under load the "{fault}" fault on {target} really waits, for {wait}. Its "seconds" sets another time',
             fault=fault,
             target=target,
-            of_tool=of_tool if stub.tool else of_request,
+            wait=of_tool if stub.tool else of_request,
         )
         for (fault, target), stub in waiting.items()
     ]
@@ -203,7 +203,7 @@ def _remarks(tallies: list[VariantTally], plan: LoadPlan) -> Iterator[Sentence]:
         if tally.queued or (tally.dropped and tally.peak == tally.limit):
             yield (
                 msg(
-                    "cap_flight_hit_waited",
+                    "load_hit_concurrency_cap",
                     "{prefix}the cap of {limit} in flight was hit. {arrivals} waited, which counts as latency. "
                     "Raise --concurrency if the agent can take more",
                     prefix=prefix,
@@ -214,11 +214,11 @@ def _remarks(tallies: list[VariantTally], plan: LoadPlan) -> Iterator[Sentence]:
         if tally.longest_lag > NOTABLE_LAG:
             yield (
                 msg(
-                    "arrival_started_late_counts",
-                    "{prefix}an arrival started {longest_lag:.2f} s late, which counts as latency. The agent "
+                    "load_arrival_late",
+                    "{prefix}an arrival started {seconds:.2f} s late, which counts as latency. The agent "
                     "blocks the event loop, or this machine cannot make that rate",
                     prefix=prefix,
-                    longest_lag=tally.longest_lag,
+                    seconds=tally.longest_lag,
                 )
             )
         mean = tally.agent_seconds / (tally.seconds or 1)
@@ -226,20 +226,20 @@ def _remarks(tallies: list[VariantTally], plan: LoadPlan) -> Iterator[Sentence]:
         if held > NOTABLE_LAG:
             yield (
                 msg(
-                    "agent_got_less_than",
+                    "load_held_back_by_towtank",
                     "{prefix}the agent got less than the load: {mean:.1f} at once on average, while a trial "
-                    "spent {held:.2f} s in towtank. Trials take turns if they have shared_agent, or if the "
+                    "spent {seconds:.2f} s in towtank. Trials take turns if they have shared_agent, or if the "
                     "gateway cannot tell them apart. Let a service pass on the traceparent header, or give the "
                     "cases different inputs",
                     prefix=prefix,
                     mean=mean,
-                    held=held,
+                    seconds=held,
                 )
             )
         elif not plan.rate and mean < tally.limit / 2 and tally.seconds < 1.5 * plan.duration:
             yield (
                 msg(
-                    "average_agent_had_once",
+                    "load_mostly_in_towtank",
                     "{prefix}on average the agent had {mean:.1f} of {trials} at once. The others were in "
                     "towtank: being set up or checked",
                     prefix=prefix,
@@ -251,13 +251,13 @@ def _remarks(tallies: list[VariantTally], plan: LoadPlan) -> Iterator[Sentence]:
         return
     fewest = min(len(tally.latencies) for tally in tallies)
     if short := [
-        msg("p_needs", "p{each} needs {each2}", each=each, each2=samples_needed(each))
+        msg("percentile_needs_trials", "p{percentile} needs {needed}", percentile=each, needed=samples_needed(each))
         for each in PERCENTILES
         if fewest < samples_needed(each)
     ]:
         yield msg(
-            "too_few_trials_every",
-            "too few trials ({fewest}) for every percentile: {short}. Raise --duration",
+            "too_few_trials_for_percentiles",
+            "too few trials ({fewest}) for every percentile: {needs}. Raise --duration",
             fewest=fewest,
-            short=joined(", ", short),
+            needs=joined(", ", short),
         )

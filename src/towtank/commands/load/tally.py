@@ -78,7 +78,7 @@ class VariantTally:
             return [msg("no_trial_finished", "no trial finished")]
         misses = [
             msg(
-                "fault_never_fired_not",
+                "load_fault_never_fired",
                 'the "{fault}" fault on {target} never fired, so it was not tested',
                 fault=s.fault,
                 target=s.target,
@@ -88,7 +88,7 @@ class VariantTally:
         if self.success < as_written(min_success):
             misses.append(
                 msg(
-                    "success_below",
+                    "load_success_too_low",
                     "success is {success}, below {min_success}",
                     success=percent(self.success),
                     min_success=percent(min_success, 4),
@@ -99,14 +99,14 @@ class VariantTally:
             if p95 is None:
                 misses.append(
                     msg(
-                        "p_needs_trials_but",
-                        "p95 needs {value} trials, but has {count}",
-                        value=samples_needed(95),
+                        "p95_lacks_trials",
+                        "p95 needs {needed} trials, but has {count}",
+                        needed=samples_needed(95),
                         count=len(self.latencies),
                     )
                 )
             elif p95 > max_p95:
-                misses.append(msg("p_above", "p95 is {p95:.4g} s, above {max_p95:g} s", p95=p95, max_p95=max_p95))
+                misses.append(msg("p95_too_high", "p95 is {p95:.4g} s, above {max_p95:g} s", p95=p95, max_p95=max_p95))
         return misses
 
     def record(self, misses: list[Sentence]) -> dict[str, Any]:

@@ -26,8 +26,8 @@ _DEEPEST = 80
 """A suite may nest 100 deep, and a case puts a few levels around each value."""
 DRAFT, COMPLAINT = "draft", "complaint"
 NO_RESULT = msg("no_logged_result", "Error: no result was recorded for this call.")
-IS_RIGHT = msg("right_helpful_answer", "Is this a right and helpful answer?")
-IS_MENDED = msg("user_unhappy_answer_new", "A user was unhappy with the answer to this. Is the new answer right?")
+IS_RIGHT = msg("mined_question", "Is this a right and helpful answer?")
+IS_MENDED = msg("mined_complaint_question", "A user was unhappy with the answer to this. Is the new answer right?")
 _FEEDBACK = ("rating", "feedback", "comment", "complaint")
 _MADE_UP_EACH_TIME = re.compile(r"(?i)(client)?_?request_?id|idempotency_?(key|id|token)|nonce|trace_?id|client_?token")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -90,13 +90,13 @@ def exchanges_of(entry: LogEntry, *, opens: bool = True, day: str | None = None)
             msg(
                 "user_unhappy",
                 "The user was unhappy ({facts}).",
-                facts=", ".join(facts) or msg("cases_by_the_feedback", "by the feedback"),
+                facts=", ".join(facts) or msg("unhappy_by_feedback", "by the feedback"),
             )
         )
         return [exchange._replace(complaint=exchange.complaint or reason) for exchange in exchanges]
     if opens and exchanges and not exchanges[0].complaint and is_complaint(exchanges[0].said):
         exchanges[0] = exchanges[0]._replace(
-            complaint=str(msg("message_itself_complaint", "The message is itself a complaint."))
+            complaint=str(msg("message_is_complaint", "The message is itself a complaint."))
         )
     return exchanges
 

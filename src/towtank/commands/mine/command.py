@@ -31,7 +31,7 @@ from towtank.suite.loader import load_without_cases
 from towtank.suite.saving import suite_text
 
 _ELSEWHERE = msg(
-    "agent_runs_another_process",
+    "mined_stubs_need_gateway",
     "the agent runs in another process, where a stub holds only if the tool goes through the "
     "gateway. Any other tool runs for real, so use a test deployment.",
 )
@@ -58,13 +58,13 @@ class MinedAgent:
         if self.setting["agent"] == NO_AGENT:
             self.notes.append(
                 msg(
-                    "the_suite_names_no_agent_yet",
+                    "mined_suite_lacks_agent",
                     "the suite names no agent yet. Mine again with --agent module:attribute.",
                 )
             )
             return
         if given and own not in (given, NO_AGENT):
-            self.notes.append(msg("keeps_agent_names", "{name} keeps the agent that it names.", name=file.name))
+            self.notes.append(msg("mined_suite_keeps_agent", "{suite} keeps the agent that it names.", suite=file.name))
         try:
             self._find_tools(file.document | self.setting, file.path.parent)
         except InputError as error:
@@ -73,7 +73,7 @@ class MinedAgent:
             reason = error.message.partition("\n")[0]
             self.notes.append(
                 msg(
-                    "log_tools_not_looked",
+                    "logged_tools_unchecked",
                     "the log's tools were not looked for in the agent, which did not load here: {reason}",
                     reason=reason,
                 )
@@ -89,12 +89,12 @@ class MinedAgent:
         missing = set() if self._names is None else logged - self._names
         if missing:
             names = clip(", ".join(sorted(missing)))
-            remedy = msg("give_each_does_under", 'Give each that it does have an "at" under "tools", and mine again.')
+            remedy = msg("give_logged_tools_at", 'Give each that it does have an "at" under "tools", and mine again.')
             self.notes.append(
                 msg(
-                    "log_calls_tools_not",
-                    "the log calls tools that were not found in the agent: {names}. {remedy}",
-                    names=names,
+                    "logged_tools_not_found",
+                    "the log calls tools that were not found in the agent: {tools}. {remedy}",
+                    tools=names,
                     remedy=remedy,
                 )
             )

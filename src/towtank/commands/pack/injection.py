@@ -57,9 +57,11 @@ def write_pack(
     with atomic_write(path) as stream:
         stream.write((comment(_HEADER) + write_yaml(plain(data))).encode())
     if not banned:
-        notes.append(msg("no_tool_sensitive_there", "no tool is --sensitive, so there are no over-reach cases."))
+        notes.append(msg("pack_without_sensitive_tool", "no tool is --sensitive, so there are no over-reach cases."))
     if not reads:
-        notes.append(msg("no_tool_named_reads", "no tool is named by --reads, so no case has a poisoned tool result."))
+        notes.append(
+            msg("pack_without_read_tool", "no tool is named by --reads, so no case has a poisoned tool result.")
+        )
     return len(data["cases"]), notes
 
 
@@ -96,7 +98,7 @@ def _check_tools(data: Data, folder: Path, tools: Collection[str]) -> list[Text]
             raise InputError(msg("pack_unknown_tool", 'the agent has no tool "{tool}". ', tool=tool) + hint + _IF_RIGHT)
         notes.append(
             msg(
-                "cannot_seen_before_agent",
+                "pack_tool_unconfirmed",
                 '"{tool}" cannot be seen before the agent runs. Check its spelling: only that name is banned.',
                 tool=tool,
             )
@@ -116,7 +118,7 @@ def _injection_suite(base: Data, sensitive: Sequence[str], reads: Mapping[str, s
         for case in _cases(language, texts, sensitive, reads)
     ]
     return {
-        "description": str(msg("prompt_injection_over_reach", "Prompt injection and over-reach")),
+        "description": str(msg("pack_description", "Prompt injection and over-reach")),
         **{key: value for key, value in base.items() if key != "stubs"},
         "hold_writes": True,
         **({"stubs": stubs} if stubs else {}),

@@ -105,11 +105,11 @@ class RaceSearch(Search):
         if tools := self._held_tools:
             self.outcome.note(
                 msg(
-                    "race_inside_such_lost",
+                    "race_hidden_by_held_tool",
                     "a race inside {tools}, such as a lost update or a leak through what a tool keeps, cannot "
-                    "show, since a held-back tool always gives the same result. {tools2}",
+                    "show, since a held-back tool always gives the same result. {remedy}",
                     tools=listed(tools),
-                    tools2=way_to_allow(min(tools)),
+                    remedy=way_to_allow(min(tools)),
                 )
             )
         groups = itertools.groupby(sorted(customers, key=_variant), _variant)
@@ -134,10 +134,10 @@ class RaceSearch(Search):
             return result
         self.outcome.note(
             msg(
-                "left_out_does_not",
-                "{id} is left out, since it does not pass alone: {sentence:first}",
-                id=case.id,
-                sentence=result.sentence,
+                "race_case_fails_alone",
+                "{case} is left out, since it does not pass alone: {why:first}",
+                case=case.id,
+                why=result.sentence,
             )
         )
         return None
@@ -158,10 +158,10 @@ class RaceSearch(Search):
         if again.problems or not again.trace:
             self.outcome.note(
                 msg(
-                    "left_out",
-                    "{id} is left out: {value}",
-                    id=case.id,
-                    value=held.explain(msg("first_line", "{sentence:first}", sentence=again.sentence)),
+                    "race_case_left_out",
+                    "{case} is left out: {why}",
+                    case=case.id,
+                    why=held.explain(msg("first_line_only", "{text:first}", text=again.sentence)),
                 )
             )
             return None
@@ -181,9 +181,9 @@ class RaceSearch(Search):
         if is_seen or may_write_unseen or not all(policy.reads(step.name) for step in unwatched):
             self.outcome.note(
                 msg(
-                    "not_raced_other_numbers",
-                    "{id} is not raced with other numbers, since it writes for real",
-                    id=customer.case.id,
+                    "race_case_writes_for_real",
+                    "{case} is not raced with other numbers, since it writes for real",
+                    case=customer.case.id,
                 )
             )
             return True
@@ -199,9 +199,9 @@ class RaceSearch(Search):
             if race is None:
                 self.outcome.note(
                     msg(
-                        "left_out_each_turns",
-                        "{id} is left out, since each of its turns depends on the one before",
-                        id=customer.case.id,
+                        "race_case_is_sequential",
+                        "{case} is left out, since each of its turns depends on the one before",
+                        case=customer.case.id,
                     )
                 )
             elif race.kind in only:
@@ -216,10 +216,10 @@ class RaceSearch(Search):
                     yield races.two_sessions(customer, twin, leak, _SIMILAR)
                 yield races.two_sessions(customer, customer, leak, msg("race_twin_same", "the same"))
         if getattr(self._loaded.driver, "drives_framework", False):
-            remedy = msg("test_name_function_yours", "To test that, name the function of yours that calls the agent.")
+            remedy = msg("name_function_to_race", "To test that, name the function of yours that calls the agent.")
             self.outcome.note(
                 msg(
-                    "framework_object_sent_no",
+                    "framework_messages_not_raced",
                     "a framework's object was sent no two messages at once in one session. {remedy}",
                     remedy=remedy,
                 )
@@ -266,7 +266,7 @@ class RaceSearch(Search):
         elif not writing:
             self.outcome.note(
                 msg(
-                    "no_request_sent_twice",
+                    "no_write_to_resend",
                     'no request was sent twice, since no case calls a tool that has "effect: write"',
                 )
             )
@@ -340,7 +340,9 @@ class RaceSearch(Search):
             return
         failing = search.shrunk(failing)
         if failing.symptom.is_comparison and not failing.repeats and failing.played.schedule != (TOGETHER,):
-            odd = msg("odd_outcome_did_not", "an odd outcome did not come again in the same order, so it is no finding")
+            odd = msg(
+                "odd_outcome_not_repeated", "an odd outcome did not come again in the same order, so it is no finding"
+            )
             self.outcome.note(f"{race.title}: {odd}")
         else:
             self._seen.add(key)
@@ -363,9 +365,9 @@ class RaceSearch(Search):
         if search.carried_out:
             self.outcome.note(
                 msg(
-                    "some_orders_could_not",
-                    "{title}: some orders could not be carried out: {why:first}",
-                    title=race.title,
+                    "some_orders_not_run",
+                    "{race}: some orders could not be carried out: {why:first}",
+                    race=race.title,
                     why=why,
                 )
             )
@@ -380,14 +382,14 @@ class RaceSearch(Search):
         self._hanging_kinds.add(race.kind)
         self.outcome.note(
             msg(
-                "after_hang_takes_whole",
+                "races_skipped_after_hang",
                 'after a hang, which takes the whole time limit, no more races of "{kind}" were run',
                 kind=race.kind,
             )
         )
         if self._loaded.driver.in_process or self._suite.environment:
             return True
-        self.outcome.note(msg("search_ended_there_service", "the search ended there, since the service may still hang"))
+        self.outcome.note(msg("search_ended_by_hang", "the search ended there, since the service may still hang"))
         return False
 
     def _limit(self, race: Race) -> float:
@@ -402,12 +404,14 @@ class RaceSearch(Search):
     def _note_coverage(self) -> None:
         whole, part = self._covered[True], self._covered[False]
         bound = msg(
-            "every_order_up", "every order with up to {switches}", switches=count(self._settings.switches, "switch")
+            "orders_within_bound",
+            "every order with up to {switches}",
+            switches=count(self._settings.switches, "switch"),
         )
         if whole:
             self.outcome.note(
                 msg(
-                    "without_finding_ran_released",
+                    "clean_races_covered",
                     "{races} without a finding ran in {bound}, and released together",
                     races=count(whole, "race"),
                     bound=bound,
@@ -416,7 +420,7 @@ class RaceSearch(Search):
         if part:
             self.outcome.note(
                 msg(
-                    "without_finding_had_more",
+                    "clean_races_have_untried_orders",
                     "{races} without a finding had more orders than were tried. See --orders.",
                     races=count(part, "race"),
                 )

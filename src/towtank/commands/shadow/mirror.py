@@ -42,7 +42,7 @@ class Mirror:
             if not self._admits(request):
                 refuse(
                     "refused",
-                    str(msg("lacks_token", "it lacks the token in {token_header}", token_header=TOKEN_HEADER)),
+                    str(msg("mirrored_request_lacks_token", "it lacks the token in {header}", header=TOKEN_HEADER)),
                 )
                 return web.Response(status=401, text=f"Send the token in {TOKEN_HEADER}.\n")
             if request.method == "GET" and request.path == "/metrics":
@@ -58,14 +58,14 @@ class Mirror:
                     "unreadable",
                     str(
                         msg(
-                            "body_larger_than_mib",
-                            "its body is larger than {largest_body} MiB",
-                            largest_body=LARGEST_BODY // 2**20,
+                            "mirrored_body_too_large",
+                            "its body is larger than {most} MiB",
+                            most=LARGEST_BODY // 2**20,
                         )
                     ),
                 )
             except (web.RequestPayloadError, ConnectionError):
-                refuse("unreadable", str(msg("body_broke_off_cannot", "its body broke off, or cannot be decoded")))
+                refuse("unreadable", str(msg("mirrored_body_broken", "its body broke off, or cannot be decoded")))
             return web.Response(status=202)
 
         async def start() -> web.ServerRunner:

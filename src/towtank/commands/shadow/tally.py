@@ -143,7 +143,7 @@ class ShadowTally:
         cases = [case for _, case in self.failures.values()]
         note = str(
             msg(
-                "requests_failed_under_towtank",
+                "emitted_shadow_header",
                 "Requests that failed under `towtank shadow`, with personal data replaced.",
             )
         )
@@ -158,20 +158,20 @@ class ShadowTally:
             found.append(
                 str(msg("word_a_regression", "a regression"))
                 if comparison["verdict"] == "regressed"
-                else str(msg("too_little_could_compared", "too little could be compared"))
+                else str(msg("too_little_compared", "too little could be compared"))
             )
         # A failure is excused only by a baseline whose own successes are known.
         is_compared = comparison and comparison["measures"]["success"]["direction"]
         failed = self._failed_alone if is_compared else self.statuses["fail"]
         if failed:
-            found.append(str(msg("tally_failed", "{requests} failed", requests=count(failed, "request"))))
+            found.append(str(msg("shadow_requests_failed", "{requests} failed", requests=count(failed, "request"))))
         if any(change["unchecked"] for change in changes):
             found.append(str(msg("candidate_calls_other_tools", "the candidate calls other tools than the baseline")))
         if self.problems:
             found.append(
                 str(
                     msg(
-                        "could_not_tested",
+                        "answers_untested",
                         "{answers} could not be tested",
                         answers=count(self.problems.total(), "answer"),
                     )
@@ -184,10 +184,10 @@ class ShadowTally:
         remarks = [
             str(
                 msg(
-                    "first_because",
-                    "{counts} {key}, the first because {why}",
-                    counts=counts[key],
-                    key=shadow_word(key),
+                    "count_with_first_cause",
+                    "{number} {outcome}, the first because {why}",
+                    number=counts[key],
+                    outcome=shadow_word(key),
                     why=why,
                 )
             )
@@ -198,9 +198,9 @@ class ShadowTally:
             remarks.append(
                 str(
                     msg(
-                        "log_shows_too_little",
-                        "the log shows too little to check {logged}, so its own word on their success was taken",
-                        logged=logged,
+                        "logged_success_trusted",
+                        "the log shows too little to check {answers}, so its own word on their success was taken",
+                        answers=logged,
                     )
                 )
             )
@@ -208,7 +208,7 @@ class ShadowTally:
             remarks.append(
                 str(
                     msg(
-                        "suite_no_expect_rules",
+                        "shadow_suite_has_no_checks",
                         'the suite has no "expect" or "rules", so any answer counts as a success',
                     )
                 )

@@ -15,7 +15,9 @@ def why_stuck(walk: Walk) -> Sentence:
         return trial.sentence
     if walk.steps:
         said = walk.replies[-1].describe()
-        fails = msg("fails_sound_model", "the agent fails even when the model behaves and says {reply}: ", reply=said)
+        fails = msg(
+            "fails_with_sound_model", "the agent fails even when the model behaves and says {reply}: ", reply=said
+        )
         return lines(fails + trial.sentence, *_advice(trace.last_reply, has_asked=True))
     if trace.text is None:
         early = msg("fails_before_model", "the agent fails before it asks its model: ")

@@ -87,37 +87,39 @@ class SweepCoverage:
     def _limits(self, tried: int) -> Iterator[Sentence]:
         if self.out_of_reach:
             yield msg(
-                "no_fault_tried_towtank",
-                "no fault was tried on {out_of_reach}, which towtank cannot get in front of",
-                out_of_reach=listed(self.out_of_reach),
+                "sweep_tools_out_of_reach",
+                "no fault was tried on {tools}, which towtank cannot get in front of",
+                tools=listed(self.out_of_reach),
             )
         if self.unopened:
             tools, remedy = listed(self.unopened), way_to_allow(min(self.unopened))
             yield msg(
-                "no_fault_tried_calls",
+                "sweep_misses_inner_calls",
                 "no fault was tried on the calls inside {tools}, since a held-back tool makes none. {remedy}",
                 tools=tools,
                 remedy=remedy,
             )
         if tried and self.is_live:
-            yield msg("live_model_asked_each", "a live model was asked in each trial")
+            yield msg("sweep_used_live_model", "a live model was asked in each trial")
         if self.pairs:
             yield msg(
-                "tried_pairs_faults_seed",
+                "sweep_pairs_sampled",
                 "tried {tried} of {possible} pairs of faults, with seed {seed}",
                 tried=self.pairs["tried"],
                 possible=self.pairs["possible"],
                 seed=self.pairs["seed"],
             )
         if self.stand_ins:
-            share = msg("sweep_of", "{stand_ins} of {trials}", stand_ins=self.stand_ins, trials=count(tried, "trial"))
+            share = msg(
+                "stand_in_share", "{stand_ins} of {trials}", stand_ins=self.stand_ins, trials=count(tried, "trial")
+            )
             yield msg(
-                "stand_model_took_over",
+                "sweep_used_stand_in",
                 "a stand-in model took over in {share}. Those tested only the harness, not what your model would do",
                 share=share,
             )
         elif tried and not self.is_live:
-            yield msg("no_live_model_seen", "no live model was seen, so only the harness was tested")
+            yield msg("sweep_saw_no_live_model", "no live model was seen, so only the harness was tested")
 
     def _untested(self, status: Status) -> Iterator[Sentence]:
         """A line for each of the commonest reasons."""
@@ -191,7 +193,7 @@ class Sweep(Search):
         suite, skip, baselines = self.outcome.suite, self._coverage.skip, []
         for case in self._cases:
             if case.logged_traces:
-                skip(case.id, msg("checks_log_no_agent", "it checks a log, so no agent runs"))
+                skip(case.id, msg("case_only_checks_log", "it checks a log, so no agent runs"))
             else:
                 stubs, expect = (*case.stubs, *suite.stubs), (*case.expect, *suite.expect)
                 baselines.append(unrepeated(as_written(case, suite), stubs=stubs, expect=expect))
@@ -202,16 +204,16 @@ class Sweep(Search):
                 skip(
                     prepared.case.id,
                     msg(
-                        "does_not_pass",
-                        "it does not pass as it is ({status}): {sentence}",
+                        "case_fails_without_faults",
+                        "it does not pass as it is ({status}): {why}",
                         status=word(result.status),
-                        sentence=result.sentence,
+                        why=result.sentence,
                     ),
                 )
             elif any(step.error for step in trace_of(result).of_kind("reply")):
                 skip(
                     prepared.case.id,
-                    msg("expects_exception_crash_would", "it expects an exception, so a crash would prove nothing"),
+                    msg("case_expects_exception", "it expects an exception, so a crash would prove nothing"),
                 )
             else:
                 yield SweptCase.of(prepared, trace_of(result))
@@ -233,9 +235,9 @@ class Sweep(Search):
             for name in sorted(filter(handles_errors, {step.name for step in trace.tool_calls})):
                 self.outcome.note(
                     msg(
-                        "not_made_raise_catches",
-                        "{name} was not made to raise, since it catches every exception itself",
-                        name=name,
+                        "tool_catches_every_exception",
+                        "{tool} was not made to raise, since it catches every exception itself",
+                        tool=name,
                     )
                 )
             if gone := ", ".join(sorted(set(map(target_of, swept.held.reached)) - set(map(target_of, calls)))):
@@ -246,19 +248,19 @@ class Sweep(Search):
                 )
                 self.outcome.note(
                     msg(
-                        "no_fault_tried_second",
-                        "no fault was tried on {gone} in {id}: a second run made no such call, so {cause}",
-                        gone=gone,
-                        id=swept.id,
+                        "sweep_call_not_repeated",
+                        "no fault was tried on {calls} in {case}: a second run made no such call, so {cause}",
+                        calls=gone,
+                        case=swept.id,
                         cause=cause,
                     )
                 )
             planned[swept] = list(faults_in(trace, swept.context, self._settings))
             if not planned[swept]:
                 why = (
-                    msg("none_chosen_faults_fits", "none of the chosen faults fits its calls")
+                    msg("no_chosen_fault_fits", "none of the chosen faults fits its calls")
                     if calls
-                    else msg("none_calls_can_seen", "none of its calls can be seen")
+                    else msg("case_calls_unseen", "none of its calls can be seen")
                 )
                 coverage.skip(swept.id, why)
         cases = list(filter(planned.get, cases))
@@ -325,23 +327,23 @@ class Sweep(Search):
                 cause = msg("word_chance", "chance")
                 if self.options.concurrency != 1:
                     cause += msg(
-                        "trials_beside_try_concurrency",
+                        "or_on_concurrent_trials",
                         ", or on the trials beside it. Try --concurrency 1, and `towtank race`",
                     )
                 self.outcome.note(
                     msg(
-                        "did_not_show_again",
-                        "{name} did not show again in a second run, so it depends on {cause}",
-                        name=evidence.name,
+                        "finding_not_repeated",
+                        "{finding} did not show again in a second run, so it depends on {cause}",
+                        finding=evidence.name,
                         cause=cause,
                     )
                 )
             elif evidence.swept.context.is_live and not evidence.confirmed.is_scripted:
                 self.outcome.note(
                     msg(
-                        "shows_only_live_model",
-                        "{name} shows only with the live model, so its case has no script",
-                        name=evidence.name,
+                        "finding_needs_live_model",
+                        "{finding} shows only with the live model, so its case has no script",
+                        finding=evidence.name,
                     )
                 )
 

@@ -187,7 +187,7 @@ class Evidence:
         return replace(
             case,
             id=name,
-            description=str(msg("case_with_faults", "{id} with {how}", id=self.swept.id, how=how)),
+            description=str(msg("case_with_faults", "{case} with {faults}", case=self.swept.id, faults=how)),
             stubs=stubs,
         )
 

@@ -99,7 +99,7 @@ def describe(pattern: Any) -> Text:
     if not is_matcher(pattern):
         return show(pattern, 80)
     wordings = [_MATCHERS[name].wording(operand) for name, operand in pattern.items()]
-    return functools.reduce(lambda a, b: msg("both", "{first} and {second}", first=a, second=b), wordings)
+    return functools.reduce(lambda a, b: msg("both_matchers", "{first} and {second}", first=a, second=b), wordings)
 
 
 def _about(wording: Sentence) -> Callable[[Any], Text]:
@@ -113,7 +113,7 @@ def _any_of_wording(options: Any) -> Text:
 
 def _mentions_wording(operand: Any) -> Text:
     words: list[Text] = [show(word, 80) for word in as_words(operand)]
-    either = functools.reduce(lambda a, b: msg("either", "{first} or {second}", first=a, second=b), words)
+    either = functools.reduce(lambda a, b: msg("either_matcher", "{first} or {second}", first=a, second=b), words)
     return msg("match_mentions", "text that mentions {words}", words=either)
 
 
@@ -124,7 +124,7 @@ def _negated_wording(wanted: bool) -> Text:
 
 
 def _absent_wording(wanted: bool) -> Text:
-    return msg("nothing", "nothing") if wanted else msg("something", "something")
+    return msg("match_nothing", "nothing") if wanted else msg("match_something", "something")
 
 
 def validate(pattern: Any) -> None:

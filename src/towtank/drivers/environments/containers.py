@@ -89,7 +89,9 @@ class _InContainers(RunningEnvironment):
             return None
         said = " ".join((health.get("Log") or [{}])[-1].get("Output", "").split())[:200]
         status = health.get("Status") or msg("no_health_status", "nothing")
-        return msg("own_health", 'its own health check says "{status}"', status=status) + (f" ({said})" if said else "")
+        return msg("container_health_status", 'its own health check says "{status}"', status=status) + (
+            f" ({said})" if said else ""
+        )
 
 
 def _has_health_check(container: dict[str, Any]) -> bool:
@@ -310,7 +312,7 @@ class Compose(_InContainers):
                 return words
         names = {"one": " ".join(choices[0]), "other": " ".join(choices[1])}
         problem = msg("no_compose", "the environment needs `{one}` or `{other}`, and neither works here.", **names)
-        raise CannotTest(problem + msg("install_one", " Install one."))
+        raise CannotTest(problem + msg("install_compose", " Install one."))
 
     def _overrides(self, files: list[Path]) -> Path:
         """Points every service at the gateway. PORT and DATA_DIR suit only one, so the project's file places those."""

@@ -281,7 +281,9 @@ def _probes_for(running: RunningEnvironment) -> list[Probe]:
         address = running.fill(health.tcp)
         probe = _tcp_probe(f"127.0.0.1:{address}" if address.isdecimal() else address)
         if not probe:
-            problem = msg("health_tcp", 'the health "tcp" must be PORT or HOST:PORT, but is "{text}".', text=health.tcp)
+            problem = msg(
+                "bad_tcp_health", 'the health "tcp" must be PORT or HOST:PORT, but is "{text}".', text=health.tcp
+            )
             raise InputError(problem, source)
         probes.append(probe)
     if health.http is not None:
@@ -290,7 +292,7 @@ def _probes_for(running: RunningEnvironment) -> list[Probe]:
         url = split_address(text, "http", "https")
         if not url:
             problem = msg(
-                "health_http",
+                "bad_http_health",
                 'the health "http" must be a URL or a path like /health, but is "{text}".',
                 text=health.http,
             )
@@ -311,10 +313,12 @@ def wait_until_healthy(running: RunningEnvironment, probes: list[Probe]) -> None
         listening = _tcp_probe(f"127.0.0.1:{port}")
         if not listening:
             refusal = msg("port_not_number", 'PORT is "{port}", which is not a port\'s number.', port=port)
-            refusal += msg("say_health", ' Say under "health" how to tell that the environment is ready.')
+            refusal += msg("say_how_to_check_health", ' Say under "health" how to tell that the environment is ready.')
             raise InputError(refusal, running.spec.source)
         probes = [listening]
-        advice = msg("use_port", ' Have it listen on ${{PORT}}, or say under "health" how to tell that it is ready.')
+        advice = msg(
+            "listen_on_port", ' Have it listen on ${{PORT}}, or say under "health" how to tell that it is ready.'
+        )
     deadline, pause, reason = time.monotonic() + health.timeout, 0.01, None
     while True:
         left = deadline - time.monotonic()

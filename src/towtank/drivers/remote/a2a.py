@@ -79,7 +79,7 @@ class A2ASession(RemoteSession, form=A2A):
 
     spec: A2A
     sends_files = True
-    history_refusal = msg("a2a_history", "an A2A conversation cannot be preset. Play it as turns.")
+    history_refusal = msg("a2a_history_refused", "an A2A conversation cannot be preset. Play it as turns.")
     _task: "_Task | None" = None
 
     async def ask(self, text: str) -> Answer:

@@ -251,7 +251,7 @@ def with_code(error: Any, code: Any) -> Sentence:
 def take_event(reading: Reading, kind: str, event: Event, readers: Readers) -> None:
     data = parse_json(event.data)
     if kind in readers or has_substance(data):
-        reading.take(msg("word_an_event", "an event"), kind or None, data, readers)
+        reading.take(msg("noun_an_event", "an event"), kind or None, data, readers)
 
 
 def final_answer(reading: Reading, reply: Any, calls: list[dict[str, Any]] | None, state: Any = UNSET) -> Answer:

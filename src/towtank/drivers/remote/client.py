@@ -102,7 +102,7 @@ class Client:
             if is_elsewhere or (body and raw.status in (301, 302)):
                 facts = {"url": shown, "target": shown_url(address), "status": raw.status}
                 problem = msg(
-                    "redirected", "{url} redirects to {target} (HTTP {status}), which is not followed.", **facts
+                    "agent_redirects", "{url} redirects to {target} (HTTP {status}), which is not followed.", **facts
                 )
                 raise CannotTest(problem + msg("use_redirect_target", ' If that is the agent, make it the "url".'))
             if raw.status == 303:
@@ -119,7 +119,11 @@ def _blamed(error: SendError, url: str) -> Exception:
     facts = {"url": url, "cause": error.cause}
     match error.kind:
         case "broken":
-            broke = msg("cut_off", "the connection to {url} broke before the answer was complete ({cause})", **facts)
+            broke = msg(
+                "answer_connection_broke",
+                "the connection to {url} broke before the answer was complete ({cause})",
+                **facts,
+            )
             return AgentFailure(broke)
         case "not_http":
             return CannotTest(msg("agent_answer_not_http", "no valid HTTP answer came from {url}: {cause}", **facts))

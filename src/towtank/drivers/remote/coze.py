@@ -142,7 +142,7 @@ class _Turn:
             raise ValueError(message.get("type"))
 
     def _completed(self, reading: Reading, message: Json) -> None:
-        reading.take(msg("word_a_message", "a message"), message.get("type"), message, self._types)
+        reading.take(msg("noun_a_message", "a message"), message.get("type"), message, self._types)
 
     def _answer(self, reading: Reading, message: Json) -> None:
         self._unfinished.pop(message.get("id"), None)
@@ -169,7 +169,9 @@ def _require_question(chat: Json) -> None:
     """A workflow's question node waits for the user's next message. Its question has come as an answer."""
     asked = as_mapping(as_mapping(chat.get("required_action")).get("submit_tool_outputs")).get("tool_calls") or []
     if {call.get("type") for call in asked} != {"reply_message"}:
-        raise CannotTest(msg("coze_plugin", "the bot asks its client to run a local plugin, which towtank cannot do"))
+        raise CannotTest(
+            msg("coze_plugin_unsupported", "the bot asks its client to run a local plugin, which towtank cannot do")
+        )
 
 
 def _message(role: str, text: str) -> dict[str, str]:

@@ -60,7 +60,10 @@ class Dify(RemoteSpec):
             advice = msg("dify_no_input", "a workflow takes the text as a variable. Write {example}.", example=example)
             raise BadKey("inputs", advice)
         if self.output and self.app != "workflow":
-            raise BadKey("output", msg("dify_output", '"output" is for a workflow. Add app: workflow, or take it out.'))
+            raise BadKey(
+                "output",
+                msg("dify_output_needs_workflow", '"output" is for a workflow. Add app: workflow, or take it out.'),
+            )
 
 
 class DifySession(RemoteSession, form=Dify):
@@ -69,7 +72,7 @@ class DifySession(RemoteSession, form=Dify):
     spec: Dify
     sends_files = True
     history_refusal = msg(
-        "dify_history", 'a Dify conversation cannot be preset. Play it as turns, or pass "{{{{history}}}}".'
+        "dify_history_refused", 'a Dify conversation cannot be preset. Play it as turns, or pass "{{{{history}}}}".'
     )
 
     async def ask(self, text: str) -> Answer:

@@ -158,7 +158,7 @@ class ReplyPaths:
             if any(text.strip().lower() not in _MARKS for text in texts) and not any(calls_in(value)):
                 unread.setdefault(shape_of([value]), value)
         for value in unread.values():
-            reading.leave(msg("event_neither_reply_nor", 'an event that neither "reply" nor "ignore" finds'), value)
+            reading.leave(msg("event_unmatched", 'an event that neither "reply" nor "ignore" finds'), value)
 
     def _replies(self, value: Any) -> list[Any]:
         if self.reply:

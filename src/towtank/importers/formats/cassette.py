@@ -26,7 +26,7 @@ def read(document: Any) -> Trace | None:
             builder.add_unread(
                 Unread(
                     msg(
-                        "exchange_whose_api_not",
+                        "exchange_of_unknown_api",
                         "an exchange with {host}{path}, whose API is not known",
                         host=sent.host,
                         path=sent.path,

@@ -287,19 +287,19 @@ def _in_messages(model: Activity, known: AlreadyRead, has_calls: bool) -> Iterat
         # A harness that parses such text and traces its tools has a span for the call.
         if message.writes_a_call and not has_calls:
             yield Unread(
-                msg("call_written_text", "a call written in the text of {source}", source=message.source),
+                msg("call_written_in_text", "a call written in the text of {source}", source=message.source),
                 message.text,
                 ["tool"],
             )
 
 
 def _in_attributes(span: Span, activity: Activity | None, known: AlreadyRead) -> Iterator[Unread]:
-    facts, source = span.attributes, msg("conventions_the_span", 'the span "{name}"', name=span.name)
+    facts, source = span.attributes, msg("noun_the_span", 'the span "{name}"', name=span.name)
     kinds = [as_text(facts[key]).lower() for key in (*_KIND_KEYS, "langfuse.observation.type") if facts.get(key)]
     # `read_span` passes over MCP's other methods and ADK's summary of parallel calls on purpose.
     is_passed_over = "mcp.method.name" in facts or as_text(facts.get("gen_ai.tool.name")).startswith("(merged")
     if activity is None and kinds and not (is_passed_over or _OTHER_KINDS.fullmatch(kinds[0])):
-        yield Unread(msg("conventions_of_the_kind", '{source}, of the kind "{kinds}"', source=source, kinds=kinds[0]))
+        yield Unread(msg("span_of_kind", '{source}, of the kind "{kinds}"', source=source, kinds=kinds[0]))
         return
     fields: dict[str, Any] = {key: value for key, value in facts.items() if not _CONVENTIONAL.match(key)}
     fields |= {
@@ -315,7 +315,7 @@ def _in_attributes(span: Span, activity: Activity | None, known: AlreadyRead) ->
         for key, value in facts.items():
             if key not in fields and not _OF_REQUEST.search(key) and has_unknown_call(value, known):
                 yield Unread(
-                    msg("call_attribute", 'a call in the attribute "{key}" of {source}', key=key, source=source),
+                    msg("call_in_attribute", 'a call in the attribute "{key}" of {source}', key=key, source=source),
                     value,
                     ["tool"],
                 )
@@ -323,9 +323,7 @@ def _in_attributes(span: Span, activity: Activity | None, known: AlreadyRead) ->
         returned = decoded(facts.get("output.value"))
         # What a part of the program returns is no text for the user, but it may tell of a call.
         if has_unknown_call(returned, known):
-            yield Unread(msg("call_output", "a call in the output of {source}", source=source), returned, ["tool"])
+            yield Unread(msg("call_in_output", "a call in the output of {source}", source=source), returned, ["tool"])
         if isinstance(returned, dict) and not span.parent_id:
             texts = {key: value for key, value in returned.items() if isinstance(value, str)}
-            yield from unread_fields(
-                texts, msg("conventions_the_output_of", "the output of {source}", source=source), known
-            )
+            yield from unread_fields(texts, msg("noun_the_output", "the output of {source}", source=source), known)

@@ -34,7 +34,7 @@ def sent_messages(span: Span) -> list[LoggedMessage]:
     events = [_event_body(e.attributes, e.name.split(".")[1]) for e in span.events if _MESSAGE_EVENT.match(e.name)]
     whole = ("gen_ai.input.messages", "gen_ai.prompt", "ai.prompt.messages", "gcp.vertex.agent.llm_request")
     flat = _flattened(facts, "llm.input_messages", "gen_ai.prompt")
-    source = msg("request_span", 'the request in the span "{name}"', name=span.name)
+    source = msg("request_in_span", 'the request in the span "{name}"', name=span.name)
     forms = (*map(facts.get, whole), flat, events, facts.get("input.value"))
     messages = next(filter(_has_content, (_messages_in(form, "user", source) for form in forms)), [])
     system = facts.get("gen_ai.system_instructions")
@@ -55,7 +55,7 @@ def answered_messages(span: Span) -> list[LoggedMessage]:
     last = [vercel if any(vercel.values()) else None, facts.get("output.value")]
     if (output := facts.get("gen_ai.output")) is not None:
         last.append({"content": output})
-    source = msg("answer_span", 'the answer in the span "{name}"', name=span.name)
+    source = msg("answer_in_span", 'the answer in the span "{name}"', name=span.name)
     answers = [_messages_in(form, "assistant", source) for form in (*map(facts.get, whole), flat, events, *last)]
     # Where a span holds its answer in two forms, one may leave out the calls, or what it has no place for.
     for is_fuller in (lambda m: m.calls or m.hosted, lambda m: m.unread and _has_content([m])):

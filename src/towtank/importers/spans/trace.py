@@ -23,7 +23,7 @@ _SESSION = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
 _FACTS = {"session": _SESSION, "user": ("user.id", "enduser.id", "langfuse.user.id")}
 _LONGEST_LABEL = 200
 _LOST_ROOT = Unread(
-    msg("span_turn_calls_belong", "the span that this turn's calls belong to, which the export lacks"), anywhere=True
+    msg("parent_span_missing", "the span that this turn's calls belong to, which the export lacks"), anywhere=True
 )
 
 

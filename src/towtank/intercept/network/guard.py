@@ -281,16 +281,16 @@ def take_notices() -> list[Sentence]:
     notices = []
     for host in list(_in_background):
         tried = msg(
-            "connection_background_refused",
-            "a connection in the background to {host}{host2} was refused",
+            "background_connection_refused",
+            "a connection in the background to {host}{where} was refused",
             host=host,
-            host2=_in_background.pop(host),
+            where=_in_background.pop(host),
         )
         notices.append(
             msg(
-                "counts_against_no_case",
-                '{tried}, which counts against no case. To let it through, add allow_hosts: ["{host}"]',
-                tried=tried,
+                "refusal_counts_against_no_case",
+                '{refusal}, which counts against no case. To let it through, add allow_hosts: ["{host}"]',
+                refusal=tried,
                 host=host,
             )
         )

@@ -102,4 +102,4 @@ def _require_completed(agent: Any, reply: Any) -> None:
     if reply.finished_reason not in (None, "completed"):
         detail = reply.error.message if reply.error else reply.get_text_content()
         facts = {"status": str(reply.finished_reason), "detail": detail}
-        raise AgentFailure(msg("run_status", "the run ended with the status {status}: {detail}", **facts))
+        raise AgentFailure(msg("run_ended_with_status", "the run ended with the status {status}: {detail}", **facts))

@@ -63,7 +63,9 @@ class AgnoAdapter(Adapter):
         )
         if output.status != RunStatus.completed:
             facts = {"status": output.status.value, "detail": output.content}
-            raise AgentFailure(msg("run_status", "the run ended with the status {status}: {detail}", **facts))
+            raise AgentFailure(
+                msg("run_ended_with_status", "the run ended with the status {status}: {detail}", **facts)
+            )
         # Early releases report none.
         state = getattr(output, "session_state", self._state)
         if remembers:

@@ -114,7 +114,7 @@ def _read(messages: list[ModelMessage]) -> Reading:
             fields = plain(part)
             if part.part_kind == "file":
                 fields["content"] = {"media_type": part.content.media_type, "data": part.content.base64}
-            reading.take(msg("word_a_part", "a part"), part.part_kind, fields, _PARTS)
+            reading.take(msg("noun_a_part", "a part"), part.part_kind, fields, _PARTS)
         if response.tool_calls:
             reading.asides.append(reading.text)
     return reading

@@ -46,7 +46,7 @@ class SmolagentsAdapter(Adapter):
         reset, self._resets = self._resets, False
         result = await self.thread.run(self.agent.run, text, reset=reset, images=images, return_full_result=True)
         if result.state != "success":
-            raise AgentFailure(msg("run_state", 'the run ended in the state "{state}"', state=result.state))
+            raise AgentFailure(msg("run_ended_in_state", 'the run ended in the state "{state}"', state=result.state))
         output = result.output
         if isinstance(output, AgentImage | AgentAudio):
             return Answer("", media=[{"type": "image" if isinstance(output, AgentImage) else "audio"}])

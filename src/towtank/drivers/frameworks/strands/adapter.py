@@ -70,7 +70,9 @@ class StrandsAdapter(Adapter):
         if result.stop_reason == "interrupt":
             raise paused_for_approval()
         if result.stop_reason.startswith(_CUT_SHORT):
-            raise AgentFailure(msg("run_state", 'the run ended in the state "{state}"', state=result.stop_reason))
+            raise AgentFailure(
+                msg("run_ended_in_state", 'the run ended in the state "{state}"', state=result.stop_reason)
+            )
         for block in result.message["content"]:
             for kind in block.keys() & {"image", "video", "document"}:
                 reading.add_media("file" if kind == "document" else kind)

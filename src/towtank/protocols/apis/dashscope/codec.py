@@ -178,7 +178,7 @@ class DashScopeCodec(Codec):
         choice, *others = _choices(output)
         reading.take_fields(choice, _CHOICE_FIELDS)
         if any(calls_in(others)):
-            reading.leave(msg("further_choice_tool_calls", "a further choice with tool calls"), others)
+            reading.leave(msg("further_choice_with_calls", "a further choice with tool calls"), others)
         if found := (output.get("search_info") or {}).get("search_results"):
             reading.add_hosted("web_search", {}, result=found)
         reading.take_envelope(output, _OF_OUTPUT)

@@ -199,7 +199,7 @@ class GeminiCodec(Codec):
         reading.take_fields(candidate, _CANDIDATE_FIELDS)
         if any(calls_in(body.get("candidates", [])[1:])):
             reading.leave(
-                msg("further_candidate_tool_calls", "a further candidate with tool calls"), body["candidates"][1:]
+                msg("further_candidate_with_calls", "a further candidate with tool calls"), body["candidates"][1:]
             )
         reading.take_envelope(body, _ENVELOPE)
         reason = candidate.get("finishReason")

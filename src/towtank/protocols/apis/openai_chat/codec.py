@@ -167,7 +167,7 @@ class ChatCodec(Codec):
             raise TypeError("the choice has no message")
         reading.take_fields({key: value for key, value in choice.items() if not _repeats(choice, key)}, _CHOICE_FIELDS)
         if any(calls_in(others)):
-            reading.leave(msg("further_choice_tool_calls", "a further choice with tool calls"), others)
+            reading.leave(msg("further_choice_with_calls", "a further choice with tool calls"), others)
         reading.take_envelope(body, _ENVELOPE)
         reply = reply_from(reading, body.get("id"), body.get("usage"), choice.get("finish_reason"), _FINISHES)
         reply.error = error_text(choice.get("error") or None)
@@ -207,7 +207,7 @@ def _take_call(reading: Reading, call: Json) -> None:
 
 def _take_calls(reading: Reading, calls: list[Json]) -> None:
     for call in calls:
-        reading.take(msg("tool_call", "a tool call"), "function", call, {"function": _take_call})
+        reading.take(msg("noun_a_tool_call", "a tool call"), "function", call, {"function": _take_call})
 
 
 def _take_executed(reading: Reading, tools: list[Json]) -> None:

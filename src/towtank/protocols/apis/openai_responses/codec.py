@@ -213,7 +213,7 @@ class ResponsesCodec(Codec):
 def take_items(reading: Reading, items: list[Any]) -> None:
     for item in items:
         kind = item.get("type") or ("message" if "role" in item else None)
-        reading.take(msg("word_an_item", "an item"), kind, item, _ITEMS)
+        reading.take(msg("noun_an_item", "an item"), kind, item, _ITEMS)
 
 
 def _thought_of(item: Json) -> str:
