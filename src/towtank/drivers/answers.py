@@ -78,6 +78,16 @@ def paused_for_approval() -> AgentFailure:
     return AgentFailure(problem + msg("wrap_to_approve", " To give one, wrap the agent in a function."))
 
 
+def ended_with_status(status: str, detail: Any) -> AgentFailure:
+    return AgentFailure(
+        msg("run_ended_with_status", "the run ended with the status {status}: {detail}", status=status, detail=detail)
+    )
+
+
+def ended_in_state(state: str) -> AgentFailure:
+    return AgentFailure(msg("run_ended_in_state", 'the run ended in the state "{state}"', state=state))
+
+
 def stream_too_large(limit: int) -> Sentence:
     return msg("stream_too_large", "the agent's stream did not end within {limit:,} bytes.", limit=limit)
 

@@ -9,10 +9,9 @@ from agentscope import tool as tools
 from agentscope.message import Msg
 
 from towtank.core.agent import Answer, Attachment
-from towtank.core.errors import AgentFailure
 from towtank.core.sentences import msg
 from towtank.core.values import plain
-from towtank.drivers.answers import answer_of, answer_reading
+from towtank.drivers.answers import answer_of, answer_reading, ended_with_status, paused_for_approval
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter, cannot_copy, copy_state
 from towtank.protocols.reading import PARTS, Readers, ignoring
@@ -97,9 +96,7 @@ def _block(file: Attachment) -> dict[str, Any]:
 
 def _require_completed(agent: Any, reply: Any) -> None:
     if agent.state.has_awaiting_tool_calls(agent.name):
-        problem = msg("run_awaits_approval", "the run paused for a tool's approval.")
-        raise AgentFailure(problem + msg("wrap_to_approve", " To give one, wrap the agent in a function."))
+        raise paused_for_approval()
     if reply.finished_reason not in (None, "completed"):
         detail = reply.error.message if reply.error else reply.get_text_content()
-        facts = {"status": str(reply.finished_reason), "detail": detail}
-        raise AgentFailure(msg("run_ended_with_status", "the run ended with the status {status}: {detail}", **facts))
+        raise ended_with_status(str(reply.finished_reason), detail)

@@ -17,7 +17,7 @@ from towtank.core.agent import Answer, Attachment
 from towtank.core.errors import AgentFailure
 from towtank.core.sentences import msg
 from towtank.core.values import UNSET, as_text, plain
-from towtank.drivers.answers import answer_of, answer_reading, message_text
+from towtank.drivers.answers import answer_of, answer_reading, ended_with_status, message_text
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter, copy_state
 from towtank.drivers.in_process.context_types import Keys
@@ -62,10 +62,7 @@ class AgnoAdapter(Adapter):
             [*kept, Message(role="user", content=text, **_media(attached))] if kept or attached else text
         )
         if output.status != RunStatus.completed:
-            facts = {"status": output.status.value, "detail": output.content}
-            raise AgentFailure(
-                msg("run_ended_with_status", "the run ended with the status {status}: {detail}", **facts)
-            )
+            raise ended_with_status(output.status.value, output.content)
         # Early releases report none.
         state = getattr(output, "session_state", self._state)
         if remembers:

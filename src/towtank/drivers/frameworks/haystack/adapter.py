@@ -10,9 +10,9 @@ from haystack.tools import flatten_tools_or_toolsets
 
 from towtank.core.agent import Answer, Attachment
 from towtank.core.errors import AgentFailure
-from towtank.core.sentences import msg
 from towtank.core.values import UNSET, as_text, plain
 from towtank.drivers.answers import STOPPED_AT_STEP_LIMIT, answer_of, answer_reading
+from towtank.drivers.attachments import require_images
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
 from towtank.drivers.in_process.context_types import Field, Keys
@@ -96,5 +96,5 @@ def _content(file: Attachment) -> Any:
     if file.kind == "image":
         return contents.ImageContent(file.encoded, file.media_type)
     if not hasattr(contents, "FileContent"):
-        raise file.refused(msg("takes_only_images", "{name} takes only images.", name="Haystack"))
+        require_images([file], "Haystack")
     return contents.FileContent(file.encoded, file.media_type, file.path.name)

@@ -7,10 +7,8 @@ from typing import Any, get_args
 from agents import Agent, ItemHelpers, MessageOutputItem, Runner
 
 from towtank.core.agent import Answer, Attachment
-from towtank.core.errors import AgentFailure
-from towtank.core.sentences import msg
 from towtank.core.values import as_text, plain
-from towtank.drivers.answers import answer_of, answer_reading
+from towtank.drivers.answers import answer_of, answer_reading, paused_for_approval
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter
 from towtank.drivers.in_process.context_types import declared_context
@@ -50,8 +48,7 @@ class OpenAIAgentsAdapter(Adapter):
         items, self.agent = result.to_input_list(), result.last_agent
         self.remember(before, items, items[len(kept) :])
         if getattr(result, "interruptions", None):
-            problem = msg("run_awaits_approval", "the run paused for a tool's approval.")
-            raise AgentFailure(problem + msg("wrap_to_approve", " To give one, wrap the agent in a function."))
+            raise paused_for_approval()
         reading = answer_reading()
         said = [item for item in result.new_items if isinstance(item, MessageOutputItem)]
         if said and result.new_items[-1] is said[-1]:

@@ -10,9 +10,9 @@ from smolagents.memory import ActionStep, AgentMemory, CallbackRegistry, TaskSte
 from smolagents.monitoring import Monitor, Timing  # type: ignore[import-untyped]
 
 from towtank.core.agent import Answer, Attachment
-from towtank.core.errors import AgentFailure
 from towtank.core.sentences import msg
 from towtank.core.values import plain
+from towtank.drivers.answers import ended_in_state
 from towtank.drivers.attachments import require_images
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter, cannot_copy, copy_state
@@ -46,7 +46,7 @@ class SmolagentsAdapter(Adapter):
         reset, self._resets = self._resets, False
         result = await self.thread.run(self.agent.run, text, reset=reset, images=images, return_full_result=True)
         if result.state != "success":
-            raise AgentFailure(msg("run_ended_in_state", 'the run ended in the state "{state}"', state=result.state))
+            raise ended_in_state(result.state)
         output = result.output
         if isinstance(output, AgentImage | AgentAudio):
             return Answer("", media=[{"type": "image" if isinstance(output, AgentImage) else "audio"}])

@@ -10,10 +10,9 @@ from strands import Agent
 from strands.hooks import registry as hook_registry
 
 from towtank.core.agent import Answer, Attachment
-from towtank.core.errors import AgentFailure
 from towtank.core.sentences import msg
 from towtank.core.values import UNSET, plain
-from towtank.drivers.answers import answer_of, answer_reading, paused_for_approval
+from towtank.drivers.answers import answer_of, answer_reading, ended_in_state, paused_for_approval
 from towtank.drivers.frameworks.strands import inner_agent
 from towtank.drivers.history import preset_texts
 from towtank.drivers.in_process.adapters import Adapter, cannot_copy, copy_state
@@ -70,9 +69,7 @@ class StrandsAdapter(Adapter):
         if result.stop_reason == "interrupt":
             raise paused_for_approval()
         if result.stop_reason.startswith(_CUT_SHORT):
-            raise AgentFailure(
-                msg("run_ended_in_state", 'the run ended in the state "{state}"', state=result.stop_reason)
-            )
+            raise ended_in_state(result.stop_reason)
         for block in result.message["content"]:
             for kind in block.keys() & {"image", "video", "document"}:
                 reading.add_media("file" if kind == "document" else kind)
