@@ -43,9 +43,12 @@ export function duration(seconds) {
   return `${Number((seconds / 60).toFixed(1))} min`;
 }
 
-/** @param {string | null | undefined} iso */
-export function moment(iso) {
-  return iso ? new Date(iso).toLocaleString(language(), { dateStyle: "medium", timeStyle: "short" }) : "";
+/**
+ * @param {string | null | undefined} iso
+ * @param {"short" | "medium"} timeStyle
+ */
+export function moment(iso, timeStyle = "short") {
+  return iso ? new Date(iso).toLocaleString(language(), { dateStyle: "medium", timeStyle }) : "";
 }
 
 /** @param {Json} usage */

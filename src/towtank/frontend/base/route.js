@@ -56,6 +56,14 @@ export const pushRoute = (changes) => change("pushState", changes);
 export const amendRoute = (changes) => change("replaceState", changes);
 
 /**
+ * Goes there as a link would.
+ * @param {Place} place
+ */
+export function navigate(place) {
+  location.hash = address(place);
+}
+
+/**
  * Draws when a link, Back or Forward changes the address.
  * @param {() => void} draw
  */

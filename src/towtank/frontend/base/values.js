@@ -14,6 +14,12 @@ export const asText = (value, indent) =>
 export const firstLine = (text) => text.split("\n", 1)[0];
 
 /**
+ * For a search, in which case and width do not count.
+ * @param {string} text
+ */
+export const folded = (text) => text.normalize("NFKC").toLowerCase();
+
+/**
  * Never cuts a character in two.
  * @param {string} text
  * @param {number} most
@@ -28,9 +34,6 @@ export const sum = (items, of) => items.reduce((total, item) => total + of(item)
 
 /** @type {<T>(items: T[], of: (item: T) => number) => number} */
 export const largest = (items, of) => items.reduce((most, item) => Math.max(most, of(item)), 0);
-
-/** @type {<T, K>(items: T[], keyOf: (item: T) => K) => Map<K, T[]>} */
-export const groupBy = (items, keyOf) => Map.groupBy(items, keyOf);
 
 /**
  * As `JSON.parse`, but an order number beyond 2^53 keeps its digits.

@@ -44,11 +44,14 @@ export function iconButton(name, label, onclick) {
   return /** @type {HTMLButtonElement} */ (node);
 }
 
+/** @type {(label: string, onclick: () => unknown) => HTMLButtonElement} */
+export const addButton = (label, onclick) => button(label, onclick, { kind: "ghost", icon: "plus", small: true });
+
 /**
  * @param {() => string} textOf
  * @param {() => void} onRefused Called where the clipboard is closed to the page.
  */
-export function copyButton(textOf, onRefused = () => {}) {
+export function copyButton(textOf, onRefused) {
   const copy = async () => {
     try {
       await navigator.clipboard.writeText(textOf());

@@ -12,9 +12,9 @@ let fieldsMade = 0;
  * A control with its label, and under it a hint and a place for an error.
  * @param {Child} label
  * @param {HTMLElement} control
- * @param {{hint?: Child, error?: Child}} notes
+ * @param {{hint?: Child}} notes
  */
-export function field(label, control, { hint, error } = {}) {
+export function field(label, control, { hint } = {}) {
   fieldsMade += 1;
   control.id ||= `field-${fieldsMade}`;
   const node = h(
@@ -24,7 +24,7 @@ export function field(label, control, { hint, error } = {}) {
     hint && h("p.note", hint),
     h("p.problem", { role: "alert" }),
   );
-  setError(node, error);
+  setError(node, null);
   return node;
 }
 

@@ -95,7 +95,7 @@ export function virtualList({ label, rowHeight = 56, drawRow, onSelect }) {
   }
 
   new ResizeObserver(redraw).observe(node);
-  return { node, setItems, select, move, redraw };
+  return { node, setItems, select, move };
 }
 
 /** @param {{status: string, title: Child, aside?: Child, detail?: Child}} parts */

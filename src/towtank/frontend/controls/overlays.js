@@ -26,16 +26,16 @@ export function toast(text, tone = "pass") {
 
 /**
  * Opens at once. Escape closes it, and the focus then returns to where it was.
- * @param {{title: string, content: Child, actions?: Child, wide?: boolean, onClose?: () => void}} parts
+ * @param {{title: string, content: Child, actions?: Child, onClose?: () => void}} parts
  */
-export function dialog({ title, content, actions, wide, onClose }) {
+export function dialog({ title, content, actions, onClose }) {
   const close = () => node.close();
   const onclose = () => {
     node.remove();
     onClose?.();
   };
   const made = h(
-    `dialog.dialog.${wide ? "wide" : ""}`,
+    "dialog.dialog",
     { "aria-label": title, onclose },
     h("h2", title),
     h("div.body.stack", content),

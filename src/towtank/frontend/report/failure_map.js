@@ -2,7 +2,7 @@
 
 import { fill, h } from "../base/dom.js";
 import { dotted, number } from "../base/format.js";
-import { groupBy, largest, sum } from "../base/values.js";
+import { largest, sum } from "../base/values.js";
 import { count, t, term } from "../base/words.js";
 import { segments } from "../controls/buttons.js";
 import { card, table } from "../controls/content.js";
@@ -71,12 +71,12 @@ const kindOf = (row) => row.failure?.kind ?? "";
  */
 function failureMap(failed, measure) {
   /** @type {(keyOf: (row: Row) => string) => [string, Row[]][]} */
-  const ranked = (keyOf) => [...groupBy(failed, keyOf)].sort((a, b) => measure.of(b[1]) - measure.of(a[1]));
+  const ranked = (keyOf) => [...Map.groupBy(failed, keyOf)].sort((a, b) => measure.of(b[1]) - measure.of(a[1]));
   const kinds = ranked(kindOf).map(([kind]) => kind);
   const subjects = ranked((row) => row.subject ?? "").map(([subject, rows]) => ({
     subject,
     rows,
-    cells: groupBy(rows, kindOf),
+    cells: Map.groupBy(rows, kindOf),
   }));
   const most = largest(subjects, ({ cells }) => largest([...cells.values()], measure.of)) || 1;
 
@@ -107,7 +107,7 @@ function failureMap(failed, measure) {
  * @param {Measure} measure
  */
 function stageBars(failed, measure) {
-  const groups = groupBy(failed, (row) => row.failure?.stage);
+  const groups = Map.groupBy(failed, (row) => row.failure?.stage);
   const most = largest([...groups.values()], measure.of) || 1;
   const stages = run.stages.filter((stage) => stage !== "test" || groups.has(stage));
   return stages.map((stage) => {

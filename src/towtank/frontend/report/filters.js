@@ -3,6 +3,7 @@
 import { h } from "../base/dom.js";
 import { number } from "../base/format.js";
 import { route } from "../base/route.js";
+import { folded } from "../base/values.js";
 import { count, t, term } from "../base/words.js";
 import { select } from "../controls/fields.js";
 import { SEVERITY } from "../views/failure.js";
@@ -88,7 +89,9 @@ function perCase(rows) {
 /** `found` has those of any status, for the counts on the buttons. */
 export function filteredRows() {
   const place = route();
-  const words = (place.q ?? "").normalize("NFKC").toLowerCase().split(/\s+/).filter(Boolean);
+  const words = folded(place.q ?? "")
+    .split(/\s+/)
+    .filter(Boolean);
   const active = Object.keys(FACETS).filter((name) => place[name]);
   const fits = (/** @type {Row} */ row) =>
     active.every((name) => has(FACETS[name](row), place[name])) && words.every((word) => row.words?.includes(word));

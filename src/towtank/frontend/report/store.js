@@ -1,6 +1,6 @@
 // The run's data. The index is read at once, and a block of trials only when one of them is opened.
 
-import { groupBy, parseJson, unpool } from "../base/values.js";
+import { parseJson, unpool } from "../base/values.js";
 
 /** Filled by `loadRun`. */
 export const run = /** @type {ReportRun} */ ({});
@@ -58,7 +58,7 @@ export async function loadRun() {
     row.info.rows.push(row);
     row.subject = row.failure && subjectOf(row.failure);
   }
-  casesById = groupBy(run.cases, (info) => info.id);
+  casesById = Map.groupBy(run.cases, (info) => info.id);
 }
 
 /** Gives each row its `words`. */

@@ -15,7 +15,7 @@ import { diffView } from "./diff.js";
  */
 
 /** @type {Record<Comparison["verdict"], Status>} */
-export const STATUS_OF_COMPARISON = { passed: "pass", failed: "fail", undecided: "unknown" };
+const STATUS_OF_COMPARISON = { passed: "pass", failed: "fail", undecided: "unknown" };
 
 /** @type {NonNullable<Links["caseLink"]>} */
 const unlinked = (id, _, place) => place?.label ?? id;

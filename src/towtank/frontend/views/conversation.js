@@ -5,7 +5,7 @@ import { dotted } from "../base/format.js";
 import { asText, clip } from "../base/values.js";
 import { t } from "../base/words.js";
 import { block } from "../controls/content.js";
-import { kindIcon, stepError, stepSummary } from "./step_text.js";
+import { kindIcon, stepSummary, toolResult } from "./step_text.js";
 
 /**
  * @param {object} options
@@ -89,7 +89,7 @@ function bubble(step, hasSessions) {
  * @param {Child} marks
  */
 function call(step, marks) {
-  const result = step.kind === "tool" ? (stepError(step) ?? asText(step.output ?? "")) : "";
+  const result = toolResult(step);
   const content = h(
     "div",
     h("div", clip(stepSummary(step), 160)),

@@ -5,7 +5,7 @@ import { asText, clip } from "../base/values.js";
 import { count, t } from "../base/words.js";
 import { fold, some } from "../controls/content.js";
 import { badge } from "../controls/marks.js";
-import { kindIcon, stepError, stepSummary } from "./step_text.js";
+import { kindIcon, stepSummary, toolResult } from "./step_text.js";
 
 /** @type {Record<string, string>} */
 const TONES = { "-": "fail", "+": "pass" };
@@ -63,7 +63,7 @@ export function sideBySide(left, right) {
  * @param {boolean} differs
  */
 function stepLine(step, differs) {
-  const result = step.kind === "tool" && (stepError(step) ?? asText(step.output ?? ""));
+  const result = toolResult(step);
   const content = h(
     "span.text",
     step.served_by === "fault" && badge(t("fault"), "unknown"),

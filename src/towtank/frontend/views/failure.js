@@ -9,7 +9,7 @@ import { badge, mark, meter } from "../controls/marks.js";
 import { checkLabel } from "./names.js";
 import { reasonView } from "./reason.js";
 
-/** @typedef {{steps?: Step[], onStep?: (id: number) => void}} Around The trace, and what a link to a step does. */
+/** @typedef {{onStep?: (id: number) => void}} Around What a link to a step does. */
 
 /** @type {Record<string, number>} */
 export const SEVERITY = { fail: 0, error: 1, unknown: 2, pass: 3 };
@@ -29,7 +29,7 @@ export function verdictList(verdicts, around = {}) {
  * @param {Verdict} verdict
  * @param {Around} around
  */
-export function verdictView(verdict, { onStep } = {}) {
+function verdictView(verdict, { onStep } = {}) {
   const { step, data = {} } = verdict;
   const [first, ...rest] = (say(verdict.reason) || verdict.check).split("\n");
   const scores = verdict.check === "judge" ? judgeScores(data) : [];
@@ -74,7 +74,7 @@ export const verdictNotice = (verdict) =>
   callout(verdict.soft ? "unknown" : verdict.status, clip(headline(verdict), 300));
 
 /** @type {(expected: Child, actual: Child) => HTMLElement} */
-export const expectedBesideActual = (expected, actual) =>
+const expectedBesideActual = (expected, actual) =>
   h(
     "div.versus",
     h("div.expected.pass", h("h4", t("Expected")), expected),

@@ -1,8 +1,8 @@
 // What `audit`, `sweep` or `race` found, as a story: what goes wrong, how it comes about, and where to mend it.
 
 import { h } from "../base/dom.js";
-import { duration } from "../base/format.js";
-import { asText, clip, groupBy } from "../base/values.js";
+import { dotted, duration } from "../base/format.js";
+import { asText, clip } from "../base/values.js";
 import { say, t } from "../base/words.js";
 import { block, commandLine, facts, some } from "../controls/content.js";
 import { badge, mark } from "../controls/marks.js";
@@ -90,7 +90,7 @@ export function findingView(finding, { title = finding.id, actions, linkTo = (id
  * @param {Step[]} steps
  * @param {{blamed?: number | null, onStep?: (id: number) => void}} options
  */
-export function lanes(steps, { blamed, onStep } = {}) {
+function lanes(steps, { blamed, onStep } = {}) {
   const { names, laneOf } = assignLanes(steps);
   /** @type {(step: Step, row: number) => Child} */
   const cells = (step, row) => {
@@ -129,7 +129,7 @@ function assignLanes(steps) {
   const taken = [];
   /** @type {Map<Step, number>} */
   const laneOf = new Map();
-  for (const turn of groupBy(steps, (step) => `${step.turn} ${step.session}`).values()) {
+  for (const turn of Map.groupBy(steps, (step) => `${step.turn} ${step.session}`).values()) {
     const [{ session = "", id: first }] = turn;
     const { id: until } = turn.findLast(({ kind }) => kind !== "state") ?? turn[0];
     const free = taken.findIndex((lane) => lane.session === session && lane.until < first);
@@ -140,7 +140,7 @@ function assignLanes(steps) {
   const names = taken.map((lane) => {
     const own = taken.filter(({ session }) => session === lane.session);
     const message = own.length > 1 && t("message {0}", own.indexOf(lane) + 1);
-    return [lane.session && t("session {0}", lane.session), message].filter(Boolean).join(" · ");
+    return dotted(lane.session && t("session {0}", lane.session), message);
   });
   return { names, laneOf };
 }

@@ -83,7 +83,7 @@ function details(step) {
 }
 
 /** @param {Json} input A model step's: its messages, tools and parameters, alike for every API. */
-export function requestView({ messages, tools, params }) {
+function requestView({ messages, tools, params }) {
   const [sent, offered] = [listOf(messages), listOf(tools)];
   const conversation = some(sent, 40, (shown) => shown.map(messageView));
   return h(
@@ -101,7 +101,7 @@ function toolView(tool) {
 }
 
 /** @param {Json} message */
-export function messageView(message) {
+function messageView(message) {
   if (!isRecord(message)) return block(message);
   const content = h(
     "div",

@@ -31,6 +31,9 @@ export const stepError = (step) => (step.error ? say(step.meta?.shown_error ?? s
 /** @type {(step: Step) => string} */
 export const stepName = (step) => say(step.meta?.shown_name ?? step.name);
 
+/** @type {(step: Step) => string} */
+export const toolResult = (step) => (step.kind === "tool" ? (stepError(step) ?? asText(step.output ?? "")) : "");
+
 /**
  * @param {string} name
  * @param {Json} args

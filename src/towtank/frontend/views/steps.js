@@ -2,7 +2,7 @@
 
 import { centre, fill, h } from "../base/dom.js";
 import { duration, share } from "../base/format.js";
-import { clip, groupBy, largest } from "../base/values.js";
+import { clip, largest } from "../base/values.js";
 import { t } from "../base/words.js";
 import { iconButton } from "../controls/buttons.js";
 import { card } from "../controls/content.js";
@@ -23,7 +23,7 @@ const KEYS = { ArrowDown: 1, ArrowUp: -1 };
  */
 export function timeline({ steps, verdicts = [], blamed, actions, onStep }) {
   const failed = verdicts.filter((verdict) => verdict.status !== "pass");
-  const verdictsAt = groupBy(failed, (verdict) => verdict.step);
+  const verdictsAt = Map.groupBy(failed, (verdict) => verdict.step);
   const strip = h("div.steps", { onkeydown });
   const inspector = h("div");
   const position = h("span.note.position", { role: "status" });

@@ -1,7 +1,7 @@
 // The keyboard: each view's shortcuts, `g` and a digit for a tab, and `?` for the list of them.
 
 import { h } from "../base/dom.js";
-import { address } from "../base/route.js";
+import { navigate } from "../base/route.js";
 import { t } from "../base/words.js";
 import { kbd } from "../controls/marks.js";
 import { dialog } from "../controls/overlays.js";
@@ -19,7 +19,7 @@ export function listenToKeys(tabs, shortcuts) {
     const tab = previous === "g" ? tabs[Number(event.key) - 1] : undefined;
     const shortcut = shortcuts().findLast(([key]) => key === event.key);
     previous = event.key;
-    if (tab) location.hash = address({ view: tab.name });
+    if (tab) navigate({ view: tab.name });
     else if (event.key === "?") showKeys(tabs, shortcuts());
     else if (shortcut) shortcut[2]();
     else return;

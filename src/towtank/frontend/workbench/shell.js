@@ -34,28 +34,21 @@ export async function startShell(all) {
     event.preventDefault();
     toast(event.reason.message, "error");
   });
-  listenToKeys(tabbed(), () => shown.shortcuts);
+  listenToKeys(views, () => shown.shortcuts);
   onRoute(show);
   await show();
-}
-
-function tabbed() {
-  return views.filter((view) => view.icon);
 }
 
 function currentView() {
   return views.find((view) => view.name === route().view) ?? views[0];
 }
 
-export function redrawTabs() {
-  if (!project) return;
+function drawTabs() {
   const current = currentView();
-  const tabs = tabbed().map((view) => {
-    const isCurrent = view.name === (current.tab ?? current.name);
-    const href = address({ view: view.name });
-    return { label: view.label(), href, icon: view.icon, count: view.count?.() || undefined, current: isCurrent };
+  const tabs = views.map((view) => {
+    return { label: view.label(), href: address({ view: view.name }), icon: view.icon, current: view === current };
   });
-  const help = iconButton("help", t("Keyboard"), () => showKeys(tabbed(), shown.shortcuts));
+  const help = iconButton("help", t("Keyboard"), () => showKeys(views, shown.shortcuts));
   fill(top, topBar({ tabs, extra: [h("span.project", icon("folder"), project), help] }));
 }
 
@@ -66,7 +59,7 @@ export async function show() {
   const scope = newScope();
   shown = scope;
   document.title = `${view.label()} · ${project} · towtank`;
-  redrawTabs();
+  drawTabs();
   stage.ariaBusy = "true";
   const content = await drawn(view, scope);
   if (scope !== shown) return;

@@ -16,14 +16,11 @@ interface Scope {
   onLeave(end: () => void): void;
 }
 
-/** One screen of the workbench. With an icon it has a tab. */
+/** One screen of the workbench, and its tab. */
 interface View {
   name: string;
   label(): string;
-  icon?: string;
-  /** The view whose tab is marked while this one shows. */
-  tab?: string;
-  count?(): number;
+  icon: string;
   draw(place: Record<string, string>, scope: Scope): Node | Promise<Node>;
 }
 

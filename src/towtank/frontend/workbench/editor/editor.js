@@ -1,7 +1,7 @@
 // Editing one case, in the form or as text, or a whole file. The server tries each change on the real suite.
 
 import { fill, h } from "../../base/dom.js";
-import { address } from "../../base/route.js";
+import { address, navigate } from "../../base/route.js";
 import { t } from "../../base/words.js";
 import { button, iconButton, segments } from "../../controls/buttons.js";
 import { callout } from "../../controls/content.js";
@@ -138,7 +138,7 @@ export function editorView(edit, key, title, scope) {
     if (!(await confirmed({ ...question, action: t("Delete"), danger: true }))) return;
     await post("cases/remove", edit);
     keep(key, null);
-    location.hash = address({ view: "cases" });
+    navigate({ view: "cases" });
   }
 
   function duplicate() {

@@ -3,7 +3,7 @@
 import { fill, h } from "../../base/dom.js";
 import { asText, isRecord } from "../../base/values.js";
 import { t } from "../../base/words.js";
-import { button } from "../../controls/buttons.js";
+import { addButton } from "../../controls/buttons.js";
 import { card } from "../../controls/content.js";
 import { field, textArea, textInput } from "../../controls/fields.js";
 import { checkRows } from "./checks.js";
@@ -115,7 +115,7 @@ function onlyMessage(value, form) {
   return h(
     "div.form-rows",
     placed(["input"], field(t("The user says"), textArea(asText(value.input), set, { rows: 2 }))),
-    h("div.line", button(t("Add a message"), addTurn, { kind: "ghost", icon: "plus", small: true })),
+    h("div.line", addButton(t("Add a message"), addTurn)),
   );
 }
 

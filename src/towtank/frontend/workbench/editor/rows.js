@@ -3,7 +3,7 @@
 import { h } from "../../base/dom.js";
 import { isRecord } from "../../base/values.js";
 import { t } from "../../base/words.js";
-import { button, iconButton } from "../../controls/buttons.js";
+import { addButton, iconButton } from "../../controls/buttons.js";
 import { textInput } from "../../controls/fields.js";
 import { fieldsEditor, jsonInput } from "./values.js";
 
@@ -54,13 +54,7 @@ export function rowList({ items, path, form, write, draw, additions, isOrdered }
     return placed([...path, at], h("div.form-row", h("div.parts", draw(item, set, at)), actions));
   };
 
-  const adders = additions.map(([label, blank]) => {
-    return button(label, () => reshape([...items, blank()], items.length), {
-      kind: "ghost",
-      icon: "plus",
-      small: true,
-    });
-  });
+  const adders = additions.map(([label, blank]) => addButton(label, () => reshape([...items, blank()], items.length)));
   return placed(path, h("div.form-rows", items.map(row), h("div.line", adders)));
 }
 

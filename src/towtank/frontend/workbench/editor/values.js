@@ -3,7 +3,7 @@
 import { fill, h } from "../../base/dom.js";
 import { asText, isRecord, parseJson } from "../../base/values.js";
 import { t } from "../../base/words.js";
-import { button, iconButton } from "../../controls/buttons.js";
+import { addButton, iconButton } from "../../controls/buttons.js";
 import { select, textArea, textInput } from "../../controls/fields.js";
 
 /** @typedef {(value: Json) => void} OnValue */
@@ -153,7 +153,7 @@ export function fieldsEditor(record, onValue, adding = t("Add a field")) {
   }
 
   function draw() {
-    fill(node, pairs.map(row), button(adding, add, { kind: "ghost", icon: "plus", small: true }));
+    fill(node, pairs.map(row), addButton(adding, add));
   }
 
   draw();

@@ -1,7 +1,7 @@
 // Cases: the list of them, beside the editor of the chosen one.
 
 import { h } from "../../base/dom.js";
-import { address } from "../../base/route.js";
+import { address, navigate } from "../../base/route.js";
 import { t } from "../../base/words.js";
 import { iconButton } from "../../controls/buttons.js";
 import { emptyState } from "../../controls/content.js";
@@ -99,7 +99,7 @@ function drawRow({ href, title, detail, suite }) {
   /** @param {MouseEvent} event */
   const add = (event) => {
     event.stopPropagation();
-    location.hash = address({ view: "cases", file: suite.file, new: 1 });
+    navigate({ view: "cases", file: suite.file, new: 1 });
   };
   const state = suite.problem ? badge(t("Broken"), "error") : iconButton("plus", t("New case"), add);
   return [icon("file"), h("b.name", title), h("span.line", unsaved, state)];

@@ -1,9 +1,9 @@
 // History: earlier runs, and how one differs from another, case by case and prompt by prompt.
 
 import { fill, h } from "../../base/dom.js";
-import { dotted, duration } from "../../base/format.js";
-import { address, amendRoute, pushRoute, route } from "../../base/route.js";
-import { language, t } from "../../base/words.js";
+import { dotted, duration, moment } from "../../base/format.js";
+import { address, amendRoute, navigate, pushRoute, route } from "../../base/route.js";
+import { t } from "../../base/words.js";
 import { emptyState } from "../../controls/content.js";
 import { select } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
@@ -70,9 +70,7 @@ export const historyView = {
  * Runs on save come seconds apart.
  * @param {string | null} iso
  */
-function toTheSecond(iso) {
-  return iso ? new Date(iso).toLocaleString(language(), { dateStyle: "medium", timeStyle: "medium" }) : "";
-}
+const toTheSecond = (iso) => moment(iso, "medium");
 
 /** @param {RunSummary} run */
 const tally = (run) => t("{0} of {1} passed", run.counts.pass ?? 0, run.cases);
@@ -139,7 +137,7 @@ function baselineChoice({ run, baseline }, runs) {
   const others = runs
     .filter((each) => each.id !== run)
     .map((each) => [each.id, dotted(toTheSecond(each.started), tally(each))]);
-  const choose = (/** @type {string} */ id) => location.assign(address({ view: "history", run, baseline: id }));
+  const choose = (/** @type {string} */ id) => navigate({ view: "history", run, baseline: id });
   return (
     others.length > 0 &&
     select([["", t("Compare with…")], ...others], baseline, choose, { "aria-label": t("Baseline") })

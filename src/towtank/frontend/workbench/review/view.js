@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../base/dom.js";
 import { moment } from "../../base/format.js";
-import { address, amendRoute } from "../../base/route.js";
+import { address, amendRoute, navigate } from "../../base/route.js";
 import { t } from "../../base/words.js";
 import { button, segments } from "../../controls/buttons.js";
 import { emptyState } from "../../controls/content.js";
@@ -182,8 +182,6 @@ function runChoice(current) {
   const labelled = runs.map((run) => [run.id, t("Run {0}", moment(run.started))]);
   if (!runs.some((run) => run.id === current)) labelled.unshift([current, t("Run {0}", current)]);
   /** @param {string} run */
-  const go = (run) => {
-    location.hash = address({ view: "review", run });
-  };
+  const go = (run) => navigate({ view: "review", run });
   return select(labelled, current, go, { "aria-label": t("The run under review") });
 }

@@ -1,7 +1,7 @@
 // One case of a stored run. A failure opens at its step.
 
 import { fill, h } from "../../base/dom.js";
-import { address, amendRoute, route } from "../../base/route.js";
+import { address, amendRoute, navigate, route } from "../../base/route.js";
 import { unpool } from "../../base/values.js";
 import { t } from "../../base/words.js";
 import { button, segments } from "../../controls/buttons.js";
@@ -42,8 +42,7 @@ export function storedCase(which, { isWritten = true } = {}) {
     unpool(attempt.trace);
     const trial = { ...which, baseline: null, file: which.suite, trial: attempt.number };
     /** @type {(label: string, icon: string, place: import("../../base/route.js").Place) => HTMLElement} */
-    const offer = (label, icon, place) =>
-      button(label, () => location.assign(address({ ...trial, ...place })), { icon, small: true });
+    const offer = (label, icon, place) => button(label, () => navigate({ ...trial, ...place }), { icon, small: true });
     const offers = (/** @type {Step} */ step) => [
       FORKABLE.includes(step.kind) && offer(t("Fork here"), "fork", { view: "talk", step: step.id }),
       offer(t("Save as a case"), "save", { view: "cases" }),

@@ -90,7 +90,7 @@ export function suitePane(entry) {
   const { file, cases, problem } = entry.suite;
   const body = h("div");
   const run = button(t("Run"), () => runEntry(entry), { icon: "play", key: "r" });
-  const edit = linkButton("edit", t("Edit"), { view: "cases", file, line: problem?.line });
+  const edit = linkButton("edit", t("Edit"), { view: "cases", file });
   const others = [
     linkButton("plus", t("New case"), { view: "cases", file, new: 1 }),
     linkButton("chat", t("Talk"), { view: "talk", file }),

@@ -2,6 +2,7 @@
 
 import { h } from "../../base/dom.js";
 import { duration } from "../../base/format.js";
+import { folded } from "../../base/values.js";
 import { count, t } from "../../base/words.js";
 import { iconButton, segments } from "../../controls/buttons.js";
 import { searchBox } from "../../controls/fields.js";
@@ -137,9 +138,6 @@ function skippedRow({ id, skip, input }) {
 }
 
 const isFiltered = () => Boolean(filter.words.trim()) || filter.status !== "all";
-
-/** @param {string} text */
-const folded = (text) => text.normalize("NFKC").toLowerCase();
 
 /** @type {WeakMap<Entry, string>} */
 const texts = new WeakMap();

@@ -116,8 +116,7 @@ function brokenSuites() {
   /** @type {ListedSuite[]} */
   const suites = latest("suites") ?? [];
   return suites.map(
-    ({ file, problem }) =>
-      problem && problemView(problem, linkButton("edit", t("Edit"), { view: "cases", file, line: problem.line })),
+    ({ file, problem }) => problem && problemView(problem, linkButton("edit", t("Edit"), { view: "cases", file })),
   );
 }
 

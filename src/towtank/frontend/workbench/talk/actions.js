@@ -1,12 +1,12 @@
 // Starting a talk or a fork, and going to it.
 
-import { address } from "../../base/route.js";
+import { navigate } from "../../base/route.js";
 import { post } from "../server.js";
 
 /** @param {{suite: string, model: string, origin?: ForkOrigin | null, unheld?: boolean}} setting */
 export async function startTalk(setting) {
   const { talk } = await post("talk/start", setting);
-  location.hash = address({ view: "talk", id: talk });
+  navigate({ view: "talk", id: talk });
 }
 
 /**

@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../base/dom.js";
 import { dotted } from "../../base/format.js";
-import { address } from "../../base/route.js";
+import { address, navigate } from "../../base/route.js";
 import { asText } from "../../base/values.js";
 import { t } from "../../base/words.js";
 import { button, iconButton, tabs } from "../../controls/buttons.js";
@@ -167,14 +167,12 @@ function heading(talk) {
   const { id, origin, state } = talk;
   const first = talk.trace.steps.find((step) => step.kind === "user" && step.turn);
   const isAnswered = talk.trace.steps.some((step) => step.kind === "reply" && step.turn);
-  const save = () => {
-    location.hash = address({ view: "cases", talk: id });
-  };
+  const save = () => navigate({ view: "cases", talk: id });
   const remove = async () => {
     const text = t("Its forks, and the cases that were saved from it, stay.");
     if (!(await confirmed({ title: t("Delete this talk?"), text, action: t("Delete"), danger: true }))) return;
     await post("talk/remove", { talk: id });
-    location.hash = address({ view: "talk" });
+    navigate({ view: "talk" });
   };
   const model = talk.model === "live" ? t("live model") : t("you play the model");
   return [

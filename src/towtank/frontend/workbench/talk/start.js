@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../base/dom.js";
 import { dotted } from "../../base/format.js";
-import { address } from "../../base/route.js";
+import { address, navigate } from "../../base/route.js";
 import { remember, remembered } from "../../base/settings.js";
 import { count, t } from "../../base/words.js";
 import { button } from "../../controls/buttons.js";
@@ -10,8 +10,8 @@ import { card, emptyState } from "../../controls/content.js";
 import { field, searchBox, select } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
 import { conversation } from "../../views/conversation.js";
-import { problemView } from "../problem.js";
-import { get, Refusal } from "../server.js";
+import { orProblem } from "../problem.js";
+import { get } from "../server.js";
 import { startTalk } from "./actions.js";
 
 /** @typedef {Record<string, string>} Place */
@@ -52,9 +52,7 @@ export async function newForkView(place, scope) {
   choose(step);
   requestAnimationFrame(() => chat.point(step));
   const intro = t("The steps before it are replayed, with no model call and no write. Then you take over.");
-  const saveAsItIs = () => {
-    location.hash = address({ view: "cases", log, entry, file: setting.read().suite });
-  };
+  const saveAsItIs = () => navigate({ view: "cases", log, entry, file: setting.read().suite });
   const actions = h("div.line", start, log && button(t("Save as a case"), saveAsItIs, { icon: "save" }));
   const title = dotted(place.case || log, entry);
   return h(
@@ -78,7 +76,7 @@ export async function logsView(place) {
   /** @param {Partial<typeof asked>} changes */
   async function search(changes) {
     const { log, keyword } = Object.assign(asked, changes);
-    const content = await entriesOf(log, keyword);
+    const content = await orProblem(() => entriesOf(log, keyword));
     if (log === asked.log && keyword === asked.keyword) fill(found, content);
   }
 
@@ -91,22 +89,17 @@ export async function logsView(place) {
 
 /** @type {(log: string, keyword: string) => Promise<Child>} */
 async function entriesOf(log, keyword) {
-  try {
-    /** @type {{id: string, text: string, turns: number}[]} */
-    const entries = await get("talk/log", { log, keyword });
-    const links = entries.map(({ id, text, turns }) =>
-      h(
-        "a",
-        { href: address({ view: "talk", log, entry: id }) },
-        h("span", text || id),
-        h("span.note", count(turns, "turn")),
-      ),
-    );
-    return links.length ? links : h("p.note", t("No conversation mentions that."));
-  } catch (error) {
-    if (error instanceof Refusal) return problemView(error.problem);
-    throw error;
-  }
+  /** @type {{id: string, text: string, turns: number}[]} */
+  const entries = await get("talk/log", { log, keyword });
+  const links = entries.map(({ id, text, turns }) =>
+    h(
+      "a",
+      { href: address({ view: "talk", log, entry: id }) },
+      h("span", text || id),
+      h("span.note", count(turns, "turn")),
+    ),
+  );
+  return links.length ? links : h("p.note", t("No conversation mentions that."));
 }
 
 /** @type {(place: Place, scope: Scope) => FormPart} */

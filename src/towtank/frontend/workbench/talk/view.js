@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../base/dom.js";
 import { dotted } from "../../base/format.js";
-import { address } from "../../base/route.js";
+import { address, navigate } from "../../base/route.js";
 import { language, t } from "../../base/words.js";
 import { button } from "../../controls/buttons.js";
 import { icon } from "../../controls/icons.js";
@@ -24,9 +24,7 @@ export const talkView = {
     };
     drawList(await get("talk/list"));
     scope.watch("talks", drawList);
-    const goTo = (/** @type {Record<string, Json>} */ where) => () => {
-      location.hash = address({ view: "talk", ...where });
-    };
+    const goTo = (/** @type {Record<string, Json>} */ where) => () => navigate({ view: "talk", ...where });
     scope.keys([["n", t("New talk"), goTo({})]]);
     const toolbar = h(
       "div.toolbar",
