@@ -8,7 +8,6 @@ import pytest
 
 from support import ROOT
 from support.cli import run_cli
-from towtank.intercept import context
 from towtank.runtime import imports
 
 pytest_plugins = ["support.offline"]
@@ -51,13 +50,6 @@ def own_folder(tmp_path, monkeypatch):
             del sys.modules[name]
     for key in [key for key in imports._set_aside if key[0].startswith(homes)]:
         del imports._set_aside[key]
-
-
-@pytest.fixture(autouse=True)
-def no_trial_outlives_its_test():
-    """A trial that hung for good stays active, and would hold back the requests of a later test's server."""
-    yield
-    context._active.clear()
 
 
 @pytest.fixture(autouse=True)

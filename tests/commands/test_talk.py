@@ -14,6 +14,7 @@ from towtank.commands.talk.talk import open_talk, prepare_talk
 from towtank.core.errors import InputError
 from towtank.engine.engine import Engine
 from towtank.importers.log import load_trace
+from towtank.intercept.context import active_contexts
 from towtank.protocols.codec import ModelReply
 from towtank.suite.loader import load_suite
 
@@ -292,6 +293,12 @@ def test_log_is_forked_with_or_without_its_models_steps(person, ledger, tmp_path
     person.start(fork=Fork(trace, trace.last_reply.id))
     assert (person.told, person.suggested["text"], person.departures, ledger()) == ('"sent"', "Done", [], [])
     assert refusal(lambda: person.start(fork=Fork(trace, 99))) == "fork_no_step"
+
+
+def test_trial_of_a_refused_fork_ends_with_its_engine(person, tmp_path):
+    assert refusal(lambda: person.start(fork=Fork(load_trace(ROW, tmp_path), 99))) == "fork_no_step"
+    person.stack.close()
+    assert active_contexts() == []
 
 
 def test_arguments_are_suggested_from_what_the_user_said(person):

@@ -25,6 +25,7 @@ from towtank.engine.runner import retry_remark, run_guarded
 from towtank.engine.sessions import CLOSING_TIME
 from towtank.intercept import network, real_calls
 from towtank.intercept.clock import intercept_time
+from towtank.intercept.context import active_contexts
 from towtank.intercept.environment import OfflineEnvironment
 from towtank.intercept.installation import begin_interception, end_interception, intercept_also
 from towtank.intercept.network import guard
@@ -91,6 +92,7 @@ class Engine:
                 cleanup.callback(streams.release)
                 for loaded in self._suites.values():
                     cleanup.callback(self.close_services, loaded)
+                cleanup.callback(self._abandon_open_trials)
 
     def prepare(
         self, suite: Suite, cases: Sequence[Case], policy: RealCallPolicy | None = None, *, may_be_live: bool = False
@@ -242,6 +244,12 @@ class Engine:
             raise
         on_save.require_model_in_sight(loaded, cases)
         return loaded
+
+    def _abandon_open_trials(self) -> None:
+        """One that failed as it was set up, or whose task was lost, would go on refusing the calls of later work."""
+        for context in active_contexts():
+            if any(context.policy is loaded.policy for loaded in self._suites.values()):
+                context.abandon()
 
     async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.current_task()

@@ -162,7 +162,5 @@ class ServingRouter(RequestRouter):
             trial.context.note_listed(list(server.mcp.tool_names))
         self._served.append(served)
         if len(self._served) > MAX_OPEN:
-            oldest = self._served.popleft().trial
-            oldest.recorder.end()
-            oldest.context.close(ran_to_end=False)
+            self._served.popleft().trial.context.abandon()
         return served

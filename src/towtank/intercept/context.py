@@ -240,6 +240,11 @@ class TrialContext:
             )
             recorder.report("fail", "script", reason, source=left[0].source)
 
+    def abandon(self) -> None:
+        """Ends a trial that nobody will close."""
+        self.recorder.end()
+        self.close(ran_to_end=False)
+
     def _end(self) -> TrialOver:
         """For a problem that has just been reported."""
         self.recorder.end()
