@@ -65,7 +65,7 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
     """
     if b is None and not variants:
         raise click.UsageError(
-            str(msg("give_two_runs_baseline", "Give two runs, the baseline first, or one run with --variants X Y."))
+            str(msg("compare_needs_two_runs", "Give two runs, the baseline first, or one run with --variants X Y."))
         )
     _require_consistent(flags)
     outputs = from_flags(Outputs, flags).checked(a, b)
@@ -90,7 +90,7 @@ def compare(a: str, b: str | None, variants: tuple[str, str] | None, verbose: bo
     record = comparison.record() | {"commands": commands}
     screen = Screen(sys.stdout)
     if baseline.id == run.id:
-        screen.write(msg("warning_b_same_run", "warning: A and B are the same run.") + "\n", "yellow")
+        screen.write(msg("compared_with_itself", "warning: A and B are the same run.") + "\n", "yellow")
     show_comparison(record, screen, verbose)
     if outputs.json is not None:
         write_record(outputs.json, record | {"commands": list(map(screen.redacted, commands))})

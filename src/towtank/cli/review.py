@@ -58,17 +58,17 @@ def review(which: str | None, everything: bool, relabel: bool, export: str | Non
     queue = [item for item in items if (item.why or everything) and (relabel or item.label is None)]
     if not queue:
         screen.write(
-            msg("nothing_review_run", "Nothing to review in run {id}: {items}", id=run.id, items=_why_nothing(items))
+            msg("nothing_to_review", "Nothing to review in run {run}: {why}", run=run.id, why=_why_nothing(items))
         )
         return
     for file, suite in {item.file: item.trial.case.suite for item in queue}.items():
         require_writable(require_file(file, suite))
     screen.write(
         msg(
-            "review_run",
-            "{verdicts} to review in run {id}.\n{help}",
+            "review_begins",
+            "{verdicts} to review in run {run}.\n{help}",
             verdicts=count(len(queue), "verdict"),
-            id=run.id,
+            run=run.id,
             help=HELP,
         )
     )
@@ -121,7 +121,7 @@ def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, scr
         "\n"
         + str(
             msg(
-                "saved_left",
+                "review_progress_saved",
                 "Saved {labels}{where}; {left} left.",
                 labels=count(len(answered), "label"),
                 where=where,
@@ -131,7 +131,7 @@ def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, scr
         "bold",
     )
     if left:
-        screen.write(msg("same_command_goes_from", "The same command goes on from here."))
+        screen.write(msg("review_can_resume", "The same command goes on from here."))
     if answered:
         suites = dict.fromkeys(item.trial.case.suite for item in answered)
         command = shlex.join(["towtank", "run", *suites, "--recheck", which])
@@ -151,12 +151,12 @@ def _sum_up(queue: list[ReviewItem], answered: list[ReviewItem], which: str, scr
 
 def _why_nothing(items: list[ReviewItem]) -> str:
     if not items:
-        return str(msg("no_manual_judged_verdict", "it has no manual or judged verdict."))
+        return str(msg("no_verdict_to_review", "it has no manual or judged verdict."))
     labelled = sum(item.label is not None for item in items)
     parts = [
         str(
             msg(
-                "labelled_already_relabel_shows",
+                "review_skips_labelled",
                 "{labelled} labelled already (--relabel shows them)",
                 labelled=labelled,
             )
@@ -165,7 +165,7 @@ def _why_nothing(items: list[ReviewItem]) -> str:
         else "",
         str(
             msg(
-                "neither_low_nor_doubtful",
+                "review_skips_clear",
                 "{count} neither low nor doubtful (--all shows them)",
                 count=len(items) - labelled,
             )
@@ -192,7 +192,7 @@ def _export(run: Run, file: str, screen: Screen) -> None:
         raise InputError(problem, Source(file))
     labels = labels_of_run(run)
     write_labels(labels, file)
-    screen.write(msg("review_wrote_to", "Wrote {labels} to {file}.", labels=count(len(labels), "label"), file=file))
+    screen.write(msg("labels_exported", "Wrote {labels} to {file}.", labels=count(len(labels), "label"), file=file))
 
 
 def _holds_own_format(path: Path) -> bool:

@@ -52,7 +52,7 @@ def show_card(screen: Screen, item: ReviewItem, trace: Trace, position: str) -> 
     if item.label:
         answer = msg("word_yes", "yes") if item.label.human else msg("word_no", "no")
         write("  " + msg("word_label", "label"), f"{answer} {item.label.note}".strip(), "yellow")
-    asked = item.question if item.is_manual else str(msg("does_reply_meet", "Does the reply meet this?"))
+    asked = item.question if item.is_manual else str(msg("review_question", "Does the reply meet this?"))
     write("  ?", asked, "bold")
 
 
@@ -62,13 +62,13 @@ def _step_lines(step: Step) -> Iterator[tuple[str, str]]:
     elif step.kind == "reply":
         yield (
             "agent",
-            str(msg("no_reply", "(no reply) {shown_error}", shown_error=step.shown_error))
+            str(msg("review_without_reply", "(no reply) {error}", error=step.shown_error))
             if step.error
             else as_text(step.output or ""),
         )
     elif step.kind == "tool":
         result = (
-            str(msg("transcript_error", "error: {shown_error}", shown_error=step.shown_error))
+            str(msg("transcript_error", "error: {error}", error=step.shown_error))
             if step.error
             else as_text(step.output)
         )
@@ -127,7 +127,7 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
         pad(msg("word_verdicts", "verdicts"), 11)
         + str(figures["n"])
         + (
-            str(msg("without_both_left_out", "  (and {rows} without both, left out)", rows=count(skipped, "row")))
+            str(msg("unpaired_labels_left_out", "  (and {rows} without both, left out)", rows=count(skipped, "row")))
             if skipped
             else ""
         ),
@@ -150,11 +150,11 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
         lines.append(
             str(
                 msg(
-                    "judge_passed_failures",
-                    "The judge passed {fp} of the {fp2} that people failed ({fp3}).",
-                    fp=fp,
-                    fp2=fp + tn,
-                    fp3=percent(fp / (fp + tn)),
+                    "judge_false_passes",
+                    "The judge passed {wrong} of the {total} that people failed ({share}).",
+                    wrong=fp,
+                    total=fp + tn,
+                    share=percent(fp / (fp + tn)),
                 )
             )
         )
@@ -162,11 +162,11 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
         lines.append(
             str(
                 msg(
-                    "judge_failed_people_passed",
-                    "The judge failed {fn} of the {tp} that people passed ({fn2}).",
-                    fn=fn,
-                    tp=tp + fn,
-                    fn2=percent(fn / (tp + fn)),
+                    "judge_false_failures",
+                    "The judge failed {wrong} of the {total} that people passed ({share}).",
+                    wrong=fn,
+                    total=tp + fn,
+                    share=percent(fn / (tp + fn)),
                 )
             )
         )
@@ -175,7 +175,7 @@ def calibration_lines(figures: dict[str, Any]) -> list[str]:
         lines.append(
             str(
                 msg(
-                    "gave_one_answer_throughout",
+                    "kappa_undefined",
                     "{who} gave one answer throughout, so kappa says nothing. Label both good and bad replies.",
                     who=who,
                 )

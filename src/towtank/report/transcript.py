@@ -110,7 +110,7 @@ def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = ()
 
 
 def _said(step: Step) -> list[str]:
-    error = [str(msg("transcript_error", "error: {shown_error}", shown_error=step.shown_error))] if step.error else []
+    error = [str(msg("transcript_error", "error: {error}", error=step.shown_error))] if step.error else []
     if step.kind == "user":
         return [as_text(step.input)]
     if step.kind in ("reply", "aside"):

@@ -126,7 +126,7 @@ def compare_logged_arms(
         [
             str(
                 msg(
-                    "without_left_out",
+                    "lines_without_arm_left_out",
                     '{lines} without "{field}" left out.',
                     lines=count(unlabelled, "line"),
                     field=field,
@@ -192,30 +192,30 @@ def _notes(tally: ArmsTally) -> Iterable[str]:
         if field not in tally.segments and any(tally.requests):
             yield str(
                 msg(
-                    "no_request_field_no",
+                    "segment_field_missing",
                     'no request has the field "{field}", so no segment of it was searched.',
                     field=field,
                 )
             )
     for field in sorted(tally.crowded_fields):
         searched = (
-            str(msg("only_first", "only the first {most_values} were", most_values=MOST_VALUES))
+            str(msg("only_first_values_searched", "only the first {most} were", most=MOST_VALUES))
             if tally.segments[field]
-            else str(msg("comparison_it_was_not", "it was not"))
+            else str(msg("field_not_searched", "it was not"))
         )
         yield str(
             msg(
-                "more_than_values_searched",
-                '"{field}" has more than {most_values} values, so {searched} searched for segments.',
+                "segment_field_too_varied",
+                '"{field}" has more than {most} values, so {searched} searched for segments.',
                 field=field,
-                most_values=MOST_VALUES,
+                most=MOST_VALUES,
                 searched=searched,
             )
         )
     for field in sorted(tally.personal_fields):
         yield str(
             msg(
-                "holds_personal_data_keys",
+                "segment_field_personal",
                 '"{field}" holds personal data or keys, so it is searched for segments only if --segment names it.',
                 field=field,
             )
@@ -232,8 +232,8 @@ def _notes(tally: ArmsTally) -> Iterable[str]:
         yield str(
             msg(
                 "only_first_fields_searched",
-                "only the first {most_fields} fields were searched for segments. Name the ones that matter.",
-                most_fields=MOST_FIELDS,
+                "only the first {most} fields were searched for segments. Name the ones that matter.",
+                most=MOST_FIELDS,
             )
         )
     sides = tally.whole.get("success")
@@ -242,7 +242,7 @@ def _notes(tally: ArmsTally) -> Iterable[str]:
         if silent:
             yield str(
                 msg(
-                    "success_leaves_out_requests",
+                    "success_omits_silent_requests",
                     "success leaves out {silent} of the requests, which show neither a reply nor an error.",
                     silent=silent,
                 )
@@ -252,10 +252,10 @@ def _notes(tally: ArmsTally) -> Iterable[str]:
             left_out = alone.baseline.requests + alone.candidate.requests
             yield str(
                 msg(
-                    "leaves_out_requests_one",
-                    "{name} leaves out {left_out} of the requests, for which one side has no figure.",
-                    name=shadow_word(name),
-                    left_out=left_out,
+                    "figure_omits_unpaired_requests",
+                    "{figure} leaves out {omitted} of the requests, for which one side has no figure.",
+                    figure=shadow_word(name),
+                    omitted=left_out,
                 )
             )
 
