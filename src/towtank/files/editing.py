@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +69,6 @@ class TextFile:
                     msg("edit_read_only", "this file is read-only, so nothing was saved."), Source(self.file)
                 )
             with atomic_write(self.path) as stream:
-                shutil.copymode(self.path, stream.name)
                 stream.write(data)
                 if read_bytes(self.path, self.file) != self.data:
                     raise changed_elsewhere(self.file)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import sys
 import threading
 import time
@@ -25,8 +26,12 @@ _editing = threading.Lock()
 
 
 @contextlib.contextmanager
-def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
-    """The file keeps its old content unless the block ends well. Missing folders are made."""
+def atomic_write(path: str | Path, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """The file keeps its old content unless the block ends well, and always its permissions. Missing folders are made.
+
+    A power cut after the rename could leave neither the old content nor the new, so the new is synced first.
+    What can be made again, such as a report, need not wait for that.
+    """
     with explaining_failure(path):
         if _is_stream(Path(path)):
             with open(path, "ab") as stream:
@@ -34,7 +39,14 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
             return
         with _draft(Path(path)) as (draft, target):
             with open(draft, "wb") as stream:
+                is_replacing = target.is_file()
+                if is_replacing:
+                    # Some file systems have no permissions.
+                    with contextlib.suppress(OSError):
+                        shutil.copymode(target, draft)
                 yield stream
+                if sync and is_replacing:
+                    _sync(stream)
             os.replace(draft, target)
 
 
@@ -67,6 +79,15 @@ def cannot_write(path: str | Path, error: OSError) -> InputError:
         remedy = msg("disk_full", "Free some space on this disk.")
     problem = msg("cannot_write", "cannot write here: {cause}. {remedy}", cause=cause, remedy=remedy)
     return InputError(problem, Source(str(path)))
+
+
+def _sync(stream: BinaryIO) -> None:
+    stream.flush()
+    try:
+        os.fsync(stream.fileno())
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def _is_stream(path: Path) -> bool:

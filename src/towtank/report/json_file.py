@@ -31,7 +31,7 @@ def write_json(run: Run, path: str | Path) -> None:
         "provenance": run.provenance,
         "suites": gate_plan.suites_record(run.suites),
     }
-    with atomic_write(path) as stream:
+    with atomic_write(path, sync=False) as stream:
         stream.write(_opened(head, "cases"))
         for position, case in enumerate(with_skipped(run)):
             status = case.status if case.info.skip is None else "skipped"
@@ -47,7 +47,7 @@ def write_traces(
     traces: Iterable[tuple[dict[str, Any], Trace]], path: str | Path, closing: Callable[[], dict[str, Any]]
 ) -> None:
     """`closing` gives the keys that are known only once all traces have been read."""
-    with atomic_write(path) as stream:
+    with atomic_write(path, sync=False) as stream:
         stream.write(_opened(TRACES.header, "traces"))
         for position, (head, trace) in enumerate(traces):
             stream.write((b",\n" if position else b"\n") + records.dump(head | _exported_trace(trace)))

@@ -45,7 +45,7 @@ def write_junit(run: Run, path: str | Path) -> None:
         group.set("time", str(sum(float(test.attrib["time"]) for test in group.iter("testcase"))))
     _make_presentable(list(root.iter()))
     indent(root)
-    with atomic_write(path) as stream:
+    with atomic_write(path, sync=False) as stream:
         stream.write(tostring(root, "UTF-8", xml_declaration=True) + b"\n")
 
 

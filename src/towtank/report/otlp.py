@@ -48,7 +48,7 @@ def export_otlp(run: Run, target: str) -> str:
             msg("otlp_not_http", "--otlp sends over HTTP only. Give an http:// or https:// URL, or a file.")
         )
     suffix = Path(target).suffix.lower()
-    with atomic_write(target) as stream:
+    with atomic_write(target, sync=False) as stream:
         if suffix in (".pb", ".binpb", ".protobuf"):
             # Protobuf messages in a row read as one.
             stream.writelines(map(as_protobuf, _batches(run)))

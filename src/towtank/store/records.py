@@ -65,7 +65,7 @@ def dump(value: Any) -> bytes:
 
 
 def write_record(path: str | Path, record: Record) -> None:
-    with atomic_write(path) as stream:
+    with atomic_write(path, sync=False) as stream:
         stream.write(dump(record) + b"\n")
 
 

@@ -56,7 +56,7 @@ def write_page(
     environment.filters["in_language"] = lambda text: text if isinstance(text, str) else text[language or "en"]
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     # The index needs every trace, yet goes before them, so that the page shows while they are still being loaded.
-    with atomic_write(path) as stream, tempfile.TemporaryFile("w+", encoding="ascii") as blocks:
+    with atomic_write(path, sync=False) as stream, tempfile.TemporaryFile("w+", encoding="ascii") as blocks:
         blocks.writelines(f"{block}\n" for block in trials.blocks())
         blocks.seek(0)
         index = facts | {"rows": trials.rows, "language": language, "phrases": assets.phrases("report")}
