@@ -144,6 +144,7 @@ async def _pause(wait: Wait) -> Any:
 
     _wake_on(wait, wake)
     with suppress(TimeoutError):
-        await asyncio.wait_for(woken.wait(), wait.seconds)
+        async with asyncio.timeout(wait.seconds):
+            await woken.wait()
     if wait.recorder.over:
         raise TrialOver(TRIAL_ENDED)

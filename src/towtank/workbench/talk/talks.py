@@ -152,7 +152,8 @@ class Talks:
         if job := talk.job:
             job.send(None)
             with suppress(TimeoutError):
-                await asyncio.wait_for(talk.has_ended.wait(), 0 if talk.snapshot["state"] == "starting" else _PATIENCE)
+                async with asyncio.timeout(0 if talk.snapshot["state"] == "starting" else _PATIENCE):
+                    await talk.has_ended.wait()
             if talk.job:
                 job.stop()
                 await talk.has_ended.wait()
