@@ -45,6 +45,21 @@ SUITE = f"""
         script: [{{call: {{tool: track, args: {{order_id: slow}}}}}}, It has shipped.]
         expect: {{contains: shipped}}
 """
+CHECKS_ENDINGS = """
+    from pydantic_ai import Agent, ModelRetry
+
+    agent = Agent("openai-chat:gpt-4o")
+
+    @agent.output_validator
+    def whole(context, text):
+        if context.messages[-1].finish_reason in ("length", "content_filter"):
+            raise ModelRetry("The text was cut.")
+        return text
+
+    @agent.tool_plain
+    def refund(order_id: str) -> str:
+        return "refunded"
+"""
 SHARED_SUITE = """
     agent: shop:forgetful
     cases:
@@ -120,3 +135,17 @@ def test_race_is_told_in_lanes_and_its_finding_is_saved_and_accepted(workbench, 
     finding.get_by_role("link", name="Open the case").click()
     press(page, "Run this case")
     expect(page.locator(".pane-head .mark")).to_have_accessible_name("fail")
+
+
+def test_audit_saves_a_finding_that_shows_only_in_a_stream_beside_a_plain_one(workbench, open_page, write, cli):
+    write("shop.py", CHECKS_ENDINGS)
+    write("shop.tank.yaml", "agent: shop:agent\ncases: [{input: Hello, script: [Hi], expect: {contains: Hi}}]")
+    page = open_page(workbench(), "#search")
+    page.get_by_text("A misbehaving model").click()
+    press(page, "Start the search")
+    page.get_by_text("Defaults that do no harm here").click(timeout=180_000)
+    for file, id in (("shop-audit.tank.yaml", "cut_stream"), ("shop-audit-2.tank.yaml", "tool_raises")):
+        finding = page.locator(".finding").filter(has=page.get_by_text(id, exact=True))
+        finding.get_by_role("button", name="Save as a case").click()
+        expect(finding.get_by_role("link", name="Open the case")).to_have_attribute("href", re.compile(file))
+        assert cli("run", file).statuses == {id: "fail"}

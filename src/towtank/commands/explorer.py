@@ -188,6 +188,10 @@ class Search(ABC):
     def finish(self) -> None:  # noqa: B027
         """For what must wait until the engine has stopped."""
 
+    def reproductions(self) -> list[tuple[Suite, dict[str, Case]]]:
+        """The case of each finding that has one, by its id, with the setting in which those cases fail."""
+        return [(self.setting, {each.id: each.reproduction for each in self.outcome.sightings if each.reproduction})]
+
     def command_with(self, *words: str) -> str:
         """This search as a command with these further words, and the options that can change what it finds."""
         options = self.options
@@ -214,9 +218,12 @@ class Search(ABC):
             command=outcome.command,
             origin=origin,
         )
-        redact = None if self.is_made_up else redaction_of_cases(outcome.suite, outcome.redactor)
-        emit_suite(self.setting, cases, self.emit_path, note, redact, real_writes=self.options.real_writes)
+        self.write_suite(self.setting, cases, self.emit_path, note)
         return len(cases)
+
+    def write_suite(self, setting: Suite, cases: Sequence[Case], path: Path, note: Text = "") -> None:
+        redact = None if self.is_made_up else redaction_of_cases(self.outcome.suite, self.outcome.redactor)
+        emit_suite(setting, cases, path, note, redact, real_writes=self.options.real_writes)
 
 
 class Explorer:

@@ -223,6 +223,8 @@ class Audit(Search):
         self._modes: dict[str, bool] = {}
         """Each mode that the agent was seen to use, with the value of `stream` that brings it about."""
         self._streamed_path: Path | None = None
+        self._only_streamed: dict[str, Case] = {}
+        """The cases of the findings that show in no other mode, if another has findings too."""
 
     def plan_emit(self, path: str | Path) -> None:
         super().plan_emit(path)
@@ -333,7 +335,8 @@ class Audit(Search):
         mode = "plain" if self._failing("plain") else "streamed"
         first = self._failing(mode)
         for finding in self.outcome.sightings:
-            if finding.id in PROBES and finding.id not in first:
+            if finding.id in PROBES and finding.id not in first and finding.reproduction:
+                self._only_streamed[finding.id] = finding.reproduction
                 finding.reproduction = None
         only_streamed = {name for name, seen in self._failing("streamed").items() if seen != first.get(name)}
         only_streamed &= {finding.id for finding in self.outcome.to_mend}
@@ -354,6 +357,12 @@ class Audit(Search):
                 )
             )
         self.setting = replace(self.setting, stream=self._modes.get(mode, self.setting.stream))
+
+    def reproductions(self) -> list[tuple[Suite, dict[str, Case]]]:
+        found = super().reproductions()
+        if self._only_streamed:
+            found.append((replace(self.setting, stream=self._modes["streamed"]), self._only_streamed))
+        return found
 
     def _failing(self, mode: str) -> dict[str, str]:
         """What was seen under each probe that fails in this mode."""

@@ -13,7 +13,7 @@ from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
 from towtank.workbench.catalog import Catalog
 from towtank.workbench.search.acceptance import Acceptance, acceptance_beside
-from towtank.workbench.search.found_cases import FoundCases
+from towtank.workbench.search.found_cases import found_cases
 
 api = Api()
 _MOST_LISTED = 100
@@ -61,9 +61,11 @@ def searches(bench: Workbench) -> list[Record]:
 def one_search(bench: Workbench, asked: OfSearch) -> Record:
     run = load_run(bench.project.run_folder(asked.search))
     record = _record(bench, run)
-    found = FoundCases(bench.project, run, record)
-    saved = {id: case_id for id in found.cases if (case_id := found.saved_as(id))}
-    return findings_data(record, run) | {"savable": list(found.cases), "saved": saved, "saves_to": found.file}
+    savable, saved = found_cases(bench.project, run, record), {}
+    for id, found in savable.items():
+        if case_id := found.saved_as(id):
+            saved[id] = {"file": found.file, "case": case_id}
+    return findings_data(record, run) | {"savable": list(savable), "saved": saved}
 
 
 @api.post("search/accept")
@@ -88,8 +90,8 @@ def accept(bench: Workbench, decision: Decision) -> Record:
 @api.post("search/save")
 async def save_as_case(bench: Workbench, asked: OfFinding) -> Record:
     run = read_header(bench.project.run_folder(asked.search))
-    found = FoundCases(bench.project, run, _record(bench, run))
-    if asked.finding not in found.cases:
+    found = found_cases(bench.project, run, _record(bench, run)).get(asked.finding)
+    if found is None:
         raise _no_such_finding(asked)
     case_id = found.saved_as(asked.finding) or found.save(asked.finding)
     bench.project.include(found.file)

@@ -19,47 +19,55 @@ from towtank.suite.editing import append_case
 from towtank.workbench.project import Project
 from towtank.workbench.search.acceptance import beside
 
-_SUITE, _OWNERS = "found.tank.json", "found-by.json"
-"""The cases as `--emit` writes them, and the finding of each."""
+_OWNERS = "found-by.json"
+"""For each suite in the search's folder, the findings whose cases it holds."""
 
 
 def keep_cases(search: Search, folder: Path) -> None:
     # Findings whose cases no file can hold are still worth reading.
     with contextlib.suppress(InputError):
-        search.plan_emit(folder / _SUITE)
-        search.emit(search.outcome.sightings)
-        owners = [finding.id for finding in search.outcome.sightings if finding.reproduction]
-        write_record(folder / _OWNERS, {"findings": owners})
+        owners: list[list[str]] = []
+        for setting, cases in search.reproductions():
+            if cases:
+                search.write_suite(setting, list(cases.values()), _kept_suite(folder, len(owners)))
+                owners.append(list(cases))
+        write_record(folder / _OWNERS, {"suites": owners})
+
+
+def found_cases(project: Project, run: Run, record: Record) -> dict[str, "FoundCases"]:
+    """For each finding that has a case, those that it is among. A search from the terminal has none."""
+    assert run.folder
+    found: dict[str, FoundCases] = {}
+    with contextlib.suppress(OSError, ValueError, LookupError):
+        for place, owners in enumerate(json.loads((run.folder / _OWNERS).read_bytes())["suites"]):
+            found |= dict.fromkeys(owners, FoundCases(project, _kept_suite(run.folder, place), owners, record))
+    return found
+
+
+def _kept_suite(folder: Path, place: int) -> Path:
+    return folder / f"found-{place + 1}.tank.json"
 
 
 class FoundCases:
-    """Saves them to a suite of their own, since they are made up, and the user's suite would not hold writes back."""
+    """Cases with one setting. They are saved to a suite of their own, since the user's would not hold writes back."""
 
-    def __init__(self, project: Project, run: Run, record: Record) -> None:
-        assert run.folder
-        self.cases: dict[str, Record] = {}
-        """By the id of the finding. A search from the terminal has none."""
-        self.file = ""
+    def __init__(self, project: Project, kept: Path, owners: list[str], record: Record) -> None:
+        emitted = json.loads(kept.read_bytes())
+        self._cases: dict[str, Record] = dict(zip(owners, emitted["cases"], strict=True))
         self._project = project
-        try:
-            emitted = json.loads((run.folder / _SUITE).read_bytes())
-            owners = json.loads((run.folder / _OWNERS).read_bytes())["findings"]
-            self.cases = dict(zip(owners, emitted["cases"], strict=True))
-        except (OSError, ValueError, LookupError):
-            return
         first = project.path(beside(record["suite"], f"{record['command']}.tank.yaml"))
-        folder = way_to(run.folder / emitted.get("folder", "."), first)
+        folder = way_to(kept.parent / emitted.get("folder", "."), first)
         self._setting = _setting_of(emitted | {"folder": folder})
         self.file, self._written = self._find_suite(record["suite"], record["command"])
 
     def saved_as(self, finding: str) -> str | None:
         """The id of its case, if the suite has that."""
-        wanted = self.cases[finding] | {"id": ""}
+        wanted = self._cases[finding] | {"id": ""}
         return next((case.get("id") for case in self._written if case | {"id": ""} == wanted), None)
 
     def save(self, finding: str) -> str:
         """Returns the id of its case."""
-        case, path = self.cases[finding], self._project.path(self.file)
+        case, path = self._cases[finding], self._project.path(self.file)
         id = unused_name(case["id"], {str(each.get("id")) for each in self._written})
         if path.exists():
             append_case(path, case | {"id": id})

@@ -15,6 +15,9 @@ import { reportLink } from "../run/summary.js";
 import { post } from "../server.js";
 import { commands } from "./form.js";
 
+/** The searches whose defaults the user has opened. Saving or accepting one draws the page anew. */
+const unfolded = new Set();
+
 /** @param {{passed: boolean, open: number}} search */
 export function outcomeOf({ passed, open }) {
   if (open) return { status: "fail", words: count(open, "finding") };
@@ -31,6 +34,14 @@ export function searchResults(search, onChange) {
   const [defaults, harmful] = [findings.filter((each) => each.default), findings.filter((each) => !each.default)];
   const draw = (/** @type {Finding} */ finding) => findingCard(search, finding, onChange);
   const remarks = [...(search.warnings ?? []), ...search.notes].map((remark) => h("p.text.note", remark));
+  const folded = fold(
+    `${t("Defaults that do no harm here")} (${defaults.length})`,
+    () => h("div.stack", defaults.map(draw)),
+    !harmful.length || unfolded.has(search.run),
+  );
+  folded.addEventListener("toggle", () =>
+    folded.hasAttribute("open") ? unfolded.add(search.run) : unfolded.delete(search.run),
+  );
   return h(
     "div.stack",
     outcomeCard(search),
@@ -38,12 +49,7 @@ export function searchResults(search, onChange) {
     search.errors.map((/** @type {Said} */ error) => callout("error", error)),
     harmful.map(draw),
     search.passed && !findings.length && emptyState({ icon: "check", title: t("No findings") }),
-    defaults.length > 0 &&
-      fold(
-        `${t("Defaults that do no harm here")} (${defaults.length})`,
-        () => h("div.stack", defaults.map(draw)),
-        !harmful.length,
-      ),
+    defaults.length > 0 && folded,
     remarks.length > 0 && card({ title: t("Notes") }, remarks),
   );
 }
@@ -96,7 +102,7 @@ function findingCard(search, finding, onChange) {
     button(finding.accepted ? t("Take back") : t("Accept"), accept, {
       title: t("An accepted finding is known, and does not fail a search."),
     }),
-    saved && linkButton("right", t("Open the case"), { view: "run", file: search.saves_to, case: saved }),
+    saved && linkButton("right", t("Open the case"), { view: "run", file: saved.file, case: saved.case }),
     !saved &&
       search.savable.includes(finding.id) &&
       button(t("Save as a case"), save, { kind: "primary", icon: "save" }),
