@@ -320,6 +320,16 @@ def test_by_default_busy_trials_move_unless_they_leave_something_behind(project,
     assert sorted(text for text, _ in starts()) == sorted(numbered(24))
 
 
+@needs_two_cores
+def test_by_default_what_the_import_writes_is_written_once(project, eager):
+    at_import = "from contextlib import suppress\n    with suppress(Exception), open('orders', 'a') as orders: orders.write('new')"
+    project(numbered(24), at_import, "burn()", concurrency=2)
+
+    outcome = eager("run")
+
+    assert (outcome.exit_code, Path("orders").read_text(), processes()) == (0, "new", {outcome.driver}), outcome.output
+
+
 @pytest.mark.parametrize("in_trial", ["await asyncio.sleep(0.03)", ""], ids=["waiting", "quick"])
 def test_by_default_trials_that_would_gain_nothing_stay(project, in_trial):
     project(numbered(100), in_trial=in_trial)

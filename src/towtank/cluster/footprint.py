@@ -10,11 +10,15 @@ import socket
 import stat
 import sys
 import threading
+import traceback
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from towtank.core.errors import InputError
 from towtank.core.sentences import Text, msg
+from towtank.intercept.network.guard import line_of, package_of
 from towtank.intercept.network.programs import proxy_sockets
-from towtank.runtime.imports import short_path
+from towtank.runtime.imports import is_user_file, short_path
 from towtank.runtime.recorder import Recorder, call_site
 
 _WRITES = os.O_WRONLY | os.O_RDWR
@@ -90,6 +94,48 @@ class ImportEffects:
     def seeded_random(self) -> bool:
         state = random.getstate()
         return state != self._random_state and state[1][-1] == _UNDRAWN
+
+
+class ImportGuard:
+    """Keeps a worker's import of the agent from writing or connecting, which the driver's has done already."""
+
+    def __init__(self) -> None:
+        self._is_on = False
+        self._refusal: InputError | None = None
+        sys.addaudithook(self._on_event)
+
+    @contextlib.contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Raises `InputError` if an import in the block tried, whatever its code made of the refusal."""
+        self._is_on = True
+        try:
+            yield
+        finally:
+            self._is_on = False
+        if self._refusal:
+            raise self._refusal
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not (self._is_on and _may_change_outside(event, arguments)):
+            return
+        # A library's own import may fill its caches, and processes can share a log.
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if package_of(frame) in ("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging"):
+                return
+            if frame.f_code.co_name == "<module>" and is_user_file(frame.f_code.co_filename):
+                reason = msg(
+                    "import_acts", "the agent writes or connects as it is imported, at {place}", place=line_of(frame)
+                )
+                self._refusal = InputError(reason)
+                raise self._refusal
+
+
+def _may_change_outside(event: str, arguments: tuple[Any, ...]) -> bool:
+    if event == "open":
+        return bool(arguments[2] & _WRITES) and not isinstance(arguments[0], int) and arguments[0] != os.devnull
+    if event == "sqlite3.connect":
+        return arguments[0] not in ("", ":memory:")
+    return event in ("os.remove", "os.rename", "socket.connect")
 
 
 class TrialWatcher:

@@ -256,7 +256,8 @@ class LocalEngine(Engine):
             if self._pool is None or size > self._size:
                 self._close_pool()
                 self._size = size if self._is_search else min(size, left)
-                self._pool = Pool(self, WorkerPlan(self.options), self._connect, self._size, is_local=True)
+                plan = WorkerPlan(self.options, guards_imports=not self._asked)
+                self._pool = Pool(self, plan, self._connect, self._size, is_local=True)
             self._pool.load(batch, cases, left, min(self._most_in_flight(loaded), self._size * loaded.concurrency))
         except Exception as error:
             self._close_pool()

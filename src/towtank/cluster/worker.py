@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from towtank.cluster.batches import Batch, KnownSuites
+from towtank.cluster.footprint import ImportGuard
 from towtank.core.errors import InputError, Notice, Source
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
@@ -44,6 +45,8 @@ class WorkerPlan:
     files: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
     """The names in the driver's `.env` files, without their values."""
+    guards_imports: bool = False
+    """Nobody asked for workers, so nothing outside may change once more for each."""
 
 
 class Outcome(NamedTuple):
@@ -77,6 +80,7 @@ class Worker:
         self._engine = Engine()
         self._answer = Answer()
         self._suites: KnownSuites = {}
+        self._import_guard: ImportGuard | None = None
         self._cases: list[PreparedCase] = []
         self._latest: LoadedSuite | None = None
         self._share, self._room, self._cpu_before = 0, 0, 0.0
@@ -105,6 +109,8 @@ class Worker:
             lack = msg("node_lacks_variables", ".env is not sent to Ray workers, and a node lacks {names}", names=unset)
             self._answer.notices.append(str(lack))
         self._engine = Engine(plan.options).__enter__()
+        if plan.guards_imports:
+            self._import_guard = ImportGuard()
         for batch in plan.batches:
             self._prepare(batch)
 
@@ -161,7 +167,8 @@ class Worker:
         earlier, is_first = len(notices), not self._suites
         warnings.simplefilter("ignore", Notice)
         # The first has the imports. A pause takes longer to end than a later batch does to prepare.
-        with collector_paused() if is_first else contextlib.nullcontext():
+        pause = collector_paused() if is_first else contextlib.nullcontext()
+        with pause, self._import_guard.refusing() if self._import_guard else contextlib.nullcontext():
             cases = batch.prepare(self._engine, self._suites)
         warnings.simplefilter("always", Notice)
         del notices[earlier:]
