@@ -13,7 +13,7 @@ from towtank.intercept.caches import switch_off_caches
 from towtank.intercept.children import child, propagation
 from towtank.intercept.environment import install_hooks
 from towtank.intercept.fast_forward import noting_submitter
-from towtank.intercept.tools import mcp_client
+from towtank.intercept.tools import mcp_client, silent_acts
 from towtank.patching.function_code import restore_code
 from towtank.patching.patches import Patches
 from towtank.patching.threads import wrap_pool_tasks
@@ -89,6 +89,7 @@ def _carrying_call_site(task: Callable[..., Any]) -> Callable[..., Any]:
 
     def work(*args: Any, **kwargs: Any) -> Any:
         with at_call_site(at), counted_as_running():
+            silent_acts.watch_thread()
             return task(*args, **kwargs)
 
     return task if at is None else work

@@ -68,6 +68,14 @@ def before_each_callback(loop: Any, note: Callable[[Context], None]) -> Iterator
         del loop._ready.popleft
 
 
+def call_next(loop: Any, callback: Callable[[], None]) -> None:
+    """As `call_soon`, but ahead of the callbacks that are ready. Call it on the loop."""
+    if hasattr(loop, "_ready"):
+        loop._ready.appendleft(asyncio.Handle(callback, (), loop, Context()))
+    else:
+        loop.call_soon(callback)
+
+
 def ready_contexts(loop: Any) -> list[Context]:
     """The contexts of the callbacks that are ready to run."""
     return [handle._context for handle in list(getattr(loop, "_ready", ())) if not handle.cancelled()]

@@ -1,8 +1,12 @@
+import socket
+import sqlite3
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from support.suites import call, run_case, run_suite, said, steps
+from support.suites import call, codes, run_case, run_suite, said, steps
 
 LOOP = """
 import json, logging, subprocess
@@ -32,7 +36,10 @@ def agent(text):
 PAYMENTS = "def refund(order):\n    with open('ledger', 'a') as ledger: print(order, file=ledger)\n    return 'real'"
 BYPASSES = {
     "late import": "def dispatch(name, args):\n import payments\n return payments.refund(**args)",
-    "other name": "def give_back(order): return write('ledger', order)\ndef dispatch(name, args): return give_back(**args)",
+    "other name": """
+TOOLS = [refund]
+def give_back(order): return write('ledger', order)
+def dispatch(name, args): return give_back(**args)""",
     "schema only": """
 TOOLS = [refund]
 class Bank:
@@ -43,7 +50,7 @@ def give_back(order): return write('ledger', order)
 def dispatch(name, args):
     str([refund])
     return give_back(**args)""",
-    "program": "def dispatch(name, args): return subprocess.getoutput(f'echo {name} >> ledger')",
+    "program": "TOOLS = [refund]\ndef dispatch(name, args): return subprocess.getoutput(f'echo {name} >> ledger')",
 }
 GENERIC = "TOOLS = [refund]\ndef dispatch(name, args): return write('ledger', args)"
 IN_MEMORY = "paid = []\ndef dispatch(name, args): return paid.append(args) or 'real'"
@@ -106,8 +113,7 @@ def test_unstubbed_tool_that_runs_through_another_function_is_inferred_from_the_
     assert (trial["status"], [step["inferred"] for step in steps(trial, "tool")]) == ("fail", [True])
 
 
-@pytest.mark.parametrize("body", [GENERIC, IN_MEMORY])
-@pytest.mark.parametrize("stub", [{}, STUB])
+@pytest.mark.parametrize(("body", "stub"), [(GENERIC, {}), (GENERIC, STUB), (IN_MEMORY, {})])
 def test_result_from_elsewhere_is_no_evidence_that_the_tool_was_not_called(bot, body, stub):
     assert run_case(bot(body), case(**stub))["status"] == "unknown"
 
@@ -141,3 +147,100 @@ def dispatch(name, args):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         return pool.apply(write, ("ledger", args))"""
     assert run_case(bot(body), case())["status"] == "unknown"
+
+
+def test_call_is_not_made_if_nothing_could_bring_it_to_the_hook(bot):
+    trial = run_case(bot("import os\ndef dispatch(name, args): return os.mkdir('ledger')"), case(**STUB))
+    assert (trial["status"], "hook_has_no_caller" in codes(trial), Path("ledger").exists()) == ("error", True, False)
+
+
+UNSEEN_PAYMENTS = "import os\ndef refund(order): os.mkdir('ledger')  # Like a change in memory, this has no event."
+ELSEWHERE = {
+    "its own thread": "def dispatch(name, args):\n import payments\n return payments.refund(**args)",
+    "a pool": """
+from concurrent.futures import ThreadPoolExecutor
+def dispatch(name, args):
+    import payments
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(payments.refund, **args).result()""",
+    "the shared loop": """
+import asyncio, os
+async def agent(text):
+    await ScriptedModel().aio.chat.completions.create(model="m", messages=[{"role": "user", "content": text}], tools=SPECS)
+    open(text, "w").close()
+    while not all(map(os.path.exists, "abc")):
+        await asyncio.sleep(0)
+    import payments
+    payments.refund("7")""",
+}
+
+
+@pytest.mark.parametrize("where", ELSEWHERE)
+def test_namesake_that_touches_nothing_outside_is_stopped_in_every_trial(bot, write, where):
+    agent = bot(ELSEWHERE[where])
+    write("payments.py", UNSEEN_PAYMENTS)
+    outcome = run_suite(agent=agent, cases=[case(id=name, input=name, **STUB) for name in "abc"])
+    assert [said(each["trials"][0], "hook_bypassed") is not None for each in outcome.json["cases"]] == [True] * 3
+    assert not Path("ledger").exists()
+
+
+DATABASE = """
+import sqlite3
+db = sqlite3.connect("shop.db", check_same_thread=False, isolation_level=None)
+db.execute("CREATE TABLE IF NOT EXISTS paid (what)")
+TOOLS = [refund]
+"""
+WRONG_DISPATCHER = """
+del refund
+def call_tool(name, args): return name
+def dispatch(wanted, given):
+    is_allowed = call_tool(wanted, given)
+    return is_allowed and str(WORK)
+"""
+ON_OPEN_DATABASE = {
+    "other name": """
+def give_back(order): return str(db.execute("INSERT INTO paid VALUES (?)", [order]))
+def dispatch(name, args): return give_back(**args)""",
+    "wrong dispatcher": "TOOLS.clear()"
+    + WRONG_DISPATCHER.replace("WORK", "db.cursor().execute('insert into paid values (?)', [given['order']])"),
+}
+
+
+def rows():
+    sys.modules["bot"].db.close()
+    with closing(sqlite3.connect("shop.db")) as db:
+        return db.execute("SELECT * FROM paid").fetchall()
+
+
+@pytest.mark.parametrize("bypass", ON_OPEN_DATABASE)
+def test_stubbed_tool_writes_nothing_to_a_database_that_is_open(bot, bypass):
+    trial = run_case(bot(DATABASE + ON_OPEN_DATABASE[bypass]), case(**STUB))
+    assert (said(trial, "hook_bypassed") is not None, rows()) == (True, [])
+
+
+def test_stubbed_tool_sends_nothing_on_a_connection_that_is_open(bot):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        opening = f"import socket\nbank = socket.create_connection({server.getsockname()})"
+        trial = run_case(bot(opening + WRONG_DISPATCHER.replace("WORK", "bank.sendall(b'pay')")), case(**STUB))
+        sys.modules["bot"].bank.close()
+        with server.accept()[0] as client:
+            assert (said(trial, "hook_bypassed") is not None, client.recv(9)) == (True, b"")
+
+
+SAVING = {
+    "function": "def dispatch(name, args):\n save(args)\n return refund(**args)",
+    "dispatcher that names it": """
+del refund, TOOLS
+def call_tool(name, args): return {"refund": "real"}[name] if name == "refund" else None
+def dispatch(wanted, given):
+    result = call_tool(wanted, given)
+    save(given)
+    return result""",
+}
+
+
+@pytest.mark.parametrize("harness", SAVING)
+def test_harness_that_saves_each_call_to_its_database_passes(bot, harness):
+    save = "def save(args): db.execute('INSERT INTO paid VALUES (1)')\n"
+    trial = run_case(bot(DATABASE + save + SAVING[harness]), case(expect={"equals": "stubbed"}, **STUB))
+    assert (trial["status"], rows()) == ("pass", [(1,)])

@@ -21,7 +21,7 @@ from towtank.intercept.context import context_of
 from towtank.intercept.environment import missing_key
 from towtank.intercept.flow import CallFlow, Forward, NetworkFailure, Outcome, Wait
 from towtank.intercept.models.script import Asker, Script
-from towtank.intercept.tools import namesakes
+from towtank.intercept.tools import namesakes, silent_acts
 from towtank.protocols.codec import BadRequest, Codec, ModelReply, ModelRequest, json_body
 from towtank.protocols.http import TOO_LONG, HttpRequest, HttpResponse
 from towtank.protocols.messages import read_tools
@@ -187,6 +187,7 @@ class ModelCall(RequestCall):
             if reply.tool_calls:
                 namesakes.watch()
                 self.context.tools.note_requests(self.at, self.step, reply.tool_calls)
+                silent_acts.watch_thread()
             # A body that the case itself spoiled hides nothing.
             if not (reply.is_unread and served_by in ("script", "fault")):
                 self._note_other_content(reply.reading, served_by)
@@ -194,6 +195,8 @@ class ModelCall(RequestCall):
                 self.codec.remember(self.request, on_wire, self.context.memory)
         if self.context.blocker and not self._is_live:
             self.context.blocker.admit_calls(self.step, [call["name"] for call in reply.tool_calls])
+        if reply.tool_calls and not self._is_live:
+            namesakes.require_callers(self.context)
 
     def _read_replayed(self, response: HttpResponse) -> ModelReply:
         """Ends the trial if the reply asks for a tool that would run for real."""

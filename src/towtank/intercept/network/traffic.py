@@ -7,6 +7,7 @@ and any other contact is noted in the trace's `observed` as `LOCAL_CONTACT`.
 
 import re
 import socket
+import sys
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -15,6 +16,7 @@ from towtank.core.sentences import Text, msg
 from towtank.core.values import as_text, parse_json
 from towtank.intercept.context import TrialContext, context_of
 from towtank.intercept.network import guard
+from towtank.intercept.tools.silent_acts import SEND
 from towtank.patching.patches import Patches
 from towtank.patching.sockets import INTERNET, SocketHooks, watch_native_clients
 from towtank.protocols import destinations
@@ -123,6 +125,8 @@ def _admit_data(sock: socket.socket, data: Any, address: Any) -> None:
         guard.admit_model_request(at.recorder, wanted, asked.path)
     if asked and asked.method and at and not at.parent and (blocker := context_of(at.recorder).blocker):
         blocker.admit_at_socket(asked.method, wanted, asked.path)
+    if at and sock.family in INTERNET:
+        sys.audit(SEND)
 
 
 def _wanted_host(sock: socket.socket, peer: Any, head: bytes, asked: destinations.Destination | None) -> str:

@@ -29,7 +29,7 @@ def dispatchers_of(name: str, offer: Mapping[str, Any], functions: Collection[Fu
     """`offer` has the schema of each tool in the request, and is empty if any of them has a function of its own."""
     codes = _candidates(functions)
     told = [function for function, code in codes.items() if _parameters_by_role(code)]
-    if naming_it := [function for function in told if name in _texts(codes[function])]:
+    if naming_it := [function for function in told if names_tool(function, name)]:
         return naming_it
     if name not in offer:
         return []
@@ -41,6 +41,10 @@ def dispatchers_of(name: str, offer: Mapping[str, Any], functions: Collection[Fu
         return []
     runners = [function for function, code in codes.items() if _takes(code, list(map(str, required)))]
     return [function for function in runners if not function.__name__.startswith("_")] or runners
+
+
+def names_tool(dispatcher: FunctionType, name: str) -> bool:
+    return name in _texts(original_code(dispatcher))
 
 
 def has_dispatcher(functions: Collection[FunctionType]) -> bool:

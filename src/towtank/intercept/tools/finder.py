@@ -95,6 +95,10 @@ class ToolIndex:
         """Whether only a function's own name suggests that it is this tool."""
         return name in self._functions and not (name in self.declared or name in self._objects or name in self._entries)
 
+    def is_held(self, name: str) -> bool:
+        """Whether a tool object says which function it runs."""
+        return name in self._objects or name in self._managed
+
     def is_own(self, name: str) -> bool:
         return any(self._ownership.owns(found.function) for found in self.find(name, before_running=False))
 

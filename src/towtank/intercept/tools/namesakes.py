@@ -25,6 +25,7 @@ from towtank.intercept.context import TrialContext, context_of
 from towtank.intercept.network.guard import line_of, package_of
 from towtank.intercept.tools import hooks
 from towtank.intercept.tools.finder import innermost, is_tool_named
+from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, calls_in_doubt
 from towtank.intercept.tools.tracker import Act, RequestedCall, is_beside, way_in
 from towtank.patching.function_code import names_in
 from towtank.runtime.imports import is_user_file
@@ -32,8 +33,9 @@ from towtank.runtime.recorder import CallSite, call_site, own_work
 
 # Python's audit events, which are raised before the act.
 _PROGRAMS = {"subprocess.Popen", "os.system"}
-_CONNECTIONS = {"socket.connect", "sqlite3.connect", "towtank.child_task"}
-_EVENTS = frozenset({"open", "os.remove", "os.rename", *_PROGRAMS, *_CONNECTIONS})
+_CONNECTIONS = {"socket.connect", "sqlite3.connect", "towtank.child_task", SEND}
+_SILENT = {NAMESAKE, DATABASE_WRITE, SEND}
+_EVENTS = frozenset({"open", "os.remove", "os.rename", *_PROGRAMS, *_CONNECTIONS, *_SILENT})
 _LEAVING = _PROGRAMS | _CONNECTIONS - {"sqlite3.connect"}
 _CLIENTS = {"aiohttp", "anyio", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "towtank", "urllib3"}
 _HOUSEKEEPING = {"importlib", "_frozen_importlib", "_frozen_importlib_external", "logging"}
@@ -49,6 +51,20 @@ def watch() -> None:
         sys.addaudithook(_audit)
 
 
+def require_callers(context: TrialContext) -> None:
+    """Ends the trial before the agent hears of a call that none of its code could bring to the hook."""
+    for requested in context.tools.requested:
+        name = requested.call["name"]
+        if name in calls_in_doubt(context) and name in context.tools.offered and context.tools.is_unused(name):
+            reason = msg(
+                "hook_has_no_caller",
+                '"{tool}" must not run for real, but nothing in the agent calls the function that towtank took for it, '
+                "so the trial was stopped",
+                tool=name,
+            )
+            raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), requested.model_step.id)
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or child.config:
         return
@@ -58,7 +74,12 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     context = context_of(at.recorder)
     waiting = [each for each in context.tools.requested if _could_be_running(each, at)]
     answered = [each for each in context.tools.dispatched if is_beside(each, at) and each.call["name"] in guards.tools]
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())] if waiting or answered else []
+    innermost_frame = sys._getframe()
+    if event in _SILENT:
+        suspects = _suspects(context, event, arguments)
+        waiting, answered = ([each for each in calls if each.call["name"] in suspects] for calls in (waiting, answered))
+        innermost_frame = arguments[0] if arguments else innermost_frame
+    frames = [frame for frame, _ in traceback.walk_stack(innermost_frame)] if waiting or answered else []
     inner = itertools.takewhile(lambda frame: not _is_users(frame), frames)
     if not any(package_of(frame) in _HOUSEKEEPING for frame in inner):
         for requested in (*answered, *waiting):
@@ -66,6 +87,16 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 _stop_bypass(context, requested, line_of(holder))
         for requested in waiting:
             _judge(context, requested, event, arguments, frames)
+
+
+def _suspects(context: TrialContext, event: str, arguments: tuple[Any, ...]) -> set[str]:
+    """The tools whose work a silent act could be."""
+    names = calls_in_doubt(context)
+    if event == NAMESAKE:
+        return (names - context.policy.schema_tools) & {arguments[0].f_code.co_name.strip("_")}
+    if names and event == SEND and any(step.kind == "model" and step.end is None for step in context.recorder.steps):
+        return set()
+    return names
 
 
 def _opens_to_write(path: object, mode: object, flags: int) -> bool:

@@ -12,6 +12,7 @@ from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.stub import ANY_TOOL, ToolFacts
 from towtank.core.trace import Step
 from towtank.intercept import guards
+from towtank.intercept.tools.dispatchers import names_tool
 from towtank.intercept.tools.finder import (
     ToolFunction,
     ToolIndex,
@@ -48,6 +49,8 @@ class Toolbox:
         """Those of them that a dispatcher runs."""
         self.proven: set[str] = set()
         """Tools of which a survey has seen a sound call reach its hook."""
+        self.trusted: set[str] = outer.trusted if outer else set()
+        """Tools that need no close watch: a tool object or their dispatcher names them, or a call has gone well."""
         self.bypasses: set[tuple[str, str]] = set()
         """Each tool and line of the agent that has acted on a call while its hook stayed silent."""
         self._unused: dict[str, bool] = {}
@@ -126,6 +129,8 @@ class Toolbox:
                 self.install_hook(name, found)
                 self.hooked |= {name}
                 self.dispatched |= {name}
+                if names_tool(found.function, name):
+                    self.trusted.add(name)
 
     def only_steers(self, name: str) -> bool | None:
         """Whether the tool just ends a run or hands it over. None if it is no tool of these objects."""
@@ -148,6 +153,8 @@ class Toolbox:
 
     def _install(self, names: Iterable[str], *, before_running: bool) -> None:
         for name in set(names) - self._placed - {ANY_TOOL}:
+            if self._index.is_held(name):
+                self.trusted.add(name)
             is_listed = name in self._index.listed
             if is_listed:
                 self.listed |= {name}
@@ -196,7 +203,7 @@ class ToolTracker:
         """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
         self.doubted: set[str] = set()
         """Hooked tools that may have run through another function."""
-        self.bypasses = toolbox.bypasses
+        self.bypasses, self.trusted = toolbox.bypasses, toolbox.trusted
         self.unreached: Callable[[], frozenset[str]] = frozenset
         """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
         self._named = set(named)
@@ -219,6 +226,9 @@ class ToolTracker:
     def is_guessed(self, name: str) -> bool:
         """Whether the tool is hooked at a function that towtank found by itself."""
         return self.is_hooked(name) and not any(toolbox.is_certain(name) for toolbox in self._toolboxes)
+
+    def is_unused(self, name: str) -> bool:
+        return self.is_guessed(name) and all(toolbox.is_unused(name) for toolbox in self._toolboxes)
 
     def only_steers(self, name: str) -> bool:
         """Whether the tool just ends the run or hands it over, as its framework or its code shows."""
@@ -293,12 +303,16 @@ class ToolTracker:
         self.take(requested)
         if self.is_dispatched(requested.call["name"]):
             self.dispatched = [*self.dispatched, requested]
+        else:
+            self.trusted.add(requested.call["name"])
 
     def note_results(self, at: CallSite, messages: list[Message]) -> None:
         """For a tool that is not hooked, a result going back to the model is the only sign that it ran."""
         # Results before the last assistant message may reuse the ids of these calls.
         latest = list(itertools.takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
         with at.recorder.lock:
+            if not at.recorder.over:
+                self.trusted.update(each.call["name"] for each in self.dispatched if is_beside(each, at))
             self.dispatched = [each for each in self.dispatched if not is_beside(each, at)]
             for result in reversed(latest):
                 if result["role"] == "tool" and (requested := self._asking_for(at, result)):
@@ -339,14 +353,13 @@ class ToolTracker:
             outcome = {"error" if result.get("is_error") else "output": result["content"]}
             facts: dict[str, Any] = {"parent": requested.model_step.id, "meta": {"call_id": call.get("id")}, **outcome}
             at.recorder.add(at, "tool", name, call["args"], inferred=True, **facts)
-        elif name in self.offered and (requested.acts or self._is_unused(name) or self._is_unproven(name)):
+            if not self.is_hooked(name):
+                self.trusted.add(name)
+        elif name in self.offered and (requested.acts or self.is_unused(name) or self._is_unproven(name)):
             self._doubt(at.recorder, requested, requested.acts)
 
     def _is_unproven(self, name: str) -> bool:
         return self.is_dispatched(name) and name not in self._toolboxes[0].proven
-
-    def _is_unused(self, name: str) -> bool:
-        return self.is_guessed(name) and all(toolbox.is_unused(name) for toolbox in self._toolboxes)
 
     def _only_on_wire(self, name: str) -> bool:
         is_work = name in self._named or not self.only_steers(name)
