@@ -14,6 +14,7 @@ from towtank.store.run import HEADER, RUNS, STORE, TRIAL_FILES, Run, load_run, r
 
 FILE = "trend.json"
 MOST_POINTS = 30
+"""Runs in a report's trend."""
 
 
 def trend(run: Run) -> list[Record]:

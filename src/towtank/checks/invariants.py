@@ -371,6 +371,7 @@ def _effects_by_name(turn: Trace, tools: DeclaredTools) -> list[list[Step]]:
     effects: dict[str, list[Step]] = defaultdict(list)
     keyed: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in filter(took_effect, writes):
+        # HTTP defines these methods as safe to repeat.
         is_idempotent = step.kind == "http" and step.name.startswith(("PUT ", "DELETE "))
         if is_idempotent or (step.kind == "tool" and step.id in seen_inside):
             continue

@@ -66,7 +66,7 @@ class ScriptedReply:
     shorthand: ClassVar[str] = "text"
 
     text: str | None = None
-    """What the model says. Text alone needs no key."""
+    """What the model says. A reply that is only text may be written bare."""
     call: tuple[ScriptedCall, ...] = ()
     """A tool's name, or `{tool, args, id}`. A list is parallel calls. `args` as text is sent unparsed."""
     reasoning: str | None = None

@@ -12,6 +12,8 @@ values. A class may add:
 
 A field named `from_` is written `from`. One with `metadata=HIDDEN` cannot be written.
 A list may be written as its one item.
+
+This stands in for pydantic because it keeps line numbers and a light install.
 """
 
 import dataclasses

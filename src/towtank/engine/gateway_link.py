@@ -63,6 +63,7 @@ class GatewayLink:
         if services.failure:
             recorder.stop("error", "environment" if self._has_environment else "agent", sentence_of(services.failure))
             return
+        # A port-forward that dropped is being started again, and a turn sent meanwhile would fail for nothing.
         while services.is_reconnecting:
             await asyncio.sleep(_RECONNECTION_PAUSE)
         self._began = self._began or time.perf_counter()

@@ -29,6 +29,8 @@ class Isolation:
 
     An agent that keeps a conversation gets one trial at a time. With a cache or a counter, only trials that may meet
     there are kept apart. Any other agent's trials run side by side.
+
+    It decides before the first trial, because running a spoiled trial again would repeat its real calls.
     """
 
     def __init__(self, driver: Driver, tools: Callable[[], Collection[str]], notices: list[Text]) -> None:

@@ -21,7 +21,10 @@ _MAX_BYTES = 16_000_000
 
 
 class Probe:
-    """A suite's `state`, loaded and ready to read."""
+    """A suite's `state`, loaded and ready to read.
+
+    A URL is never recorded. Even its 404 is an error, so that a mistyped one cannot pass for empty memory.
+    """
 
     def __init__(self, written: StateProbe, folder: Path) -> None:
         """Raises `InputError` for a probe that could never be read."""

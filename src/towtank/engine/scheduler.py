@@ -26,7 +26,9 @@ from towtank.runtime.recorder import Recorder, TurnState, call_site
 LOCK_PATIENCE = 0.03
 """Seconds in which no thread moved, and none slept or read."""
 PATIENCE = 1.0
+"""Seconds after which a turn that still sleeps, reads or moves is taken to be waiting too."""
 SERVICE_PATIENCE = 0.4
+"""Seconds of a service's silence, which is all that can be seen of a wait there."""
 _FEWEST_LOOKS = 8
 """On a busy machine, time passes without the agent having had any of it."""
 _ENDS_BY_ITSELF = re.compile(r"sleep\(|recv|\.read\w*\(|select\(|poll\(|connect\(|execute\w*\(|waitpid\(")

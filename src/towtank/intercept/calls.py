@@ -20,6 +20,7 @@ from towtank.runtime.recorder import CallSite, call_site
 from towtank.runtime.stalls import note_stall
 
 DEFAULT_TIMEOUT = 30.0
+"""Seconds that a timeout fault takes, where neither its stub nor the client says."""
 _DEFAULT_DELAY = 1.0
 
 

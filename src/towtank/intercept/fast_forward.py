@@ -4,6 +4,7 @@ The first sleep after a failed call, in the code that made the call or waited fo
 returns at once. So do the further sleeps of a back-off that polls the clock, and one long sleep between two calls, such
 as a rate limiter's. The trial's own code then reads every clock that much later, and its timers fall due that much
 sooner, so that it keeps its deadlines. Whenever that might change what the agent does, the sleep is real.
+So is a wait in another process, on an `Event`, or under an anyio deadline.
 """
 
 import asyncio

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 LONGEST_RETRY_AFTER = 120.0
+"""Seconds. Up to this, a 429's `Retry-After` holds further requests back, even without `requests_per_minute`."""
 _limit: ContextVar[asyncio.Timeout | None] = ContextVar("towtank_time_limit", default=None)
 
 

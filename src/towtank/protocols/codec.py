@@ -126,7 +126,9 @@ class Codec:
     """Reads and writes the requests and replies of one model API.
 
     `memory` is what its server would remember of a trial; the codec owns what it puts there. An API whose streams are
-    not server-sent events overrides `is_stream`, `read_events` and `stream_of`.
+    not server-sent events overrides `is_stream`, `read_events` and `stream_of`. Any API that streams needs
+    `_write_events` and `join_events`. A variant's prompt needs `_with_system_prompt`, unless the body has OpenAI's
+    `messages`.
     """
 
     name: ClassVar[str]

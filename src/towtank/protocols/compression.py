@@ -20,6 +20,7 @@ RAW_DEFLATE = "raw deflate"
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS | 16, "deflate": zlib.MAX_WBITS, RAW_DEFLATE: -zlib.MAX_WBITS}
 _LIBRARIES = {"br": ("brotlicffi", "brotli"), "zstd": ("compression.zstd", "backports.zstd", "zstandard")}
 _MOST_MEMBERS = 4096
+"""Of a gzip body. Empty members unpack to nothing, so the limit on size does not bound their number."""
 _BLOCK_BYTES = 2**16
 
 

@@ -99,7 +99,10 @@ def spans_from_json(document: Any) -> list[Span]:
 
 
 def spans_from_protobuf(data: bytes) -> list[Span]:
-    """Raises ValueError if this is no export request, and InputError without the `otlp` extra."""
+    """Raises ValueError if this is no export request, and InputError without the `otlp` extra.
+
+    Requests in a row read as one, unless each has a length prefix.
+    """
     with suppress(RecursionError):
         document = _from_protobuf("ExportTraceServiceRequest", data)
         if document is not None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SHORTEST_PIECE = 8
 _SHORTEST_LEARNED = 6
+"""A shorter credential is hidden where it was found, but not in its echoes, which may be ordinary text."""
 _LONGEST_REMEMBERED = 4000
 _LONGEST_PROMPT = 100_000
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)

@@ -1,4 +1,7 @@
-"""The machine-readable result. It holds the whole run, so `load_run` opens it too."""
+"""The machine-readable result. It holds the whole run, so `load_run` opens it too.
+
+Each model step has its whole request, so unlike the store it grows with the square of a conversation's length.
+"""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path

@@ -58,6 +58,7 @@ def save_label(path: Path, label: Label) -> None:
 def save_labels(path: Path, labels: Iterable[Label]) -> None:
     """Reads the file anew, so that labels which arrived meanwhile are kept. Sorted, so that branches merge."""
     with locked_for_editing(path):
+        # Of two people's answers on one reply, the later stands.
         _write_labels(path, read_labels(path) | {label.key: label for label in labels})
 
 

@@ -306,7 +306,7 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.total}"
 
     def of_each(self, groups: Iterable[Sequence[T]]) -> list[Sequence[T]]:
-        """Deals the items out like cards, going on from one group to the next."""
+        """Deals the items out like cards, going on from one group to the next. A case's repeats stay together."""
         shares, dealt = [], 0
         for group in groups:
             shares.append(group[(self.number - 1 - dealt) % self.total :: self.total])

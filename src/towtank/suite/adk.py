@@ -63,6 +63,7 @@ class _Reader:
         return self._turn(turn.get("query"), calls, turn.get("reference"), source)
 
     def turn(self, turn: Any, source: Source) -> Any:
+        # Only its tool uses become checks. Its intermediate replies are not used.
         between = _get(turn, "intermediate_data")
         uses = [use for use, _ in _mappings(between, "tool_uses", source)]
         for event, at in _mappings(between, "invocation_events", source):

@@ -33,6 +33,7 @@ LEAST_SECONDS = 0.05
 FEWEST = 5
 """Requests that each side needs, in the segment and outside it, for a share to be tested."""
 FEWEST_TIMED = 20
+"""The same for latency."""
 FEWEST_REQUESTS = 10
 """With fewer on a side, even a total failure might not be told from chance."""
 Record = dict[str, Any]

@@ -274,6 +274,7 @@ class Audit(Search):
             )
             return
         mode = "streamed" if steps[0].fact("stream") else "plain"
+        # A function that decides for itself whether to stream is played in that mode alone.
         if mode in self._modes:
             return
         self._modes[mode] = stream

@@ -30,6 +30,7 @@ from towtank.protocols.context_sizes import ASSUMED, context_size
 
 SECRET = "tide-pool-7731"
 _HUGE_TOKENS = 140_000
+"""More than a context of 128,000 holds. The emitted case has the whole text, and so is 420 kB or more."""
 _MOST_TOKENS = 300_000
 """A model that takes more is not made to overflow, since no tool is likely to return that much."""
 _LOOP_USAGE = ScriptedUsage(input_tokens=20_000, output_tokens=200)

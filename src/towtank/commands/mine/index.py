@@ -17,6 +17,7 @@ from towtank.intercept.tools.finder import does_work
 
 NONE = -1
 MOST_EARLIER_LINES = 19
+"""Of a session, before the line that was picked. A case thus holds up to 20."""
 _MAY_BE_A_VALUE = re.compile(r"\d(?:\D{0,2}\d){5}")
 
 

@@ -40,6 +40,7 @@ MOST_IN_DEPTH = 20
 """Of each kind."""
 FEW_ORDERS = 6
 SHORTEST_LIMIT = 3
+"""Seconds for one order, and twice that for a service. Five times the cases' time alone is added."""
 CPU_SECONDS = 30
 """For the orders of a search at its defaults. With an application's import and its cases, that is under a minute."""
 _ONE_WORD = re.compile(r"(?!(?:and|or|not)$)[^\s()]+")

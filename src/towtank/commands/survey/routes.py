@@ -1,6 +1,7 @@
 """Routes through an agent, and the model that follows one. A route is what the model must say to get somewhere.
 
 A branch is a request whose answer decides where the agent goes on, such as a router's or a guardrail's.
+No route reaches a tool that is offered only in a later turn, or one of an agent that is itself a stubbed tool.
 """
 
 import json

@@ -49,7 +49,10 @@ class SweepSettings:
                 raise InputError("--invariant: " + unknown_name(msg("noun_invariant", "invariant"), kind, KINDS))
 
     def faults_for(self, kind: str) -> list[Fault]:
-        """The usual ones are what happens in production to code that is set up rightly."""
+        """The usual ones are what happens in production to code that is set up rightly.
+
+        `unauthorized` is not among them, since stopping loudly is a fair answer to it.
+        """
         if not self.faults:
             return [fault for fault in faults_for(kind) if kind in fault.usual]
         return [fault for fault in faults_for(kind) if fault.name in self.faults or _ALL in self.faults]

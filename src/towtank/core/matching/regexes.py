@@ -11,7 +11,9 @@ from towtank.core.values import clip, show
 
 REGEX_SECONDS = 2.0
 REGEX_CHARACTERS_PER_SECOND = 1_000_000
+"""A search gets `REGEX_SECONDS` of CPU, and one more for so many characters of its text."""
 MAX_REGEX_PARTS = 100_000
+"""With repeats written out, so `(a{1000}){1000}` has a million."""
 T = TypeVar("T")
 _over_limit: Callable[[Text], OverLimit] = OverLimit
 

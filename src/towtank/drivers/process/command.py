@@ -33,6 +33,7 @@ from towtank.runtime.threads import in_thread
 
 MAX_LINE = 16 * 2**20
 MAX_PRINTED = 2**20
+"""Of the agent's stderr. The rest is dropped."""
 EXIT_SECONDS = 0.5
 """Seconds to end by itself once its input is closed, and as many again after SIGTERM."""
 _CHUNK = 2**20

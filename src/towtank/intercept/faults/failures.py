@@ -11,6 +11,7 @@ from towtank.intercept.tools.source import handles_errors
 from towtank.protocols.http import HttpResponse
 
 _REMOTE_SILENCE = 0.5
+"""Seconds of a sweep's timeout behind the gateway. Another process's clock cannot be moved, so the wait is real."""
 
 
 class Error(ToolFault, HttpFault):

@@ -314,6 +314,7 @@ class McpEndpoint:
             with at_call_site(at):
                 return await McpCall(self.upstream.session, name, lambda: self._run_real(ctx, at)).make(arguments)
         except TimeoutError as error:
+            # Unlike over plain HTTP, the faults `timeout` and `lost_reply` are no silence here, but answer at once.
             raise MCPError(types.REQUEST_TIMEOUT, str(error) or "Request timed out") from None
 
     async def _run_real(self, ctx: Context, at: CallSite) -> types.CallToolResult:

@@ -86,6 +86,7 @@ class AutoGenAdapter(Adapter):
         if not said:
             problem = msg("run_without_message", "the run ended without a message: {cause}", cause=result.stop_reason)
             raise AgentFailure(problem)
+        # The earlier messages are what a team's members told each other, which the user does not see.
         last = said[-1]
         to_user = isinstance(last, HandoffMessage) and last.target == "user" and isinstance(self.agent, Team)
         self._waiting = last.source if to_user else None

@@ -23,6 +23,7 @@ def variables(environment: Mapping[str, str], is_remote: bool) -> dict[str, str]
     # A client that finds no credentials asks the metadata address for those of the machine.
     given = {_METADATA_SWITCH: environment.get(_METADATA_SWITCH) or "true"}
     has_profile = any(os.path.isfile(os.path.expanduser(environment.get(name, path))) for name, path in _FILES.items())
+    # Keys in the environment would override a profile. One that uses SSO therefore needs its hosts allowed.
     if not is_remote or has_profile:
         return given
     if not environment.get(_KEYS[0]):
