@@ -10,7 +10,7 @@ from towtank.analysis.statistics import Latencies, grouped
 from towtank.core.gate import Gate
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import Sentence, msg
-from towtank.core.trace import Trace, is_model_call, model_name, was_refused
+from towtank.core.trace import Trace, is_model_call, model_name, unpriced_fee, was_refused
 from towtank.core.values import is_number
 from towtank.core.verdict import Verdict
 from towtank.store.run import Run
@@ -109,6 +109,8 @@ def _add_cost(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Sent
             usage = step.usage or {}
             if is_number(usage.get("cost")):
                 evidence.cost += usage["cost"]
+            elif tools := step.fact("billed_tools"):
+                return unpriced_fee(model_name(step), tools)
             elif not was_refused(step):
                 if {"input_tokens", "output_tokens"} <= usage.keys():
                     return msg("gap_no_price", '"{model}" has no price. Add it under "prices"', model=model_name(step))

@@ -9,7 +9,7 @@ from towtank.checks.unread import MODEL_CALLS_UNSEEN, Evidence
 from towtank.core.sentences import Text, as_sentence, lines, msg
 from towtank.core.shape import require_not_negative
 from towtank.core.suite import Check, CheckContext
-from towtank.core.trace import ANY_KIND, Step, Trace, is_model_call, was_refused
+from towtank.core.trace import ANY_KIND, Step, Trace, is_model_call, model_name, unpriced_fee, was_refused
 from towtank.core.values import is_number
 from towtank.core.verdict import Status, Verdict, worst
 
@@ -97,6 +97,8 @@ def _usage(trace: Trace, *keys: str) -> _Used:
         for key in keys:
             if is_number(usage.get(key)):
                 amount += usage[key]
+            elif key == "cost" and (tools := step.fact("billed_tools")):
+                gap = gap or unpriced_fee(model_name(step), tools)
             elif not was_refused(step):
                 gap = gap or msg("call_usage_unseen", "the model call at {at} reports no {key}", at=step.place, key=key)
     return _Used(amount, gap, estimated)

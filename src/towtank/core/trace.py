@@ -272,6 +272,16 @@ def model_name(step: Step) -> str:
     return step.name if step.kind == "model" else step.fact("model", step.name)
 
 
+def unpriced_fee(model: str, tools: Sequence[str]) -> Sentence:
+    """Why a call has no cost, if the provider ran these tools in it."""
+    return msg(
+        "fee_unknown",
+        'the provider\'s tool "{tool}" has no known fee. Give "{model}" a "hosted_call" under "prices"',
+        tool=tools[0],
+        model=model,
+    )
+
+
 def was_refused(step: Step) -> bool:
     """A request that was answered with an HTTP error used nothing. One that broke off may have."""
     status = step.fact("status")

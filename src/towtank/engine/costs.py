@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import importlib.util
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,15 @@ from msgspec.structs import replace
 
 from towtank.core.sentences import Sentence, Text, joined, msg
 from towtank.core.settings.models import Price
-from towtank.core.trace import Step, Trace, is_model_call, model_name
+from towtank.core.trace import Step, Trace, is_model_call, model_name, unpriced_fee
 
 # What Anthropic charges for a cache write, as a multiple of the price of input.
 _WRITE_FACTOR = 1.25
 _WRITE_1H_FACTOR = 2.0
 _SAMPLE = {"input_tokens": 1, "output_tokens": 1}
 """Its cost shows whether a model has a price."""
+_LISTED_FEES = {"web_search": "web_searches", "file_search": "storage_searches"}
+"""The library's unit for each of the providers' tools that is billed by the call."""
 
 
 def with_costs(trace: Trace, prices: dict[str, Price]) -> Trace:
@@ -27,24 +30,28 @@ def with_costs(trace: Trace, prices: dict[str, Price]) -> Trace:
     return trace
 
 
-def cost_of(model: str, usage: dict[str, Any] | None, prices: dict[str, Price]) -> float | None:
-    """None if the price or a count is missing. A model that is priced at 0 needs no counts."""
+def cost_of(
+    model: str, usage: dict[str, Any] | None, prices: dict[str, Price], billed_tools: Sequence[str] = ()
+) -> float | None:
+    """None if the price, a tool's fee or a count is missing. A model that is priced at 0 needs no counts."""
     price = prices.get(model) or next((p for name, p in prices.items() if fnmatch.fnmatch(model, name)), None)
     if price and price.is_free:
         return 0.0
     if not usage or "input_tokens" not in usage or "output_tokens" not in usage:
         return None
+    if price and billed_tools and price.hosted_call is None:
+        return None
     if price:
-        return _own_cost(price, usage)
+        return _own_cost(price, usage) + len(billed_tools) * (price.hosted_call or 0)
     # The library's prices are in dollars, so they are never mixed with a suite's own.
-    return None if prices or usage.get("estimated") else _listed_cost(model, usage)
+    return None if prices or usage.get("estimated") else _listed_cost(model, usage, billed_tools)
 
 
 def _priced(step: Step, prices: dict[str, Price]) -> Step:
     usage = step.usage or {}
     if "cost" in usage or not (usage or is_model_call(step)):
         return step
-    cost = cost_of(model_name(step), usage, prices)
+    cost = cost_of(model_name(step), usage, prices, step.fact("billed_tools", ()))
     return step if cost is None else replace(step, usage=usage | {"cost": round(cost, 12)})
 
 
@@ -61,11 +68,12 @@ def _own_cost(price: Price, usage: dict[str, Any]) -> float:
     return cost / 1e6
 
 
-def _listed_cost(model: str, usage: dict[str, Any]) -> float | None:
-    if not _has_price_list():
+def _listed_cost(model: str, usage: dict[str, Any], billed_tools: Sequence[str]) -> float | None:
+    if not _has_price_list() or any(tool not in _LISTED_FEES for tool in billed_tools):
         return None
     from genai_prices import Usage, calc_price
 
+    fees = {_LISTED_FEES[tool]: billed_tools.count(tool) for tool in billed_tools}
     try:
         counts = Usage(
             input_tokens=usage["input_tokens"],
@@ -73,11 +81,14 @@ def _listed_cost(model: str, usage: dict[str, Any]) -> float | None:
             cache_read_tokens=usage.get("cached_tokens", 0),
             cache_write_tokens=usage.get("cache_write_tokens", 0),
             cache_write_1h_tokens=usage.get("cache_write_1h_tokens", 0),
+            **fees,
         )
         # The library lists OpenAI's embedding models, but cannot tell their provider from the name.
         provider = "openai" if model.startswith("text-embedding-") else None
         priced = calc_price(counts, model, provider_id=provider)
     except (LookupError, ValueError):
+        return None
+    if any(getattr(priced.model_price, f"{unit}_kcount", None) is None for unit in fees):
         return None
     # It also gives 0 for a model that is billed by something other than tokens, such as seconds or images.
     if not priced.total_price and any(vars(priced.model_price).values()):
@@ -131,8 +142,13 @@ class Account:
         why = self.budget.closed_because
         return why and msg("stopped_by_cost_cap", "stopped before this model call: {why}", why=why)
 
-    def charge(self, model: str, usage: dict[str, Any] | None, advice: Text = "") -> None:
-        cost = cost_of(model, usage, self.prices)
+    def charge(
+        self, model: str, usage: dict[str, Any] | None, advice: Text = "", billed_tools: Sequence[str] = ()
+    ) -> None:
+        cost = cost_of(model, usage, self.prices, billed_tools)
+        if cost is None and billed_tools:
+            self.budget.lose_count(unpriced_fee(model, billed_tools))
+            return
         if cost is None:
             problem = msg("cost_not_counted", 'the model "{model}" did not say how many tokens it used', model=model)
             self.budget.lose_count(joined(". ", [problem, advice]))

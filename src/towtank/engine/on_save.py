@@ -20,7 +20,9 @@ class ClosedAccount:
             "a save does not ask a live model. Script it, replay a recording, or add --spend to --watch",
         )
 
-    def charge(self, model: str, usage: dict[str, Any] | None, advice: Text = "") -> None:
+    def charge(
+        self, model: str, usage: dict[str, Any] | None, advice: Text = "", billed_tools: Sequence[str] = ()
+    ) -> None:
         raise AssertionError("a refused request was sent")
 
     def charge_lost(self, model: str) -> None:

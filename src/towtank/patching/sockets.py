@@ -6,6 +6,7 @@ name has been looked up.
 
 import _socket
 import asyncio
+import os
 import re
 import socket
 import ssl
@@ -19,8 +20,8 @@ from towtank.core.matching.http import host_in
 from towtank.patching.patches import Function, Patches, Wrap, around, around_async, before, before_async, unsupported
 
 INTERNET = (socket.AF_INET, socket.AF_INET6)
-BeforeRequest = Callable[[str, str], None]
-"""Gets the host and the client's name, and may raise."""
+BeforeRequest = Callable[[str, str, str], None]
+"""Gets the host, the client's name and the path of a gRPC method if there is one. It may raise."""
 _GRPC_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 _CURLOPT_URL = 10002
 _TARGET = "_towtank_target"
@@ -39,6 +40,8 @@ class SocketHooks:
     after_accept: Callable[[socket.socket, Any], None]
     before_send: Callable[[socket.socket, Any, Any], None]
     """With the data, and the address if one was given."""
+    before_encrypt: Callable[[Any], None]
+    """With data that asyncio sends over TLS, which its socket sees only as ciphertext."""
 
     def install(self, patches: Patches) -> None:
         # Every reference to socket.getaddrinfo calls this one, but a resolver that replaces it calls only the next.
@@ -54,6 +57,7 @@ class SocketHooks:
             patches.wrap(socket, f"socket.{name}", around(self._send))
         for name in ("send", "write"):
             patches.wrap(ssl, f"SSLSocket.{name}", around(self._send))
+        patches.wrap(ssl, "SSLObject.write", before(lambda _, data: self.before_encrypt(data)))
         patches.wrap(socket, "socket.sendto", before(self._sending_to))
         if hasattr(socket.socket, "sendmsg"):
             patches.wrap(socket, "socket.sendmsg", around(self._send_message))
@@ -173,8 +177,9 @@ def _hand_target_on(make: Function, channel: Any, *args: Any, **kwargs: Any) -> 
 
 def _admitting_target(admit: BeforeRequest, attribute: str) -> Wrap:
     def check(owner: Any, *_: Any, **__: Any) -> None:
+        method = os.fsdecode(getattr(owner, "_method", ""))
         for host in _grpc_hosts(getattr(owner, attribute, None)):
-            admit(host, "gRPC")
+            admit(host, "gRPC", method)
 
     return before(check)
 
@@ -203,6 +208,6 @@ def _patch_pycurl(admitting: Wrap, patches: Patches, pycurl: ModuleType) -> None
 def _admitting_url(admit: BeforeRequest) -> Wrap:
     def check(handle: Any, option: int, value: Any, **_: Any) -> None:
         if option == _CURLOPT_URL and isinstance(value, str | bytes):
-            admit(host_in(value.decode(errors="replace") if isinstance(value, bytes) else value), "libcurl")
+            admit(host_in(value.decode(errors="replace") if isinstance(value, bytes) else value), "libcurl", "")
 
     return before(check)

@@ -45,6 +45,8 @@ class Reading(Struct):
     """Those that the client is asked to run."""
     hosted: list[Json] = field(default_factory=list)
     """Calls that the vendor ran: `name`, `args` and `id`, and `result` or `error` if the reply tells."""
+    billed_tools: list[str] = field(default_factory=list)
+    """The name of each of those calls that may have a fee."""
     built_in: list[str] = field(default_factory=list)
     """The vendor's own tools, such as a shell, that the client is asked to run. No function goes by their names."""
     media: list[Json] = field(default_factory=list)
@@ -104,7 +106,10 @@ class Reading(Struct):
             elif key not in known and (any(calls_in(value)) or (not has_answer and any(texts_in({key: value})))):
                 self.leave(msg("noun_the_field", "the field {key}", key=show(key, 60)), value)
 
-    def add_hosted(self, name: Any, args: Any, **facts: Any) -> None:
+    def add_hosted(self, name: Any, args: Any, *, has_fee: bool = True, **facts: Any) -> None:
+        """`has_fee` is false for a tool whose calls are known to cost only their tokens."""
+        if has_fee:
+            self.billed_tools.append(as_string(name))
         self.hosted.append({"name": as_string(name), "args": args, **facts})
 
     def add_media(self, kind: str, url: Any = None) -> None:

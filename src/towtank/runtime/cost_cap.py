@@ -1,5 +1,6 @@
 """The run's cost cap, as whatever sends a model request sees it."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from towtank.core.errors import CannotTest
@@ -15,7 +16,9 @@ class Account(Protocol):
     def refusal(self, model: str) -> Text:
         """Why no request may be sent to this model, if so. `--resume` knows the code `stopped_by_cost_cap`."""
 
-    def charge(self, model: str, usage: dict[str, Any] | None, advice: Text = "") -> None:
+    def charge(
+        self, model: str, usage: dict[str, Any] | None, advice: Text = "", billed_tools: Sequence[str] = ()
+    ) -> None:
         """`advice` says how to get token counts, should they be missing."""
 
     def charge_lost(self, model: str) -> None:

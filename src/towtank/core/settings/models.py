@@ -167,13 +167,15 @@ class Price:
     """For cache writes, by default 1.25 times `input`."""
     cache_write_1h: float | None = None
     """For Anthropic's one-hour cache writes, by default twice `input`."""
+    hosted_call: float | None = None
+    """For one call of a provider's tool, such as web search."""
 
     def __post_init__(self) -> None:
         require_not_negative(**asdict(self))
 
     @property
     def is_free(self) -> bool:
-        return not any((self.input, self.output, self.cached, self.cache_write, self.cache_write_1h))
+        return not any(asdict(self).values())
 
 
 @dataclass(slots=True)

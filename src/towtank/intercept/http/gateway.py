@@ -124,7 +124,7 @@ def _watches_http(context: TrialContext) -> bool:
 
 def _counts_cost(context: TrialContext) -> bool:
     """If so, a model API that is known by no route must be told by its body."""
-    return bool(context.meter and (context.meter.account or context.meter.is_budgeted))
+    return bool(context.meter and context.meter.counts_cost)
 
 
 def _is_stubbed_by_path(context: TrialContext, request: HttpRequest) -> bool:

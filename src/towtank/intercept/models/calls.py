@@ -176,6 +176,8 @@ class ModelCall(RequestCall):
         meta: dict[str, Any] = {"api": self.codec.name, "status": status, "finish": reply.finish}
         if self.request.stream:
             meta["stream"] = True
+        if on_wire.reading.billed_tools:
+            meta["billed_tools"] = on_wire.reading.billed_tools
         if self.request.text_form and not self.request.text_form.takes_json:
             meta["free_text_input"] = True
         output = None if reply.error and not (reply.text or reply.tool_calls) else reply.as_output()

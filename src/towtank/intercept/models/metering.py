@@ -14,7 +14,7 @@ from towtank.protocols import effects
 from towtank.protocols.apis import codec_of
 from towtank.protocols.http import HttpRequest, HttpResponse
 from towtank.runtime.cost_cap import Account
-from towtank.runtime.recorder import Recorder
+from towtank.runtime.recorder import CallSite, Recorder
 
 _FOR_TOKEN_COUNTS = msg("stream_needs_usage", 'A stream may need stream_options={{"include_usage": true}}')
 
@@ -27,6 +27,10 @@ class Meter:
     account: Account | None = None
     is_budgeted: bool = False
     """Whether a check or a gate limits what the agent may use."""
+
+    @property
+    def counts_cost(self) -> bool:
+        return self.account is not None or self.is_budgeted
 
 
 def metered(meter: Meter | None, recorder: Recorder, step: Step, outcome: Outcome) -> CallFlow[Outcome]:
@@ -69,6 +73,14 @@ def metered_outside_trials(request: HttpRequest, accounts: list[tuple[Account, R
     return forward
 
 
+def meter_unreadable(meter: Meter, at: CallSite, protocol: str, address: str) -> None:
+    """For a model call by gRPC or WebSocket. Its step has no token counts, so that no total passes for whole."""
+    step = at.recorder.add(at, "http", f"{protocol} {address}", meta={"model": address})
+    _require_funds(meter, at.recorder, step)
+    if meter.account:
+        meter.account.charge(address, None)
+
+
 def _require_funds(meter: Meter, recorder: Recorder, step: Step) -> None:
     if meter.account and (refusal := meter.account.refusal(model_name(step))):
         raise recorder.stop("error", "max_cost", refusal, step.id)
@@ -82,16 +94,18 @@ def _charge_for(forward: Forward, account: Account, model: str) -> None:
 
 def _charge(account: Account, model: str, request: HttpRequest, response: HttpResponse) -> None:
     is_refusal, is_broken = response.status >= 300, response.dropped
+    billed_tools: list[str] = []
     if codec := codec_of(request):
         reply = codec.read_reply(response)
         usage, is_broken = reply.usage, is_broken or reply.finish is None
+        billed_tools = reply.reading.billed_tools
         # Some servers send their errors with status 200.
         has_content = reply.is_unread or reply.text or reply.reasoning or reply.tool_calls
         is_refusal = is_refusal or bool(reply.error and not has_content)
     else:
         usage = effects.usage_of(request, response)
     if usage and "output_tokens" in usage:
-        account.charge(model, usage)
+        account.charge(model, usage, billed_tools=billed_tools)
     elif is_broken and not is_refusal:
         account.charge_lost(model)
     elif not is_refusal:

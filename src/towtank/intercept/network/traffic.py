@@ -15,6 +15,7 @@ from towtank.core.matching.http import covers, host_in, ip_address, is_this_mach
 from towtank.core.sentences import Text, msg
 from towtank.core.values import as_text, parse_json
 from towtank.intercept.context import TrialContext, context_of
+from towtank.intercept.models.metering import meter_unreadable
 from towtank.intercept.network import guard
 from towtank.intercept.tools.silent_acts import SEND
 from towtank.patching.patches import Patches
@@ -34,6 +35,9 @@ _leads_to: dict[int, tuple[Any, str]] = {}
 LOCAL_CONTACT = "local_service"
 _PROMPT_KEYS = {"messages", "prompt", "contents", "tools", "model"}
 _RETRIEVAL = re.compile(r"/(embed(dings?)?|rerank|tokenize)/?$")
+_MODEL_METHOD = re.compile(r"GenerateContent|GenerateText|Completion|Predict$|Embed|ModelInfer|ModelStreamInfer")
+_MODEL_SOCKET = re.compile(r"(/realtime|/responses|/inference|GenerateContent\w*)/?$")
+"""The gRPC methods and WebSocket paths by which a model is asked. A service's own must leave a total as it is."""
 
 
 def is_watched(url: str) -> bool:
@@ -58,15 +62,31 @@ def admit_request_of_trial(request: HttpRequest, step: int | None = None) -> Non
 
 def install(patches: Patches) -> None:
     patches.on_undo.update((_names.clear, _leads_to.clear))
-    SocketHooks(_admit_name, _note_addresses, _admit, _note_connection, _note_client, _admit_data).install(patches)
+    hooks = _admit_name, _note_addresses, _admit, _note_connection, _note_client, _admit_data, _meter_websocket
+    SocketHooks(*hooks).install(patches)
     watch_native_clients(patches, _admit_native)
 
 
-def _admit_native(host: str, client: str) -> None:
+def _admit_native(host: str, client: str, method: str) -> None:
     guard.admit(host)
     # Nothing can be read of such a call.
     if is_this_machine(host) and (contexts := _contacted()):
         _refuse(contexts, msg("native_request", "a {client} request to {host}", client=client, host=host))
+    if _MODEL_METHOD.search(method):
+        _meter(client, host + method)
+
+
+def _meter_websocket(data: Any) -> None:
+    head = bytes(data[: destinations.LONGEST_HEAD]) if data[:4] == b"GET " else b""
+    asked = destinations.read_destination(head) if b"\r\nupgrade: websocket" in head.lower() else None
+    if asked and _MODEL_SOCKET.search(asked.path):
+        _meter("WebSocket", asked.host + asked.path)
+
+
+def _meter(protocol: str, address: str) -> None:
+    at = None if own_work.get() else call_site.get()
+    if at and (meter := context_of(at.recorder).meter) and meter.counts_cost:
+        meter_unreadable(meter, at, protocol, address)
 
 
 def _admit(written: Any) -> None:
@@ -125,6 +145,8 @@ def _admit_data(sock: socket.socket, data: Any, address: Any) -> None:
         guard.admit_model_request(at.recorder, wanted, asked.path)
     if asked and asked.method and at and not at.parent and (blocker := context_of(at.recorder).blocker):
         blocker.admit_at_socket(asked.method, wanted, asked.path)
+    if asked:
+        _meter_websocket(head)
     if at and sock.family in INTERNET:
         sys.audit(SEND)
 

@@ -271,7 +271,8 @@ def _tool_use(reading: Reading, block: Json) -> None:
 def _hosted_use(reading: Reading, block: Json) -> None:
     # Searching among the offered tools is not a call of any.
     if not block["name"].startswith("tool_search_tool"):
-        reading.add_hosted(block["name"], block["input"], id=block.get("id"))
+        has_fee = block["type"] != "mcp_tool_use" and block["name"] != "web_fetch"
+        reading.add_hosted(block["name"], block["input"], has_fee=has_fee, id=block.get("id"))
 
 
 def _hosted_result(reading: Reading, block: Json) -> None:

@@ -231,7 +231,7 @@ def _call_output(reading: Reading, item: Json) -> None:
 
 def _mcp_call(reading: Reading, item: Json) -> None:
     args = parse_arguments(item["arguments"])
-    reading.add_hosted(item["name"], args, id=item.get("id"), **_outcome(item, item.get("output")))
+    reading.add_hosted(item["name"], args, has_fee=False, id=item.get("id"), **_outcome(item, item.get("output")))
 
 
 def _hosted_call(reading: Reading, item: Json) -> None:
