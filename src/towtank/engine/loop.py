@@ -33,6 +33,7 @@ _TICK = 0.1
 _LONGEST_TICK = 0.5
 """A longer one means that the whole process stood still."""
 _DEBUGGERS = ("bdb", "pdb", "ipdb", "pudb", "pydevd", "_pydevd", "debugpy")
+"""Time at their prompts counts towards no trial's limit."""
 _TAKES_A_LOCK = re.compile(r"^with\b|\.acquire\(")
 
 

@@ -69,7 +69,10 @@ def _watched(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
 
 
 def _start_watchdog(loop: asyncio.AbstractEventLoop) -> ExitStack:
-    """A test's loop cannot move to another thread. But on the main one, a signal gets through to a blocking call."""
+    """A test's loop cannot move to another thread. But on the main one, a signal gets through to a blocking call.
+
+    Off the main thread, and on Windows, such a loop cannot be freed.
+    """
     from towtank.patching.eviction import Evicted
 
     thread, cleanup, is_asked = threading.current_thread(), ExitStack(), False

@@ -30,6 +30,7 @@ _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _NARROW |= dict.fromkeys(map(ord, "\u3000\u00a0\u2009\u202f"), ord(" "))
 _NARROW |= dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), ord("-"))
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt])|%(?:2[02BCbc]|3[ADad])")
+# Only ASCII, since Chinese text touches an address with no space. So one in Chinese characters is not found.
 _EMAIL = re.compile(r"(?<![\w.+'-])[.+'-]*+(\w[\w.+'-]*+(?:@|%40)(?:[a-z0-9-]{1,63}\.){1,8}[a-z]{2,24})", re.A | re.I)
 _NOT_AN_EMAIL = re.compile(r"^git@|\.(?:png|jpe?g|gif|svg|webp|js|css|py)$|^REDACTED", re.I)
 _IBAN = re.compile(

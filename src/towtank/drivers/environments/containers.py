@@ -247,7 +247,10 @@ def _advice(engine: str, host: str, errors: str) -> Text:
 
 
 class Compose(_InContainers):
-    """An environment that is a Compose project. A process copies each service's log, and ends when the service does."""
+    """An environment that is a Compose project. A process copies each service's log, and ends when the service does.
+
+    A service reaches the gateway only with `network_mode: host`, which podman-compose 1.0.3 lacks.
+    """
 
     def launch(self) -> None:
         self._death: Sentence | None = None
