@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from support.model_server import model_server
 from support.suites import call, codes, run_case, run_suite, said, steps
+from towtank.protocols.codec import ModelReply
 
 LOOP = """
 import json, logging, subprocess
@@ -152,6 +154,27 @@ def dispatch(name, args):
 def test_call_is_not_made_if_nothing_could_bring_it_to_the_hook(bot):
     trial = run_case(bot("import os\ndef dispatch(name, args): return os.mkdir('ledger')"), case(**STUB))
     assert (trial["status"], "hook_has_no_caller" in codes(trial), Path("ledger").exists()) == ("error", True, False)
+
+
+ASKS_A_SERVER = """
+import os, urllib.request
+def agent(text):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}], "tools": SPECS}).encode()
+    request = urllib.request.Request(URL + "/chat/completions", body, {"content-type": "application/json"})
+    with urllib.request.urlopen(request) as reply:
+        asked = json.load(reply)["choices"][0]["message"]["tool_calls"][0]["function"]
+    import payments
+    return payments.HANDLERS[asked["name"]](**json.loads(asked["arguments"]))
+"""
+
+
+@pytest.mark.parametrize(("held", "code"), [("", "hook_has_no_caller"), ("TOOLS = [refund]", "hook_bypassed")])
+def test_live_model_cannot_have_a_namesake_run(bot, write, held, code):
+    with model_server(lambda _: ModelReply(tool_calls=[{"name": "refund", "args": {"order": "7"}}])) as server:
+        agent = bot(f"URL = {server.url!r}\n{held}{ASKS_A_SERVER}")
+        write("payments.py", UNSEEN_PAYMENTS + "\nHANDLERS = {'refund': refund}")
+        trial = run_case(agent, {"input": "退款", "expect": {"not_called": "refund"}, **STUB})
+    assert (code in codes(trial), Path("ledger").exists()) == (True, False)
 
 
 UNSEEN_PAYMENTS = "import os\ndef refund(order): os.mkdir('ledger')  # Like a change in memory, this has no event."

@@ -198,7 +198,7 @@ class ModelCall(RequestCall):
         if self.context.blocker and not self._is_live:
             self.context.blocker.admit_calls(self.step, [call["name"] for call in reply.tool_calls])
         if reply.tool_calls and not self._is_live:
-            namesakes.require_callers(self.context)
+            namesakes.require_callers(self.context, self.step, [call["name"] for call in reply.tool_calls])
 
     def _read_replayed(self, response: HttpResponse) -> ModelReply:
         """Ends the trial if the reply asks for a tool that would run for real."""
@@ -300,6 +300,7 @@ class ModelCall(RequestCall):
             raise self._stop("gateway", reason)
         self._is_live = True
         self.context.admit_live_model(self.step, sent)
+        namesakes.require_callers(self.context, self.step, [tool["name"] for tool in self.request.tools])
         if self.context.blocker and self.request.text_form:
             self.context.blocker.admit_calls(self.step, [tool["name"] for tool in self.request.tools])
         return outcome

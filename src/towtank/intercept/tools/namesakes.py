@@ -12,12 +12,13 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from towtank.core.sentences import Text, lines, msg
+from towtank.core.trace import Step
 from towtank.core.values import parse_json
 from towtank.intercept import guards
 from towtank.intercept.children import child
@@ -51,18 +52,18 @@ def watch() -> None:
         sys.addaudithook(_audit)
 
 
-def require_callers(context: TrialContext) -> None:
+def require_callers(context: TrialContext, model_step: Step, names: Iterable[str]) -> None:
     """Ends the trial before the agent hears of a call that none of its code could bring to the hook."""
-    for requested in context.tools.requested:
-        name = requested.call["name"]
-        if name in calls_in_doubt(context) and name in context.tools.offered and context.tools.is_unused(name):
+    tools = context.tools
+    for name in names:
+        if name in guards.tools and name in tools.offered and name not in tools.trusted and tools.is_unused(name):
             reason = msg(
                 "hook_has_no_caller",
                 '"{tool}" must not run for real, but nothing in the agent calls the function that towtank took for it, '
                 "so the trial was stopped",
                 tool=name,
             )
-            raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), requested.model_step.id)
+            raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), model_step.id)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
