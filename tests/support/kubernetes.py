@@ -28,6 +28,7 @@ print "starting with $ENV{SHOWN}\n";
 exit 3 if $ENV{CRASH};
 sleep $ENV{DELAY};
 my $server = IO::Socket::INET->new(LocalPort => $ENV{PORT} || 8080, Listen => 16, ReuseAddr => 1) or die $!;
+print "listening\n";
 while (my $client = $server->accept) {
     my $length = 0;
     while (<$client>) { $length = $1 if /^content-length: (\d+)/i; last if /^\r?$/ }

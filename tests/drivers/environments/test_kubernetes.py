@@ -151,11 +151,23 @@ def test_script_is_refused_unless_pods_can_reach_the_gateway(cli, suite):
     assert outcome.statuses == {"ask the model": "pass"}
 
 
-def test_pod_that_dies_does_not_pass_and_later_cases_wait_for_it(cli, suite, tmp_path):
+def test_pod_that_dies_is_an_error_and_later_cases_wait_for_it(cli, suite, tmp_path):
     outcome = cli("run", suite([case("die", "v1"), case("hello", "v1")]), "--concurrency", 1)
-    # The drop is found by a probe, which a quick restart or a slow node can outrun. Then only the lost reply is seen.
-    assert outcome.statuses == {"die": "error" if "forward_dropped" in outcome.codes else "fail", "hello": "pass"}
+    assert outcome.statuses == {"die": "error", "hello": "pass"}
+    # Which of the two tells depends on how soon the container is back.
+    assert {"forward_dropped", "environment_ended"} & set(outcome.codes)
     assert "heard die" in next(tmp_path.rglob("*.agent.previous.log")).read_text()
+
+
+def test_death_is_noticed_after_a_restart_and_not_laid_on_later_trials(cluster, deploy, eventually):
+    running, began = deploy(), time.perf_counter()
+    logs = ("logs", "deployment/shop", "--namespace", running.variables["NAMESPACE"])
+    assert running.problem(began) is None
+    with pytest.raises(ConnectionError):
+        say(running, "die")
+    assert any(eventually(lambda: cluster(*logs, check=False).endswith("listening\n")) for _ in range(3))
+    assert "environment_ended" in codes_in(running.problem(began))
+    assert running.problem(time.perf_counter()) is None
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from towtank.core.errors import CannotTest, InputError, notify
 from towtank.core.sentences import Sentence, joined, msg, msg_count, sentence_of
 from towtank.core.settings.services import is_loopback
 from towtank.drivers.environments.kubernetes import manifests, workloads
+from towtank.drivers.environments.kubernetes.deaths import Deaths
 from towtank.drivers.environments.kubernetes.forwarding import PortForward, Target, targets
 from towtank.drivers.environments.kubernetes.kubectl import Kubectl, Object
 from towtank.drivers.environments.kubernetes.namespace import Namespace, new_name
@@ -48,6 +49,7 @@ class Kubernetes(RunningEnvironment):
         kubeconfig = self.file("kubeconfig", spec.kubeconfig) if spec.kubeconfig else None
         kubectl = self._kubectl = Kubectl(self.fill(spec.context or ""), kubeconfig, name, self.redactor)
         kubectl.require_context(source)
+        self._deaths = Deaths(kubectl)
         objects = self._read_manifests()
         self._require_reachable_gateway(objects)
         self._targets = targets({key: self.fill(text) for key, text in spec.services.items()}, objects, source)
@@ -124,7 +126,8 @@ class Kubernetes(RunningEnvironment):
         return self._forwards_down()
 
     def _start_forward(self, target: Target, port: int) -> None:
-        forward = PortForward(self._kubectl, target, port, self.new_log("port-forward"))
+        # Deaths from before it came up are noticed then, so that they are not laid on a later trial.
+        forward = PortForward(self._kubectl, target, port, self.new_log("port-forward"), on_up=self._deaths.look)
         self._forwards.append(forward)
         self._undo.append(partial(_close, forward))
 
@@ -151,7 +154,11 @@ class Kubernetes(RunningEnvironment):
                     target=forward.target,
                 )
                 return dropped + forward.log.tail()
-        return None
+        # A container can be back before its lost reply is seen. The kubelet reports its end before it restarts it.
+        try:
+            return self._deaths.first_since(since)
+        except CannotTest as error:
+            return sentence_of(error)
 
     def stop(self) -> None:
         try:

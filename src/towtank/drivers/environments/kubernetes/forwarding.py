@@ -4,7 +4,7 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from subprocess import STDOUT
 from typing import NamedTuple
@@ -18,8 +18,8 @@ from towtank.drivers.process.child import ChildProcess
 
 _TARGET = re.compile(r"(?:(?P<kind>\w+)/)?(?P<name>[^:/]+)(?::(?P<port>[\w-]+))?")
 _FORWARDABLE = ("Service", "Deployment", "StatefulSet", "Pod")
-_REFUSAL_TIME = 1.0
-"""Seconds in which a pod that is not listening is seen to turn a connection away."""
+_REFUSAL = re.compile(rb"an error occurred forwarding|error creating \w+ stream")
+_PROBE_TIME = 10.0
 _PAUSE = 0.5
 
 
@@ -69,11 +69,14 @@ def _target(text: str, objects: list[Object], source: Source | None) -> Target:
 class PortForward:
     """One `kubectl port-forward`, started again on the same local port whenever it ends."""
 
-    def __init__(self, kubectl: Kubectl, target: Target, port: int, log: Log) -> None:
+    def __init__(self, kubectl: Kubectl, target: Target, port: int, log: Log, on_up: Callable[[], None]) -> None:
+        """`on_up` is called each time that it works, before `is_up` says so."""
         self.target, self.log = target, log
         self.drops: list[float] = []
         """When it ended after it had worked, by `time.perf_counter`."""
-        self._kubectl, self._port = kubectl, port
+        self._kubectl, self._port, self._on_up = kubectl, port, on_up
+        self._log_start = 0
+        """Where the output of the latest kubectl begins."""
         self._up: ChildProcess | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="towtank-port-forward", daemon=True)
@@ -109,7 +112,7 @@ class PortForward:
         kubectl, ports = self._kubectl, f"{self._port}:{self.target.port}"
         words = kubectl.words("port-forward", "--address=127.0.0.1", self.target.object, ports)
         with self.log.raw.open("ab") as output, self.log.raw.open("rb") as said:
-            said.seek(0, 2)
+            self._log_start = said.seek(0, 2)
             child = ChildProcess(words, kubectl.cwd, kubectl.env, grace=1, marked=False, stdout=output, stderr=STDOUT)
             try:
                 printed = b""
@@ -117,6 +120,7 @@ class PortForward:
                 while b"Forwarding from" not in printed and self._goes_on(child):
                     printed += said.read()
                 if self._goes_on(child) and self._is_listened_to():
+                    self._on_up()
                     self._up = child
                     while self._goes_on(child):
                         pass
@@ -130,9 +134,13 @@ class PortForward:
         return not self._closing.wait(0.05) and not child.ending()
 
     def _is_listened_to(self) -> bool:
-        """kubectl accepts every connection, and closes it only once it has heard that the pod does not."""
+        """kubectl accepts every connection. It closes an empty one when the node answers, and logs a refusal first."""
         try:
-            with socket.create_connection(("127.0.0.1", self._port), _REFUSAL_TIME) as connection:
-                return bool(connection.recv(65536))
+            with socket.create_connection(("127.0.0.1", self._port), _PROBE_TIME) as connection:
+                connection.shutdown(socket.SHUT_WR)
+                connection.recv(65536)
+            with self.log.raw.open("rb") as said:
+                said.seek(self._log_start)
+                return not _REFUSAL.search(said.read())
         except OSError as error:
             return isinstance(error, TimeoutError)

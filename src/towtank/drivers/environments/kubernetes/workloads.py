@@ -1,9 +1,11 @@
-"""Reads the status of a namespace's workloads: what is not ready yet, and what never will be."""
+"""Reads the status of a namespace's workloads: what is not ready yet, what never will be, and what has died."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from towtank.core.sentences import Sentence, msg
 from towtank.drivers.environments.kubernetes.kubectl import Object, name_of
+from towtank.drivers.process.child import exited
 
 KINDS = "pods,jobs,deployments,statefulsets,daemonsets"
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
@@ -29,6 +31,19 @@ def containers_of(pod: Object) -> list[Object]:
     """The status of each."""
     status = pod.get("status", {})
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def deaths_in(pods: list[Object]) -> Iterator[tuple[str, Sentence]]:
+    """The id of each container that was meant to go on and has ended, and how it did."""
+    for pod in pods:
+        if pod["spec"].get("restartPolicy") != "Always":
+            continue
+        for container in pod.get("status", {}).get("containerStatuses", ()):
+            name = f"{name_of(pod)}/{container['name']}"
+            for state in ("lastState", "state"):
+                if end := container.get(state, {}).get("terminated"):
+                    ending = msg("environment_ended", "{name} {ending}.", name=name, ending=exited(end["exitCode"]))
+                    yield end.get("containerID", name), ending
 
 
 def _pod(pod: Object) -> Unready | None:
