@@ -1,4 +1,4 @@
-"""Which version of the agent a run tested: digests of the user's code, and of the variables that it names.
+"""Which version of the agent a run tested: digests of the user's code and manifests, and of the variables they name.
 
 A commit does not tell, since code may be edited, or lie outside git.
 """
@@ -18,6 +18,7 @@ from towtank.core.values import as_text, plain
 from towtank.redaction import environment_secrets
 from towtank.redaction.names import is_secret_variable
 from towtank.runtime.imports import is_user_file, short_path
+from towtank.store.deployed_files import deployed_files
 
 Provenance = Mapping[str, Any]
 _NAME = re.compile(rb"""["'](\w+)["']""")
@@ -29,9 +30,12 @@ def agent_version(suites: Sequence[Suite]) -> dict[str, dict[str, str]]:
     """For a run's provenance. Call it once the agents are imported."""
     code, names = {}, set(variables_of(suites))
     for file in _own_modules([Path.cwd(), *(suite.folder for suite in suites)]):
-        source = Path(file).read_bytes().replace(b"\r\n", b"\n")
-        code[short_path(file)] = hashlib.sha256(source).hexdigest()[:16]
+        source = Path(file).read_bytes()
+        code[short_path(file)] = _digest(source)
         names.update(name.decode() for name in _NAME.findall(source))
+    for path in sorted({path for suite in suites for path in deployed_files(suite)}):
+        if os.access(path, os.R_OK):
+            code[short_path(path)] = _digest(path.read_bytes())
     variables = {name: variable_digest(name, os.environ[name]) for name in sorted(names & os.environ.keys())}
     return {"code": code, "variables": {name: digest for name, digest in variables.items() if digest}}
 
@@ -61,7 +65,7 @@ def deployed_services(suites: Iterable[Suite]) -> dict[str, str]:
 
 
 def changed_code(before: Provenance, after: Provenance) -> list[str]:
-    """Of the modules that both runs imported."""
+    """Of the files that both runs had."""
     old, new = before.get("code", {}), after.get("code", {})
     return [file for file in old if new.get(file, old[file]) != old[file]]
 
@@ -71,6 +75,10 @@ def changed_variables(before: Provenance, after: Provenance) -> list[str]:
         return []
     old, new = before["variables"], after["variables"]
     return [name for name in old | new if old.get(name) != new.get(name)]
+
+
+def _digest(source: bytes) -> str:
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def _own_modules(folders: Sequence[Path]) -> list[str]:

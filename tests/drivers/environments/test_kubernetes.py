@@ -143,6 +143,14 @@ def test_shadow_has_both_versions_up_at_once(cli, suite, write, tmp_path):
     assert ["heard hello" in path.read_text() for path in tmp_path.rglob("*.agent.log")] == [True, True]
 
 
+def test_compare_sees_a_new_version_and_does_not_repeat_it_against_itself(cli, suite):
+    for version in ("v1", "v2"):
+        cli("run", suite([case("hello", "v1")], SHOP.replace("${RELEASE:-v1}", version)), "--json", f"{version}.json")
+    compared = cli("compare", "v1.json", "v2.json", "--json", "compared.json")
+    assert [(each["id"], each["verdict"]) for each in compared.json["suspects"]] == [("hello", "undecided")]
+    assert "sides_not_given" in cli("compare", "v1.json", "v2.json", "--repeat").codes
+
+
 def test_script_is_refused_unless_pods_can_reach_the_gateway(cli, suite):
     cases = [case("ask the model", "scripted", script=["scripted"])]
     assert "gateway_unreachable_from_pods" in cli("run", suite(cases)).codes

@@ -21,6 +21,8 @@ _NOT_FOR = {
     "compose": ("command", "image", "cwd", "pull", "registry", *_FOR_KUBERNETES),
     "kubernetes": ("command", "image", "compose", "ports", "cwd", "engine", "pull", "registry", "options"),
 }
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+"""The names that make a folder a kustomization."""
 PROBE = "probe"
 """The name of the `state` steps that a probe makes. Their facts:
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from towtank.core.errors import InputError, Source, notify
 from towtank.core.sentences import Sentence, msg
+from towtank.core.settings.services import KUSTOMIZATIONS
 from towtank.core.variables import REFERENCE
 from towtank.drivers.environments.kubernetes.kubectl import Kubectl, Object, group_of, name_of
 from towtank.drivers.environments.kubernetes.namespace import LABEL
 from towtank.redaction.names import is_distinctive
 
 _VARIABLES_SECRET = "towtank-variables"
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _NUMBERS = ("replicas", "minReplicas", "maxReplicas", "port", "containerPort", "targetPort")
 _FREE_FORM = ("data", "stringData", "labels", "annotations", "matchLabels", "selector")
 """Mappings whose keys are the user's own, and whose values are always text."""
@@ -34,9 +34,9 @@ _PUBLISHING = (
 
 def read(kubectl: Kubectl, path: Path, variables: Mapping[str, str], source: Source | None) -> list[Object]:
     """kubectl does the reading, with no server, so that a file means what it means to `kubectl apply`."""
-    if path.name in _KUSTOMIZATIONS:
+    if path.name in KUSTOMIZATIONS:
         path = path.parent
-    is_kustomization = any((path / name).is_file() for name in _KUSTOMIZATIONS)
+    is_kustomization = any((path / name).is_file() for name in KUSTOMIZATIONS)
     # The option takes a list in the form of CSV.
     quoted = str(path).replace('"', '""')
     option = f"--kustomize={path}" if is_kustomization else f'--filename="{quoted}"'
