@@ -48,6 +48,14 @@ def read(kubectl: Kubectl, path: Path, variables: Mapping[str, str], source: Sou
         raise InputError(problem + kubectl.complaint(done.stderr), source)
     objects = []
     for written in _documents(done.stdout):
+        if not (written.get("metadata") or {}).get("name"):
+            problem = msg(
+                "manifest_name_missing",
+                '{path} has a {kind} without a name. Give it one under "metadata".',
+                path=path,
+                kind=written["kind"],
+            )
+            raise InputError(problem, source)
         try:
             objects.append(_filled(written, variables))
         except KeyError as error:
