@@ -55,7 +55,7 @@ def init(agent: str | None, ci: str | None, install_from: str | None, schema: bo
         write_schema(folder, _echo)
     if job:
         _echo(write_file(job.path, job.text))
-        steps.append(job.advice)
+        steps += job.advice
     if steps:
         _echo("\n".join(["", str(msg("label_next", "Next:")), *(f"  {step}" for step in steps)]))
 

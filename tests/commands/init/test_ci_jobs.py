@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import yaml
 
 from support import ROOT
 from towtank.commands.init import ci
+from towtank.redaction import Redactor
+from towtank.store.recordings import RecordedCall, write_recording
 
 SOURCE = "git+https://git.example.com/towtank.git@v1"
 WORKFLOW = Path(".github/workflows/towtank.yml")
@@ -31,12 +34,12 @@ def installed_from(monkeypatch):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("folder", [".", "客服 agent"])
-def test_workflow_passes_actionlint(cli, write, tmp_path, monkeypatch, folder):
+@pytest.mark.parametrize(("folder", "language"), [(".", "en"), ("客服 agent", "zh")])
+def test_workflow_passes_actionlint(cli, write, tmp_path, monkeypatch, folder, language):
     program = shutil.which("actionlint") or shutil.which("actionlint", path=ROOT / ".ci/programs/bin")
     assert program, "actionlint is missing. Run .ci/install-programs."
     monkeypatch.chdir(write(f"{folder}/requirements.txt", "openai").parent)
-    assert cli("init", "--ci", "github", "--install-from", SOURCE).exit_code == 0
+    assert cli("init", "--ci", "github", "--install-from", SOURCE, "--lang", language).exit_code == 0
     linted = subprocess.run([program, tmp_path / WORKFLOW], capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout + linted.stderr
 
@@ -70,6 +73,40 @@ def test_job_replays_only_if_a_suite_has_recordings(cli, write, recorded, replay
     cli("init", "--ci", "gitlab", "--install-from", SOURCE)
     *_, run = yaml.safe_load(Path(".gitlab-ci.yml").read_text())["towtank"]["script"]
     assert ("--mode replay" in run) is replays
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+@pytest.mark.parametrize(
+    ("code", "dotenv", "key"),
+    [
+        ("import openai", "", "OPENAI_API_KEY"),
+        ("from langchain_anthropic import ChatAnthropic", "", "ANTHROPIC_API_KEY"),
+        ("import openai, os\nkey = os.getenv('DEEPSEEK_API_KEY')", "", "DEEPSEEK_API_KEY"),
+        ("import openai, settings", "LLM_API_KEY=k", "LLM_API_KEY"),
+    ],
+)
+def test_job_names_the_key_that_the_agent_uses(cli, write, service, code, dotenv, key):
+    write("src/desk/agent.py", code)
+    write(".venv/other.py", "'OTHER_API_KEY'")
+    write(".env", dotenv)
+    cli("init", "--ci", service, "--install-from", SOURCE)
+    text = (WORKFLOW if service == "github" else Path(".gitlab-ci.yml")).read_text()
+    assert set(re.findall(r"\w+_API_KEY", text)) == {key}
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_job_gets_the_recorded_models_name_and_the_language_but_no_other_value(cli, write, tmp_path, service):
+    write("shop.tank.yaml", "cases: []")
+    write("shop.py", "import os\nurl = os.environ['LLM_URL']")
+    write(".env", "LLM_MODEL=qwen-plus\nLLM_API_KEY=hush\nLLM_URL=https://hush.example.com\nDEBUG=hush")
+    asked = RecordedCall("model", {"model": "qwen-plus", "messages": [], "tools": []}, {"status": 200})
+    write_recording(tmp_path / "recordings/shop/a.json", "a", [[asked]], Redactor())
+    output = cli("init", "--ci", service, "--install-from", SOURCE, "--lang", "zh").output
+    text = (WORKFLOW if service == "github" else Path(".gitlab-ci.yml")).read_text(encoding="utf-8")
+    job = yaml.safe_load(text)
+    values = job["jobs"]["towtank"]["steps"][3]["env"] if service == "github" else job["towtank"]["variables"]
+    assert values == {"LLM_MODEL": "qwen-plus", "TOWTANK_LANG": "zh"}
+    assert ("hush" in text + output, "LLM_URL" in output, "DEBUG" in output) == (False, True, False)
 
 
 def test_git_install_is_pinned_to_its_commit_without_credentials(cli, installed_from):

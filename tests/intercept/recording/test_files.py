@@ -59,6 +59,13 @@ def test_refused_key_does_not_replace_a_good_recording(shop):
     assert shop.file.read_bytes() == before
 
 
+def test_miss_points_to_the_variable_only_if_the_models_name_differs(shop):
+    shop.run("record")
+    assert "recorded_with_other_model" not in shop.run("replay", said="1002").codes
+    shop.file.write_bytes(shop.file.read_bytes().replace(b'"model": "m"', b'"model": "other"'))
+    assert "recorded_with_other_model" in shop.run("replay").codes
+
+
 def test_only_missing_adds_calls_and_prune_removes_the_unused(shop, ledger):
     shop.run("record", cases=[{"id": "a", "input": "1"}])
     shop.run("record", "--only-missing", cases=[{"id": "a", "turns": ["1", "2"]}])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from towtank.commands.init.variables import JobVariables, job_variables
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, msg
 from towtank.store.recordings import folder_for
@@ -69,9 +70,7 @@ jobs:
           {install}
       - name: Run the suites
         run: {run}
-        # {need_key}
-        # env:
-        #   OPENAI_API_KEY: ${{{{ secrets.OPENAI_API_KEY }}}}
+        {variables}
       - name: Write the summary
         if: ${{{{ !cancelled() }}}}
         run: if [ -f towtank-summary.md ]; then cat towtank-summary.md >> "$GITHUB_STEP_SUMMARY"; fi
@@ -87,10 +86,11 @@ jobs:
 _GITLAB = """\
 # {to_block}
 # {need_key}
+#   {names}
 towtank:
   stage: test
   image: python:{python}
-  timeout: 30m
+  timeout: 30m{variables}
   script:
     - |
       {install}
@@ -110,7 +110,7 @@ class CiJob(NamedTuple):
 
     path: Path
     text: str
-    advice: Sentence
+    advice: list[Sentence]
 
 
 def ci_job(service: str, source: str | None) -> CiJob:
@@ -122,34 +122,54 @@ def ci_job(service: str, source: str | None) -> CiJob:
     # First, so that a project which lists towtank by name does not fetch it from an index.
     install = [f"pip install {shlex.quote(_checked(source) if source else _own_source(root))}", _dependencies(here)]
     run, comments = f"towtank run {_REPORTS}", dict(_ON_GITHUB if service == "github" else _ON_GITLAB)
-    if _has_recordings(here):
+    suites = _suites_in(here)
+    recordings = [path for suite in suites if (path := folder_for(suite.parent, suite.name)).is_dir()]
+    variables = job_variables(here, suites, recordings)
+    to_do = []
+    if variables.required:
+        names = ", ".join(variables.required)
+        to_do.append(msg("job_lacks_variables", "CI has no .env, so set these in the job: {names}.", names=names))
+    if recordings:
         run, comments["need_key"] = f"towtank run --mode replay {_REPORTS}", _REPLAYS
     if service == "github":
         steps = ("\n" + " " * 10).join(install)
-        text = _GITHUB.format(folder=_quoted(folder), python=python, install=steps, run=run, prefix=prefix, **comments)
+        env = ("\n" + " " * 8).join(_github_env(variables, comments.pop("need_key")))
+        text = _GITHUB.format(
+            folder=_quoted(folder), python=python, install=steps, run=run, prefix=prefix, variables=env, **comments
+        )
         advice = msg("github_advice", 'To block merges, make "towtank" a required status check of the branch.')
-        return CiJob(root / ".github/workflows/towtank.yml", text, advice)
+        return CiJob(root / ".github/workflows/towtank.yml", text, [*to_do, advice])
     steps = "\n      ".join([f"cd {shlex.quote(folder)}", *install] if prefix else install)
     files = {"html": "report.html", "summary": "summary.md", "junit": "junit.xml"}
     paths = {key: _quoted(f"{prefix}towtank-{name}") for key, name in files.items()}
-    text = _GITLAB.format(python=python, install=steps, run=run, **paths, **comments)
+    env = "\n  ".join(["", "variables:", *_settings(variables)]) if variables.values else ""
+    names = ", ".join(variables.for_live_model)
+    text = _GITLAB.format(python=python, install=steps, run=run, variables=env, names=names, **paths, **comments)
     advice = msg("gitlab_advice", 'To block merges, turn on "Pipelines must succeed".')
     if (root / ".gitlab-ci.yml").exists():
-        return CiJob(
-            root / ".gitlab/towtank.yml",
-            text,
-            msg("gitlab_include", "In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}", advice=advice),
-        )
-    return CiJob(root / ".gitlab-ci.yml", text, advice)
+        advice = msg("gitlab_include", "In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}", advice=advice)
+        return CiJob(root / ".gitlab/towtank.yml", text, [*to_do, advice])
+    return CiJob(root / ".gitlab-ci.yml", text, [*to_do, advice])
 
 
-def _has_recordings(folder: Path) -> bool:
+def _github_env(variables: JobVariables, need_key: Sentence) -> list[str]:
+    """A secret that does not exist reads as an empty text, which would hide a default. So those are commented out."""
+    secrets = [f"{name}: ${{{{ secrets.{name} }}}}" for name in variables.for_live_model]
+    if not variables.values:
+        return [f"# {need_key}", "# env:", *(f"#   {line}" for line in secrets)]
+    return ["env:", *_settings(variables), *(f"  # {line}" for line in (need_key, *secrets))]
+
+
+def _settings(variables: JobVariables) -> list[str]:
+    return [f"  {name}: {_quoted(value)}" for name, value in variables.values.items()]
+
+
+def _suites_in(folder: Path) -> list[Path]:
     try:
-        suites = find_suites([folder])
+        return find_suites([folder])
     except InputError:
         # A job may be written before the first suite.
-        return False
-    return any(folder_for(suite.parent, suite.name).is_dir() for suite in suites)
+        return []
 
 
 def _quoted(text: str) -> str:

@@ -44,6 +44,10 @@ MAX_DIFF_LINES = 12
 _LEAD = 40
 """Characters that are shown before the place where a long line differs."""
 _REDACTION = re.compile(f"{REDACTED}|{REDACTED_NUMBER}")
+_OTHER_MODEL = msg(
+    "recorded_with_other_model",
+    "The model differs. If a variable names it, first check that it is set here too: CI has no .env.",
+)
 _MIXED = msg(
     "sessions_mixed",
     "Only one of the two has a user message that this trial never said. If the agent mixes sessions up, record and "
@@ -233,6 +237,8 @@ class CallMatcher:
             shown = lines(
                 shown, msg_count("more_lines", "and {count} more line", "and {count} more lines", count=left_out)
             )
+        if asked.kind == "model" and nearest.request.get("model") != asked.request.get("model"):
+            shown = lines(shown, _OTHER_MODEL)
         if self._looks_mixed(nearest, asked):
             return Miss(lines(shown, _MIXED))
         return Miss(shown, _cause(near.lines, masked.lines, changes))

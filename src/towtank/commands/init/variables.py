@@ -1,0 +1,79 @@
+"""The environment variables of a CI job, which has neither the user's `.env` nor their shell."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from towtank.core.errors import InputError
+from towtank.core.languages import language
+from towtank.intercept.environment import read_dotenv_files
+from towtank.protocols.apis import key_variables
+from towtank.redaction.names import is_secret_variable
+from towtank.store.recordings import read_recording
+from towtank.suite.selection import is_skipped
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NAMED_KEY = re.compile(r"""["']([A-Z][A-Z0-9_]*_API_KEY)["']""")
+_REQUIRED = re.compile(r"""environ\[["'](\w+)["']\](?!\s*=[^=])""")
+_IMPORT = re.compile(r"^\s*(?:from|import) ([\w.]+)", re.MULTILINE)
+
+
+class JobVariables(NamedTuple):
+    """What a job sets, and what is left to its user. No secret's value is among them."""
+
+    values: dict[str, str]
+    """Those that can be committed: the language, and names of models that the recordings hold anyway."""
+    for_live_model: list[str]
+    """The agent's keys, and the rest of `.env`."""
+    required: list[str]
+    """Those of the rest that the agent's code cannot do without, even in a replay."""
+
+
+def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Path]) -> JobVariables:
+    """`recordings` are folders."""
+    from_files: dict[str, str] = {}
+    for folder in dict.fromkeys([project, *(suite.parent for suite in suites)]):
+        from_files |= {name: given.value for name, given in read_dotenv_files(folder, {}).items()}
+    code, models = "\n".join(_sources(project)), set(_recorded_models(recordings))
+    from_shell = {name: value for name, value in os.environ.items() if name in code}
+    given = {name: value for name, value in (from_files | from_shell).items() if _NAME.fullmatch(name)}
+    values = {name: value for name, value in given.items() if value in models and not is_secret_variable(name)}
+    if language() != "en":
+        values["TOWTANK_LANG"] = language()
+    rest = [name for name in given if name in from_files and name not in values]
+    keys = [name for name in rest if _is_key(name)] or _keys_in(code)
+    others = [name for name in rest if not _is_key(name)]
+    required = set(_REQUIRED.findall(code))
+    return JobVariables(values, keys + others, [name for name in others if name in required])
+
+
+def _is_key(name: str) -> bool:
+    """A replay has a stand-in for these."""
+    return name.endswith(("_KEY", "_TOKEN"))
+
+
+def _keys_in(code: str) -> list[str]:
+    """Those that the code names, or else those that the SDKs which it imports read by themselves."""
+    if named := _NAMED_KEY.findall(code):
+        return sorted(set(named))
+    imported = " ".join(_IMPORT.findall(code)).upper()
+    return [name for name in key_variables() if name.removesuffix("_API_KEY") in imported] or ["OPENAI_API_KEY"]
+
+
+def _sources(project: Path) -> Iterator[str]:
+    for folder, inner, files in os.walk(project):
+        inner[:] = [name for name in inner if not is_skipped(Path(folder, name))]
+        for path in (Path(folder, name) for name in files if name.endswith(".py")):
+            with suppress(OSError):
+                yield path.read_text(encoding="utf-8", errors="replace")
+
+
+def _recorded_models(folders: Sequence[Path]) -> Iterator[str]:
+    for path in (path for folder in folders for path in folder.glob("*.json")):
+        # The run says what is wrong with a damaged one.
+        with suppress(InputError):
+            calls = (call for trial in read_recording(path) for call in trial if call.kind == "model")
+            yield from (str(call.request["model"]) for call in calls if call.request.get("model"))
