@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from support.suites import run_case
+from support.suites import run_case, run_suite, steps
 
 HEAD = "import os, sys\nwith open('imports', 'a') as log: log.write('x')\n"
 AGENT = (
@@ -61,3 +61,29 @@ def test_key_that_the_agent_loads_itself_is_not_hidden(write):
     write("own.env", "OPENAI_API_KEY=real")
     source = "from dotenv import load_dotenv\nload_dotenv('own.env')"
     assert stand_ins(write, source, "\nagent = lambda text: os.environ.pop('OPENAI_API_KEY')") == ("real", 1)
+
+
+def test_key_of_any_name_is_supplied_to_a_running_agent_but_not_to_its_real_tool(write):
+    source = """
+        import os
+
+        def search():
+            return os.environ["ACME_KEY"]
+
+        def agent(text):
+            key = os.environ["ACME_KEY"]
+            try:
+                search()
+            except KeyError:
+                return key
+    """
+    write("app.py", source)
+    case = {"input": "x", "script": [], "stubs": [{"tool": "search", "forward": True}], "expect": {"matches": "has-no"}}
+    trial = run_case("app:agent", case)
+    assert (trial["status"], [step["error"] for step in steps(trial, "tool")]) == ("pass", ["KeyError: 'ACME_KEY'"])
+
+
+@pytest.mark.parametrize(("mapping", "code"), [("os.environ", "set_variable"), ("{}", "mend_and_rerun")])
+def test_import_that_lacks_another_variable_says_where_to_set_it(write, mapping, code):
+    write("app.py", f"import os\nurl = {mapping}['ACME_URL']")
+    assert code in run_suite(agent="app:agent", cases=[{"input": "x", "expect": {"equals": "x"}}]).codes

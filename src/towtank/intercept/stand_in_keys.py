@@ -20,6 +20,7 @@ from towtank.core.settings.models import STAND_IN
 from towtank.patching.patches import Patches, before
 from towtank.protocols.apis import key_variables
 from towtank.runtime.imports import is_user_file
+from towtank.runtime.recorder import call_site
 
 T = TypeVar("T")
 _MOST_MISSING = 8
@@ -40,7 +41,6 @@ class StandInKeys:
         self._missed: list[str] = []
         """The keys that the user's code has asked for in vain, during this import."""
         self._is_importing = False
-        """Only then are keys of other names supplied. Later ones are for real tools, which need the real thing."""
 
     def install(self, patches: Patches) -> None:
         self._known = key_variables()
@@ -94,7 +94,8 @@ class StandInKeys:
             is_lookup = not is_empty or name in caller.f_code.co_consts
         else:
             is_lookup = caller.f_code.co_name in ("get", "__contains__")
-        if not (is_lookup and (is_known or self._is_importing)) or _is_set(self._known.get(name, "")):
+        may_supply = is_known or self._is_importing or _is_agents_own_code()
+        if not (is_lookup and may_supply) or _is_set(self._known.get(name, "")):
             return None
         if not is_user_file(reader.f_code.co_filename):
             # Only the library sees it. The openai package asks `_has_azure_credentials` in order to pick a provider.
@@ -102,7 +103,9 @@ class StandInKeys:
             is_client = package not in _NO_CLIENTS and not reader.f_code.co_name.startswith("_has_")
             return STAND_IN + name if is_known and is_client else None
         if reader is caller or self._is_needed(name, reader):
-            self._set(name, STAND_IN + name)
+            # A tool that reads the same variable later must still find it missing.
+            if is_known or self._is_importing:
+                self._set(name, STAND_IN + name)
             return STAND_IN + name
         if self._is_importing:
             self._missed.append(name)
@@ -146,6 +149,12 @@ class StandInKeys:
             needed = needed or ([] if self._has_a_key() else harmless[:1])
         for name in needed:
             self._set(name, STAND_IN + name)
+
+
+def _is_agents_own_code() -> bool:
+    """In a trial but in no tool, as where a class makes its client. A tool that runs for real needs the real key."""
+    at = call_site.get()
+    return at is not None and at.parent is None
 
 
 def _with_stand_ins(error: InputError) -> InputError:

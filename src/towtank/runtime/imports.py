@@ -70,12 +70,18 @@ def import_module(name: str, folder: Path, source: Source | None = None) -> Modu
             remedy = did_you_mean(name, beside) or msg("put_module_beside", "Put it beside the suite, or install it.")
             lack = msg("module_missing", 'there is no module "{name}" in {at} or on the path. ', name=name, at=folder)
             raise InputError(lack + remedy, source) from None
-        remedy = msg("mend_and_rerun", "Mend that, then run again.")
-        if isinstance(error, ImportError):
-            remedy = msg("install_missing", "Install what is missing.")
         place, why = failure_place(error), describe_exception(error)
         problem = msg("import_failed", 'importing "{name}" failed{place}: {error}. ', name=name, place=place, error=why)
-        raise InputError(problem + remedy, source) from error
+        raise InputError(problem + _import_remedy(error), source) from error
+
+
+def _import_remedy(error: BaseException) -> Text:
+    if isinstance(error, ImportError):
+        return msg("install_missing", "Install what is missing.")
+    *_, (raising, _) = traceback.walk_tb(error.__traceback__)
+    if isinstance(error, KeyError) and raising.f_globals is vars(os):
+        return msg("set_variable", "Set {name} in the environment, or in .env.", name=str(error.args[0]))
+    return msg("mend_and_rerun", "Mend that, then run again.")
 
 
 def _name_and_root(file: Path) -> tuple[str, Path]:
@@ -91,8 +97,15 @@ def _name_and_root(file: Path) -> tuple[str, Path]:
 
 def failure_line(error: BaseException) -> str:
     """The innermost line of the user's own code in a traceback, as `file:line`."""
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_file(frame.filename)]
-    return f"{short_path(own[-1].filename)}:{own[-1].lineno}" if own else ""
+    called_file = ""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        code = frame.f_code
+        # An injected fault seems to come from the tool's first line, although none of the tool's code has run.
+        is_hooked_tool = line == code.co_firstlineno and called_file.startswith(_TOWTANK)
+        if is_user_file(code.co_filename) and not is_hooked_tool:
+            return f"{short_path(code.co_filename)}:{line}"
+        called_file = code.co_filename
+    return ""
 
 
 def calling_line() -> str:
