@@ -12,7 +12,7 @@ from towtank.core.sentences import Text, joined, msg
 from towtank.core.values import clip
 from towtank.core.words import COMMA, Glossary, count
 from towtank.report.screen import Screen
-from towtank.report.text import inert, labelled, one_line, pad
+from towtank.report.text import first_line, inert, labelled, one_line, pad
 from towtank.runtime.imports import short_path
 from towtank.store.records import Record
 from towtank.store.run import read_finding
@@ -67,6 +67,7 @@ _UNITS = {"fault": msg("noun_fault", "fault"), "order": msg("noun_order", "order
 _NOT_ALL_TRIED = msg("not_all_tried", "Not all was tried: --full does the rest too.")
 _LABELS = {"pass": "pass", "fail": "FAIL", "error": "ERROR", "unknown": "?"}
 _CELL = 14
+_BRIEF = 80
 _MOST_PROBES_NAMED = 7
 _MOST_TOOLS_NAMED = 8
 
@@ -97,6 +98,11 @@ def default_cells(finding: Finding) -> tuple[str, str]:
     return ", ".join(each.id for each in (finding, *finding.also)), finding.setting or str(_NO_SETTING)
 
 
+def _in_brief(finding: Finding) -> str:
+    """What happens and when, for a finding that is not explained in full. Its id alone tells a newcomer little."""
+    return one_line(joined(": ", [*finding.how[:1], clip(first_line(finding.reason), _BRIEF)]))
+
+
 def open_findings(record: Record) -> list[Finding]:
     """Those that are not accepted."""
     return [read_finding(each) for each in record["findings"] if not each["accepted"]]
@@ -117,6 +123,7 @@ def show_defaults(screen: Screen, findings: Sequence[Finding], verbose: bool) ->
         for finding in defaults:
             ids, setting = default_cells(finding)
             screen.write(f"  {one_line(ids)}: {one_line(setting)}")
+            screen.write(f"    {_in_brief(finding)}", "dim")
             if finding.matters_if:
                 screen.write(f"    {finding.matters_if}", "dim")
 
@@ -226,9 +233,9 @@ def show_sweep_finding(screen: Screen, finding: Finding, other_cases: int) -> No
 
 
 def show_remarks(screen: Screen, record: Record, accepted_at: Mapping[str, Source | None]) -> None:
-    for finding in record["findings"]:
-        if finding["accepted"]:
-            screen.note(", ".join(each["id"] for each in (finding, *finding.get("also", ()))), "accepted")
+    for finding in (read_finding(each) for each in record["findings"] if each["accepted"]):
+        screen.note(", ".join(each.id for each in (finding, *finding.also)), "accepted")
+        screen.write(f"  {_in_brief(finding)}", "dim")
     for name in record["stale_accepted"] if accepted_at else ():
         screen.note(
             msg(

@@ -8,6 +8,13 @@ import pytest
 from support.suites import call
 
 TRACKING = {"script": [call("track", order_id="7"), "It has shipped."], "expect": [{"contains": "shipped"}]}
+BARE = """
+from openai import OpenAI
+
+def bare(text):
+    reply = OpenAI().chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
+    return reply.choices[0].message.content
+"""
 
 
 def test_sound_agent_passes_every_fault_and_is_told_that_only_its_harness_was_tested(sweep):
@@ -28,6 +35,21 @@ def test_blind_retry_is_a_duplicate_effect_whose_printed_command_finds_it_again(
     again = next(line for line in outcome.output.splitlines() if line.startswith("  again: "))
     narrowed = cli(*shlex.split(again)[2:], "--json", "again.json")
     assert (narrowed.json["findings"], narrowed.json["tried"]) == ([finding], 2)
+
+
+def test_crash_at_a_tools_fault_is_placed_at_the_call_and_not_in_the_tool(sweep):
+    (finding,) = sweep("unguarded", "--at", "refund", "--fault", "error").json["findings"]
+    line = int(finding["reason"].rpartition("clerks.py:")[2])
+    assert "tool(**args)" in Path("clerks.py").read_text().splitlines()[line - 1]
+
+
+@pytest.mark.parametrize("flags", [(), ("--accept", "defaults")])
+def test_default_that_is_not_explained_still_says_what_happens_and_when(sweep, write, flags):
+    write("clerks.py", BARE)
+    outcome = sweep("bare", "--fault", "server_error", *flags, case={"script": ["refunded"]}, tools={})
+    (finding,) = outcome.json["findings"]
+    assert finding["default"]
+    assert f"{finding['how'][0]}: {finding['reason'][:30]}" in outcome.output
 
 
 def test_endless_retry_shows_under_a_lasting_fault(sweep):
