@@ -182,7 +182,7 @@ def test_template_offers_the_agents_tools_and_runs(cli, write, language):
     assert lists["H2:H5000"] == f"'{tools.title}'!$A$2:$A$2" and tools["A2"].value == "track"
     done = cli("run", "shop.tank.yaml")
     assert (done.exit_code, done.json["summary"]["skipped"]) == (0, 2)
-    assert "new.xlsx:1" not in done.output
+    assert "new.xlsx:" not in done.output
     assert "init_file_exists" in cli("init", "shop:agent", "--xlsx", "new.xlsx", "--emit", "b.tank.yaml").codes
 
 

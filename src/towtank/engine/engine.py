@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 from towtank.core.errors import InputError, NetworkRefused
 from towtank.core.options import Options
 from towtank.core.result import CaseResult, TrialResult
-from towtank.core.sentences import Text, msg, sentence_of
+from towtank.core.sentences import Text, joined, msg, sentence_of
 from towtank.core.suite import Case, Suite, any_scripted, every_check, that_define
 from towtank.engine import loop, on_save
 from towtank.engine.costs import Account, Budget
@@ -217,7 +217,9 @@ class Engine:
             if loaded.policy.holds_writes and not self.options.holds_writes:
                 loaded.toolbox.hook(())
                 tools = [name for name in loaded.toolbox.hooked if not loaded.toolbox.only_steers(name)]
-                self.announce(real_calls.notice_before(loaded.policy, tools, cases, suite.stubs))
+                notice = real_calls.notice_before(loaded.policy, tools, cases, suite.stubs)
+                # Without the name, one suite's `hold_writes` would seem to protect the others of its run.
+                self.announce(joined(": ", [suite.name, notice]))
             if self.options.refuses_live_models:
                 loaded.shared[BUDGET] = loaded.meter.account = on_save.ClosedAccount()
             elif self.budget:

@@ -123,7 +123,7 @@ def test_forever_refuses_what_it_would_ignore(entry, words):
 @pytest.mark.parametrize("fault", ["error", "timeout", "lost_reply", "empty", "malformed"])
 def test_scripted_success_is_not_served_after_a_failure(fault):
     trial = play("reports", once(fault))
-    assert (trial["status"], said(trial), trial["warnings"]) == ("pass", [ENGLISH_APOLOGY], [str(WARNING)])
+    assert (trial["status"], said(trial), trial.get("warnings", [])) == ("pass", [ENGLISH_APOLOGY], [])
     assert [step["meta"].get("stand_in") for step in steps(trial, "model")] == [None, True]
 
 
@@ -164,6 +164,7 @@ def test_replies_may_stay_unused_or_run_out_only_with_a_stand_in():
     for script in (["Hi", "unused"], REFUND["script"][:1]):
         assert play("reports", script=script)["status"] == "pass"
         assert play("reports", script=script, stand_in=False)["status"] == "fail"
+    assert play("reports", script=REFUND["script"][:1])["warnings"] == [str(WARNING)]
 
 
 def test_replay_has_a_stand_in_and_a_live_model_has_none(monkeypatch, ledger):
@@ -181,6 +182,7 @@ def test_replay_has_a_stand_in_and_a_live_model_has_none(monkeypatch, ledger):
         return play(name, *stubs, script=None, flags=["--mode", "replay"], **case)
 
     assert said(replay("reports", once("error"))) == [ENGLISH_APOLOGY]
+    assert replay("reports", once("error"))["warnings"] == [str(WARNING)]
     assert replay("reports", once("error"), stand_in=False)["status"] == "error"
     assert said(replay("reports", once("cut_stream", model="*"))) == [DONE]
     assert kinds(replay("retries", once("lost_reply"))) == ["duplicate_effect"]

@@ -200,3 +200,8 @@ def test_post_is_harmless_only_by_its_protocol(path, body, harmless):
 )
 def test_tools_are_found_in_the_request_of_any_api(body, functions, hosted):
     assert tools_offered(post("/", body)) == (functions, hosted)
+
+
+def test_notice_of_a_run_names_the_suite_whose_writes_are_held(cli, paid, suite):
+    name = suite("function", hold_writes=True)
+    assert f"{name}: writes are held back" in cli("run", name).output

@@ -1,7 +1,7 @@
 """The model that takes over when a case with `stand_in: true` leaves its script or recording.
 
-The steps that it serves have `meta["stand_in"]`, and the trial gets `WARNING`. It calls no tool that does work, so it
-can never repeat a write.
+The steps that it serves have `meta["stand_in"]`. The trial gets `WARNING`, unless a fault took it off a script.
+It calls no tool that does work, so it can never repeat a write.
 """
 
 import json
@@ -66,6 +66,10 @@ class StandIn:
             self._served.append(_Served(step, asker, reply))
             return reply
         self._left.add(step.session)
+        if any(each.fact("fault") for each in self._recorder.steps):
+            # This is what a case with a script and a fault has a stand-in for, so its user has nothing to look into.
+            self._recorder.note(step, stand_in=True)
+            return apology(asker.request)
         return self.own_reply(step, asker.request)
 
     def own_reply(self, step: Step, request: ModelRequest) -> ScriptedReply:

@@ -9,7 +9,15 @@ from towtank.core.sentences import msg
 from towtank.core.shape import LocatedDict
 from towtank.files.tables import MergedCell, Row, header_key
 from towtank.suite.tables.columns import CASE_KEYS, Columns
-from towtank.suite.tables.rows import add_checks, has_something_to_run, listed, row_values, split_input, with_case_keys
+from towtank.suite.tables.rows import (
+    add_checks,
+    has_something_to_run,
+    listed,
+    row_values,
+    skip_of,
+    split_input,
+    with_case_keys,
+)
 
 _OF_THE_CASE = (CASE_KEYS | {"enabled"}) - {"input", "script", "expect"}
 _OF_THE_ENDING = ("expected_result", "expected_reply", "requirement", "expected_answer_contains")
@@ -93,7 +101,7 @@ def _case(group: list[_Entry], columns: Columns, table: TableRows) -> tuple[Tabl
     if len(group) == 1:
         values, turns = group[0].values, [0]
         split_input(values, first.source)
-        add_checks(values, columns, first.source)
+        add_checks(values, columns, first.source, is_skipped=bool(skip_of(values)))
     else:
         values, turns = _conversation(_merged_again(group), columns)
     case = TableCase(with_case_keys(values, columns, first.source))
@@ -129,7 +137,8 @@ def _conversation(group: list[_Entry], columns: Columns) -> tuple[dict[str, Any]
     # What is merged over all of the rows is expected of the conversation, and not of each turn.
     shared = [column for column in (*_OF_THE_ENDING, *_OF_ANY_TURN) if all(each.is_merged(column) for each in others)]
     case = {column: first.values[column] for column in shared if column in first.values}
-    add_checks(case, columns, first.row.source)
+    is_skipped = any(skip_of(entry.values) for entry in group)
+    add_checks(case, columns, first.row.source, is_skipped=is_skipped)
     turns: list[dict[str, Any]] = []
     numbers = []
     for entry in group:
@@ -140,7 +149,7 @@ def _conversation(group: list[_Entry], columns: Columns) -> tuple[dict[str, Any]
         split_input(own, source)
         if "history" in own:
             _add_to_case(case, "history", own.pop("history"), entry)
-        add_checks(own, columns, source)
+        add_checks(own, columns, source, is_skipped=is_skipped)
         said = own.pop("input", None)
         if said is not None and not (turns and entry.is_merged("input")):
             turns.append(turn := LocatedDict(say=said, **own))

@@ -75,7 +75,7 @@ def case_in_row(row: Any, columns: Columns, source: Source) -> Any:
     if not is_full and not has_something_to_run(row, values, columns, source):
         return None
     split_input(values, source, is_full)
-    add_checks(values, columns, source)
+    add_checks(values, columns, source, is_skipped=bool(skip_of(values)))
     case = LocatedDict(with_case_keys(values, columns, source))
     case.lines = [line_of_key(row, headers.get(key, ""), source.line) for key in case]
     return case
@@ -83,7 +83,7 @@ def case_in_row(row: Any, columns: Columns, source: Source) -> Any:
 
 def has_something_to_run(row: dict[str, Any], values: dict[str, Any], columns: Columns, source: Source) -> bool:
     """False for an empty row. Any other is refused if it has no input, unless it is skipped, as a draft may be."""
-    if not _TO_RUN.isdisjoint(values) or _skip_of(values):
+    if not _TO_RUN.isdisjoint(values) or skip_of(values):
         return True
     filled = [name for name, value in row.items() if value not in (None, "") and not columns.is_left_out(name)]
     if not filled:
@@ -98,9 +98,10 @@ def has_something_to_run(row: dict[str, Any], values: dict[str, Any], columns: C
     raise InputError(problem + remedy, source)
 
 
-def add_checks(values: dict[str, Any], columns: Columns, source: Source) -> None:
+def add_checks(values: dict[str, Any], columns: Columns, source: Source, *, is_skipped: bool) -> None:
     """Puts checks under `expect`, in place of the columns that ask for them."""
-    checks = [*_calls(values, source), *_texts(values), *_route(values, source), *_judged(values, columns, source)]
+    checks = [*_calls(values, source), *_texts(values), *_route(values, source)]
+    checks += _judged(values, columns, source, is_skipped)
     checks += [{"not_called": tool} for tool in listed(values.pop("forbidden_tools", []))]
     if checks:
         values["expect"] = [*checks, *listed(values.get("expect", []))]
@@ -109,7 +110,7 @@ def add_checks(values: dict[str, Any], columns: Columns, source: Source) -> None
 def with_case_keys(values: dict[str, Any], columns: Columns, source: Source) -> dict[str, Any]:
     """The values, without the columns that only a table has."""
     case = {key: value for key, value in values.items() if key not in ("enabled", "skip", "turn")}
-    if skip := _skip_of(values):
+    if skip := skip_of(values):
         case["skip"] = skip
     precondition = case.get("precondition")
     if isinstance(precondition, str) and "history" not in case and (messages := conversation_in(precondition)):
@@ -120,7 +121,7 @@ def with_case_keys(values: dict[str, Any], columns: Columns, source: Source) -> 
     return case
 
 
-def _skip_of(values: dict[str, Any]) -> Any:
+def skip_of(values: dict[str, Any]) -> Any:
     """A case that is switched on runs, although the reason for which it was once skipped is still there."""
     is_off, reason = values.get("enabled"), values.get("skip")
     if is_off is False and reason is not True:
@@ -223,7 +224,7 @@ def _route(values: dict[str, Any], source: Source) -> list[Any]:
     return []
 
 
-def _judged(values: dict[str, Any], columns: Columns, source: Source) -> list[Any]:
+def _judged(values: dict[str, Any], columns: Columns, source: Source, is_skipped: bool) -> list[Any]:
     """An expected result is prose, which only a judge or a person can hold a reply to."""
     rubrics, results, replies = (
         [build(str, text, source, column) for text in listed(values.pop(column, []))]
@@ -234,6 +235,7 @@ def _judged(values: dict[str, Any], columns: Columns, source: Source) -> list[An
         checks += [{"judge": result} for result in results]
         checks += [{"judge": {"preset": "answer", "reference": reply}} for reply in replies]
     elif results or replies:
-        columns.notify_once(_NO_JUDGE, source)
+        if not is_skipped:
+            columns.notify_once(_NO_JUDGE, source)
         checks += [{"manual": text} for text in (*results, *replies)]
     return checks
