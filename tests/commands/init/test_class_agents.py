@@ -80,3 +80,10 @@ def test_faults_are_not_blamed_for_mixed_sessions(cli):
     swept = cli("sweep", "clinic.tank.yaml", "--at", "tool")
     assert swept.exit_code == 0, swept.output
     assert "skipped calls-book" not in swept.output
+
+
+def test_result_is_known_by_its_own_text_and_not_by_an_argument_that_it_repeats(cli, write):
+    returning = CLINIC.replace('return "booked"', 'return {"doctor": doctor, "state": "held"}')
+    write("clinic.py", returning.replace('"content": result', '"content": json.dumps(result)'))
+    assert cli("init", "clinic:Clinic", "--factory", "--method", "chat").exit_code == 0
+    assert "sent: {request: last, contains: held}" in Path("clinic.tank.yaml").read_text()

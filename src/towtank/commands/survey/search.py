@@ -309,6 +309,9 @@ def sign_of(result: Any, walk: Walk) -> str | None:
     # So may every letter beyond ASCII, as `json.dumps` does by default.
     plain = [word for piece in pieces if not piece.isascii() for word in re.findall(r"\w{4,}", piece, re.ASCII)]
     signs = [*pieces, *plain, *(json.dumps(piece)[1:-1] for piece in pieces)]
+    # A result often repeats an argument, which the model's request would hold even if the result were lost.
+    asked = as_text([walk.route.start.input, *(call.args for reply in walk.replies for call in reply.call)])
+    signs.sort(key=lambda piece: piece in asked)
     return next((piece for piece in signs if piece and piece in told and piece not in ("tuple", "value")), None)
 
 
