@@ -59,6 +59,19 @@ def test_refused_key_does_not_replace_a_good_recording(shop):
     assert shop.file.read_bytes() == before
 
 
+def test_refused_key_is_named_although_the_agent_hides_it(shop):
+    shop.add("""
+        def polite(text):
+            try:
+                return loop(text)
+            except Exception:
+                return "busy"
+    """)
+    assert "model_refused_key" not in shop.run("live", agent="polite").codes
+    shop.answer = lambda _: json_response({"error": {"message": "bad key"}}, 401)
+    assert "model_refused_key" in shop.run("live", agent="polite", expect={"contains": "已发货"}).codes
+
+
 def test_miss_points_to_the_variable_only_if_the_models_name_differs(shop):
     shop.run("record")
     assert "recorded_with_other_model" not in shop.run("replay", said="1002").codes

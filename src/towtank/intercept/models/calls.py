@@ -30,6 +30,10 @@ from towtank.runtime.recorder import CallSite
 
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _ACCOUNT_HEADERS = (*_KEY_HEADERS, "cookie", "host", "openai-organization", "openai-project")
+_KEY_REFUSED = msg(
+    "model_refused_key",
+    "the model's API refused the key (401). Check the agent's key and base URL, in the environment or in .env",
+)
 
 
 class ModelFault(Fault, strikes="model"):
@@ -347,4 +351,7 @@ class ModelCall(RequestCall):
     def _received(self, response: HttpResponse) -> None:
         if response.is_too_long:
             self._stop("limit", TOO_LONG)
+        if response.status == 401 and self._is_live:
+            # An agent that catches the error would otherwise fail its checks with no clue why.
+            self.recorder.warn(_KEY_REFUSED)
         self.finish(self.codec.read_reply(response), "live", response.status)
