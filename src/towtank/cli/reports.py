@@ -68,7 +68,7 @@ def report(which: str | None, keyword: str | None, baseline: str | None, otlp: s
         require_output_name("otlp", otlp, [which, baseline, *outputs.files.values()])
     if outputs.files or otlp:
         checked.write(run, earlier)
-        done = [str(msg("reports_wrote", "wrote {path}", path=path)) for path in outputs.files.values()]
+        done = [str(msg("file_written", "wrote {path}", path=path)) for path in outputs.files.values()]
         if otlp:
             from towtank.report.otlp import export_otlp
 

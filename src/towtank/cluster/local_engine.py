@@ -273,7 +273,7 @@ class LocalEngine(Engine):
         return ""
 
     def _obstacle_in(self, size: int) -> Text:
-        return msg("one_at_a_time", "the concurrency is 1") if size < 2 else ""
+        return msg("concurrency_is_one", "the concurrency is 1") if size < 2 else ""
 
     def _most_in_flight(self, loaded: LoadedSuite) -> int:
         return self._concurrency or loaded.suite.concurrency or DEFAULT_CONCURRENCY

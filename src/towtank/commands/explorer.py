@@ -213,7 +213,7 @@ class Search(ABC):
         cases = [finding.reproduction for finding in findings if finding.reproduction]
         origin = msg("found_in_suite", " in {name}", name=Path(self.setting.name).name) if self.setting.name else ""
         note = msg(
-            "what_towtank_found_each",
+            "emitted_findings_header",
             "What `towtank {command}` found{origin}. Each case fails until the agent is mended.",
             command=outcome.command,
             origin=origin,

@@ -132,9 +132,9 @@ class Engine:
         if self.stopped_because:
             self.notices.append(
                 msg(
-                    "no_trial_started_after",
-                    "{stopped_because}. No trial started after that",
-                    stopped_because=self.stopped_because,
+                    "trials_stopped_early",
+                    "{why}. No trial started after that",
+                    why=self.stopped_because,
                 )
             )
 
@@ -153,9 +153,9 @@ class Engine:
         except CancelledError:
             self.notices.append(
                 msg(
-                    "agent_check_cancelled_towtank",
-                    "{name}: the agent or a check cancelled towtank's tasks, which ended the suite",
-                    name=loaded.suite.name,
+                    "tasks_cancelled_by_user_code",
+                    "{suite}: the agent or a check cancelled towtank's tasks, which ended the suite",
+                    suite=loaded.suite.name,
                 )
             )
         except KeyboardInterrupt:
@@ -190,7 +190,7 @@ class Engine:
         """Deletes the recordings of cases that the suite no longer has."""
         for path in self._suites[id(suite)].prune_recordings():
             self.notices.append(
-                msg("removed_whose_case_gone", "removed {path}, whose case is gone", path=short_path(path))
+                msg("stale_recording_removed", "removed {path}, whose case is gone", path=short_path(path))
             )
 
     def submit(self, prepared: PreparedCase) -> Future[list[TrialResult]]:

@@ -79,7 +79,7 @@ def case_reason(case: CaseResult) -> str:
     return (
         first_line(trial_reason(trial))
         if trial
-        else str(msg("did_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
+        else str(msg("trials_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
     )
 
 

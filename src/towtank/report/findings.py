@@ -35,13 +35,13 @@ _ROW_LABELS = Glossary(
     msg("probe_row_error", "ERROR"),
     msg("probe_row_known", "known"),
     msg("probe_row_usual", "usual"),
-    msg("probe_row_n_a", "n/a"),
+    msg("probe_row_not_applicable", "n/a"),
 )
 _AUDIT_WORDS = Glossary(
     msg("audit_seen_plain", "plain"),
     msg("audit_seen_streamed", "streamed"),
     msg("audit_seen_not_played", "not played"),
-    msg("audit_seen_n_a", "n/a"),
+    msg("audit_seen_not_applicable", "n/a"),
     msg("audit_seen_runs", "RUNS"),
     msg("audit_seen_twice", "twice"),
     msg("audit_seen_once", "once"),
@@ -224,10 +224,12 @@ def named_probes(ids: Sequence[str]) -> Text:
 
 
 def show_sweep_finding(screen: Screen, finding: Finding, other_cases: int) -> None:
-    spread = str(msg("findings_and", ", and {cases}", cases=count(other_cases, "other case"))) if other_cases else ""
+    spread = (
+        str(msg("and_further_cases", ", and {cases}", cases=count(other_cases, "other case"))) if other_cases else ""
+    )
     more = [
-        str(msg("findings_case", "  case: {case}{spread}", case=one_line(finding.case), spread=spread)),
-        str(msg("findings_again", "  again: {again}", again=one_line(finding.again))),
+        str(msg("finding_case_line", "  case: {case}{spread}", case=one_line(finding.case), spread=spread)),
+        str(msg("finding_again_line", "  again: {command}", command=one_line(finding.again))),
     ]
     screen.write("\n".join([*finding_lines(finding), *more]), "bold red", len(str(_FOUND)))
 
@@ -262,17 +264,17 @@ def show_totals(screen: Screen, record: Record, unit: str) -> None:
     tried = count(record["tried"], unit)
     totals = msg("search_totals", "{tried} tried: {found}", tried=tried, found=found)
     if defaults:
-        totals += str(msg("not_accepted", ", {defaults} not accepted", defaults=count(defaults, "default")))
+        totals += str(msg("defaults_not_accepted", ", {defaults} not accepted", defaults=count(defaults, "default")))
     if known:
-        totals += str(msg("findings_accepted", ", {known} accepted", known=known))
+        totals += str(msg("findings_accepted", ", {number} accepted", number=known))
     if record["errors"]:
         totals += COMMA + count(len(record["errors"]), "error")
     if record["cut_short"]:
         totals = joined(". ", [totals, _NOT_ALL_TRIED])
     if not record["tried"]:
-        totals = msg("no_tried_nothing_known", "No {units} was tried, so nothing is known.", units=_UNITS[unit])
+        totals = msg("search_tried_nothing", "No {unit} was tried, so nothing is known.", unit=_UNITS[unit])
     if record["interrupted"]:
-        screen.write(msg("interrupted_what_found_far", "Interrupted. This is what was found so far."), "bold yellow")
+        screen.write(msg("search_interrupted", "Interrupted. This is what was found so far."), "bold yellow")
     screen.write(totals, "bold green" if record["passed"] else "bold red")
 
 
@@ -281,19 +283,19 @@ def emitted_line(path: Path, cases: int, why_none: Text) -> str:
     if cases:
         return str(
             msg(
-                "wrote_run_towtank_run",
-                "wrote {cases}. Run: towtank run {name}",
+                "emitted_cases_written",
+                "wrote {cases}. Run: towtank run {file}",
                 cases=count(cases, "case"),
-                name=shlex.quote(name),
+                file=shlex.quote(name),
             )
         )
     if path.exists():
         return str(
             msg(
-                "findings_so_is_left_as_it_was",
-                "{why_none}, so {name} is left as it was.",
-                why_none=why_none,
-                name=name,
+                "emit_left_unchanged",
+                "{why}, so {file} is left as it was.",
+                why=why_none,
+                file=name,
             )
         )
-    return str(msg("not_written", "{why_none}, so {name} is not written.", why_none=why_none, name=name))
+    return str(msg("emit_not_written", "{why}, so {file} is not written.", why=why_none, file=name))

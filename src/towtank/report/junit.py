@@ -88,7 +88,7 @@ def _add_case(suite: Element, case: CaseResult, again: str) -> None:
     printed = [*(failed if status == "pass" else ()), *notes, *(trial.output for trial in trials if trial.output)]
     if case.trials_not_run:
         failed.append(
-            str(msg("did_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
+            str(msg("trials_not_run", "{trials} did not run", trials=count(case.trials_not_run, "planned trial")))
         )
     seconds = sum(trial.duration for trial in trials)
     shown, why = str(status), case_reason(case)
@@ -137,7 +137,7 @@ def _make_presentable(elements: list[Element]) -> None:
         text, half = element.text or "", room // 2
         if len(text) > room:
             gap = msg(
-                "more_characters_stored_run", "({count:,} more characters in the stored run)", count=len(text) - room
+                "more_characters_in_stored_run", "({count:,} more characters in the stored run)", count=len(text) - room
             )
             text = f"{text[:half]}\n{gap}\n{text[-half:]}"
         # GitLab and Jenkins would attach the file that this names.

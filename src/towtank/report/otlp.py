@@ -59,7 +59,7 @@ def export_otlp(run: Run, target: str) -> str:
             for position, batch in enumerate(_batches(run)):
                 stream.write((b"," if position else b"") + records.dump(resource_spans(batch)))
             stream.write(b"]}\n")
-    return str(msg("reports_wrote", "wrote {path}", path=target))
+    return str(msg("file_written", "wrote {path}", path=target))
 
 
 def _send(run: Run, sender: OtlpSender) -> str:
@@ -72,7 +72,7 @@ def _send(run: Run, sender: OtlpSender) -> str:
             progress = msg("spans_already_sent", " {spans} had been sent.", spans=spans) if sent else ""
             raise InputError(error.sentence + progress) from None
         sent += len(batch)
-    return str(msg("otlp_sent_to", "sent {spans} to {shown}", spans=count(sent, "span"), shown=sender.shown))
+    return str(msg("otlp_sent_to", "sent {spans} to {url}", spans=count(sent, "span"), url=sender.shown))
 
 
 def _batches(run: Run) -> Iterator[list[Span]]:

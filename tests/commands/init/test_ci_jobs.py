@@ -127,4 +127,4 @@ def test_job_never_installs_towtank_by_name(cli, installed_from, origin, flags):
     installed_from(origin)
     outcome = cli("init", "--ci", "github", *flags)
     assert (outcome.exit_code, WORKFLOW.exists()) == (2, False)
-    assert outcome.refusal.code == ("not_on_an_index" if flags else "no_origin")
+    assert outcome.refusal.code == ("not_on_an_index" if flags else "no_install_source")

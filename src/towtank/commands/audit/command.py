@@ -266,10 +266,10 @@ class Audit(Search):
         if sound.status != "pass" or not steps:
             self.outcome.note(
                 msg(
-                    "nothing_played_stream_then",
-                    "nothing was played with stream: {stream}, since then: {sentence}",
+                    "audit_skips_stream_mode",
+                    "nothing was played with stream: {stream}, since then: {why}",
                     stream=str(stream).lower(),
-                    sentence=sound.sentence,
+                    why=sound.sentence,
                 )
             )
             return
@@ -329,7 +329,9 @@ class Audit(Search):
                 if row.probe.id not in outcome.accepted:
                     unsettled.setdefault(row.worst.sentence, []).append(row.probe.id)
         for reason, ids in unsettled.items():
-            outcome.errors.append(msg("no_verdict_on", "no verdict on {probes}: ", probes=named_probes(ids)) + reason)
+            outcome.errors.append(
+                msg("probes_without_verdict", "no verdict on {probes}: ", probes=named_probes(ids)) + reason
+            )
 
     def finish(self) -> None:
         """A suite streams or it does not, so what goes wrong only in a stream may need a file of its own."""
@@ -344,14 +346,14 @@ class Audit(Search):
         rest = [row.case for row in self._rows if row.case and row.probe.id in only_streamed]
         if self._streamed_path and rest and not self.outcome.interrupted:
             note = msg(
-                "what_towtank_audit_found",
+                "emitted_streaming_header",
                 "What `towtank audit` found only when the model streams. Each case fails until the agent is mended.",
             )
             emit_suite(replace(self.setting, stream=self._modes["streamed"]), rest, self._streamed_path, note)
             command = f"towtank run {shlex.quote(short_path(self._streamed_path))}"
             self.outcome.note(
                 msg(
-                    "wrote_streaming_second_file",
+                    "streaming_cases_written",
                     "wrote {cases} for streaming to a second file. Run: {command}",
                     cases=count(len(rest), "case"),
                     command=command,

@@ -21,7 +21,9 @@ _REMEDY = msg(
     " Give --install-from a Git URL (git+https://HOST/towtank.git@TAG), or a wheel's URL or path in the repository.",
 )
 _NOT_ON_INDEX = msg("not_on_an_index", "towtank is on no public index, so a package of that name is somebody else's.")
-_NO_ORIGIN = msg("no_origin", "the job must install towtank, but this copy came from no place that CI can reach.")
+_NO_ORIGIN = msg(
+    "no_install_source", "the job must install towtank, but this copy came from no place that CI can reach."
+)
 _REPLAYS = msg(
     "job_replays", "This replays the recordings. To ask the real model, remove --mode replay and give its key."
 )
@@ -182,7 +184,7 @@ def _dependencies(folder: Path) -> str:
     project = folder / "pyproject.toml"
     if project.is_file() and b"[project]" in project.read_bytes():
         return "pip install ."
-    return "# " + str(msg("install_what_your_agent", "Install what your agent needs here."))
+    return "# " + str(msg("ci_install_dependencies", "Install what your agent needs here."))
 
 
 def _checked(source: str) -> str:

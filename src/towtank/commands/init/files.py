@@ -38,7 +38,7 @@ def write_file(path: Path, text: str) -> Sentence:
     """Returns the line that tells the user."""
     with atomic_write(path) as stream:
         stream.write(text.encode())
-    return msg("reports_wrote", "wrote {path}", path=short_path(path))
+    return msg("file_written", "wrote {path}", path=short_path(path))
 
 
 def ignore_store(path: Path, say: Say) -> None:

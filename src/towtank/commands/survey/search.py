@@ -159,7 +159,7 @@ class _Survey:
         if name in self._working or offer in places or len(places) >= _MOST_PLACES:
             return False
         if len(self._working) >= MOST_TOOLS:
-            self._unusable[name] = msg("only_tools_tried", "only {most_tools} tools are tried", most_tools=MOST_TOOLS)
+            self._unusable[name] = msg("too_many_tools_to_try", "only {most} tools are tried", most=MOST_TOOLS)
             return False
         places.add(offer)
         if name in self._results or name in self._schema_only:
@@ -169,14 +169,14 @@ class _Survey:
             return True
         if self._loaded.driver.in_process:
             remedy = msg(
-                "name_function_suite_tools",
-                'name its function in a suite: tools: {{{name}: {{at: "module:function"}}}}',
-                name=name,
+                "name_tool_function_in_suite",
+                'name its function in a suite: tools: {{{tool}: {{at: "module:function"}}}}',
+                tool=name,
             )
         else:
             remedy = msg("serve_through_gateway_mcp", "serve it through gateway.mcp")
         self._unusable[name] = msg(
-            "towtank_cannot_get_front", "towtank cannot get in front of it. To have it probed, {remedy}", remedy=remedy
+            "tool_cannot_be_probed", "towtank cannot get in front of it. To have it probed, {remedy}", remedy=remedy
         )
         return False
 
@@ -202,12 +202,12 @@ class _Survey:
                 on_server = name in self._loaded.toolbox.listed
                 return OfferedTool(name, schema, args, walk, run and run.input, on_server, may_repeat)
             why = " ".join(walk.trial.reason.split("\n")[:2]) or msg(
-                "did_not_run_but", "it did not run, but gave {refusal}", refusal=show(refusal, 160)
+                "tool_refused_sound_call", "it did not run, but gave {refusal}", refusal=show(refusal, 160)
             )
-            remedy = msg("give_suite_scripts_call", "Give a suite that scripts a call of it and stubs its result")
+            remedy = msg("give_suite_with_sound_call", "Give a suite that scripts a call of it and stubs its result")
             self._unusable.setdefault(
                 name,
-                msg("sound_call_did_not", "a sound call did not go well ({why}). {remedy}", why=why, remedy=remedy),
+                msg("sound_call_failed", "a sound call did not go well ({why}). {remedy}", why=why, remedy=remedy),
             )
             if walk.trial.status == "error":
                 break
@@ -275,8 +275,8 @@ class _Survey:
                 profile.ending_tools.append(tool)
             else:
                 profile.tools.append(tool)
-        never_offered = msg("no_request_offered_model", "no request offered it to the model as a tool")
-        route_fails = msg("offered_only_route_where", "it was offered only on a route where the agent fails")
+        never_offered = msg("tool_never_offered", "no request offered it to the model as a tool")
+        route_fails = msg("tool_only_on_failing_route", "it was offered only on a route where the agent fails")
         unusable = dict.fromkeys(self._results, never_offered) | dict.fromkeys(self._places, route_fails)
         unusable |= self._unusable
         profile.unusable = {name: why for name, why in unusable.items() if name not in self._working}

@@ -44,7 +44,9 @@ class _InContainers(RunningEnvironment):
         if not installed:
             needed = spec.engine or msg("docker_or_podman", "docker or podman")
             problem = msg(
-                "no_engine", "the environment needs {name}, which is not on the PATH. Install it.", name=needed
+                "no_container_engine",
+                "the environment needs {name}, which is not on the PATH. Install it.",
+                name=needed,
             )
             raise CannotTest(problem)
         problem = msg("engine_not_answering", "no container engine answers. Start one.")

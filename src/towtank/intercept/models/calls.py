@@ -57,9 +57,9 @@ def call_model(at: CallSite, codec: Codec, sent: HttpRequest, timeout: float | N
         # A real server may know forms that the codec does not.
         at.recorder.warn(
             msg(
-                "model_request_could_not",
-                "a model request could not be read, so its step shows no messages: {refusal}",
-                refusal=refusal,
+                "model_request_unread",
+                "a model request could not be read, so its step shows no messages: {why}",
+                why=refusal,
             )
         )
         if prompts:

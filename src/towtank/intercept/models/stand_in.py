@@ -28,7 +28,7 @@ ENGLISH_APOLOGY = "Sorry, I could not finish this request."
 CHINESE_APOLOGY = "抱歉，我没能完成这个请求。"
 _DEEPEST = 8
 WARNING = msg(
-    "stand_took_over_where",
+    "stand_in_took_over",
     "a stand-in took over where the run left its script or recording, so only the harness was tested",
 )
 _SUCCESS = re.compile(r"(?i)\b(?:ok|done|success\w*|succeeded|completed?|refunded|charged|sent|paid)\b|成功|完成")

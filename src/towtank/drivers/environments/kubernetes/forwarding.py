@@ -62,7 +62,7 @@ def _target(text: str, objects: list[Object], source: Source | None) -> Target:
         raise InputError(problem, source)
     ports = {str(each[key]) for each in offered for key in ("name", "port") if key in each}
     if ports and port not in ports:
-        raise InputError(unknown_name(msg("port_of", "port of {name}", name=name), port, ports), source)
+        raise InputError(unknown_name(msg("noun_service_port", "port of {name}", name=name), port, ports), source)
     return Target(name, port)
 
 

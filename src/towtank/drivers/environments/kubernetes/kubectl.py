@@ -30,7 +30,9 @@ class Kubectl:
         """Given an empty context, kubectl takes the current one. Given one without a server, it tries localhost."""
         if not shutil.which("kubectl"):
             problem = msg(
-                "no_engine", "the environment needs {name}, which is not on the PATH. Install it.", name="kubectl"
+                "no_container_engine",
+                "the environment needs {name}, which is not on the PATH. Install it.",
+                name="kubectl",
             )
             raise CannotTest(problem)
         done = call([*self._program, "config", "view", "--output=json"], self.cwd, self.env)
