@@ -2,6 +2,7 @@
 
 import { fill, h } from "../base/dom.js";
 import { number } from "../base/format.js";
+import { address } from "../base/route.js";
 import { t } from "../base/words.js";
 import { icon } from "./icons.js";
 import { badge, kbd } from "./marks.js";
@@ -46,6 +47,9 @@ export function iconButton(name, label, onclick) {
 
 /** @type {(label: string, onclick: () => unknown) => HTMLButtonElement} */
 export const addButton = (label, onclick) => button(label, onclick, { kind: "ghost", icon: "plus", small: true });
+
+/** @type {(name: string, label: string, place: import("../base/route.js").Place) => HTMLElement} */
+export const linkButton = (name, label, place) => h("a.button", { href: address(place) }, icon(name), label);
 
 /**
  * @param {() => string} textOf

@@ -3,7 +3,7 @@
 import { h } from "../../base/dom.js";
 import { address, navigate } from "../../base/route.js";
 import { t } from "../../base/words.js";
-import { iconButton } from "../../controls/buttons.js";
+import { iconButton, linkButton } from "../../controls/buttons.js";
 import { emptyState } from "../../controls/content.js";
 import { searchBox } from "../../controls/fields.js";
 import { icon } from "../../controls/icons.js";
@@ -72,7 +72,7 @@ function welcome() {
   const action = h(
     "div.line",
     h("a.button.primary", { href: address({ view: "talk" }) }, icon("chat"), t("Talk to the agent")),
-    file && h("a.button", { href: address({ view: "cases", file, new: 1 }) }, icon("plus"), t("New case")),
+    file && linkButton("plus", t("New case"), { view: "cases", file, new: 1 }),
   );
   const text = t("The quickest way to a new one is to talk to the agent, and save what happened.");
   return emptyState({ icon: "edit", title: t("Choose a case to edit"), text, action });

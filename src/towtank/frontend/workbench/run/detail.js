@@ -3,9 +3,8 @@
 import { fill, h } from "../../base/dom.js";
 import { address, amendRoute } from "../../base/route.js";
 import { count, t } from "../../base/words.js";
-import { button } from "../../controls/buttons.js";
+import { button, linkButton } from "../../controls/buttons.js";
 import { card, emptyState } from "../../controls/content.js";
-import { icon } from "../../controls/icons.js";
 import { badge, mark } from "../../controls/marks.js";
 import { conversation } from "../../views/conversation.js";
 import { timeline } from "../../views/steps.js";
@@ -16,9 +15,6 @@ import { entriesOf, isBusy, isRunning, resultOf, runEntry, statusOf } from "./st
 import { resultsCard } from "./summary.js";
 
 /** @typedef {{node: HTMLElement, update: () => void, move?: (by: number) => void, leave?: () => void}} Pane */
-
-/** @type {(name: string, label: string, place: import("../../base/route.js").Place) => HTMLElement} */
-export const linkButton = (name, label, place) => h("a.button", { href: address(place) }, icon(name), label);
 
 /**
  * @param {Entry} entry

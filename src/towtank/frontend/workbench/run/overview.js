@@ -5,7 +5,7 @@ import { number } from "../../base/format.js";
 import { address } from "../../base/route.js";
 import { clip } from "../../base/values.js";
 import { t } from "../../base/words.js";
-import { button } from "../../controls/buttons.js";
+import { button, linkButton } from "../../controls/buttons.js";
 import { callout, card, emptyState } from "../../controls/content.js";
 import { icon } from "../../controls/icons.js";
 import { badge, mark, progress } from "../../controls/marks.js";
@@ -13,7 +13,6 @@ import { setAsideCard } from "../../views/set_aside.js";
 import { stepSummary } from "../../views/step_text.js";
 import { orProblem, problemView } from "../problem.js";
 import { get, latest } from "../server.js";
-import { linkButton } from "./detail.js";
 import { currentRun, isBusy, runAll } from "./state.js";
 import { gatesCard, outcomeCard, reportLink, resultsCard } from "./summary.js";
 

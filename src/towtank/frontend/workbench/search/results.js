@@ -2,15 +2,14 @@
 
 import { h } from "../../base/dom.js";
 import { dotted, moment, number } from "../../base/format.js";
-import { address } from "../../base/route.js";
+import { navigate } from "../../base/route.js";
 import { count, t } from "../../base/words.js";
-import { button } from "../../controls/buttons.js";
+import { button, linkButton } from "../../controls/buttons.js";
 import { callout, card, emptyState, fold } from "../../controls/content.js";
 import { figure, mark } from "../../controls/marks.js";
 import { toast } from "../../controls/overlays.js";
 import { findingView } from "../../views/finding.js";
 import { storedCase } from "../run/case.js";
-import { linkButton } from "../run/detail.js";
 import { reportLink } from "../run/summary.js";
 import { post } from "../server.js";
 import { commands } from "./form.js";
@@ -108,7 +107,7 @@ function findingCard(search, finding, onChange) {
       button(t("Save as a case"), save, { kind: "primary", icon: "save" }),
   ];
   const onStep = (/** @type {number} */ step) =>
-    location.assign(address({ view: "search", search: search.run, finding: finding.id, step }));
+    navigate({ view: "search", search: search.run, finding: finding.id, step });
   return h("section.card", findingView(finding, { actions, onStep }));
 }
 
