@@ -4,6 +4,7 @@ A pass rate's interval is Wilson's at the effective number of cases. For uneven 
 less where heavy cases vary more. The paired test is exact up to 5 million steps, and beyond them normal.
 """
 
+import itertools
 import math
 import statistics
 from collections import Counter
@@ -135,8 +136,12 @@ def _clusters(scores: Iterable[tuple[CaseResult, float]]) -> Counter[tuple[float
 
 def pass_rate(cases: Sequence[CaseResult]) -> Fraction:
     """The weighted share of cases that passed; 0 when there are none."""
-    total = _total_weight(cases)
-    return _total_weight(case for case in cases if case.status == "pass") / total if total else Fraction(0)
+    return weighted_share(cases, [case.status == "pass" for case in cases])
+
+
+def weighted_share(cases: Sequence[CaseResult], chosen: Sequence[bool]) -> Fraction:
+    weights = [case.info.weight for case in cases]
+    return _exact_sum(itertools.compress(weights, chosen)) / _exact_sum(weights) if weights else Fraction(0)
 
 
 def as_written(number: float) -> Fraction:
@@ -144,9 +149,8 @@ def as_written(number: float) -> Fraction:
     return Fraction(str(number))
 
 
-def _total_weight(cases: Iterable[CaseResult]) -> Fraction:
-    weights = Counter([case.info.weight for case in cases])
-    return sum((as_written(weight) * times for weight, times in weights.items()), Fraction(0))
+def _exact_sum(weights: Iterable[float]) -> Fraction:
+    return sum((as_written(weight) * times for weight, times in Counter(weights).items()), Fraction(0))
 
 
 def percent(share: float | Fraction, places: int = 1, *, up: bool = False) -> str:

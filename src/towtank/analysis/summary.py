@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from towtank.analysis.prompts import variant_prompts
-from towtank.analysis.statistics import estimate, grouped, pass_rate, samples_needed
+from towtank.analysis.statistics import estimate, grouped, samples_needed, weighted_share
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.trace import sum_usage
 from towtank.core.verdict import STATUSES
@@ -34,11 +34,22 @@ _USUAL_TOPS = (1, 3, 5)
 def summarize(run: Run) -> dict[str, Any]:
     """Plain JSON, whose keys docs/reports.md lists. Rates run from 0 to 1, and intervals are `[low, high]` at 95%."""
     cases = run.cases
-    checks, rule_rates = _check_figures(cases)
+    tags = grouped((tag, case) for case in cases if case.info.tags for tag in set(case.info.tags))
+    return main_figures(run) | {
+        **repeat_figures(cases),
+        "latency": _latency_figures(cases),
+        "tags": {tag: _case_figures(tags[tag]) for tag in sorted(tags)},
+    }
+
+
+def main_figures(run: Run) -> dict[str, Any]:
+    """The summary without the figures of repeats, times and tags."""
+    cases = run.cases
+    trials = [trial for case in cases for trial in case.trials]
+    checks, rule_rates = _check_figures(cases, trials)
     used = {key for group in checks.values() for key in group["by_check"]}
     counted = _rule_counts(cases) if "rule" in used else {}
     rules = {name: counts | {"pass_rate": rule_rates.get(name)} for name, counts in counted.items()}
-    tags = grouped((tag, case) for case in cases if case.info.tags for tag in set(case.info.tags))
     known = [case for case in cases if case.info.known_failure is not None]
     short = [case for case in cases if len(case.trials) < case.info.planned_trials]
     varied = grouped((case.info.variant, case) for case in cases if case.info.variant)
@@ -48,14 +59,11 @@ def summarize(run: Run) -> dict[str, Any]:
         "skipped": len(run.skipped),
         "known_failures": sum(case.is_known_failure for case in known),
         "now_passing": sum(case.now_passes for case in known),
-        **repeat_figures(cases),
-        "trials": sum(len(case.trials) for case in cases),
+        "trials": len(trials),
         "trials_not_run": sum(case.trials_not_run for case in short),
         "trials_saved": sum(case.trials_saved for case in short),
-        "latency": _latency_figures(cases),
         "checks": checks,
-        "tags": {tag: _case_figures(tags[tag]) for tag in sorted(tags)},
-        "usage": _total_usage(cases),
+        "usage": sum_usage([trial.usage for trial in trials]),
         **({"variants": variants} if variants else {}),
         **(_routing(cases) if "routed" in used else {}),
         **({"rules": rules} if rules else {}),
@@ -65,11 +73,12 @@ def summarize(run: Run) -> dict[str, Any]:
 def _case_figures(cases: Sequence[CaseResult]) -> dict[str, Any]:
     """`{cases, pass, fail, error, unknown, pass_rate, pass_rate_interval, effective_cases}`. The rate is weighted."""
     statuses = [case.status for case in cases]
-    found = estimate(zip(cases, [status == "pass" for status in statuses], strict=True))
+    passed = [status == "pass" for status in statuses]
+    found = estimate(zip(cases, passed, strict=True))
     return {
         "cases": len(cases),
         **{status: statuses.count(status) for status in STATUSES},
-        "pass_rate": float(pass_rate(cases)),
+        "pass_rate": float(weighted_share(cases, passed)),
         "pass_rate_interval": [found.low, found.high],
         "effective_cases": round(found.effective_cases, 2),
     }
@@ -119,9 +128,9 @@ def _percentile(ordered: Sequence[float], percent: int) -> float:
     return ordered[rank] + (ordered[rank + 1] - ordered[rank]) * rest / 100 if rest else ordered[rank]
 
 
-def _check_figures(cases: Sequence[CaseResult]) -> tuple[dict[str, Any], dict[str, float | None]]:
+def _check_figures(cases: Sequence[CaseResult], trials: list[TrialResult]) -> tuple[dict[str, Any], dict[str, float | None]]:
     """The summary's `checks`, and the pass rate of each rule."""
-    seen = Counter(_kinds(trial for case in cases for trial in case.trials))
+    seen = Counter(_kinds(trials))
     early = [case for case in cases if case.info.stop_early]
     weights: dict[_Kind, float] = defaultdict(float, seen - Counter(_kinds(t for case in early for t in case.trials)))
     # The fair trials of a case that stops early stand for all that it planned.

@@ -41,7 +41,8 @@ def with_skipped(run: Run) -> list[CaseResult]:
 
 def marks_of(run: Run) -> list[Mark]:
     """Those that now pass come first, since they ask for an edit."""
-    marks = filter(None, map(mark_of, with_skipped(run)))
+    marked = [case for case in with_skipped(run) if case.info.skip is not None or case.info.known_failure is not None]
+    marks = filter(None, map(mark_of, marked))
     return sorted(marks, key=lambda mark: mark.outcome is not NOW_PASSES)
 
 

@@ -1,5 +1,6 @@
 """The closing lines of a run, as plain text: tables, gates, statistics and totals."""
 
+from towtank.analysis.summary import main_figures
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -53,7 +54,8 @@ _RULE_COLUMNS = ("triggered", "kept", "broken", "undecided")
 
 def summary_lines(run: Run, *, verbose: bool = False) -> list[str]:
     """Tables, gates and statistics, where there are any, and last the totals."""
-    summary = summarize(run)
+    has_repeats = any(case.info.planned_trials > 1 for case in run.cases)
+    summary = summarize(run) if verbose or has_repeats else main_figures(run)
     variants = summary.get("variants", {})
     return [
         *miss_lines(run, verbose=verbose),
@@ -172,15 +174,16 @@ def gate_lines(run: Run) -> Iterator[str]:
 
 
 def statistics_lines(summary: dict[str, Any], *, verbose: bool = False) -> Iterator[str]:
-    every, some, saved = summary["pass_hat_k"], summary["pass_at_k"], summary["trials_saved"]
+    saved = summary["trials_saved"]
     if "trial_pass_rate" in summary:
+        every, some = summary["pass_hat_k"], summary["pass_at_k"]
         figures = [f"pass^{k} {percent(every[str(k)])}" for k in sorted({1, len(every)})]
         figures += [f"pass@{len(some)} {percent(some[str(len(some))])}"] if len(some) > 1 else []
         remark = (
             str(msg("trials_saved_by_early_stop", " ({saved} saved by stopping early)", saved=saved)) if saved else ""
         )
         yield f"{count(summary['trials'], 'trial')}{remark}: {', '.join(figures)}"
-    if flaky := summary["flaky"]:
+    if flaky := summary.get("flaky"):
         width = 200 if verbose else 40
         names = [f"{one_line(clip(each['id'], width))} {each['passes']}/{each['trials']}" for each in flaky]
         number = count(len(names), "flaky case")
