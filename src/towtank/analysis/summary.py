@@ -128,7 +128,9 @@ def _percentile(ordered: Sequence[float], percent: int) -> float:
     return ordered[rank] + (ordered[rank + 1] - ordered[rank]) * rest / 100 if rest else ordered[rank]
 
 
-def _check_figures(cases: Sequence[CaseResult], trials: list[TrialResult]) -> tuple[dict[str, Any], dict[str, float | None]]:
+def _check_figures(
+    cases: Sequence[CaseResult], trials: list[TrialResult]
+) -> tuple[dict[str, Any], dict[str, float | None]]:
     """The summary's `checks`, and the pass rate of each rule."""
     seen = Counter(_kinds(trials))
     early = [case for case in cases if case.info.stop_early]

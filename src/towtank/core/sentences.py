@@ -48,8 +48,8 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             text += words.format_map(values)
             if layout:
                 text += _laid_out(str(values[name]), layout, after=text)
-        for part in map(str, self.rest):
-            text += _in_chinese(part, after=text) if spoken == "zh" else part
+        for part in self.rest:
+            text += _in_chinese(str(part), after=text) if spoken == "zh" else str(part)
         return text
 
     def __format__(self, spec: str) -> str:

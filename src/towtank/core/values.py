@@ -51,10 +51,14 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return "..."
     within = (*_within, identity)
     if kind is dict or (kind is not list and isinstance(value, Mapping)):
-        copy = {}
-        for key, item in list(value.items()):
-            copy[key if type(key) is str else as_text(key)] = item if type(item) is str else plain(item, within)
-        return copy
+        # In one step, since another thread may be changing it.
+        copy, has_text_keys = dict(value), True
+        for key in copy:
+            if type(key) is not str:
+                has_text_keys = False
+            if type(copy[key]) is not str:
+                copy[key] = plain(copy[key], within)
+        return copy if has_text_keys else {as_text(key): item for key, item in copy.items()}
     if kind is list or isinstance(value, list | tuple):
         return [plain(item, within) for item in value]
     return _plain_object(value, within)

@@ -1,13 +1,12 @@
 """The closing lines of a run, as plain text: tables, gates, statistics and totals."""
 
-from towtank.analysis.summary import main_figures
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from towtank.analysis.gates import GateResult, check_gates, count_known_failures, gates_wait
 from towtank.analysis.statistics import grouped, interval_text, percent
-from towtank.analysis.summary import NOWHERE, UNSEEN, summarize
+from towtank.analysis.summary import NOWHERE, UNSEEN, main_figures, summarize
 from towtank.core.sentences import Text, joined, msg
 from towtank.core.values import clip
 from towtank.core.words import COMMA, Glossary, connected, count, seconds, word

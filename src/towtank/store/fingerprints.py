@@ -6,7 +6,6 @@ Keys at their defaults are left out, so that a key which towtank gains later cha
 import functools
 import hashlib
 import inspect
-import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from towtank.core.suite import Case, Check, Suite, is_judged, walk
 from towtank.core.trace import Trace
 from towtank.core.values import plain
 from towtank.store.provenance import file_digest
+from towtank.store.records import dump
 
 _OF_BOTH = ("stubs", "today", "context", "max_context_tokens")
 _OF_A_SUITE = (*_OF_BOTH, "stream")
@@ -25,12 +25,11 @@ _OF_A_CASE = (
     *(*_OF_BOTH, "history", "script", "simulated_user", "shared_agent"),
     *("schedule", "stand_in", "fast_forward"),
 )
-_CASE_DEFAULTS = {key: written_fields(Case)[key][0].default for key in _OF_A_CASE}
-_encode = json.JSONEncoder(sort_keys=True, default=plain).encode
+_CASE_DEFAULTS = [(key, written_fields(Case)[key][0].default) for key in _OF_A_CASE]
 
 
 def digest_of(value: Any) -> str:
-    return hashlib.sha256(_encode(value).encode()).hexdigest()[:16]
+    return hashlib.sha256(dump(value, sort_keys=True)).hexdigest()[:16]
 
 
 def setting_digest(suite: Suite) -> str:
@@ -45,7 +44,7 @@ def case_digest(case: Case, folder: Path, setting: str) -> str:
     if not setting or isinstance(case.trace, Trace):
         return ""
     inputs = {}
-    for key, default in _CASE_DEFAULTS.items():
+    for key, default in _CASE_DEFAULTS:
         if getattr(case, key) is not default:
             inputs[key] = written(getattr(case, key))
     files = []

@@ -27,6 +27,8 @@ from towtank.store.wording import reworded, with_sentences
 Record = dict[str, Any]
 
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=plain, order="sorted").encode
+_NULL = re.compile(b"null")
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 """How MessagePack begins an infinite number or a NaN."""
 _VERDICT_FACTS = ("check", "step", "data", "excuses", "soft", "turn", "source")
@@ -51,17 +53,18 @@ class _TrialFacts(msgspec.Struct):
     definitions: tuple[str, ...] = ()
 
 
-def dump(value: Any) -> bytes:
+def dump(value: Any, *, sort_keys: bool = False) -> bytes:
     """One line of strict JSON in UTF-8."""
     try:
-        line = _encode(value)
+        line = _encode_sorted(value) if sort_keys else _encode(value)
         # msgspec writes a number that is not finite as null, and only its binary format tells the two apart.
-        if b"null" not in line or not _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=plain)):
+        if not _NULL.search(line) or not _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=plain)):
             return line
     except (TypeError, ValueError, OverflowError, RecursionError):
         pass
     # UTF-8 cannot hold a lone surrogate, and Python's escape for one is JSON's too.
-    return json.dumps(plain(value), ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
+    text = json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+    return text.encode("utf-8", "backslashreplace")
 
 
 def write_record(path: str | Path, record: Record) -> None:
