@@ -1,10 +1,12 @@
 """Reads from a hooked tool's source what it can do, so that no fault pretends to do what the tool cannot."""
 
 import ast
+import functools
 import inspect
 import re
 import textwrap
 from collections.abc import Iterator
+from types import CodeType
 
 from towtank.intercept.tools.hooks import hooked_code_of
 
@@ -147,11 +149,17 @@ def _refused_by(test: ast.expr) -> Iterator[str]:
 def _functions(tool: str) -> list[_Function]:
     """Empty if the source of any cannot be read."""
     try:
-        trees = [ast.parse(textwrap.dedent(inspect.getsource(code))).body[0] for code in hooked_code_of(tool)]
+        trees = list(map(_parsed, hooked_code_of(tool)))
     except (OSError, SyntaxError, IndexError):
         return []
     functions = [tree for tree in trees if isinstance(tree, _Function)]
     return functions if len(functions) == len(trees) else []
+
+
+@functools.lru_cache(256)
+def _parsed(code: CodeType) -> ast.stmt:
+    """A sweep asks about each tool for every case and fault."""
+    return ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
