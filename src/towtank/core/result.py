@@ -1,5 +1,6 @@
 """The outcome of a trial and of a case."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -88,7 +89,7 @@ class TrialResult(Struct):
     """None once the trial is stored; `Run.trace_of` reads it back."""
     stored_at: tuple[str, int] | None = None
     attempt: int = 1
-    earlier_attempts: list["TrialResult"] = field(default_factory=list)
+    earlier_attempts: Sequence["TrialResult"] = ()
     """Those that failed and were retried. `usage` includes theirs."""
     raw_trace: Trace | None = None
     """Where `trace` is redacted: the values as the agent used them, to make further cases from. Never written."""
@@ -111,7 +112,11 @@ class TrialResult(Struct):
 
     @property
     def soft_failures(self) -> list[Verdict]:
-        return [verdict for verdict in self.checks if verdict.soft and verdict.status != "pass"]
+        failures = []
+        for verdict in self.checks:
+            if verdict.soft and verdict.status != "pass":
+                failures.append(verdict)
+        return failures
 
     @property
     def sentence(self) -> Sentence:

@@ -27,6 +27,10 @@ class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
     """The base of the values that every trial makes many of. They are quick to make, and stored as they are."""
 
 
+class Stored(Frozen, frozen=True):
+    """The base of the store's records. Their `plain` copy is their JSON form, in which a sentence keeps its code."""
+
+
 class Unset(enum.Enum):
     """Marks a key that was left out, where `null` is a value of its own."""
 
@@ -81,6 +85,8 @@ def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
         return value.isoformat()
     if isinstance(value, _AS_TEXT):
         return str(value)
+    if isinstance(value, Stored):
+        return plain(msgspec.to_builtins(value, enc_hook=plain), within)
     if isinstance(value, Frozen):
         return plain(asdict(value), within)
     try:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
-from msgspec.structs import asdict, replace
+from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import asdict, astuple, replace
 
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Sentence, Text, as_sentence, msg, read_sentence
 from towtank.core.trace import Step, Trace
-from towtank.core.values import plain
+from towtank.core.values import Stored, plain
 from towtank.core.verdict import Status, Verdict
 from towtank.files.writing import atomic_write
 from towtank.store.migration import migrate_verdict
@@ -28,12 +28,9 @@ Record = dict[str, Any]
 
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 _encode_sorted = msgspec.json.Encoder(enc_hook=plain, order="sorted").encode
-_NULL = re.compile(b"null")
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 """How MessagePack begins an infinite number or a NaN."""
 _VERDICT_FACTS = ("check", "step", "data", "excuses", "soft", "turn", "source")
-_BARE_CASE = {"id": "", "suite": "", "weight": 1, "tags": (), "description": "", "source": "", "planned_trials": 1}
-"""The keys that every case's record has. Any other is left out at its default."""
 _LARGEST = 1e300
 """Any sum of a run's weights or times stays finite."""
 Piece = int | list[int]
@@ -53,12 +50,39 @@ class _TrialFacts(msgspec.Struct):
     definitions: tuple[str, ...] = ()
 
 
+class _StoredCase(CaseInfo, Stored, frozen=True, gc=False):
+    """A case's record. These fields have no default here, so they are never left out."""
+
+    suite: str
+    weight: float
+    tags: tuple[str, ...]
+    description: str
+    source: str
+    planned_trials: int
+
+
+class _StoredVerdict(Stored, frozen=True, gc=False):
+    """A verdict's record, with its reason as in `reason_record`."""
+
+    status: Status
+    reason: str
+    code: str | UnsetType
+    sentence: Sentence | UnsetType
+    check: str
+    step: int | None = None
+    data: Record | None = None
+    excuses: int | None = None
+    soft: bool = False
+    turn: int | None = None
+    source: str = ""
+
+
 def dump(value: Any, *, sort_keys: bool = False) -> bytes:
     """One line of strict JSON in UTF-8."""
     try:
         line = _encode_sorted(value) if sort_keys else _encode(value)
         # msgspec writes a number that is not finite as null, and only its binary format tells the two apart.
-        if not _NULL.search(line) or not _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=plain)):
+        if line.find(b"null") < 0 or not _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=plain)):
             return line
     except (TypeError, ValueError, OverflowError, RecursionError):
         pass
@@ -74,9 +98,13 @@ def write_record(path: str | Path, record: Record) -> None:
 
 def reason_record(sentence: Sentence) -> Record:
     """The text, and where any of it is towtank's own, the code and values that it was made from."""
-    if sentence.code or any(part.code for part in sentence.parts()):
+    if _has_code(sentence):
         return {"reason": str(sentence), "code": sentence.code, "sentence": msgspec.to_builtins(sentence)}
     return {"reason": str(sentence)}
+
+
+def _has_code(sentence: Sentence) -> bool:
+    return sentence.code != "" or any(part.code for part in sentence.parts())
 
 
 def read_reason(record: Record) -> Text:
@@ -87,8 +115,13 @@ def read_reason(record: Record) -> Text:
     return msgspec.convert(record.get("reason", ""), str)
 
 
+def stored_case(info: CaseInfo) -> Stored:
+    """A case's record for `dump`."""
+    return _StoredCase(*astuple(info))
+
+
 def case_record(info: CaseInfo) -> Record:
-    record: Record = _BARE_CASE | msgspec.to_builtins(info, enc_hook=plain)
+    record: Record = msgspec.to_builtins(stored_case(info), enc_hook=plain)
     return record
 
 
@@ -103,14 +136,15 @@ def read_case(record: Record) -> CaseInfo:
 
 
 def trial_record(trial: TrialResult) -> Record:
-    """Everything but the trial's case, its trace and its earlier attempts."""
+    """For `dump`: everything but the trial's case, its trace and its earlier attempts."""
     record: Record = {
         "number": trial.number,
         "status": trial.status,
-        "checks": list(map(_verdict_record, trial.checks)),
-        "problems": list(map(_verdict_record, trial.problems)),
+        "checks": _stored_verdicts(trial.checks),
+        "problems": _stored_verdicts(trial.problems),
         "warnings": trial.warnings,
-        "duration": round(trial.duration, 6),
+        # `round` with a number of digits goes through text, which is slow.
+        "duration": round(trial.duration * 1e6) / 1e6,
         "usage": trial.usage,
         "output": trial.output,
     }
@@ -130,25 +164,31 @@ def read_trial(record: Record, case: CaseInfo) -> TrialResult:
         **asdict(msgspec.convert(record, _TrialFacts)),
         checks=list(map(_read_verdict, record["checks"])),
         problems=list(map(_read_verdict, record["problems"])),
-        earlier_attempts=[read_trial(earlier, case) for earlier in record.get("earlier_attempts", ())],
+        earlier_attempts=tuple(read_trial(earlier, case) for earlier in record.get("earlier_attempts", ())),
     )
 
 
-def _verdict_record(verdict: Verdict) -> Record:
-    record = {"status": verdict.status, **reason_record(verdict.sentence), "check": verdict.check}
-    if verdict.step is not None:
-        record["step"] = verdict.step
-    if verdict.data is not None:
-        record["data"] = plain(verdict.data)
-    if verdict.excuses is not None:
-        record["excuses"] = verdict.excuses
-    if verdict.soft:
-        record["soft"] = verdict.soft
-    if verdict.turn is not None:
-        record["turn"] = verdict.turn
-    if verdict.source:
-        record["source"] = verdict.source
-    return record
+def _stored_verdicts(verdicts: list[Verdict]) -> list[_StoredVerdict]:
+    stored = []
+    for verdict in verdicts:
+        sentence = verdict.sentence
+        has_code = _has_code(sentence)
+        stored.append(
+            _StoredVerdict(
+                verdict.status,
+                str(sentence),
+                sentence.code if has_code else UNSET,
+                sentence if has_code else UNSET,
+                verdict.check,
+                verdict.step,
+                None if verdict.data is None else plain(verdict.data),
+                verdict.excuses,
+                verdict.soft or False,
+                verdict.turn,
+                verdict.source,
+            )
+        )
+    return stored
 
 
 def _read_verdict(record: Record) -> Verdict:
@@ -190,13 +230,15 @@ def read_trace(record: Record) -> Trace:
 
 def pack(trace: Trace) -> Record:
     """A trace's record for `dump`, with its repeated lists in a pool. A step that has none is left as it is."""
-    pool, steps = None, list(trace.steps)
-    for place, step in enumerate(steps):
-        for value in (step.input, step.output):
-            if type(value) is dict and ("messages" in value or "tools" in value):
-                pool = pool or _Pool()
-                steps[place] = pool.take_lists(_step_record(step))
-                break
+    pool, steps = None, []
+    for step in trace.steps:
+        given, made = step.input, step.output
+        was_given_lists = type(given) is dict and ("messages" in given or "tools" in given)
+        if was_given_lists or (type(made) is dict and ("messages" in made or "tools" in made)):
+            pool = pool or _Pool()
+            steps.append(pool.take_lists(_step_record(step)))
+        else:
+            steps.append(step)
     record = _with_steps(trace, steps)
     if pool and pool.values:
         record["pool"] = pool.values

@@ -98,7 +98,7 @@ class Run:
 
     def add(self, trial: TrialResult) -> None:
         """The trial's case must be planned. Trials finish in any order, and are kept by number."""
-        trials = self._by_key[trial.case.key].trials
+        trials = self._by_key[trial.case.suite, trial.case.id].trials
         at = len(trials)
         while at and trials[at - 1].number > trial.number:
             at -= 1

@@ -102,17 +102,17 @@ class RunWriter:
 
     def add(self, *trials: TrialResult) -> None:
         """Stores the trials in one write, and drops their traces from memory. `Run.trace_of` reads one back."""
-        lines = list(map(self._trial_line, trials))
+        lines = [self._trial_line(trial) for trial in trials]
         with self._lock:
             run = self.run
             if unplanned := [trial.case for trial in trials if not run.find(trial.case.suite, trial.case.id)]:
                 self.plan({}, unplanned)
             offset = self._write(b"\n".join([*lines, b""]))
-            for trial, line in zip(trials, lines, strict=True):
+            for place, trial in enumerate(trials):
                 for attempt in (*trial.earlier_attempts, trial):
                     attempt.stored_at, attempt.trace, attempt.raw_trace = (self._path, offset), None, None
                 run.add(trial)
-                offset += len(line) + 1
+                offset += len(lines[place]) + 1
 
     def add_search(self, search: SearchResult) -> None:
         with self._lock:
@@ -158,7 +158,9 @@ class RunWriter:
         return records.dump(record)
 
     def _attempt_record(self, attempt: TrialResult) -> records.Record:
-        return records.trial_record(attempt) | {"trace": pack(self.run.trace_of(attempt))}
+        record = records.trial_record(attempt)
+        record["trace"] = pack(self.run.trace_of(attempt))
+        return record
 
     def _append(self, record: records.Record) -> None:
         self._write(records.dump(record) + b"\n")
@@ -184,7 +186,7 @@ class RunWriter:
 
 
 def _plan_record(suites: Mapping[str, GatePlan], cases: Iterable[CaseInfo]) -> records.Record:
-    return {"suites": gate_plan.suites_record(suites), "cases": list(map(records.case_record, cases))}
+    return {"suites": gate_plan.suites_record(suites), "cases": list(map(records.stored_case, cases))}
 
 
 def _end_of_last_line(file: BinaryIO) -> int:
