@@ -83,10 +83,14 @@ class _Search(_ReplyCheck):
 
     def positions(self, reply: str) -> dict[str, int]:
         """Where each text that the reply holds begins."""
-        if self.ignore_case:
-            hits = {text: re.search(re.escape(text), reply, re.IGNORECASE) for text in self.text}
-            return {text: hit.start() for text, hit in hits.items() if hit}
-        return {text: reply.index(text) for text in self.text if text in reply}
+        found = {}
+        for text in self.text:
+            if self.ignore_case:
+                if hit := re.search(re.escape(text), reply, re.IGNORECASE):
+                    found[text] = hit.start()
+            elif text in reply:
+                found[text] = reply.index(text)
+        return found
 
     def wanted(self, texts: Iterable[str]) -> Sentence:
         shown = [show(text, 80) for text in texts]
@@ -105,7 +109,8 @@ class Contains(_Search):
 
     def read(self, text: str) -> Verdict:
         found = self.positions(text)
-        if missing := [wanted for wanted in self.text if wanted not in found]:
+        if len(found) < len(set(self.text)):
+            missing = [wanted for wanted in self.text if wanted not in found]
             return Verdict("fail", explain(self.wanted(missing), _lacking_in(text)))
         return Verdict("pass", self.wanted(self.text))
 

@@ -43,7 +43,9 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __str__(self) -> str:
         text, values, spoken = "", self.values, language()
-        count = self.plural and values.get("count")
+        count = values.get("count") if self.plural else None
+        if type(count) is float:
+            count = None  # The cache would take 1.0 for 1, which has another form.
         for words, name, layout in _pieces(spoken, self.code, self.template, self.plural, count):
             text += words.format_map(values)
             if layout:
@@ -82,7 +84,8 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def texts(self) -> list[Value]:
         """The templates and values that it is made of, at any depth."""
         found: list[Value] = [self.template]
-        for part in (*self.values.values(), *self.rest):
+        parts = self.values.values()
+        for part in (*parts, *self.rest) if self.rest else parts:
             if type(part) is Sentence:
                 found += part.texts()
             else:
@@ -108,7 +111,8 @@ Text: TypeAlias = Sentence | str
 
 def msg(code: str, template: str, /, **values: Any) -> Sentence:
     """The code and template must be literals, so that they can be extracted for translation."""
-    for name, value in values.items():
+    for name in values:
+        value = values[name]
         if type(value) not in _VALUE_TYPES:
             values[name] = sentence_of(value) if isinstance(value, BaseException) else format(value)
     return Sentence(code, template, values)
@@ -164,7 +168,7 @@ def width(text: Text) -> int:
     return len(visible) + sum(unicodedata.east_asian_width(character) in "WF" for character in visible)
 
 
-@functools.lru_cache(4096, typed=True)
+@functools.lru_cache(4096)
 def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) -> list[tuple[str, str, str]]:
     """The translated template, cut at each field with a layout: a format string, then that field and its layout."""
     if plural and isinstance(count, int):

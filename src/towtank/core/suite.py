@@ -6,7 +6,6 @@ They share a module because they refer to each other: a check is told of the sui
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -420,9 +419,10 @@ class Case(Limits):
     def own_checks(self) -> list[tuple[Check, int | None]]:
         """Each check with the number of its turn, or None if it reads the whole case."""
         checks: list[tuple[Check, int | None]] = []
-        for number, turn in enumerate(self.turns, 1):
-            checks += zip(turn.expect, repeat(number))
-        checks += zip(self.expect, repeat(None))
+        if self.turns:
+            checks = [(check, number) for number, turn in enumerate(self.turns, 1) for check in turn.expect]
+        for check in self.expect:
+            checks.append((check, None))
         return checks
 
 

@@ -211,10 +211,13 @@ class Trace(Frozen, frozen=True, gc=False):
     @property
     def unread(self) -> list[Step]:
         """The unread steps that could belong here."""
-        own = [step for step in self.steps if step.kind == "unread"]
-        if self.whole is None:
-            return own
-        return own + [step for step in self.whole.unread if step.fact("anywhere") and step not in own]
+        found = []
+        for step in self.steps:
+            if step.kind == "unread":
+                found.append(step)
+        if self.whole is not None:
+            found += [step for step in self.whole.unread if step.fact("anywhere") and step not in found]
+        return found
 
     @property
     def tool_calls(self) -> list[Step]:

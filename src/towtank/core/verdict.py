@@ -42,9 +42,15 @@ class Verdict:
         turn: int | None = None,
         source: str = "",
     ) -> None:
+        self.status = status
         self.sentence = reason if type(reason) is Sentence else as_sentence(reason)
-        self.status, self.step, self.data = status, step, data
-        self.excuses, self.check, self.soft, self.turn, self.source = excuses, check, soft, turn, source
+        self.step = step
+        self.data = data
+        self.excuses = excuses
+        self.check = check
+        self.soft = soft
+        self.turn = turn
+        self.source = source
 
     @property
     def code(self) -> str:

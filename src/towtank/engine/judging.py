@@ -59,10 +59,10 @@ async def evaluate_checks(
     verdicts, judged = [], []
     context, seconds, has_unread = prepared.check_context(number), prepared.timeout, bool(trace.unread)
     context.redactor = redactor
-    for place, (check, turn) in enumerate(checks):
+    for check, turn in checks:
         # Whether an exception is a crash is only known once the checks that may expect it have run.
         if not check.instant and is_judged(check) and not check.expects_exception():
-            judged.append((place, check, turn))
+            judged.append((len(verdicts) + len(judged), check, turn))
         else:
             verdicts.append(await evaluate(check, turn, trace, context, seconds, has_unread))
     skipped = _skipped_for_failure(verdicts, trace, problems) if judged else None
@@ -89,10 +89,18 @@ def conclude(
     else:
         if crashed := _crashed_replies(trace, verdicts):
             problems = [_crash(reply, trace) for reply in crashed] + problems
-        statuses = {verdict.status for verdict in problems + verdicts if not verdict.soft}
-        status = "pass" if verdicts and statuses <= {"pass"} else worst(statuses)
+        status = _status(verdicts, problems)
     usage = usage_of_steps(trace.steps)
     return TrialResult(prepared.info, number, status, verdicts, problems, usage=usage, trace=trace)
+
+
+def _status(verdicts: list[Verdict], problems: list[Verdict]) -> Status:
+    """A trial without checks has shown nothing, so it cannot pass."""
+    objections = []
+    for verdict in problems + verdicts:
+        if verdict.status != "pass" and not verdict.soft:
+            objections.append(verdict.status)
+    return "pass" if verdicts and not objections else worst(objections)
 
 
 def note_definitions(prepared: PreparedCase, result: TrialResult) -> None:
@@ -137,7 +145,10 @@ async def evaluate_check(
 
 def _labelled(verdict: Verdict, check: Check, turn: int | None) -> Verdict:
     """Fills in which check the verdict is of."""
-    verdict.check, verdict.soft, verdict.turn, verdict.source = check.key, check.soft, turn, str(check.source or "")
+    verdict.check = check.key
+    verdict.soft = check.soft
+    verdict.turn = turn
+    verdict.source = str(check.source or "")
     if not check.instant and is_judged(check):
         verdict.data = {"judged": True, **(verdict.data or {})}
     return verdict
@@ -205,11 +216,15 @@ def _first_failure(verdicts: Sequence[Verdict]) -> Verdict | None:
 
 def _crashed_replies(trace: Trace, verdicts: list[Verdict]) -> list[Step]:
     """Those at which the agent raised, and no check expected it."""
-    raised = [step for step in trace.steps if step.meta and step.kind == "reply" and step.fact("raised")]
-    if not raised:
-        return []
-    excused = {verdict.excuses for verdict in verdicts if verdict.status == "pass"}
-    return [step for step in raised if step.id not in excused]
+    crashed = []
+    for step in trace.steps:
+        if step.meta and step.kind == "reply" and step.fact("raised") and not _is_excused(step, verdicts):
+            crashed.append(step)
+    return crashed
+
+
+def _is_excused(reply: Step, verdicts: list[Verdict]) -> bool:
+    return any(verdict.excuses == reply.id and verdict.status == "pass" for verdict in verdicts)
 
 
 def _crash(reply: Step, trace: Trace) -> Verdict:

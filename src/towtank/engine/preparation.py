@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -145,7 +144,10 @@ class PreparedCase:
 
     def checks(self) -> list[tuple[Check, int | None]]:
         """Each check with the number of its turn, if it has one. The case's own come first."""
-        return [*self.case.own_checks(), *zip(self.suite.expect, repeat(None))]
+        checks = self.case.own_checks()
+        for check in self.suite.expect:
+            checks.append((check, None))
+        return checks
 
     def check_context(self, trial: int) -> CheckContext:
         return CheckContext(self.suite, self.case, None, self.loaded.shared, self.loaded.options, trial)

@@ -5,7 +5,6 @@ import hmac
 import json
 import os
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,19 +19,13 @@ from towtank.core.verdict import Verdict
 from towtank.redaction.names import REDACTED_IN_HTTP, is_secret_in_http
 from towtank.redaction.redactor import Redactor
 
-_FIELDS = ("name", "input", "output", "error", "meta", "sent")
-_texts = attrgetter(*_FIELDS)
-
 # The key is never stored, so a digest in a saved run cannot be tested against guesses.
 _KEY = os.urandom(32)
 
 
 def redact_result(result: TrialResult, redactor: Redactor) -> None:
     """Changes the result in place. The checks have seen the real values by now."""
-    steps = result.trace.steps if result.trace else ()
-    said = [_own_texts(step, redactor) for step in steps]
-    warnings = [as_sentence(warning).texts() for warning in result.warnings]
-    if not redactor.may_find((*said, *map(_findings, result.checks + result.problems), warnings, result.output)):
+    if not redactor.may_find(_all_texts(result, redactor)):
         return
     try:
         _redact(result, redactor)
@@ -83,14 +76,28 @@ def _redact(result: TrialResult, redactor: Redactor) -> None:
         result.raw_trace = replace(trace, steps=tuple(steps))
 
 
+def _all_texts(result: TrialResult, redactor: Redactor) -> list[Any]:
+    """Without the names of a sentence's own fields, since one is "code", as a credential's may be."""
+    texts: list[Any] = [result.output]
+    for step in result.trace.steps if result.trace else ():
+        texts.append(_own_texts(step, redactor))
+    for verdict in result.checks + result.problems:
+        texts += verdict.sentence.texts()
+        if verdict.data:
+            texts.append(verdict.data)
+    for warning in result.warnings:
+        texts += as_sentence(warning).texts()
+    return texts
+
+
 def _own_texts(step: Step, redactor: Redactor) -> Any:
     """Without the tools that a request offers, if they hold no secret.
 
     Every trial offers the same, and a word such as "key" in a description would have each one searched in full.
     """
-    if step.kind != "model":
-        return _texts(step)
-    return _texts(replace(step, input=_without_offer(step.input, redactor), sent=_without_offer(step.sent, redactor)))
+    if step.kind == "model":
+        step = replace(step, input=_without_offer(step.input, redactor), sent=_without_offer(step.sent, redactor))
+    return _texts(step)
 
 
 def _without_offer(request: Any, redactor: Redactor) -> Any:
@@ -111,13 +118,13 @@ def _is_clean(offer: str, known: frozenset[str], learned: frozenset[str]) -> boo
         return False
 
 
-def _findings(verdict: Verdict) -> tuple[Any, ...]:
-    """Without the sentence's own fields, since one is named "code", as a credential may be."""
-    return verdict.sentence.texts(), verdict.data
+def _texts(step: Step) -> tuple[Any, ...]:
+    return step.name, step.input, step.output, step.error, step.meta, step.sent
 
 
 def _with_texts(step: Step, texts: list[Any]) -> Step:
-    return replace(step, **dict(zip(_FIELDS, texts, strict=True)))
+    name, input, output, error, meta, sent = texts
+    return replace(step, name=name, input=input, output=output, error=error, meta=meta, sent=sent)
 
 
 def with_secrets(value: Any, change: Callable[[str, Any], Any], path: str = "") -> Any:

@@ -143,7 +143,7 @@ class Called(Check, CountedCall):
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         wanted = msg("wants_call", "called {call}", call=self.describe())
-        hits = [step for step in trace.steps if step.kind == "tool" and self.accepts(step)]
+        hits = self.matching(trace)
         if hits and self.times is self.min is self.max is context.turn is None and not context.is_inner:
             # The commonest verdict of all is stored without a list of the calls.
             return Verdict("pass", wanted, hits[0].id)
@@ -177,7 +177,7 @@ class NotCalled(Check, CallPattern):
         return self.names
 
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
-        hits = [step for step in trace.tool_calls if self.accepts(step)]
+        hits = self.matching(trace)
         return _count(self, hits, 0, 0, msg("wants_no_call", "not_called {call}", call=self.describe()), trace, context)
 
 

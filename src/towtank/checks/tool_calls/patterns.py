@@ -76,6 +76,13 @@ class CallPattern:
                     return not differences(self.args, step.input, subset=True)
         return not self._lacking(step) and self._fits_what_is_known(step)
 
+    def matching(self, trace: Trace) -> list[Step]:
+        hits = []
+        for step in trace.steps:
+            if step.kind == "tool" and self.accepts(step):
+                hits.append(step)
+        return hits
+
     def cannot_tell(self, step: Step) -> Text:
         """What the match turns on that the trace does not hold, if anything: the arguments or the result."""
         lacking = self._lacking(step)

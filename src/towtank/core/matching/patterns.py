@@ -49,7 +49,7 @@ NO_SUCH_KEY = msg("no_such_key", "no such key")
 def is_matcher(pattern: Any) -> bool:
     if isinstance(pattern, dict):
         for key in pattern:
-            if isinstance(key, str) and key.startswith("$"):
+            if isinstance(key, str) and key and key[0] == "$":
                 return True
     return False
 
