@@ -101,9 +101,8 @@ def check_gates(run: Run) -> list[GateResult]:
     A shard cannot speak for a whole gate, so it answers only for failures that no gate could allow.
     """
     # A run only grows, so these counts tell whether it has changed.
-    return list(
-        _checked(run, len(run.suites), len(run.cases), sum(len(case.trials) for case in run.cases), len(run.searches))
-    )
+    trials = sum([len(case.trials) for case in run.cases])
+    return list(_checked(run, len(run.suites), len(run.cases), trials, len(run.searches)))
 
 
 @functools.lru_cache(1)
@@ -196,7 +195,7 @@ def _all_must_pass(suite: str, cases: list[CaseResult], has_gates: bool) -> Gate
 
 
 def _ids(cases: Iterable[CaseResult]) -> tuple[str, ...]:
-    return tuple(case.info.id for case in cases)
+    return tuple([case.info.id for case in cases])
 
 
 def _conditions(evidence: Evidence, baseline: Baseline | None, reviewed: frozenset[str]) -> Iterator[Condition]:

@@ -159,7 +159,8 @@ def _check_figures(
 def _kinds(trials: Iterable[TrialResult]) -> Iterator[_Kind]:
     for trial in trials:
         for verdict in trial.checks:
-            group, rule, outcome = "deterministic", "", str(verdict.status)
+            outcome: str = verdict.status
+            group, rule = "deterministic", ""
             if data := verdict.data:
                 group = "judged" if data.get("judged") else group
                 rule = data.get("rule", "") if verdict.check == "rule" else ""

@@ -30,14 +30,16 @@ class Choice:
 
     @classmethod
     def from_written(cls, value: Any, file: str, line: int) -> Self:
-        if isinstance(value, cls):
-            return value
         if not isinstance(value, dict):
+            if isinstance(value, cls):
+                return value
             raise InputError(cls._not_a_mapping(value), Source(file, line))
         shared = _shared_keys(cls)
         beside: dict[str, Any] = {}
         chosen, chosen_at = "", line
-        for key, at in zip(value, lines_of(value, line)):  # noqa: B905
+        lines = iter(lines_of(value, line))
+        for key in value:
+            at = next(lines)
             if key in shared:
                 beside[key] = converter(shared[key][1])(value[key], file, at, key)
             elif chosen:

@@ -23,7 +23,6 @@ import re
 import types
 import typing
 from collections.abc import Callable, Container
-from itertools import repeat
 from typing import Any, Literal, TypeVar
 
 from towtank.core.errors import InputError, Source, notify, unknown_name
@@ -169,7 +168,9 @@ def builder(cls: Any) -> Callable[[Any, str, int, str, dict[str, Any]], Any]:
 
     def build_one(value: Any, file: str, line: int, key: str, given: dict[str, Any]) -> Any:
         if isinstance(value, dict) and not always_short:
-            for inner, at in zip(value, lines_of(value, line)):  # noqa: B905
+            lines = iter(lines_of(value, line))
+            for inner in value:
+                at = next(lines)
                 if inner not in converters:
                     raise InputError(unknown_name(msg("noun_key", "key"), inner, converters), Source(file, at))
                 name, convert = converters[inner]
@@ -229,7 +230,11 @@ def _anything(value: Any) -> Any:
     """As `plain`, but a setting keeps the spelling of its variable."""
     kind = type(value)
     if kind is LocatedDict:
-        return {key: item if type(item) is str else _anything(item) for key, item in value.items()}
+        copy = value.copy()
+        for key in copy:
+            if type(copy[key]) is not str:
+                copy[key] = _anything(copy[key])
+        return copy
     if kind is LocatedList:
         return [_anything(item) for item in value]
     return value if kind is str or kind is FilledText else plain(value)
@@ -319,7 +324,10 @@ def _sequence(kind: Any, convert: Converter, value: Any, file: str, line: int, k
         raise _wrong(msg("kind_list", "a list"), value, file, line, key)
     if not isinstance(value, (list, tuple)):
         return kind([convert(value, file, line, key)])
-    return kind(map(convert, value, repeat(file), lines_of(value, line), repeat(key)))
+    items, lines = [], iter(lines_of(value, line))
+    for item in value:
+        items.append(convert(item, file, next(lines), key))
+    return kind(items)
 
 
 def _mapping(convert: Converter, value: Any, file: str, line: int, key: str) -> dict[str, Any]:

@@ -152,8 +152,14 @@ class Limits:
     """Leave out the trials that can no longer change a case's status."""
 
     def require_sound_limits(self) -> None:
-        require_above_zero(timeout=self.timeout, max_steps=self.max_steps, max_context_tokens=self.max_context_tokens)
-        require_not_negative(retries=self.retries)
+        if self.timeout is not None:
+            require_above_zero(timeout=self.timeout)
+        if self.max_steps is not None:
+            require_above_zero(max_steps=self.max_steps)
+        if self.max_context_tokens is not None:
+            require_above_zero(max_context_tokens=self.max_context_tokens)
+        if self.retries is not None:
+            require_not_negative(retries=self.retries)
         if self.repeat is not None and self.repeat <= 0:
             reason = msg(
                 "no_repeats", '"repeat" must be more than 0, but is {repeat}. Nothing would run.', repeat=self.repeat
@@ -336,8 +342,16 @@ class Case(Limits):
                 reason = msg("mark_needs_reason", '"{key}" takes a reason, or true or false without quotes.', key=key)
                 raise BadKey(key, reason)
 
-    def info(self, suite: str, **planned: Any) -> CaseInfo:
-        """What a run keeps of it. `planned` are the fields that only the engine can give."""
+    def info(
+        self,
+        suite: str,
+        planned_trials: int,
+        passes_needed: int | None = None,
+        stop_early: bool = False,
+        prompts: tuple[str, ...] = (),
+        inputs: str = "",
+    ) -> CaseInfo:
+        """What a run keeps of it. The arguments are the fields that only the engine can give."""
         return CaseInfo(
             self.id,
             suite,
@@ -345,11 +359,15 @@ class Case(Limits):
             self.tags,
             self.description,
             str(self.source or ""),
-            variant=self.variant.label if self.variant else "",
-            skip=_reason_of(self.skip),
-            known_failure=_reason_of(self.known_failure),
+            planned_trials,
+            self.variant.label if self.variant else "",
+            passes_needed,
+            stop_early,
+            prompts,
+            inputs,
+            _reason_of(self.skip),
+            _reason_of(self.known_failure),
             rows=self.rows,
-            **planned,
         )
 
     def _require_one_source(self) -> None:

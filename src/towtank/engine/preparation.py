@@ -341,9 +341,7 @@ def _prepare_case(loaded: LoadedSuite, case: Case, *, with_context: bool = True)
     needed, early = passes_needed(suite, case, trials), trials > 1 and stops_early(suite, case, loaded.options)
     prompts = tuple(prompt.label for prompt in case.variant.system_prompt) if case.variant else ()
     inputs = case_digest(case, suite.folder, loaded.digest)
-    info = case.info(
-        suite.name, planned_trials=trials, passes_needed=needed, stop_early=early, prompts=prompts, inputs=inputs
-    )
+    info = case.info(suite.name, trials, needed, early, prompts, inputs)
     if case.precondition:
         # It often names a test account with its password.
         shown = Redactor(loaded.secrets, suite.recording.secrets).message(case.precondition)

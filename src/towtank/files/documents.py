@@ -40,3 +40,11 @@ def located_items(written: Any, source: Source) -> list[tuple[Any, Source]]:
     """The items of a list, or a lone value, each with where it is written."""
     items = written if isinstance(written, list) else [written]
     return [(item, Source(source.file, line)) for item, line in zip(items, lines_of(items, source.line), strict=True)]
+
+
+def each_entry(written: Any, source: Source) -> Iterator[tuple[Any, Source]]:
+    """As `located_items`, but the list lets go of each, so that a large suite is never in memory twice."""
+    items = written if isinstance(written, list) else [written]
+    for index, line in enumerate(lines_of(items, source.line)):
+        item, items[index] = items[index], None
+        yield item, Source(source.file, line)

@@ -162,7 +162,7 @@ class _Builder:
         if kind is ScalarEvent:
             value = event.value
             if event.style:
-                if SURROGATE.search(value):
+                if not value.isascii() and SURROGATE.search(value):
                     raise half_character(self.at(event))
             elif not (self.foreign_tags and _TEXT_IN_YAML_1_1.fullmatch(value)):
                 value = unquoted(value)
@@ -199,7 +199,8 @@ class _Builder:
     def sequence(self, depth: int) -> LocatedList:
         items = LocatedList()
         items.lines = lines = []
-        while type(event := self.next()) is not SequenceEndEvent:
+        read = self.next
+        while type(event := read()) is not SequenceEndEvent:
             lines.append(event.start_mark.line + 1)
             items.append(self.value(event, depth))
         return items

@@ -13,7 +13,7 @@ from typing import Any
 from towtank.core.errors import InputError
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Sentence, Text, joined, lines, msg
-from towtank.core.suite import Suite, every_check
+from towtank.core.suite import Suite, every_check, walk
 from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.core.version import VERSION
@@ -135,7 +135,8 @@ def _shown(value: Any) -> Text:
 
 def _files_of(suite: Suite) -> set[str]:
     checks = every_check(suite.expect, suite.cases)
-    sources = filter(None, map(attrgetter("source"), (suite, *suite.cases, *checks)))
+    # A case's checks are in its file, while the suite's may come from files of rules.
+    sources = filter(None, map(attrgetter("source"), (suite, *suite.cases, *walk(suite.expect))))
     named = [trace for case in suite.cases for trace in case.logged_traces]
     named += [getattr(check, "schema", None) for check in checks if check.key == "json_schema"]
     prompts = [prompt for variant in suite.variants for prompt in variant.system_prompt]

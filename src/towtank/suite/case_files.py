@@ -8,20 +8,21 @@ from typing import Any
 from towtank.core.errors import InputError, Source
 from towtank.core.result import TableRows
 from towtank.core.sentences import msg
-from towtank.core.shape import line_of_key, lines_of
-from towtank.files.documents import DOCUMENT_SUFFIXES, LINE_SUFFIXES, located_lines, read_document
+from towtank.core.shape import line_of_key
+from towtank.files.documents import DOCUMENT_SUFFIXES, LINE_SUFFIXES, each_entry, located_lines, read_document
 from towtank.files.tables import TABLE_SUFFIXES, read_table
 from towtank.runtime.imports import find_file, short_path
 from towtank.store.provenance import file_digest
 from towtank.suite.adk import adk_cases, is_adk
+from towtank.suite.cases import NO_CASES
 from towtank.suite.foreign.in_place import InPlace
 from towtank.suite.foreign.recognition import ROWS_SNIFFED, is_telling
-from towtank.suite.tables.columns import Columns, TableSettings
+from towtank.suite.tables.columns import Columns
 from towtank.suite.tables.conversations import TableCase, cases_in
 from towtank.suite.tables.rows import case_in_row
+from towtank.suite.tables.settings import TableSettings
 
 CASE_FILE_SUFFIXES = (*TABLE_SUFFIXES, *DOCUMENT_SUFFIXES, *LINE_SUFFIXES)
-NO_CASES = msg("no_cases_written", "there are no cases, so nothing would run.")
 Entries = Iterator[tuple[Any, Source]]
 
 
@@ -40,16 +41,8 @@ def written_cases(name: str, folder: Path, settings: TableSettings, source: Sour
         raise InputError(NO_CASES + msg("add_a_case", " Add at least one."), Source(file, 1))
 
 
-def each_entry(written: Any, source: Source) -> Entries:
-    items = written if isinstance(written, list) else [written]
-    for index, line in enumerate(lines_of(items, source.line)):
-        # Each is let go once built, so that a large suite is never in memory twice.
-        item, items[index] = items[index], None
-        yield item, Source(source.file, line)
-
-
 def _entries(path: Path, file: str, settings: TableSettings) -> Entries:
-    columns = Columns(settings)
+    columns = Columns(settings.columns, settings.has_judge)
     foreign = InPlace(path, file, settings.columns, columns.find, settings.has_judge)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return _table_entries(foreign, columns, settings)

@@ -13,6 +13,7 @@ from towtank.core.suite import Case, Check, Suite, every_check, walk
 from towtank.core.values import as_text
 from towtank.protocols.apis import require_known_apis
 
+NO_CASES = msg("no_cases_written", "there are no cases, so nothing would run.")
 _LONGEST_STEM = 40
 _BETWEEN_WORDS = re.compile(r"[\W_]+")
 

@@ -23,15 +23,13 @@ from towtank.core.shape import (
 from towtank.core.suite import Case, Check, Limits, Suite
 from towtank.core.values import show
 from towtank.core.variables import Reference, filled_text
-from towtank.files.documents import DOCUMENT_SUFFIXES, located_items, read_document
+from towtank.files.documents import DOCUMENT_SUFFIXES, each_entry, located_items, read_document
 from towtank.files.reading import read_text
 from towtank.intercept.environment import OfflineEnvironment
 from towtank.runtime.garbage_collection import collector_paused
 from towtank.runtime.imports import find_file, import_module, short_path
-from towtank.suite.case_files import CASE_FILE_SUFFIXES, NO_CASES, each_entry, written_cases
-from towtank.suite.cases import assign_ids, each_phrasing, note_unread_results, require_runnable
-from towtank.suite.tables.columns import TableSettings
-from towtank.suite.tables.conversations import TableCase
+from towtank.suite.cases import NO_CASES, assign_ids, each_phrasing, note_unread_results, require_runnable
+from towtank.suite.tables.settings import TableSettings
 
 _NOT_SETTINGS = re.compile(r"description|cases|expect|rules|stubs|tools/[^/]*/result")
 # Other text is filled in where it is used: it may name what only a run provides, such as ${PORT}, or a key that a
@@ -240,6 +238,8 @@ def _take_table_settings(document: Any, cases: Any, file: str) -> TableSettings:
 
 
 def _names_file(entry: Any) -> bool:
+    from towtank.suite.case_files import CASE_FILE_SUFFIXES
+
     return isinstance(entry, str) and entry.lower().endswith(CASE_FILE_SUFFIXES)
 
 
@@ -247,22 +247,28 @@ def _cases(written: Any, folder: Path, settings: TableSettings, source: Source) 
     if written is None or written == []:
         raise InputError(NO_CASES + msg("list_a_case", ' List at least one under "cases".'), source)
     cases: list[Case] = []
-    build_case = builder(Case)
     for entry, at in each_entry(written, source):
-        is_file = isinstance(entry, str) and (entry is written or _names_file(entry))
-        for item, place in written_cases(filled_text(entry, at), folder, settings, at) if is_file else [(entry, at)]:
-            _mark_limits(item)
-            case = build_case(item, place.file, place.line, "case", {})
-            if type(item) is TableCase:
-                case.rows = item.rows
-            cases += each_phrasing(case) if case.phrasings else [case]
+        if isinstance(entry, str) and (entry is written or _names_file(entry)):
+            from towtank.suite.case_files import written_cases
+
+            for item, place in written_cases(filled_text(entry, at), folder, settings, at):
+                _add_case(cases, item, place)
+        else:
+            _add_case(cases, entry, at)
     return tuple(cases)
 
 
-def _mark_limits(case: Any) -> None:
-    for key in _LIMITS.intersection(case) if isinstance(case, dict) else ():
-        if isinstance(case[key], str) and "${" in case[key]:
-            case[key] = Reference(case[key])
+def _add_case(cases: list[Case], written: Any, source: Source) -> None:
+    if isinstance(written, dict):
+        for key in written:
+            if key in _LIMITS and isinstance(written[key], str) and "${" in written[key]:
+                written[key] = Reference(written[key])
+    case = builder(Case)(written, source.file, source.line, "case", {})
+    case.rows = getattr(written, "rows", None)  # Only a `TableCase` has them.
+    if case.phrasings:
+        cases += each_phrasing(case)
+    else:
+        cases.append(case)
 
 
 def _marked(value: Any, path: str, source: Source) -> Any:

@@ -15,7 +15,7 @@ from towtank.core.settings.models import Endpoint
 from towtank.core.shape import is_required, written_fields
 from towtank.core.suite import Case, Suite
 from towtank.protocols.apis import askable_apis
-from towtank.suite.tables.columns import TableSettings
+from towtank.suite.tables.settings import TableSettings
 
 Schema = dict[str, Any]
 

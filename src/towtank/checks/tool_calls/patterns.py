@@ -53,12 +53,14 @@ class CallPattern:
             raise BadKey("tool", said)
         if self.args is not UNSET and not isinstance(self.args, dict):
             raise BadKey("args", wrong_form("args", '{order_id: "1"}', self.args))
-        for key, pattern in (("tool", self.tool), ("args", self.args), ("result", self.result), ("agent", self.agent)):
-            if pattern is not UNSET and type(pattern) is not str:
-                try:
-                    validate(pattern)
-                except ValueError as error:
-                    raise BadKey(key, sentence_of(error)) from None
+        if not is_named:
+            _require_valid("tool", self.tool)
+        if self.args is not UNSET:
+            _require_valid("args", self.args)
+        if self.result is not UNSET:
+            _require_valid("result", self.result)
+        if self.agent is not UNSET:
+            _require_valid("agent", self.agent)
 
     @property
     def match(self) -> Match:
@@ -206,6 +208,13 @@ class CountedCall(CallPattern):
         if least == most:
             return msg_count("exactly_times", " {count} time", " {count} times", count=most)
         return msg("between_times", " {least} to {most} times", least=least, most=most)
+
+
+def _require_valid(key: str, pattern: Any) -> None:
+    try:
+        validate(pattern)
+    except ValueError as error:
+        raise BadKey(key, sentence_of(error)) from None
 
 
 def describe_outcome(result: Any, failed: bool | None) -> Text:

@@ -3,13 +3,12 @@
 import difflib
 import functools
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 
 from towtank.core.errors import InputError, Source, notify, unknown_name
-from towtank.core.sentences import Sentence, msg, sentence_of
-from towtank.core.shape import HIDDEN, BadKey, written_fields
+from towtank.core.sentences import Sentence, msg
+from towtank.core.shape import BadKey, written_fields
 from towtank.core.suite import Case
-from towtank.files.reading import codec_named
 from towtank.files.tables import header_key
 
 CASE_KEYS = frozenset(written_fields(Case))
@@ -62,38 +61,22 @@ _LIKE_A_CHECK = re.compile(
 _ASIDE = re.compile(r"(?<=.)[(\[【].*[)\]】]$")
 
 
-@dataclass(slots=True)
-class TableSettings:
-    """The keys of a suite that say how its files of cases are read."""
-
-    columns: dict[str, str | None] = field(default_factory=dict)
-    """For a file of cases: each of its own headers, with the column that it stands for, or null to leave it out."""
-    encoding: str | None = None
-    """That of a file of cases, such as big5, where it is neither Unicode nor GBK."""
-    sheet: str | None = None
-    """The one sheet of a workbook to read cases from."""
-    has_judge: bool = field(default=False, metadata=HIDDEN)
-
-    def __post_init__(self) -> None:
-        try:
-            codec_named(self.encoding or "utf-8")
-        except ValueError as error:
-            raise BadKey("encoding", sentence_of(error)) from None
-        for column in self.columns.values():
-            if column is not None and column not in NAMES:
-                raise BadKey("columns", unknown_name(msg("noun_column", "column"), column, filter(str.isascii, NAMES)))
+def require_known(columns: Iterable[str | None]) -> None:
+    for column in columns:
+        if column is not None and column not in NAMES:
+            raise BadKey("columns", unknown_name(msg("noun_column", "column"), column, filter(str.isascii, NAMES)))
 
 
 class Columns:
     """The columns of one file of cases. Each notice about them is given once."""
 
-    def __init__(self, settings: TableSettings) -> None:
-        self._mapped = {header_key(header): column and NAMES[column] for header, column in settings.columns.items()}
+    def __init__(self, renamed: Mapping[str, str | None], has_judge: bool) -> None:
+        self._mapped = {header_key(header): column and NAMES[column] for header, column in renamed.items()}
         self._resolved: dict[str, str | None] = {}
         self._told: set[str] = set()
         self.find = functools.cache(self._find)
         self.renames = bool(self._mapped)
-        self.has_judge = settings.has_judge
+        self.has_judge = has_judge
 
     def notify_once(self, notice: Sentence, source: Source) -> None:
         if notice.code not in self._told:
