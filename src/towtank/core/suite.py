@@ -345,7 +345,7 @@ class Case(Limits):
     def info(
         self,
         suite: str,
-        planned_trials: int,
+        planned_trials: int = 1,
         passes_needed: int | None = None,
         stop_early: bool = False,
         prompts: tuple[str, ...] = (),
