@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.matching.match import Match
 from towtank.core.matching.patterns import is_matcher
 from towtank.core.messages import wanted_schema
@@ -15,7 +16,7 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import parse_json
 
 CALL_KINDS = ("model", "tool", "http")
-_PER_ATTEMPT = re.compile(r"idempoten|^(?:request_?id|nonce|timestamp|attempt|retry|retries)$", re.IGNORECASE)
+_PER_ATTEMPT = lazy_pattern(r"idempoten|^(?:request_?id|nonce|timestamp|attempt|retry|retries)$", re.IGNORECASE)
 
 
 def attempt_key(step: Step, key: str | None = None) -> tuple[str, str, str]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from msgspec import structs
@@ -212,10 +212,10 @@ class Comparison:
         return first and first | {"calls": calls}
 
     def _concentrations(self) -> Iterator[Record]:
-        yield from map(asdict, concentrations("tag", ((pair.b.info.tags, pair.change) for pair in self.pairs)))
+        yield from map(structs.asdict, concentrations("tag", ((pair.b.info.tags, pair.change) for pair in self.pairs)))
         if sum(bool(pair.change) for pair in self.pairs) >= FEWEST:
             by_tool = ((_tools(self.a, pair.a) | _tools(self.b, pair.b), pair.change) for pair in self.pairs)
-            yield from map(asdict, concentrations("tool", by_tool))
+            yield from map(structs.asdict, concentrations("tool", by_tool))
 
 
 def compare_runs(a: Run, b: Run, *, only_significant: bool = False) -> Comparison:

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from towtank.analysis.calls import recovery_of
-from towtank.analysis.review import trial_items
 from towtank.analysis.statistics import Latencies, grouped
 from towtank.core.gate import Gate
 from towtank.core.result import CaseResult, TrialResult
@@ -21,8 +21,7 @@ _ReadTraces = Callable[[], list[Trace]]
 """Gives the trace of each attempt of a trial."""
 
 
-@dataclass(slots=True)
-class Evidence:
+class Evidence(Struct):
     """Sums over the trials of one gate."""
 
     gate: Gate
@@ -125,6 +124,8 @@ def _add_scores(evidence: Evidence, trial: TrialResult, read: _ReadTraces) -> Se
         return msg("gap_no_verdict", "the judge gave no verdict")
     # Inside a combination, a low score may pass.
     if any(verdict.status == "fail" or verdict.check in ("not", "any_of") for verdict in scores):
+        from towtank.analysis.review import trial_items
+
         evidence.low_scores.update(item.key for item in trial_items(trial, lambda: read()[-1]) if item.judge is False)
     return None
 

@@ -12,7 +12,6 @@ from towtank.core.result import CaseInfo, CaseResult
 from towtank.core.sentences import msg
 from towtank.core.suite import Suite
 from towtank.store.gate_plan import Baseline, BaselineCase, GatePlan, PlannedGate
-from towtank.store.labels import labels_file, read_labels
 from towtank.store.run import HEADER, RUNS, STORE, Run, load_run, shard_of, stored_runs
 
 LATEST = "latest"
@@ -101,6 +100,8 @@ def _plan(suite: Suite, find_baseline: Callable[[Gate, Suite], Run]) -> GatePlan
         planned.append(PlannedGate(name, gate, len(ids), unused, baseline))
     if all(gate.unreviewed_low_scores is None for gate in gates.values()):
         return GatePlan(tuple(planned))
+    from towtank.store.labels import labels_file, read_labels
+
     return GatePlan(tuple(planned), frozenset(read_labels(labels_file(suite.folder, suite.name))))
 
 

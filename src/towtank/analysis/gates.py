@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 
 from towtank.analysis.gate_evidence import Evidence, gather_evidence
@@ -21,7 +20,7 @@ from towtank.analysis.statistics import (
 from towtank.core.gate import Gate
 from towtank.core.result import CaseResult
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count
-from towtank.core.values import plain
+from towtank.core.values import Frozen, plain
 from towtank.store.gate_plan import Baseline, GatePlan, PlannedGate
 from towtank.store.records import Record, reason_record
 from towtank.store.run import (
@@ -35,8 +34,7 @@ from towtank.store.run import (
 _NO_TRIAL = msg("gate_no_trial", "no trial ran")
 
 
-@dataclass(frozen=True, slots=True)
-class Condition:
+class Condition(Frozen, frozen=True):
     """One limit of a gate, and how the run stands against it."""
 
     key: str
@@ -48,8 +46,7 @@ class Condition:
     sentence: Sentence
 
 
-@dataclass(frozen=True, slots=True)
-class GateResult:
+class GateResult(Frozen, frozen=True):
     """Whether a suite meets one of its gates."""
 
     suite: str

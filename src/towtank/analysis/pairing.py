@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
 from fractions import Fraction
 from pathlib import PurePath
+
+from msgspec import Struct
 
 from towtank.analysis.statistics import grouped
 from towtank.core.result import CaseResult
 
 
-@dataclass(frozen=True, slots=True)
-class Pair:
+class Pair(Struct, frozen=True):
     """One case in both runs."""
 
     id: str
@@ -69,6 +68,8 @@ def pair_cases(
 
 def _likeness(one: str, other: str, shared_ids: int) -> tuple[bool, int, int, float]:
     """The same path; else the same end of the path, as after a move; else the most ids, as after a renaming."""
+    from difflib import SequenceMatcher
+
     ends = zip(*(reversed(PurePath(name.replace("\\", "/")).parts) for name in (one, other)), strict=False)
     same = [left == right for left, right in ends]
     return one == other, [*same, False].index(False), shared_ids, SequenceMatcher(None, one, other).ratio()

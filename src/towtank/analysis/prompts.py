@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from towtank.analysis.prose_diff import diff_lines
 from towtank.core.messages import system_prompt
 from towtank.core.result import CaseResult
 from towtank.core.trace import Step
@@ -31,6 +30,8 @@ def variant_prompts(run: Run, cases: Sequence[CaseResult]) -> list[Record]:
 
 def _changes(label: str, steps: Sequence[Step]) -> Iterator[Record]:
     """One for each agent, whose own prompt may differ from request to request."""
+    from towtank.analysis.prose_diff import diff_lines
+
     agents = set()
     for step in steps:
         fact = step.fact("prompt", {})

@@ -6,12 +6,12 @@ less where heavy cases vary more. The paired test is exact up to 5 million steps
 
 import itertools
 import math
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from towtank.core.result import CaseResult
 from towtank.core.sentences import msg
@@ -223,14 +223,15 @@ def mean_interval(differences: Sequence[Fraction]) -> tuple[float, float] | None
     """At 95%, by the normal approximation. None where the differences do not vary, since a point would mislead."""
     if len(set(differences)) < 2:
         return None
+    import statistics
+
     values = [float(difference) for difference in differences]
     mean = statistics.fmean(values)
     half = statistics.NormalDist().inv_cdf(1 - ALPHA / 2) * statistics.stdev(values) / math.sqrt(len(values))
     return max(mean - half, -1.0), min(mean + half, 1.0)
 
 
-@dataclass(frozen=True, slots=True)
-class Concentration:
+class Concentration(Struct, frozen=True):
     """A group, such as a tag or a tool, that holds more than its share of a change."""
 
     kind: str

@@ -13,6 +13,7 @@ import click
 from towtank.cli.language import help_text, language_of, translated
 from towtank.core.languages import catalog, language
 from towtank.runtime import shutdown
+from towtank.runtime.garbage_collection import collector_paused
 
 PASSED, FAILED, BAD_INPUT, UNDECIDED, INTERRUPTED = 0, 1, 2, 3, 130
 OWN_PROCESS = object()
@@ -58,7 +59,8 @@ class _Commands(click.Group):
 
             ctx.fail(str(unknown_name(msg("noun_command", "command"), cmd_name, COMMANDS)))
         module, _, name = COMMANDS[cmd_name][0].partition(":")
-        return translated(getattr(importlib.import_module(module), name))
+        with collector_paused():
+            return translated(getattr(importlib.import_module(module), name))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section(catalog(language()).gettext("Commands")):
@@ -69,7 +71,8 @@ class _Commands(click.Group):
             return click.Group.main(translated(self), args, *more, **settings)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from towtank.core.errors import InputError
+        with collector_paused():
+            from towtank.core.errors import InputError
 
         try:
             if ctx.obj is OWN_PROCESS:

@@ -5,8 +5,9 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from towtank.cluster import footprint, payoff
 from towtank.core.errors import InputError, describe_exception
@@ -32,8 +33,7 @@ _MANY_MODULES = 300
 _MODULES_OF_TOWTANK = 500
 
 
-@dataclass
-class _Observations:
+class _Observations(Struct):
     """What the trials of one suite have shown so far."""
 
     meter: payoff.CpuMeter

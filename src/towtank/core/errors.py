@@ -1,6 +1,5 @@
 """What can go wrong, sorted by whose fault it is."""
 
-import difflib
 import unicodedata
 import warnings
 from collections.abc import Iterable
@@ -97,6 +96,8 @@ class TrialOver(_SeenByAgent):
 
 
 def nearest(name: object, valid: Iterable[str]) -> str | None:
+    import difflib
+
     by_folded = {choice.casefold(): choice for choice in valid}
     close = difflib.get_close_matches(unicodedata.normalize("NFKC", str(name)).strip().casefold(), by_folded, n=1)
     return by_folded[close[0]] if close else None

@@ -2,10 +2,10 @@
 
 import functools
 import importlib
+import os
 import pkgutil
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 _KEY = re.compile(rb"""\n    key(?:: ClassVar\[str\])? = ["'](\w+)["']""")
@@ -54,11 +54,20 @@ def modules_by_key(package: str) -> dict[str, list[str]]:
     """
     found: dict[str, list[str]] = {}
     for folder in importlib.import_module(package).__path__:
-        for file in sorted(Path(folder).rglob("*.py")):
-            for key in _KEY.findall(file.read_bytes()):
-                module = ".".join([package, *file.relative_to(folder).with_suffix("").parts])
+        for module, source in _sources(folder, package):
+            for key in _KEY.findall(source):
                 found.setdefault(key.decode(), []).append(module.removesuffix(".__init__"))
     return found
+
+
+def _sources(folder: str, package: str) -> Iterator[tuple[str, bytes]]:
+    """The name and text of each module under a package's folder."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            with open(entry, "rb", buffering=0) as file:
+                yield f"{package}.{entry.name.removesuffix('.py')}", file.readall()
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path, f"{package}.{entry.name}")
 
 
 @functools.cache

@@ -5,9 +5,9 @@ import functools
 import importlib.util
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from towtank.core.sentences import Sentence, Text, joined, msg
@@ -127,8 +127,7 @@ class Budget:
             self.closed_because = msg("cost_cap_unkeepable", "the cost cap cannot be kept, since {why}", why=why)
 
 
-@dataclass(slots=True)
-class Account:
+class Account(Struct):
     """What one suite charges to the run's budget, at its own prices."""
 
     budget: Budget

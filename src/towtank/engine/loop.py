@@ -14,9 +14,10 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from towtank.core.errors import CannotTest, TrialOver
 from towtank.core.sentences import Sentence, Text, lines, msg
@@ -41,8 +42,7 @@ class TaskLost(CannotTest):
     """Ends a task that blocks a thread which the loop has left."""
 
 
-@dataclass(slots=True)
-class CheckWatch:
+class CheckWatch(Struct):
     """What the watchdog knows of a trial while its checks run, when no recorder is at work."""
 
     limit: float

@@ -31,7 +31,6 @@ from towtank.core.values import UNSET
 from towtank.core.variables import expand
 from towtank.core.verdict import Verdict
 from towtank.engine.isolation import Isolation
-from towtank.engine.probes import Probe
 from towtank.engine.repeats import passes_needed, planned_trials, stops_early
 from towtank.engine.services import SuiteServices
 from towtank.intercept import guards
@@ -53,6 +52,7 @@ from towtank.store.fingerprints import case_digest, setting_digest
 from towtank.store.recordings import folder_for
 
 if TYPE_CHECKING:
+    from towtank.engine.probes import Probe
     from towtank.intercept.recording.replay import CaseRecording
 
 
@@ -71,7 +71,7 @@ class LoadedSuite:
     """For `CheckContext.shared`."""
     secrets: frozenset[str] = field(default_factory=environment_secrets)
     """Read once the agent is imported, since that may load a `.env` file."""
-    probe: Probe | None = None
+    probe: "Probe | None" = None
     isolation: Isolation = field(init=False)
     sharing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held by the one trial whose sessions share the agent object."""
@@ -200,7 +200,10 @@ def load_agents(
                 driver = _load_drivers(suite, environment if offline else None)
         except NetworkRefused as refusal:
             return LoadedSuite(suite, options, _RefusedDriver(refusal), make_toolbox(()), DEFAULT_CONCURRENCY)
-        probe = Probe(suite.state, suite.folder) if suite.state else None
+        if suite.state:
+            from towtank.engine.probes import Probe
+
+            probe = Probe(suite.state, suite.folder)
     toolbox = make_toolbox(driver.roots)
     toolbox.place(suite.tools, suite.folder)
     concurrency = options.concurrency or suite.concurrency or DEFAULT_CONCURRENCY

@@ -1,7 +1,6 @@
 """The readers of JSON, whose values keep their lines, and of JSON Lines."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any, AnyStr, NamedTuple
 import msgspec
 
 from towtank.core.errors import InputError, Source
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Sentence, msg
 from towtank.core.shape import LocatedDict, LocatedList
 from towtank.core.values import MAX_DEPTH
 from towtank.files.syntax import MARKDOWN_FENCE, SURROGATE, duplicate_key, half_character, too_deep, unquoted
 
-_TOKEN = re.compile(r'[ \t,:]*+("[^"\\]*+(?:\\.[^"\\]*+)*+"|[\n{}\[\]]|[^\s,\]}]+)')
+_TOKEN = lazy_pattern(r'[ \t,:]*+("[^"\\]*+(?:\\.[^"\\]*+)*+"|[\n{}\[\]]|[^\s,\]}]+)')
 
 
 def read_json(text: str, file: str) -> Any:

@@ -14,6 +14,7 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
 from towtank.core.errors import InputError, Source, notify, unknown_name
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import msg
 from towtank.core.shape import LocatedDict, LocatedList
 from towtank.core.values import MAX_DEPTH, clip, is_number
@@ -64,7 +65,7 @@ _REMEDIES = {
     "simple key": msg("yaml_lone_line", 'Write "key: value", or indent the line if it continues the one above.'),
     "": msg("yaml_check_indent", "Check the indentation and the quotes."),
 }
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_UNPRINTABLE = lazy_pattern("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 TagReader = Callable[[str, Any], Any]
 """Takes a tag, such as `!!binary`, and the value under it. Raises ValueError for one that it does not read."""
@@ -80,8 +81,8 @@ _TAGS: dict[str, Callable[[Any], bool]] = {
 }
 _TIGHT_HASH = re.compile(r" #\w")
 """It starts a comment, but may be meant as text, as in `input: order #123`."""
-_ID_AFTER_HASH = re.compile(r" #[A-Za-z_-]*[0-9]")
-_TEXT_IN_YAML_1_1 = re.compile(r"[-\d]+[eE][-+]\d+|[-.\d]+[eE]\d+")
+_ID_AFTER_HASH = lazy_pattern(r" #[A-Za-z_-]*[0-9]")
+_TEXT_IN_YAML_1_1 = lazy_pattern(r"[-\d]+[eE][-+]\d+|[-.\d]+[eE]\d+")
 
 
 def syntax_error(error: Any, text: str, file: str) -> InputError:

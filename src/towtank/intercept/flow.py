@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from msgspec import Struct, field
 
 from towtank.core.errors import TrialOver
 from towtank.protocols.http import HttpRequest, HttpResponse
@@ -19,8 +20,7 @@ T = TypeVar("T")
 FailureKind = Literal["timeout", "refused"]
 
 
-@dataclass(slots=True)
-class NetworkFailure:
+class NetworkFailure(Struct):
     """A failed connection, for which a hook raises its own library's exception."""
 
     kind: FailureKind
@@ -28,8 +28,7 @@ class NetworkFailure:
     """How long a timeout lasts on a real socket."""
 
 
-@dataclass(slots=True)
-class Forward:
+class Forward(Struct):
     """The order to send this request, hand the response on as it arrives, and then report how it ended."""
 
     request: HttpRequest

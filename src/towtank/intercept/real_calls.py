@@ -8,9 +8,10 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec import Struct, field
 
 from towtank.core.errors import InputError, TrialOver
 from towtank.core.matching.http import bare_url
@@ -35,8 +36,7 @@ _counting = threading.Lock()
 _MOST_NAMED = 12
 
 
-@dataclass(eq=False)
-class RealCallLog:
+class RealCallLog(Struct, eq=False):
     """What happened under a policy. Tools go by their names, and requests by method and URL."""
 
     once: set[str] = field(default_factory=set)
@@ -65,8 +65,7 @@ class RealCallLog:
         self.control_tools |= other.control_tools
 
 
-@dataclass(eq=False)
-class RealCallPolicy:
+class RealCallPolicy(Struct, eq=False):
     """What may run for real in the trials of one loaded suite."""
 
     tools: Mapping[str, ToolFacts] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 from towtank.core.errors import InputError, describe_exception
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import lines, msg
 from towtank.core.settings.models import STAND_IN
 from towtank.patching.patches import Patches, before
@@ -24,8 +25,8 @@ from towtank.runtime.recorder import call_site
 
 T = TypeVar("T")
 _MOST_MISSING = 8
-_KEY_NAME = re.compile(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN)\b")
-_ABOUT_A_KEY = re.compile(r"(?i)api.?key|credential|密钥|SystemExit|NoneType")
+_KEY_NAME = lazy_pattern(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN)\b")
+_ABOUT_A_KEY = lazy_pattern(r"(?i)api.?key|credential|密钥|SystemExit|NoneType")
 _READERS = ("os", "collections.abc", "_collections_abc")
 _NO_CLIENTS = ("towtank", "dotenv", "environ", "environs", "_pytest", "unittest")
 """They look at a variable in order to set it, or to put it back."""

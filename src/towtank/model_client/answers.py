@@ -5,10 +5,11 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from towtank.core.errors import CannotTest
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Text, msg
 
-_THOUGHTS = re.compile(r"\A.*?</think(?:ing)?>", re.S)
-_OPENING = re.compile(r"""(?:\[\s*)*\{\s*(?:["'“]|\w+\s*:|\Z)""")
+_THOUGHTS = lazy_pattern(r"\A.*?</think(?:ing)?>", re.S)
+_OPENING = lazy_pattern(r"""(?:\[\s*)*\{\s*(?:["'“]|\w+\s*:|\Z)""")
 
 
 class Completion(NamedTuple):

@@ -9,10 +9,11 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+from msgspec import Struct
 
 from towtank.patching.patches import Function, Patches, Wrap, around, before
 
@@ -56,8 +57,7 @@ def end_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-@dataclass
-class WorkerHooks:
+class WorkerHooks(Struct):
     """What to send along to the workers of multiprocessing, concurrent.futures, loky and joblib."""
 
     start_message: Callable[[], object]

@@ -11,10 +11,11 @@ import re
 import socket
 import ssl
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any
+
+from msgspec import Struct
 
 from towtank.core.matching.http import host_in
 from towtank.patching.patches import Function, Patches, Wrap, around, around_async, before, before_async, unsupported
@@ -27,8 +28,7 @@ _CURLOPT_URL = 10002
 _TARGET = "_towtank_target"
 
 
-@dataclass
-class SocketHooks:
+class SocketHooks(Struct):
     """What to call. Those that come before an act may raise to prevent it. A host is as the program wrote it."""
 
     before_look_up: Callable[[Any], None]

@@ -4,13 +4,14 @@ import re
 import socket
 from typing import NamedTuple
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.matching.http import host_in, plain_host
 
 LONGEST_HEAD = 8192
-_HTTP = re.compile(rb"([A-Z]{3,10}) (\S+) HTTP/1\.[01]\r\n")
-_HOST_HEADER = re.compile(rb"\r\nhost:[ \t]*(\S+)", re.I)
-_SOCKS5 = re.compile(rb"\x05\x01\x00(?:\x01(.{4})|\x04(.{16})|\x03.([!-~]+))..", re.S)
-_SOCKS4 = re.compile(rb"\x04\x01(?!\0\0)..(?:\0\0\0[^\0][^\0]*\0([!-~]+)|(.{4})[^\0]*)\0", re.S)
+_HTTP = lazy_pattern(rb"([A-Z]{3,10}) (\S+) HTTP/1\.[01]\r\n")
+_HOST_HEADER = lazy_pattern(rb"\r\nhost:[ \t]*(\S+)", re.I)
+_SOCKS5 = lazy_pattern(rb"\x05\x01\x00(?:\x01(.{4})|\x04(.{16})|\x03.([!-~]+))..", re.S)
+_SOCKS4 = lazy_pattern(rb"\x04\x01(?!\0\0)..(?:\0\0\0[^\0][^\0]*\0([!-~]+)|(.{4})[^\0]*)\0", re.S)
 _DNS_HEADER_SIZE = 12
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from towtank.core.errors import OverLimit
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.messages import estimate_tokens
 from towtank.core.values import as_text, parse_json
 from towtank.protocols import sse
@@ -17,15 +18,15 @@ from towtank.protocols.usage import read_usage
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
 # Without a method, a message answers a request of the server's.
 _MCP_SESSION = ("", "initialize", "ping", "server/discover", "tools/list", "logging/setLevel", "completion/complete")
-_MCP_LOOKUPS = re.compile(r"notifications/.*|resources/(.*list|read)|prompts/(list|get)|tasks/(get|result)")
-_GRAPHQL_QUERY = re.compile(r"\s*(query\b[^{]*)?\{")
+_MCP_LOOKUPS = lazy_pattern(r"notifications/.*|resources/(.*list|read)|prompts/(list|get)|tasks/(get|result)")
+_GRAPHQL_QUERY = lazy_pattern(r"\s*(query\b[^{]*)?\{")
 _FUNCTION_WRAPPERS = ("function", "custom", "toolSpec")
 _TOOL_GROUPS = ("functionDeclarations", "function_declarations")
 _PROMPT_KEYS = ("messages", "prompt", "input", "inputs", "contents", "documents", "texts")
-_COUNTS_TOKENS = re.compile(r"(/count_tokens|/input_tokens|:countTokens|/tokenize)/?$")
+_COUNTS_TOKENS = lazy_pattern(r"(/count_tokens|/input_tokens|:countTokens|/tokenize)/?$")
 """Vendors count tokens for nothing."""
-_GENERATES_NOTHING = re.compile(r"embed|rerank", re.I)
-_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?:/|:\w+$|$)")
+_GENERATES_NOTHING = lazy_pattern(r"embed|rerank", re.I)
+_MODEL_IN_PATH = lazy_pattern(r"/(?:models?|deployments)/([^/]+?)(?:/|:\w+$|$)")
 
 
 class Offer(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.messages import ToolCall, parse_arguments
 from towtank.core.sentences import Text, msg
 from towtank.core.trace import Unread
@@ -21,11 +22,11 @@ MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 STRAY_EVENTS = "towtank.stray_events"
 """The key under which a joined stream keeps the events that have no place in the whole reply."""
 Json = dict[str, Any]
-_LABEL = re.compile(
+_LABEL = lazy_pattern(
     r"(?:^|_)(?:ids?|type|kind|event|role|status|model|object|version|signature|fingerprint|index|at|time|timestamp)$"
     r"|[a-z](?:Id|Type|At|Time|Version|Signature)$|^(?:finish|stop)_?[rR]eason$"
 )
-_THOUGHT = re.compile(r"\A\s*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*|\A(?!.*<think>)(.*?)</think>\s*", re.DOTALL)
+_THOUGHT = lazy_pattern(r"\A\s*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*|\A(?!.*<think>)(.*?)</think>\s*", re.DOTALL)
 _NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function", "function_name", "action")
 _ARGUMENT_KEYS = ("arguments", "args", "input", "tool_input", "toolInput", "params", "parameters")
 

@@ -15,9 +15,7 @@ from towtank.core.values import clip
 from towtank.core.words import Glossary, aside, count, seconds, word
 from towtank.report.expectation import trial_reason
 from towtank.report.explanation import again_command, again_for, explain, headline
-from towtank.report.findings import findings_total
 from towtank.report.screen import LABELS, STATUS_STYLES, Screen
-from towtank.report.searches import search_title, show_search
 from towtank.report.summary import summary_lines
 from towtank.report.text import aligned, first_line, one_line
 from towtank.runtime.imports import short_path
@@ -114,6 +112,8 @@ class TerminalReporter:
         for what, number in self._hidden.items():
             self._screen.left_out(number, f"more {what}")
         for search in run.searches.values() if self._verbosity >= 0 else ():
+            from towtank.report.searches import search_title, show_search
+
             write(one_line(str(search_title(search))), "bold")
             show_search(self._screen, search, self._verbosity > 0)
             write()
@@ -250,6 +250,8 @@ def _run_row(folder: Path) -> list[str]:
 
 
 def _findings_cells(record: Record) -> list[str]:
+    from towtank.report.findings import findings_total
+
     verdict = "passed" if record["passed"] else "failed"
     what = clip(f"{record['command']} {record['suite']}", 60)
     return [str(_VERDICTS("interrupted" if record["interrupted"] else verdict)), findings_total(record), what]

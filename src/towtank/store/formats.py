@@ -3,9 +3,11 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from towtank.core.errors import InputError, Source, describe_exception
 from towtank.core.sentences import Sentence, Text, msg, msg_count, sentence_of
@@ -17,8 +19,7 @@ DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 """What reading a malformed record can raise."""
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(Struct, frozen=True):
     """A kind of JSON document. Readers skip unknown keys, so `version` rises only when an older one would misread."""
 
     name: str
@@ -29,14 +30,13 @@ class Format:
         return {"format": self.name, "version": self.version}
 
 
-@dataclass(frozen=True)
-class StoredFormat(Format):
+class StoredFormat(Format, frozen=True):
     """A format that towtank reads back, with the words for refusing a file of it."""
 
     subject: Sentence
     remedy: Sentence
     """For a damaged file."""
-    upgrade: Sentence = msg("upgrade_towtank", "Upgrade towtank.")  # noqa: RUF009
+    upgrade: Sentence = msg("upgrade_towtank", "Upgrade towtank.")
     """For a file of a newer version."""
     count: int = 1
     """2 for a subject in the plural."""

@@ -1,15 +1,15 @@
 """A suite's gates as a run keeps them: with every outside fact that they need, so that their results never change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Annotated, NamedTuple
 
 import msgspec
+from msgspec import field
 
 from towtank.core.gate import SEARCH_GOALS, Gate, Latency
 from towtank.core.shape import written_fields
-from towtank.core.values import plain
+from towtank.core.values import Frozen, plain
 from towtank.store.migration import migrate_suite
 from towtank.store.records import Record
 
@@ -27,8 +27,7 @@ class BaselineCase(NamedTuple):
         return Fraction(self.numerator, self.denominator)
 
 
-@dataclass(slots=True)
-class Baseline:
+class Baseline(Frozen, frozen=True):
     """What a `no_regression` gate compares with."""
 
     run: str
@@ -37,8 +36,7 @@ class Baseline:
     """Those of the gate's cases that passed or failed there. An error or an unknown is no evidence."""
 
 
-@dataclass(slots=True)
-class PlannedGate:
+class PlannedGate(Frozen, frozen=True):
     """A gate, with what was known of its cases when the run began."""
 
     name: str
@@ -51,8 +49,7 @@ class PlannedGate:
     baseline: Baseline | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class GatePlan:
+class GatePlan(Frozen, frozen=True):
     """The gates of one suite, which may have none."""
 
     gates: tuple[PlannedGate, ...] = ()

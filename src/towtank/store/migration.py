@@ -6,6 +6,7 @@ This is also the only place that reads a reason's words: verdicts were once stor
 import re
 from typing import Any
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Sentence
 from towtank.core.verdict import Verdict
 
@@ -14,9 +15,9 @@ _CODES_OF_ERRORS = {
     "stopped_by_cost_cap": re.compile("stopped before this model call"),
     "cannot_write": re.compile("cannot write here"),
 }
-_JUDGED_BY = re.compile(r'(?:not: )*judge (".*?["…]|[^:]*): ')
-_WANTED_TOOL = re.compile(r"called ([\w.:/-]+)")
-_CALL_ROW = re.compile(r"^[-+] (missing|differs|order|extra) +(?:turn \d+, step (\d+) +)?([\w.:/-]*)", re.MULTILINE)
+_JUDGED_BY = lazy_pattern(r'(?:not: )*judge (".*?["…]|[^:]*): ')
+_WANTED_TOOL = lazy_pattern(r"called ([\w.:/-]+)")
+_CALL_ROW = lazy_pattern(r"^[-+] (missing|differs|order|extra) +(?:turn \d+, step (\d+) +)?([\w.:/-]*)", re.MULTILINE)
 
 
 def migrate_suite(record: dict[str, Any]) -> dict[str, Any]:

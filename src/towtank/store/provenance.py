@@ -3,7 +3,6 @@
 import datetime
 import hashlib
 import os
-import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from towtank.core.errors import InputError
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Sentence, Text, joined, lines, msg
 from towtank.core.suite import Suite, every_check, walk
@@ -23,7 +23,7 @@ from towtank.store.run import Run, Shard, first_few, load_run, read_header, shar
 
 _HARMLESS_OPTIONS = ("concurrency", "max_cost")
 """They decide when a trial runs, and not how it ends."""
-_PLAIN_ADDRESS = re.compile(r"(https?://[\w.:\[\]-]+|localhost:\d+|[\d.]+:\d+)(/[a-z-]{0,20}\d?)*")
+_PLAIN_ADDRESS = lazy_pattern(r"(https?://[\w.:\[\]-]+|localhost:\d+|[\d.]+:\d+)(/[a-z-]{0,20}\d?)*")
 """It has no room for a credential: no user, no query, and no token in its path."""
 _FLAGS = {"keyword": "-k", "tags": "--tag"}
 

@@ -1,16 +1,14 @@
 """What a gate's `sweep`, `race` or `load` gave, as its run keeps it."""
 
-from dataclasses import dataclass
-
 import msgspec
+from msgspec import Struct
 
 from towtank.core.sentences import Sentence, as_sentence
 from towtank.store.records import Record, read_reason, reason_record
 from towtank.store.wording import reworded
 
 
-@dataclass(frozen=True, slots=True)
-class SearchResult:
+class SearchResult(Struct, frozen=True):
     """The outcome of one search of one gate."""
 
     suite: str

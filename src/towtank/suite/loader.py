@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Text, msg
 from towtank.core.settings.models import SystemPrompt
 from towtank.core.shape import (
@@ -34,7 +35,7 @@ from towtank.suite.tables.settings import TableSettings
 _NOT_SETTINGS = re.compile(r"description|cases|expect|rules|stubs|tools/[^/]*/result")
 # Other text is filled in where it is used: it may name what only a run provides, such as ${PORT}, or a key that a
 # replay does without. Numbers, flags and choices are always filled in as they are read.
-_NEEDED_TO_LOAD = re.compile(
+_NEEDED_TO_LOAD = lazy_pattern(
     r"(plugins|variants|gates?|today|columns|encoding|sheet)(/.*)?|gateway/host|state/at|tools/[^/]*/at"
     r"|(judge|embeddings)/api"
     r"|(agent|agents/[^/]*)(/(python|factory|tool)(/target)?|/(factory|http|grpc)/method|/a2a/version)?"

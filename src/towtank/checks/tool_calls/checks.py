@@ -6,7 +6,6 @@ Taking the first call that fits is wrong: a loose entry would use up the only ca
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from difflib import SequenceMatcher
 from typing import Any, ClassVar, NamedTuple
 
 from towtank.checks.base import read_as_written
@@ -317,6 +316,8 @@ def _miss(kind: str, tool: object, step: int | None = None) -> dict[str, Any]:
 
 def _distance(pattern: CallPattern, step: Step) -> tuple[bool, float, int, float]:
     """Orders near misses: the right tool first, then the fewest differing fields, then the likeliest typo."""
+    from difflib import SequenceMatcher
+
     about = pattern.match.is_about(step)
     by_name = 0.0 if about else -SequenceMatcher(None, str(pattern.tool), step.name).ratio()
     by_text = -SequenceMatcher(None, str(pattern.describe())[:200], step.describe()[:200]).quick_ratio()

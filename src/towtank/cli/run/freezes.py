@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, lines, msg, read_sentence
 from towtank.core.trace import Trace
@@ -40,7 +41,7 @@ _FILE = "frozen.jsonl"
 NOTE_SIZE = 4096
 _LONGEST_SEED = NOTE_SIZE - 64
 _SHOW_CURSOR = "\x1b[?25h"
-_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
+_FRAME = lazy_pattern(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
 _ADVICE = msg(
     "call_keeps_gil",
     "The call keeps the GIL, so nothing can interrupt it. Bound its work, or move it to another process.",

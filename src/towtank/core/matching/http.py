@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.matching.match import Match
 from towtank.core.matching.patterns import describe, is_matcher, matches, validate
 from towtank.core.sentences import msg, sentence_of
@@ -18,7 +19,7 @@ from towtank.core.values import UNSET, as_text, plain, show
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _NO_PARTS = ("",) * 5
-_WRITTEN_URL = re.compile(r"(?:([A-Za-z]+) +)?(?:(https?|\*)://)?([^/?\s]*)(/[^?]*)?(?:\?(.*))?")
+_WRITTEN_URL = lazy_pattern(r"(?:([A-Za-z]+) +)?(?:(https?|\*)://)?([^/?\s]*)(/[^?]*)?(?:\?(.*))?")
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from towtank.core.errors import InputError, Source
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import msg
 from towtank.core.shape import (
     HIDDEN,
@@ -20,7 +21,7 @@ from towtank.core.values import as_text
 STAND_IN = "towtank-has-no-"
 """Begins the dummy key that a scripted agent is given in place of one that is not set."""
 MOST_VOTES = 15
-_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)[}:]", re.I)
+_SECRET = lazy_pattern(r"(KEY|TOKEN|SECRET|PASSWORD)[}:]", re.I)
 
 
 @dataclass(slots=True)

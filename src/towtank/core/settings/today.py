@@ -1,14 +1,16 @@
 """The day that a suite or a case fixes."""
 
 import datetime
-import re
 import unicodedata
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import msg
 from towtank.core.shape import BadKey
 from towtank.core.values import show
 
-_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.年](\d\d?)[-/.月](\d\d?)日?|(\d\d)(\d\d))(?:[ T]?(\d\d?):(\d\d)(?::(\d\d))?)?")
+_YEAR_FIRST = lazy_pattern(
+    r"(\d{4})(?:[-/.年](\d\d?)[-/.月](\d\d?)日?|(\d\d)(\d\d))(?:[ T]?(\d\d?):(\d\d)(?::(\d\d))?)?"
+)
 
 
 def as_today(written: str) -> str:

@@ -24,13 +24,14 @@ import msgspec
 
 from towtank.core.agent import Driver, SessionOptions
 from towtank.core.errors import CannotTest, describe_exception, unknown_name
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.values import UNSET, is_number, plain, show
 from towtank.drivers.in_process.adapters import Adapter
 from towtank.drivers.in_process.context_types import Field, Keys, is_anything, keys_of, members_of
 from towtank.runtime.recorder import call_site
 
-_OUTSIDE = re.compile(r"(?i)(^|_)(ur[il]|dsn|host|endpoint|path|dir|folder|file|conn\w*_str\w*|model|model_name)$")
+_OUTSIDE = lazy_pattern(r"(?i)(^|_)(ur[il]|dsn|host|endpoint|path|dir|folder|file|conn\w*_str\w*|model|model_name)$")
 """The names of texts that point to something outside the agent."""
 _IDS = {"user_id": "user_id", "session_id": "session_id", "thread_id": "session_id", "conversation_id": "session_id"}
 _NOBODYS_ID = 999_999_999

@@ -17,7 +17,6 @@ from towtank.core.sentences import msg, sentence_of
 from towtank.core.turn_graph import SCHEDULED
 from towtank.core.values import UNSET, parse_json, plain, show
 from towtank.drivers.in_process.adapters import Adapter, McpConnections, framework_adapter, not_an_agent
-from towtank.drivers.in_process.context import give_context
 from towtank.drivers.in_process.function import FunctionAdapter, accepted_arguments, variant_arguments
 from towtank.runtime.frameworks import all_frameworks
 from towtank.runtime.imports import import_module, resolve
@@ -191,6 +190,8 @@ async def _start(session: Adapter, context_type: Any, cleanup: AsyncExitStack) -
     """Gives the session its context, and starts it."""
     options = session.options
     if context_type is not None:
+        from towtank.drivers.in_process.context import give_context
+
         call = functools.partial(_make, options, session.thread, cleanup)
         await give_context(session, context_type, call)
     elif options.context not in (UNSET, None) and not options.agent:

@@ -10,9 +10,10 @@ import types
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from towtank.drivers.shared_state.snapshot import LRU_CACHE
 from towtank.runtime.objects import Ownership
@@ -48,8 +49,7 @@ class Key(enum.Enum):
     SESSION = enum.auto()
 
 
-@dataclass(eq=False)
-class Node:
+class Node(Struct, eq=False):
     """An object: one that is live, or all that one expression makes."""
 
     name: str = ""
@@ -99,8 +99,7 @@ class Function(NamedTuple):
 INPUT, SESSION = frozenset({Mark.INPUT}), frozenset({Mark.SESSION})
 
 
-@dataclass(eq=False)
-class Scope:
+class Scope(Struct, eq=False):
     """One way of calling one function."""
 
     function: Function
@@ -119,8 +118,7 @@ class Scope:
     calls_out: bool = False
 
 
-@dataclass(eq=False)
-class Write:
+class Write(Struct, eq=False):
     """All that one statement may write to one shared place."""
 
     place: Place

@@ -4,8 +4,9 @@ import ast
 import types
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from towtank.core.agent import Driver
 from towtank.core.stub import ANY_TOOL
@@ -16,8 +17,7 @@ from towtank.runtime.imports import short_path
 _FROM_INPUT = {Mark.INPUT, Mark.CHOSEN, Mark.SESSION}
 
 
-@dataclass
-class KeptState:
+class KeptState(Struct):
     """What an agent keeps between trials, by kind."""
 
     shared: dict[str, str] = field(default_factory=dict)

@@ -17,9 +17,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote_plus, urlsplit
+
+from msgspec import Struct, field
 
 from towtank.core.errors import CannotTest
 from towtank.core.messages import Message, ToolCall
@@ -43,8 +44,7 @@ _HOW_TO_ROUTE = msg(
 _ENDED_KEPT = 1024
 
 
-@dataclass(eq=False, slots=True)
-class SessionRoute:
+class SessionRoute(Struct, eq=False):
     """What tells one session's requests from another's: its id, what it has said, and what it was given."""
 
     at: CallSite

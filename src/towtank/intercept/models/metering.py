@@ -2,9 +2,10 @@
 
 import socket
 import ssl
-from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from towtank.core.sentences import msg
 from towtank.core.trace import Step, is_model_call, model_name
@@ -19,8 +20,7 @@ from towtank.runtime.recorder import CallSite, Recorder
 _FOR_TOKEN_COUNTS = msg("stream_needs_usage", 'A stream may need stream_options={{"include_usage": true}}')
 
 
-@dataclass(slots=True)
-class Meter:
+class Meter(Struct):
     """The limits on a suite's requests to real models."""
 
     per_minute: float | None = None

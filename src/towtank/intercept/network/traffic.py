@@ -11,6 +11,7 @@ import sys
 from typing import Any
 from urllib.parse import unquote_plus
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.matching.http import covers, host_in, ip_address, is_this_machine, plain_host
 from towtank.core.sentences import Text, msg
 from towtank.core.values import as_text, parse_json
@@ -34,9 +35,9 @@ _leads_to: dict[int, tuple[Any, str]] = {}
 """By file descriptor, a connection's peer and the host that was asked for through it."""
 LOCAL_CONTACT = "local_service"
 _PROMPT_KEYS = {"messages", "prompt", "contents", "tools", "model"}
-_RETRIEVAL = re.compile(r"/(embed(dings?)?|rerank|tokenize)/?$")
-_MODEL_METHOD = re.compile(r"GenerateContent|GenerateText|Completion|Predict$|Embed|ModelInfer|ModelStreamInfer")
-_MODEL_SOCKET = re.compile(r"(/realtime|/responses|/inference|GenerateContent\w*)/?$")
+_RETRIEVAL = lazy_pattern(r"/(embed(dings?)?|rerank|tokenize)/?$")
+_MODEL_METHOD = lazy_pattern(r"GenerateContent|GenerateText|Completion|Predict$|Embed|ModelInfer|ModelStreamInfer")
+_MODEL_SOCKET = lazy_pattern(r"(/realtime|/responses|/inference|GenerateContent\w*)/?$")
 """The gRPC methods and WebSocket paths by which a model is asked. A service's own must leave a total as it is."""
 
 

@@ -7,18 +7,18 @@ import ast
 import dis
 import inspect
 import itertools
-import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.values import parse_json
 from towtank.patching.function_code import names_in, original_code
 
 _NAMES = ("name", "tool", "tool_name", "function_name", "func_name", "fn_name", "action", "action_name")
-_ARGUMENTS = re.compile(r"(tool_|func\w*_|fn_|action_)?(args|arguments|inputs?|params|parameters|kwargs|payload)")
-_DISPATCHER = re.compile(
+_ARGUMENTS = lazy_pattern(r"(tool_|func\w*_|fn_|action_)?(args|arguments|inputs?|params|parameters|kwargs|payload)")
+_DISPATCHER = lazy_pattern(
     r"_?a?(dispatch|execute|exec|run|call|invoke|handle|process|use)(_(tool|function|action|command|shell|call)s?)*"
 )
 """Nothing more, since a function such as `run_hooks` or `handle_approval` is not the one that does the work."""

@@ -1,11 +1,11 @@
 """The hook that receives the calls of a tool's own function, and reads the tool's arguments from them."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.values import parse_json, plain
 from towtank.intercept.children import child
 from towtank.intercept.children.child import CodeLocation, HookedTool, closure_of, location_of
@@ -20,7 +20,7 @@ from towtank.runtime.recorder import at_call_site, call_site
 
 _JSON_TYPES = (str, int, float, list, tuple, dict, type(None))
 _WRAPPED = {"params", "messages", "files"}
-_PLUMBING = re.compile(r"Context|Token|Runtime|Manager|Client|Session|Connection|Store|Agent$|Team$")
+_PLUMBING = lazy_pattern(r"Context|Token|Runtime|Manager|Client|Session|Connection|Store|Agent$|Team$")
 _END = object()
 _MANY_ROWS = 100
 

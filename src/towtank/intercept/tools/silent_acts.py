@@ -7,13 +7,13 @@ hook that no call has yet reached.
 import asyncio
 import functools
 import itertools
-import re
 import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from towtank.core.errors import TrialOver
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.intercept import guards
 from towtank.intercept.children import child
 from towtank.intercept.context import TrialContext, active_contexts, context_of
@@ -26,8 +26,8 @@ NAMESAKE, DATABASE_WRITE = "towtank.namesake", "towtank.database_write"
 """Each comes with the frame of the user's code that acts."""
 SEND = "towtank.send"
 """The hooks on sockets raise this one."""
-_DATABASE_METHOD = re.compile(r"(?i)\w*(connection|cursor|session)\.(execute(many|script)?|commit)")
-_WRITING_SQL = re.compile(r"(?i)\s*((insert|replace)\s+(or\s+\w+\s+)?into|update\s+\S+\s+set|delete\s+from)\b")
+_DATABASE_METHOD = lazy_pattern(r"(?i)\w*(connection|cursor|session)\.(execute(many|script)?|commit)")
+_WRITING_SQL = lazy_pattern(r"(?i)\s*((insert|replace)\s+(or\s+\w+\s+)?into|update\s+\S+\s+set|delete\s+from)\b")
 _EVENTS_BETWEEN_CHECKS = 100
 
 

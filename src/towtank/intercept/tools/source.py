@@ -3,15 +3,15 @@
 import ast
 import functools
 import inspect
-import re
 import textwrap
 from collections.abc import Iterator
 from types import CodeType
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.intercept.tools.hooks import hooked_code_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_WITHOUT_EFFECT = re.compile(
+_WITHOUT_EFFECT = lazy_pattern(
     r"str|int|float|bool|list|dict|tuple|set|len|min|max|sum|abs|round|sorted|isinstance|print|[A-Z]\w*Error"
     r"|json\.(dumps|loads)|(uuid\.)?uuid4|(datetime\.)*(now|timedelta)"
     r"|_?(?i:log|logger|logging)\.(debug|info|warning|error)"

@@ -19,8 +19,9 @@ In every API's step, input tokens include the cache and output tokens the though
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.registry import declarations
@@ -43,8 +44,7 @@ class Dialect(NamedTuple):
     """Those beside the bearer token. The key may be empty."""
 
 
-@dataclass(frozen=True)
-class ModelApi:
+class ModelApi(Struct, frozen=True):
     """All that towtank knows of an API without reading its messages."""
 
     name: str = ""

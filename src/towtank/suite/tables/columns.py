@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from towtank.core.errors import InputError, Source, notify, unknown_name
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Sentence, msg
 from towtank.core.shape import BadKey, written_fields
 from towtank.core.suite import Case
@@ -47,12 +48,12 @@ NAMES = {key: key for key in sorted(CASE_KEYS)} | {
 }
 _BY_KEY = {header_key(name): name for name in NAMES}
 # A team's own records, and the columns that `--xlsx` adds. They say nothing of how a case runs.
-_RECORDS = re.compile(
+_RECORDS = lazy_pattern(
     r"(用例)?(序号|类型|状态)|备注|说明|(测试|操作|执行)?步骤|(测试|执行|运行)(结果|结论|状态|日期|时间)|实际\w*|是否(通过|符合预期)"
     r"|(测试|执行|编写|创建|负责|维护)(人员?|者)|(创建|编写|更新)(日期|时间)|(缺陷|需求|bug)(编号|id|单号)|版本号?"
     r"|原因说明|人工复核|复核备注|运行的用例|outcome|actual\w*|reason|review(note)?|ranas|notes?|remarks?|towtank"
 )
-_LIKE_A_CHECK = re.compile(
+_LIKE_A_CHECK = lazy_pattern(
     "expect|forbid|must|should|assert|banned|contains|criteri|groundtruth|golden|^keywords?$"
     "|期望|预期|期待|禁止|必须|违禁|敏感词|屏蔽词|黑名单|断言|校验|(检查|验证|得分|要)点|关键[词字]|答案|正确|(标准|参考|理想)(回|输出|话术)"
     "|不(应|能|得|可|允许|该|要|包含)|(?<![响对适])应(该|当|包|含|调|回|返|出现|提|为|有)|需要?(包含|调用)|^(调用)?工具|^参数$"
