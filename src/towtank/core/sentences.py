@@ -25,6 +25,7 @@ from towtank.core.languages import catalog, language, speaking
 Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
 _FIELD = re.compile(r"\w+:(hang|first|line|list|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
+_LAYOUTS = frozenset({"hang", "first", "line", "list"})
 _FULL_WIDTH = {", ": "，", "; ": "；", ": ": "：", ":": "：", ". ": "。", ".": "。"}
 _ENDS_IN_CHINESE = re.compile(r"[\u4e00-\u9fff]( [\d.]+%?)?\Z")
 _CLOSING_MARKS = tuple("。？）”")
@@ -46,10 +47,12 @@ class Sentence(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         count = values.get("count") if self.plural else None
         if type(count) is float:
             count = None  # The cache would take 1.0 for 1, which has another form.
-        for words, name, layout in _pieces(spoken, self.code, self.template, self.plural, count):
-            text += words.format_map(values)
-            if layout:
-                text += _laid_out(str(values[name]), layout, after=text)
+        for words, name, spec in _pieces(spoken, self.code, self.template, self.plural, count):
+            text += words
+            if spec in _LAYOUTS:
+                text += _laid_out(str(values[name]), spec, after=text)
+            elif name:
+                text += f"{values[name]:{spec}}"
         for part in self.rest:
             text += _in_chinese(str(part), after=text) if spoken == "zh" else str(part)
         return text
@@ -170,22 +173,17 @@ def width(text: Text) -> int:
 
 @functools.lru_cache(4096)
 def _pieces(spoken: str, code: str, template: str, plural: str, count: Value) -> list[tuple[str, str, str]]:
-    """The translated template, cut at each field with a layout: a format string, then that field and its layout."""
+    """The translated template, cut after each field: the words before it, its name and its format."""
     if plural and isinstance(count, int):
         template = catalog(spoken).npgettext(code, template, plural, count)
     elif template:
         template = catalog(spoken).pgettext(code, template)
-    pieces, words = [], ""
-    for literal, name, spec, _ in string.Formatter().parse(template):
-        words += literal.replace("{", "{{").replace("}", "}}")
+    pieces = []
+    for words, name, spec, _ in string.Formatter().parse(template):
         if name and not _FIELD.fullmatch(f"{name}:{spec}"):
             raise ValueError(f"{{{name}:{spec}}} is not a field of a sentence")
-        if name and spec in ("hang", "first", "line", "list"):
-            pieces.append((words, name, spec))
-            words = ""
-        elif name:
-            words += f"{{{name}:{spec}}}"
-    return [*pieces, (words, "", "")]
+        pieces.append((words, name, spec or "") if name else (words, "", ""))
+    return pieces
 
 
 def _in_chinese(part: str, after: str) -> str:
