@@ -1,4 +1,5 @@
 import errno
+import json
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from support.results import HOSTILE, SUITE, info, new_writer, stored, suite, tri
 from towtank.analysis.gate_planning import plan_gates
 from towtank.analysis.gates import run_passed
 from towtank.core.errors import InputError
+from towtank.core.sentences import msg
 from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
 from towtank.report.json_file import write_json
@@ -70,6 +72,19 @@ def test_values_that_json_lacks_are_stored_as_text():
 def test_odd_value_of_a_step_is_not_lost(value, read):
     run = load_run(stored(trial(info(), trace=Trace((Step(1, "tool", "t", {"x": value}),)))).id)
     assert run.trace_of(run.cases[0].trials[0]).steps[0].input == {"x": read}
+
+
+def test_odd_value_leaves_the_record_of_a_verdict_and_a_case_as_it_is():
+    def records_with(odd):
+        checks = [Verdict("fail", msg("wants_call", "called {call}", call="t"), 1, check="called")]
+        run = stored(trial(info(description=odd), checks=checks, output=odd))
+        [case] = json.loads((run.folder / "run.json").read_bytes())["cases"]
+        line = json.loads((run.folder / "trials.jsonl").read_bytes().splitlines()[0])
+        return list(case), line["checks"]
+
+    keys, [check] = records_with("a\ud800")
+    assert check["sentence"]["values"] == {"call": "t"}
+    assert (keys, [check]) == records_with("a")
 
 
 def test_sigkill_loses_no_finished_trial():

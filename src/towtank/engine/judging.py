@@ -56,7 +56,8 @@ async def evaluate_checks(
     trace, evaluate = with_whole_states(trace), evaluate or evaluate_check
     if prepared.suite.tools:
         trace = with_declared_failures(trace, prepared.suite.tools)
-    verdicts, judged = [], []
+    verdicts: list[Verdict] = []
+    judged: list[tuple[int, Check, int | None]] = []
     context, seconds, has_unread = prepared.check_context(number), prepared.timeout, bool(trace.unread)
     context.redactor = redactor
     for check, turn in checks:

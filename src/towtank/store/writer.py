@@ -154,7 +154,7 @@ class RunWriter:
     def _trial_line(self, trial: TrialResult) -> bytes:
         record = {"type": "trial", "suite": trial.case.suite, "case": trial.case.id, **self._attempt_record(trial)}
         if trial.earlier_attempts:
-            record["earlier_attempts"] = [self._attempt_record(earlier) for earlier in trial.earlier_attempts]
+            record["earlier_attempts"] = list(map(self._attempt_record, trial.earlier_attempts))
         return records.dump(record)
 
     def _attempt_record(self, attempt: TrialResult) -> records.Record:

@@ -67,15 +67,20 @@ def differences(pattern: Any, value: Any, path: Path = (), *, subset: bool = Fal
             found = []
             for key, inner in pattern.items():
                 found += differences(inner, value.get(key, UNSET), (*path, key))
-            if not subset:
-                found += [Difference((*path, key), NO_SUCH_KEY, value[key]) for key in value if key not in pattern]
-            return found
+            return found if subset else found + _extra_keys(pattern, value, path)
     elif isinstance(pattern, (list, tuple)):
         if isinstance(value, list) and len(value) == len(pattern):
-            return [d for i, inner in enumerate(pattern) for d in differences(inner, value[i], (*path, i))]
-    elif pattern == value and isinstance(pattern, bool) == isinstance(value, bool):
+            found = []
+            for place, inner in enumerate(pattern):
+                found += differences(inner, value[place], (*path, place))
+            return found
+    elif pattern == value and (type(pattern) is bool) == (type(value) is bool):
         return []
     return [Difference(path, describe(pattern), value)]
+
+
+def _extra_keys(pattern: dict[Any, Any], value: dict[Any, Any], path: Path) -> list[Difference]:
+    return [Difference((*path, key), NO_SUCH_KEY, value[key]) for key in value if key not in pattern]
 
 
 def _apply(matcher: dict[str, Any], value: Any, path: Path, subset: bool) -> list[Difference]:
