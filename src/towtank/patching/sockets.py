@@ -187,6 +187,7 @@ def _admitting_target(admit: BeforeRequest, attribute: str) -> Wrap:
 def _grpc_hosts(target: str | bytes | None) -> list[str]:
     """A target is `host:port`, `dns:///host:port`, `ipv4:a:port,b:port` or `unix:path`."""
     if target is None:
+        # A `grpc.aio` channel from before the patch has no target noted. It could lead anywhere, so it is refused.
         return ["unknown-grpc-server"]
     text = target.decode() if isinstance(target, bytes) else target
     if text.startswith(("unix:", "unix-abstract:")):
