@@ -4,7 +4,7 @@ They share a module because they refer to each other: a check is told of the sui
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -112,10 +112,25 @@ class Check(Choice):
         return any(check.expects_exception() for check in self.inner())
 
 
-def that_define(method: str, checks: list[Check]) -> list[Check]:
-    """Those for which the method is not `Check`'s empty one. A large suite has many checks of few kinds."""
-    kinds = {kind for kind in set(map(type, checks)) if getattr(kind, method) is not getattr(Check, method)}
-    return [check for check in checks if type(check) in kinds] if kinds else []
+class CheckList(list[Check]):
+    """Checks, with the set of their classes. A large suite has many of few kinds, so most searches end at that set."""
+
+    def __init__(self, checks: Iterable[Check]) -> None:
+        super().__init__(checks)
+        self.kinds = set(map(type, self))
+
+    def of_kinds(self, wanted: Callable[[type[Check]], bool]) -> list[Check]:
+        kinds = set(filter(wanted, self.kinds))
+        return [check for check in self if type(check) in kinds] if kinds else []
+
+
+def that_define(method: str, checks: CheckList) -> list[Check]:
+    """Those for which the method is not `Check`'s empty one."""
+    return checks.of_kinds(lambda kind: getattr(kind, method) is not getattr(Check, method))
+
+
+def with_key(key: str, checks: CheckList) -> list[Check]:
+    return checks.of_kinds(lambda kind: getattr(kind, "key", None) == key)
 
 
 def walk(checks: Iterable[Check]) -> list[Check]:
@@ -454,14 +469,15 @@ def any_scripted(cases: Iterable[Case]) -> bool:
     return any(case.is_scripted for case in cases if case.turns or case.script is not None)
 
 
-def every_check(common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
+def every_check(common: Iterable[Check], cases: Iterable[Case]) -> CheckList:
     """A suite's own checks and those of its cases, with all that they combine."""
     written = list(common)
     for case in cases:
         for turn in case.turns:
             written += turn.expect
         written += case.expect
-    return walk(written) if that_define("inner", written) else written
+    checks = CheckList(written)
+    return CheckList(walk(checks)) if that_define("inner", checks) else checks
 
 
 @dataclass(slots=True)

@@ -21,9 +21,11 @@ from towtank.core.suite import (
     Case,
     Check,
     CheckContext,
+    CheckList,
     Suite,
     any_scripted,
     that_define,
+    with_key,
 )
 from towtank.core.trace import Trace
 from towtank.core.turn_graph import Move
@@ -216,7 +218,7 @@ def load_agents(
     return loaded
 
 
-def prepare_cases(loaded: LoadedSuite, cases: Sequence[Case], checks: list[Check]) -> list[PreparedCase]:
+def prepare_cases(loaded: LoadedSuite, cases: Sequence[Case], checks: CheckList) -> list[PreparedCase]:
     """`checks` are `every_check` of the suite and these cases."""
     suite = loaded.suite
     stubs = [*suite.stubs, *(stub for case in cases for stub in case.stubs)]
@@ -224,7 +226,7 @@ def prepare_cases(loaded: LoadedSuite, cases: Sequence[Case], checks: list[Check
         require_raisable(stub)
     stubbed = {stub.tool for stub in stubs if stub.tool}
     loaded.services.plan(cases)
-    has_budget = any(getattr(kind, "key", None) == "budget" for kind in set(map(type, checks)))
+    has_budget = bool(with_key("budget", checks))
     has_cost_gate = any(gate and gate.cost is not None for gate in (suite.gate, *suite.gates.values()))
     loaded.meter.is_budgeted |= has_budget or has_cost_gate
     loaded.named_tools |= stubbed | suite.tools.keys() | prepare_checks(checks, suite)
@@ -237,7 +239,7 @@ def prepare_cases(loaded: LoadedSuite, cases: Sequence[Case], checks: list[Check
     return all_prepared
 
 
-def prepare_without_agent(loaded: LoadedSuite, cases: Sequence[Case], checks: list[Check]) -> list[PreparedCase]:
+def prepare_without_agent(loaded: LoadedSuite, cases: Sequence[Case], checks: CheckList) -> list[PreparedCase]:
     """For checking stored traces. Nothing that the agent alone needs is imported, not even a context's factory."""
     prepare_checks(checks, loaded.suite)
     all_prepared = [_prepare_case(loaded, case, with_context=False) for case in cases]
@@ -246,7 +248,7 @@ def prepare_without_agent(loaded: LoadedSuite, cases: Sequence[Case], checks: li
     return all_prepared
 
 
-def prepare_checks(checks: list[Check], suite: Suite) -> set[str]:
+def prepare_checks(checks: CheckList, suite: Suite) -> set[str]:
     """Returns the tools that the checks ask about. Those that they combine must be among them."""
     for check in that_define("prepare", checks):
         check.prepare(suite.folder)

@@ -6,7 +6,7 @@ from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import Sentence, msg, msg_count
-from towtank.core.suite import Case, Check, Suite, that_define
+from towtank.core.suite import Case, CheckList, Suite, that_define
 
 Finished = Mapping[tuple[str, str], Sequence[TrialResult]]
 """The trials that a resumed run has already, by their case's key."""
@@ -64,7 +64,7 @@ def review_repeats(suite: Suite, cases: Sequence[Case], options: Options) -> Ite
         yield msg("no_case_stops_early", "no case stops early while recording, since a replay may need every trial")
 
 
-def review_retries(suite: Suite, cases: Sequence[Case], checks: list[Check], options: Options) -> Iterator[Sentence]:
+def review_retries(suite: Suite, cases: Sequence[Case], checks: CheckList, options: Options) -> Iterator[Sentence]:
     """Raises `InputError` for what is written wrongly, and yields a notice for what has no effect."""
     for check in that_define("inner", checks):
         for inner in check.inner():

@@ -23,7 +23,7 @@ from towtank.core.script import ScriptedReply
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.shape import build, build_fields, written_fields
 from towtank.core.stub import Stub
-from towtank.core.suite import Case, Check, Suite, walk
+from towtank.core.suite import Case, Check, Suite, every_check, walk
 from towtank.core.trace import Step, Trace
 from towtank.core.turn_graph import claim_session
 from towtank.core.values import clip
@@ -296,7 +296,7 @@ class Agent:
 
     def _admit(self, checks: tuple[Check, ...], turn: int | None) -> frozenset[str]:
         """Loads what the checks need, and watches their tools from here on. Returns those that may have run unseen."""
-        names = prepare_checks(walk(checks), self._trial.prepared.suite)
+        names = prepare_checks(every_check(checks, ()), self._trial.prepared.suite)
         self._trial.context.watch_tools(names)
         self._trial.prepared.case.expect += checks
         turns = self._watched_in_turn if turn is None else [self._watched_in_turn[turn - 1]]

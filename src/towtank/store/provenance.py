@@ -13,7 +13,7 @@ from towtank.core.errors import InputError
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Sentence, Text, joined, lines, msg
-from towtank.core.suite import Suite, every_check, walk
+from towtank.core.suite import Suite, every_check, walk, with_key
 from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.core.version import VERSION
@@ -138,7 +138,7 @@ def _files_of(suite: Suite) -> set[str]:
     # A case's checks are in its file, while the suite's may come from files of rules.
     sources = filter(None, map(attrgetter("source"), (suite, *suite.cases, *walk(suite.expect))))
     named = [trace for case in suite.cases for trace in case.logged_traces]
-    named += [getattr(check, "schema", None) for check in checks if check.key == "json_schema"]
+    named += [getattr(check, "schema", None) for check in with_key("json_schema", checks)]
     prompts = [prompt for variant in suite.variants for prompt in variant.system_prompt]
     named += [name for prompt in prompts for name in (prompt.file, prompt.replacing) if name]
     paths = {os.path.expanduser(name) for name in named if isinstance(name, str)}

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from towtank.core.errors import InputError, notify, unknown_name
 from towtank.core.sentences import Sentence, msg
-from towtank.core.suite import Case, Check, Suite, every_check, walk
+from towtank.core.suite import Case, Check, Suite, every_check, walk, with_key
 from towtank.core.values import as_text
 from towtank.protocols.apis import require_known_apis
 
@@ -87,7 +87,7 @@ def require_runnable(suite: Suite) -> None:
     users = [case.simulated_user.model for case in suite.cases if case.simulated_user]
     require_known_apis(suite.judge, suite.embeddings, suite.gateway, *users)
     common = walk(suite.expect)
-    reads_state = any(getattr(kind, "key", "") == "state" for kind in set(map(type, every_check(common, suite.cases))))
+    reads_state = bool(with_key("state", every_check(common, suite.cases)))
     for case in suite.cases:
         if case.skip:
             continue
