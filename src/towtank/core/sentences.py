@@ -21,13 +21,14 @@ from typing import Any, TypeAlias
 import msgspec
 
 from towtank.core.languages import catalog, language, speaking
+from towtank.core.lazy_pattern import lazy_pattern
 
 Value: TypeAlias = "Sentence | str | int | float | bool | None"
 # Templates also come from stored runs, so none may reach into an object or ask for a huge width.
 _FIELD = re.compile(r"\w+:(hang|first|line|list|.?[<>^]?[+ ]?\d{0,2},?(\.\d{1,2})?[defgs%]?)")
 _LAYOUTS = frozenset({"hang", "first", "line", "list"})
 _FULL_WIDTH = {", ": "，", "; ": "；", ": ": "：", ":": "：", ". ": "。", ".": "。"}
-_ENDS_IN_CHINESE = re.compile(r"[\u4e00-\u9fff]( [\d.]+%?)?\Z")
+_ENDS_IN_CHINESE = lazy_pattern(r"[\u4e00-\u9fff]( [\d.]+%?)?\Z")
 _CLOSING_MARKS = tuple("。？）”")
 
 

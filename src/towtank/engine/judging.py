@@ -15,7 +15,6 @@ from towtank.core.values import show
 from towtank.core.verdict import STATUSES, Status, Verdict, worst
 from towtank.engine.loop import check_watch
 from towtank.engine.preparation import PreparedCase
-from towtank.intercept.tools.source import has_error_handler
 from towtank.model_client import time_limit
 from towtank.redaction import Redactor
 from towtank.redaction.marks import marked_steps
@@ -248,6 +247,8 @@ def _crash(reply: Step, trace: Trace) -> Verdict:
 
 def _tool_with_bypassed_handler(crash: Step, trace: Trace) -> str | None:
     """Whoever mends a crash inside the tool would otherwise see the case fail as before, and not know why."""
+    from towtank.intercept.tools.source import has_error_handler
+
     for call in trace.tool_calls:
         is_cause = call.fact("fault") and call.error and call.error in (crash.error or "")
         if is_cause and has_error_handler(call.name):
