@@ -266,19 +266,27 @@ class Engine:
         """A task for each slot takes trials until none is left."""
 
         async def run_one(prepared: PreparedCase, number: int) -> TrialResult | None:
-            async with loaded.slots:
-                if results.failure or self.stopped_because:
-                    return None
-                result = await run_guarded(prepared, number)
+            if results.failure or self.stopped_because:
+                return None
+            result = await run_guarded(prepared, number)
             await results.put(result)
             return result
 
+        async def run_in_slot(prepared: PreparedCase, number: int) -> TrialResult | None:
+            async with loaded.slots:
+                return await run_one(prepared, number)
+
         async def work() -> None:
-            for prepared, number in trials:
-                if prepared.info.stop_early:
-                    await _until_settled(prepared, partial(run_one, prepared), done.get(prepared.info.key, ()))
-                else:
-                    await run_one(prepared, number)
+            while True:
+                async with loaded.slots:
+                    for prepared, number in trials:
+                        if prepared.info.stop_early:
+                            break
+                        await run_one(prepared, number)
+                    else:
+                        return
+                # Each trial of such a case takes a slot of its own.
+                await _until_settled(prepared, partial(run_in_slot, prepared), done.get(prepared.info.key, ()))
 
         try:
             async with asyncio.TaskGroup() as workers:
