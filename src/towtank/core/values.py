@@ -53,10 +53,10 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     identity = id(value)
     if identity in _within or len(_within) > MAX_DEPTH:
         return "..."
-    within = (*_within, identity)
+    within = _within + (identity,)  # noqa: RUF005, unpacking would build a list first
     if kind is dict or (kind is not list and isinstance(value, Mapping)):
         # In one step, since another thread may be changing it.
-        copy, has_text_keys = dict(value), True
+        copy, has_text_keys = {**value}, True
         for key in copy:
             if type(key) is not str:
                 has_text_keys = False

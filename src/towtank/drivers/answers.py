@@ -129,14 +129,17 @@ def read_calls(reported: Any) -> list[dict[str, Any]]:
 
 
 def _read_call(call: Any) -> dict[str, Any]:
-    if isinstance(call, dict) and isinstance(call.get("function"), dict):
-        call = call | call["function"]
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+    name = None
+    if isinstance(call, dict):
+        if "function" in call and isinstance(call["function"], dict):
+            call = call | call["function"]
+        name = call.get("name")
+    if not isinstance(name, str):
         found = show(call, 80)
         problem = msg("unnamed_call", "each of the agent's tool_calls needs a name, but one is {found}", found=found)
         raise CannotTest(problem)
     args = reported_arguments(call, "args", "arguments")
-    return {"name": call["name"], "args": args, "result": call.get("result"), "error": call.get("error")}
+    return {"name": name, "args": args, "result": call.get("result"), "error": call.get("error")}
 
 
 def text_of(reading: Reading, piece: Any) -> str:

@@ -27,22 +27,27 @@ def require_within_limits(value: Any, what: Text) -> None:
         if len(within) > MAX_DEPTH and parts:
             raise _too_large(what, msg("value_too_deep", "is nested more than {limit} deep", limit=MAX_DEPTH))
         for part in parts:
-            kind = type(part)
-            if kind is str or (kind is not dict and isinstance(part, _TEXTS)):
+            if type(part) is str:
                 characters += len(part)
+                continue
+            kind, identity = type(part), id(part)
             # A copy has "..." where a value holds itself, and nothing is lost by that.
-            elif kind not in _SMALL and id(part) not in within:
-                inner: Collection[Any]
-                if kind is dict or (kind is not list and isinstance(part, Mapping)):
-                    inner = [*part, *part.values()]
-                    values += len(part)
-                else:
-                    inner = _parts(part)
-                    values += len(inner)
-                if values > MAX_REPLY_VALUES:
-                    excess = msg("too_many_values", "holds more than {limit:,} values", limit=MAX_REPLY_VALUES)
-                    raise _too_large(what, excess)
-                waiting.append((inner, (*within, id(part))))
+            if kind in _SMALL or identity in within:
+                continue
+            inner: Collection[Any]
+            if kind is dict or (kind is not list and isinstance(part, Mapping)):
+                inner = [*part, *part.values()]
+                values += len(part)
+            elif kind is not list and isinstance(part, _TEXTS):
+                characters += len(part)
+                continue
+            else:
+                inner = _parts(part)
+                values += len(inner)
+            if values > MAX_REPLY_VALUES:
+                excess = msg("too_many_values", "holds more than {limit:,} values", limit=MAX_REPLY_VALUES)
+                raise _too_large(what, excess)
+            waiting.append((inner, within + (identity,)))  # noqa: RUF005, unpacking would build a list first
     if characters > MAX_REPLY_BYTES:
         raise _too_large(
             what, msg("too_much_text", "holds more than {limit} of text", limit=mebibytes(MAX_REPLY_BYTES))

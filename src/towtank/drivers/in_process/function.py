@@ -41,7 +41,9 @@ class FunctionAdapter(Adapter):
         lasts = type(function) is FunctionType and "<locals>" not in function.__qualname__
         given, self._text_name, self._is_async = _lasting_form(function) if lasts else _form(function)
         self.needs_closing = not self._is_async
-        self._arguments = {name: getattr(options, name, None) for name in given}
+        self._arguments: dict[str, Any] = {}
+        for name in given:
+            self._arguments[name] = getattr(options, name, None)
         if "attachments" in given:
             self._arguments["attachments"] = []
         if "context" in given:
@@ -75,7 +77,7 @@ class FunctionAdapter(Adapter):
             result = await self.thread.run(self._invoke_blocking, text, arguments)
         if inspect.isawaitable(result):
             result = await result
-        if isinstance(result, AsyncIterable):
+        if _is_async_stream(type(result)):
             result = await _joined_async(result)
         answer = result if type(result) is Answer else read_answer(result)
         if self._history:
@@ -90,6 +92,11 @@ class FunctionAdapter(Adapter):
     def _invoke_blocking(self, text: str, arguments: dict[str, Any]) -> Any:
         result = self._invoke(text, arguments)
         return _joined(result) if isinstance(result, Iterator) else result
+
+
+@per_type
+def _is_async_stream(kind: type) -> bool:
+    return issubclass(kind, AsyncIterable)
 
 
 def _joined(pieces: Iterator[Any]) -> Answer:
