@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
 from types import CellType
@@ -103,11 +103,12 @@ class Isolation:
                 if is_scheduled or not anything_running():
                     self._unsettled = None
 
-    async def enter(self, case: Case) -> None:
-        """Shares the lock. If an earlier trial may have cached what this one asks, the caches are put back first."""
-        if not self.has_caches:
-            await self.lock.enter()
-            return
+    def enter(self, case: Case) -> Awaitable[None]:
+        """Shares the lock."""
+        return self._enter_with_caches(case) if self.has_caches else self.lock.enter()
+
+    async def _enter_with_caches(self, case: Case) -> None:
+        """If an earlier trial may have cached what this one asks, the caches are put back first."""
         asked, counted = self._cache_keys(case), self._counts(case)
         async with self._entry:
             if asked & self._asked or any(self._counted.get(each, case.id) != case.id for each in counted):

@@ -167,7 +167,8 @@ async def run_trial(prepared: PreparedCase, number: int) -> TrialResult:
             trial = Trial(prepared, number)
             trial.clock.break_locks = before.break_locks
             try:
-                return await _judge(await _play_watched(trial))
+                await _play_watched(trial)
+                return _conclude(trial, await trial.evaluate())
             finally:
                 await let_unwind(trial.recorder.problems, before)
     await isolation.enter(prepared.case)
@@ -177,7 +178,7 @@ async def run_trial(prepared: PreparedCase, number: int) -> TrialResult:
                 trial = await _play_watched(Trial(prepared, number))
         else:
             trial = await _play_watched(Trial(prepared, number))
-        return await _judge(trial)
+        return _conclude(trial, await trial.evaluate())
     finally:
         isolation.lock.leave()
 
@@ -192,8 +193,8 @@ def _play_watched(trial: Trial) -> Coroutine[Any, Any, Trial]:
     return play(trial)
 
 
-async def _judge(trial: Trial) -> TrialResult:
-    result = trial.result(await trial.evaluate())
+def _conclude(trial: Trial, verdicts: list[Verdict]) -> TrialResult:
+    result = trial.result(verdicts)
     if result.raw_trace:
         note_definitions(trial.prepared, result)
     trial.keep_recording(result)

@@ -15,7 +15,6 @@ from towtank.core.turn_graph import SCHEDULED, claim_session
 from towtank.core.values import as_text
 from towtank.engine.gateway_link import GatewayLink
 from towtank.engine.preparation import PreparedCase
-from towtank.intercept.context import context_of
 from towtank.runtime.ids import random_bits
 from towtank.runtime.recorder import CallSite, TurnState, call_site
 from towtank.runtime.threads import counted_as_running
@@ -29,18 +28,19 @@ Outcome = Answer | BaseException | None
 class Sessions:
     """A trial's users and sessions, by the names that its turns give them."""
 
-    def __init__(self, prepared: PreparedCase, at: CallSite, link: GatewayLink | None) -> None:
+    def __init__(
+        self, prepared: PreparedCase, at: CallSite, link: GatewayLink | None, watch: Callable[[object], None]
+    ) -> None:
         """`at` is for the first session."""
         self._prepared, self._at, self._link = prepared, at, link
         case = prepared.case
         self.users: dict[str, str] = dict(case.graph.users) if case.graph else {}
         """By session."""
-        self.watch: Callable[[object], None] = context_of(at.recorder).watch
+        self.watch = watch
         """Gets each object that is made for a session."""
         self._ids: dict[str, tuple[str, str]] = {}
         self._user_ids: dict[str, str] = {}
-        self._conversations: dict[tuple[str, str], list[Conversation]] = {}
-        """By session and agent."""
+        self._conversations: list[Conversation] = []
         self._opened: list[Conversation] = []
         self._common: dict[Any, Any] = {} if case.schedule is None else {SCHEDULED: True}
         self._first = (case.turns[0].session or case.turns[0].user, case.turns[0].agent) if case.turns else None
@@ -51,20 +51,23 @@ class Sessions:
         claim_session(self.users, session, user)
         key = (session or user, agent)
         self._first = self._first or key
-        alike = self._conversations.setdefault(key, [])
-        for conversation in alike:
-            if not conversation.is_busy:
-                conversation.is_busy = True
-                return conversation
+        earliest = None
+        for conversation in self._conversations:
+            if conversation.key == key:
+                if not conversation.is_busy:
+                    conversation.is_busy = True
+                    return conversation
+                earliest = earliest or conversation.at
         at = self._at
-        if key == self._first and not alike:
+        if key == self._first and not earliest:
             at.turn.session = key[0]
         else:
             at = CallSite(at.recorder, TurnState(key[0]))
             if self._link:
-                self._link.add_route(at, alike[0].at if alike else None)
-        alike.append(Conversation(self._prepared.loaded.driver, at, key))
-        return alike[-1]
+                self._link.add_route(at, earliest)
+        conversation = Conversation(self._prepared.loaded.driver, at, key)
+        self._conversations.append(conversation)
+        return conversation
 
     def open(self, conversation: "Conversation") -> None:
         """Before its first turn. The first of a session and agent opens the driver's session, and others share that."""
@@ -176,7 +179,7 @@ class Conversation(Struct, eq=False):
             context = contextvars.copy_context()
             context.run(call_site.set, self.at)
             self._is_working = True
-            self._task = outcome.get_loop().create_task(self._converse(text), context=context)
+            self._task = outcome.get_loop().create_task(self._converse(text), name="conversation", context=context)
             self.at.recorder.when_over(self._give_up_turn)
         return outcome
 

@@ -55,17 +55,18 @@ class Trial:
     event loop. A part that the case has no use for is not made.
     """
 
-    link: GatewayLink | None = None
-    scheduler: "Scheduler | None" = None
-    state_watcher: "StateWatcher | None" = None
-    _watched: WatchedTrial | None = None
-    _evaluated: Trace | None = None
+    link: GatewayLink | None
+    scheduler: "Scheduler | None"
+    state_watcher: "StateWatcher | None"
+    _watched: WatchedTrial | None
+    _evaluated: Trace | None
 
     def __init__(self, prepared: PreparedCase, number: int = 1) -> None:
         case, loaded = prepared.case, prepared.loaded
         self.prepared, self.number = prepared, number
         self.turns = 0
         self.ran_to_end = True
+        self.link = self.scheduler = self.state_watcher = self._watched = self._evaluated = None
         self._is_closed = False
         self.recorder = recorder = Recorder(prepared.max_steps, f"{prepared.info.suite}\n{prepared.info.id}\n{number}")
         self.at = CallSite(recorder, TurnState())
@@ -77,7 +78,7 @@ class Trial:
         self.clock = self.context.clock = TrialClock(weakref.proxy(recorder), prepared.timeout, starvation)
         if not loaded.services.is_bare:
             self.link = GatewayLink(prepared, self.at)
-        self.sessions = Sessions(prepared, self.at, self.link)
+        self.sessions = Sessions(prepared, self.at, self.link, self.context.watch)
         if loaded.probe:
             from towtank.engine.state_watcher import StateWatcher
 
@@ -138,7 +139,7 @@ class Trial:
                 await self.link.finish()
         finally:
             self.recorder.end()
-            if self.recorder.last_crash() and not any(check.expects_exception() for check, _ in self.prepared.checks()):
+            if self.recorder.last_crash and not any(check.expects_exception() for check, _ in self.prepared.checks()):
                 ran_to_end = False
             self.context.close(ran_to_end=ran_to_end)
             self._is_closed = True
@@ -240,7 +241,7 @@ class Trial:
                 {"type": each.kind, "name": each.path.name} | ({"url": each.url} if each.kind == "image" else {})
                 for each in conversation.attached
             ]
-        self.recorder.add_to_turn(turn, ("user", "", text, None, None, facts or None))
+        self.recorder.add_to_turn(turn, [("user", "", text, None, None, facts or None)])
         if agent:
             self.recorder.add(conversation.at, "agent", agent, agent=agent, meta={"addressed": True})
             turn.agent, turn.handed_to = agent, (turn.number, agent)
@@ -326,15 +327,20 @@ def _record_outcome(at: CallSite, outcome: Outcome, steps_before: int) -> Step:
             return _record_crash(at, outcome)
     elif outcome and not recorder.over:
         try:
-            return _record_answer(at, outcome, recorder.steps[steps_before:])
+            return _record_answer(at, outcome, steps_before)
         except TrialOver:
             pass  # The step limit fell among the calls that it reported.
     return recorder.add_reply(at, error=_NO_REPLY)
 
 
-def _record_answer(at: CallSite, answer: Answer, meanwhile: list[Step]) -> Step:
-    """Adds what the agent says about itself to the steps that were seen `meanwhile`, and then its reply."""
-    recorder = at.recorder
+def _record_answer(at: CallSite, answer: Answer, steps_before: int) -> Step:
+    """Adds what the agent says about itself to the steps that were seen of it, and then its reply."""
+    recorder, own, seen = at.recorder, [], []
+    for step in recorder.steps[steps_before:]:
+        if step.turn == at.turn.number:
+            own.append(step)
+            if step.kind == "tool":
+                seen.append(step.name)
     events: list[Event] = []
     if answer.route is not None:
         recorder.observed.add("route")
@@ -343,9 +349,8 @@ def _record_answer(at: CallSite, answer: Answer, meanwhile: list[Step]) -> Step:
         recorder.add(at, "route", as_text(name or ""), output=answer.route)
     if answer.tool_calls is not None:
         recorder.observed.add("tool")
-        # A call that was watched and is also reported counts once.
-        seen = [step.name for step in meanwhile if step.kind == "tool" and step.turn == at.turn.number]
         for call in answer.tool_calls:
+            # A call that was watched and is also reported counts once.
             if call["name"] in seen:
                 seen.remove(call["name"])
                 continue
@@ -355,17 +360,21 @@ def _record_answer(at: CallSite, answer: Answer, meanwhile: list[Step]) -> Step:
     if answer.state is not UNSET:
         events.append(("state", "", None, answer.state, None, None))
     if answer.asides or answer.unread:
-        # A model's step already shows the text beside its calls.
-        own = [step for step in meanwhile if step.turn == at.turn.number]
-        shown = [step.output for step in Trace(own).said]
-        recorder.add_asides(at, *(text for text in answer.asides if text not in shown))
+        recorder.add_asides(at, *_not_shown(answer.asides, own))
         recorder.add_unread(at, *answer.unread)
     facts = {"media": list(answer.media)} if answer.media else None
-    reply = recorder.add_to_turn(at.turn, *events, ("reply", "", None, answer.reply, None, facts))
+    events.append(("reply", "", None, answer.reply, None, facts))
+    reply = recorder.add_to_turn(at.turn, events)
     # Not before, since the step limit may end the trial among the calls.
     if answer.state is not UNSET:
         recorder.observed.add("state")
     return reply
+
+
+def _not_shown(asides: Sequence[str], steps: list[Step]) -> list[str]:
+    """A model's step already shows the text beside its calls."""
+    shown = [step.output for step in Trace(steps).said]
+    return [text for text in asides if text not in shown]
 
 
 def _record_crash(at: CallSite, error: BaseException) -> Step:

@@ -111,7 +111,7 @@ class TrialContext:
             self.table.add(stub)
         self.passthrough = passthrough or Passthrough()
         self.policy = policy or RealCallPolicy()
-        self.tools = ToolTracker(toolbox, named, self.policy.tools, recorder.control_tools)
+        self.tools = ToolTracker([toolbox], set(named), self.policy.tools, recorder.control_tools)
         self.memory: dict[str, Any] = {}
         """What a provider's server would remember of this trial."""
         self._admitted: set[str] = set()

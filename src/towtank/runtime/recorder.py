@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -20,6 +20,8 @@ from towtank.core.verdict import Status, Verdict
 UNFINISHED = "did not finish before the trial ended"
 TRIAL_ENDED = msg("trial_has_ended", "this trial has ended")
 _LIMITED_KINDS = ("model", "tool", "http")
+_RLock = type(threading.RLock())
+"""The class itself. `threading.RLock` is a function that looks it up on each call."""
 Event = tuple[Kind, str, Any, Any, str | None, dict[str, Any] | None]
 """A step's kind, name, input, output, error and meta."""
 own_work: ContextVar[bool] = ContextVar("towtank_own_work", default=False)
@@ -119,7 +121,9 @@ class Recorder(Struct, eq=False, weakref=True):
     context: InterceptionContext | None = None
     """The trial's `TrialContext`. `intercept.context.context_of` gives it with its whole type."""
     over: bool = False
-    lock: "threading.RLock" = field(default_factory=threading.RLock)
+    last_crash: str | None = None
+    """The error of the latest turn that has no answer."""
+    lock: "threading.RLock" = field(default_factory=_RLock)
     _when_over: list[Callable[[], object]] = field(default_factory=list)
     _began: float = field(default_factory=time.perf_counter)
     _skipped: float = 0.0
@@ -207,7 +211,7 @@ class Recorder(Struct, eq=False, weakref=True):
             )
             self.stop("fail", "step_limit", reason)
 
-    def add_to_turn(self, turn: TurnState, *events: Event) -> Step:
+    def add_to_turn(self, turn: TurnState, events: Iterable[Event]) -> Step:
         """For what the engine records outside any call. Returns the last step. A reply is always taken."""
         with self.lock:
             steps, now, session, number, agent = self.steps, self.now(), turn.session, turn.number, turn.agent
@@ -217,10 +221,9 @@ class Recorder(Struct, eq=False, weakref=True):
                 if self.over and kind != "reply":
                     raise TrialOver(TRIAL_ENDED)
                 id = len(steps) + 1
-                steps.append(
-                    Step(id, kind, name, input, output, error, None, session, number, agent, now, now, meta=meta)
-                )
-            return steps[-1]
+                step = Step(id, kind, name, input, output, error, None, session, number, agent, now, now, meta=meta)
+                steps.append(step)
+            return step
 
     def acting(self, at: CallSite, kind: Kind, parent: int | None = None) -> str:
         """The agent whose step of this kind is about to be added."""
@@ -259,7 +262,8 @@ class Recorder(Struct, eq=False, weakref=True):
         self, at: CallSite, output: Any = None, error: str | None = None, meta: dict[str, Any] | None = None
     ) -> Step:
         """Every turn ends in a reply step, also when the trial ended during it."""
-        return self.add_to_turn(at.turn, ("reply", "", None, output, error, meta))
+        self.last_crash = error or self.last_crash
+        return self.add_to_turn(at.turn, [("reply", "", None, output, error, meta)])
 
     def add_unread(self, at: CallSite, *unread: Unread) -> None:
         """Makes `unknown` of every verdict that these could change. Add them before the turn's reply."""
@@ -272,13 +276,6 @@ class Recorder(Struct, eq=False, weakref=True):
         with self.lock:
             for text in () if self.over else texts:
                 self.add(at, "aside", output=text)
-
-    def last_crash(self) -> str | None:
-        """The error of the latest turn that has no answer."""
-        for step in self.steps[::-1]:
-            if step.error and step.kind == "reply":
-                return step.error
-        return None
 
     def report(
         self,
@@ -316,16 +313,13 @@ class Recorder(Struct, eq=False, weakref=True):
         return TrialOver(reason)
 
     def when_over(self, callback: Callable[[], object]) -> None:
-        with self.lock:
-            if self.over:
-                callback()
-            else:
-                self._when_over.append(callback)
+        self._when_over.append(callback)
+        # Looked at only now, so that an end on another thread cannot slip in between.
+        if self.over:
+            self.end()
 
     def end(self) -> None:
         with self.lock:
-            if self.over:
-                return
             for step in self.steps:
                 if step.end is None:
                     self.finish(step, error=UNFINISHED)
@@ -334,8 +328,7 @@ class Recorder(Struct, eq=False, weakref=True):
                 self._when_over.pop()()
 
     def trace(self) -> Trace:
-        with self.lock:
-            return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, self.blind_tools)
+        return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, self.blind_tools)
 
 
 def over_limit(message: Text) -> OverLimit:

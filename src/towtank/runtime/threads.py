@@ -8,15 +8,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 T = TypeVar("T")
 SESSION_THREAD = "towtank-session"
 _running: set[object] = set()
 
 
-class counted_as_running:
+class counted_as_running(Struct, eq=False):
     """A context in which an agent's code runs."""
-
-    __slots__ = ()
 
     def __enter__(self) -> None:
         _running.add(self)

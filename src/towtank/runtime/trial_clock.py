@@ -3,9 +3,8 @@
 import asyncio
 import contextvars
 import math
-import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 from msgspec import Struct, field
@@ -53,7 +52,10 @@ class Alarms:
             self._wake_at(loop, min(self._due.values()))
 
 
-_alarms: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Alarms] = weakref.WeakKeyDictionary()
+@lru_cache(maxsize=1)
+def _alarms_of(loop: asyncio.AbstractEventLoop) -> Alarms:
+    """Only the latest loop's are kept. Those of another go on ringing, since its timer holds them."""
+    return Alarms()
 
 
 class TrialClock(Struct, eq=False):
@@ -86,19 +88,15 @@ class TrialClock(Struct, eq=False):
 
     @property
     def left(self) -> float:
-        left = self._left_unless_starved
+        left = self.limit + self._excused - self._used
+        if self.turns:
+            left += self.blocked - self.own_blocks - self._excused_from
+            left -= self.recorder.elapsed() - self._used_from
         if self.starvation is None or self._starved_from is None:
             return left
         if left <= 0:
             self.starvation.update()
         return left + self.starvation.seconds - self._starved_from
-
-    @property
-    def _left_unless_starved(self) -> float:
-        left = self.limit + self._excused
-        if self.turns:
-            return left + self.blocked - self.own_blocks - self._excused_from - self.used
-        return left - self._used
 
     def is_up(self, blocked_for: float) -> bool:
         """For code that blocks the loop. Outside a turn, it gets the whole limit again."""
@@ -107,7 +105,7 @@ class TrialClock(Struct, eq=False):
     def start(self, turn: int, time_out: Callable[[int], None]) -> None:
         """`time_out` gets the turn's number if the time runs out before `stop`."""
         loop = asyncio.get_running_loop()
-        alarms = _alarms.get(loop) or _alarms.setdefault(loop, Alarms())
+        alarms = _alarms_of(loop)
         if self.starvation and self._starved_from is None:
             self._starved_from = self.starvation.seconds
         alarm, left = partial(self._when_due, turn, time_out), self.left

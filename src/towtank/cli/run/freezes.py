@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import functools
 import json
 import linecache
 import mmap
@@ -96,7 +97,8 @@ class _Note:
 
     def __init__(self, memory: mmap.mmap, is_serial: bool) -> None:
         self._memory, self._seed = memory, ""
-        self._of_run = b"%d %d" % (is_serial, threading.main_thread().ident or 0)
+        of_run = b"%d %d" % (is_serial, threading.main_thread().ident or 0)
+        self._heading = functools.cache(lambda thread: b"\1%b %d " % (of_run, thread))
 
     def take(self, context: Context) -> None:
         at = context.get(call_site)
@@ -107,7 +109,7 @@ class _Note:
         else:
             self._seed = at.recorder.seed
             text = self._seed.encode("utf-8", "replace")[:_LONGEST_SEED]
-            note = b"\1%b %d %b\0" % (self._of_run, threading.get_ident(), text)
+            note = self._heading(threading.get_ident()) + text + b"\0"
             self._memory[: len(note)] = note
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct, field
+
 from towtank.core.errors import InputError
 from towtank.core.messages import Message, ToolCall
 from towtank.core.sentences import Sentence, lines, msg
@@ -55,9 +57,8 @@ class Toolbox:
         """Each tool and line of the agent that has acted on a call while its hook stayed silent."""
         self._unused: dict[str, bool] = {}
 
-    @property
     def declares_tools(self) -> bool:
-        return bool(self._index.declared & self.hooked)
+        return not self.hooked.isdisjoint(self._index.declared)
 
     def may_dispatch(self) -> bool:
         """Whether tools may yet be found behind a dispatcher, which only a model's request can show."""
@@ -188,28 +189,37 @@ def is_beside(requested: RequestedCall, at: CallSite) -> bool:
     return requested.at.turn is at.turn and requested.at.parent is at.parent
 
 
-class ToolTracker:
+class ToolTracker(Struct, eq=False):
     """The tools of one trial. Whoever changes `requested` holds the recorder's lock."""
 
-    def __init__(self, toolbox: Toolbox, named: Iterable[str], described: Collection[str], control: set[str]) -> None:
-        """The suite mentions `named`, and lists `described` under `tools`. `control` is the recorder's own set."""
-        self.requested: list[RequestedCall] = []
-        self.dispatched: list[RequestedCall] = []
-        """Calls that have reached a dispatcher. It is only a guess, so they are watched until the next request."""
-        self.last_asked: dict[str, tuple[Any, Any]] = {}
-        """For each tool, the arguments that a model last sent it, and the step's input that they came to."""
-        self.offered: set[str] = set()
-        self.unseen: set[str] = set()
-        """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
-        self.doubted: set[str] = set()
-        """Hooked tools that may have run through another function."""
-        self.bypasses, self.trusted = toolbox.bypasses, toolbox.trusted
-        self.unreached: Callable[[], frozenset[str]] = frozenset
-        """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
-        self._named = set(named)
-        self._described = described
-        self._control = control
-        self._toolboxes = [toolbox]
+    _toolboxes: list[Toolbox]
+    """The suite's, and then those of the objects that were made for the trial's sessions."""
+    _named: set[str]
+    """Those that the suite mentions."""
+    _described: Collection[str]
+    """Those that the suite lists under `tools`."""
+    _control: set[str]
+    """The recorder's own set."""
+    requested: list[RequestedCall] = field(default_factory=list)
+    dispatched: Sequence[RequestedCall] = ()
+    """Calls that have reached a dispatcher. It is only a guess, so they are watched until the next request."""
+    last_asked: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """For each tool, the arguments that a model last sent it, and the step's input that they came to."""
+    offered: set[str] = field(default_factory=set)
+    unseen: set[str] = field(default_factory=set)
+    """Hooked tools that ran where no trial could be told, so that only the wire can show their calls."""
+    doubted: set[str] = field(default_factory=set)
+    """Hooked tools that may have run through another function."""
+    unreached: Callable[[], frozenset[str]] = frozenset
+    """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
+
+    @property
+    def bypasses(self) -> set[tuple[str, str]]:
+        return self._toolboxes[0].bypasses
+
+    @property
+    def trusted(self) -> set[str]:
+        return self._toolboxes[0].trusted
 
     @property
     def hooked(self) -> frozenset[str]:
@@ -329,7 +339,7 @@ class ToolTracker:
         """Tells the recorder which tools' calls its steps would show."""
         recorder.watched_tools = self.hooked
         for toolbox in self._toolboxes:
-            if toolbox.declares_tools:
+            if toolbox.declares_tools():
                 recorder.observed.add("tool")
         blind = self.unreached()
         if blind or self.unseen or self.requested or self.doubted:
