@@ -65,7 +65,7 @@ class CopiedCases:
         # A search changes these two settings as it goes.
         self._key = id(suite), suite.stream, loaded.options
         self._plugins, self._folder, self._options = suite.plugins, suite.folder, loaded.options
-        self._policy = replace(loaded.policy, tools={}, log=RealCallLog())
+        self._policy = structs.replace(loaded.policy, tools={}, log=RealCallLog())
         self._named_tools = set(loaded.named_tools)
         copied = io.BytesIO()
         _UnpreparedPickler(copied).dump((replace(suite, cases=()), [prepared.case for prepared in cases]))
@@ -77,7 +77,7 @@ class CopiedCases:
         suite, cases = pickle.loads(self._copied)
         suite = known.setdefault(self._key, suite)
         engine.options = self._options
-        all_prepared = engine.prepare(suite, cases, replace(self._policy, tools=suite.tools))
+        all_prepared = engine.prepare(suite, cases, structs.replace(self._policy, tools=suite.tools))
         # A trace says which tools were watched, and the driver's other cases count towards that.
         loaded = all_prepared[0].loaded
         loaded.named_tools |= self._named_tools
