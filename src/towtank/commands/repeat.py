@@ -177,5 +177,5 @@ def _prompts_differ(comparison: Comparison, repeated: Round) -> bool:
         in_a = repeated.a.find(*written_key(comparison.a, pair.a))
         in_b = repeated.b.find(*written_key(comparison.b, pair.b))
         if in_a and in_b:
-            pairs.append(replace(pair, a=in_a, b=in_b))
+            pairs.append(msgspec.structs.replace(pair, a=in_a, b=in_b))
     return replace(comparison, a=repeated.a, b=repeated.b).sends_other_prompts(pairs)
