@@ -18,10 +18,11 @@ from towtank.core.errors import InputError, describe_exception
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import lines, msg
 from towtank.core.settings.models import STAND_IN
-from towtank.patching.patches import Patches, before
+from towtank.patching.patches import Patches, around
 from towtank.protocols.apis import key_variables
-from towtank.runtime.imports import is_user_file
+from towtank.runtime.imports import advice_to_set, is_user_file
 from towtank.runtime.recorder import call_site
+from towtank.runtime.settings_classes import unset_variables, variable_of
 
 T = TypeVar("T")
 _MOST_MISSING = 8
@@ -131,14 +132,32 @@ class StandInKeys:
         return [] if is_chosen else list(stand_in_keys(values))
 
     def _watch_settings(self, patches: Patches, module: ModuleType) -> None:
-        patches.wrap(module, "BaseSettings.__init__", before(self._supply_settings))
+        patches.wrap(module, "BaseSettings.__init__", around(self._make_settings))
 
-    def _supply_settings(self, settings: Any, /, *_: Any, **given: Any) -> None:
+    def _make_settings(self, make: Callable[..., None], settings: Any, /, *args: Any, **given: Any) -> None:
+        """A key of the application's own naming is supplied only once it is missed, as the class may have a file."""
+        self._supply_settings(settings, given)
+        try:
+            return make(settings, *args, **given)
+        except ValueError as error:
+            unset = unset_variables(error)
+            may_supply = self._is_importing or _is_agents_own_code()
+            keys = [name for name in unset if may_supply and _KEY_NAME.fullmatch(name)]
+            others, at = [name for name in unset if name not in keys], call_site.get()
+            if others and at:
+                at.recorder.warn(advice_to_set(others))
+            if not keys:
+                raise
+        for name in keys:
+            if not _is_set(name):
+                self._set(name, STAND_IN + name)
+        return make(settings, *args, **given)
+
+    def _supply_settings(self, settings: Any, given: Mapping[str, Any]) -> None:
         """pydantic-settings copies the whole environment, so its fields must say what is needed."""
         kind, fields = type(settings), {}
         for field_name, field in kind.model_fields.items():
-            alias = field.validation_alias if isinstance(field.validation_alias, str) else None
-            name = (alias or kind.model_config.get("env_prefix", "") + field_name).upper()
+            name = variable_of(kind, field_name)
             if name in self._known and not (field_name in given or _is_set(name) or _is_set(self._known[name])):
                 fields[name] = field
         is_library = not is_user_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<>")

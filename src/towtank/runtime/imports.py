@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from towtank.core.errors import InputError, Source, describe_exception, did_you_mean
-from towtank.core.sentences import Text, msg
+from towtank.core.sentences import Sentence, Text, msg
+from towtank.runtime.settings_classes import unset_variables
 
 _search_folders: list[str] = []
 _source_folders: list[str] = []
@@ -80,8 +81,14 @@ def _import_remedy(error: BaseException) -> Text:
         return msg("install_missing", "Install what is missing.")
     *_, (raising, _) = traceback.walk_tb(error.__traceback__)
     if isinstance(error, KeyError) and raising.f_globals is vars(os):
-        return msg("set_variable", "Set {name} in the environment, or in .env.", name=str(error.args[0]))
+        return advice_to_set([str(error.args[0])])
+    if names := unset_variables(error):
+        return advice_to_set(names)
     return msg("mend_and_rerun", "Mend that, then run again.")
+
+
+def advice_to_set(variables: list[str]) -> Sentence:
+    return msg("set_variable", "Set {name} in the environment, or in .env.", name=", ".join(variables))
 
 
 def _name_and_root(file: Path) -> tuple[str, Path]:

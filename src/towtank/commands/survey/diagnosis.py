@@ -4,7 +4,7 @@ import re
 
 from towtank.commands.calls import trace_of
 from towtank.commands.survey.routes import Walk
-from towtank.core.sentences import Sentence, lines, msg
+from towtank.core.sentences import Sentence, as_sentence, lines, msg
 from towtank.core.trace import Step
 from towtank.core.values import show
 
@@ -21,7 +21,8 @@ def why_stuck(walk: Walk) -> Sentence:
         return lines(fails + trial.sentence, *_advice(trace.last_reply, has_asked=True))
     if trace.text is None:
         early = msg("fails_before_model", "the agent fails before it asks its model: ")
-        return lines(early + trial.sentence, *_advice(trace.last_reply, has_asked=False))
+        unset = [warning for warning in map(as_sentence, trial.warnings) if warning.code == "set_variable"]
+        return lines(early + trial.sentence, *(unset or _advice(trace.last_reply, has_asked=False)))
     return msg(
         "no_model_request_seen",
         "no model request was seen for the input {input}: {result}. "
@@ -36,6 +37,10 @@ def _advice(reply: Step | None, *, has_asked: bool) -> list[Sentence]:
     raised, error = (set(reply.fact("raised", ())), reply.error or "") if reply else (set(), "")
     if "ImportError" in raised:
         return [msg("advice_install", "Install that package where towtank runs.")]
+    if not has_asked and re.search("'str' object has no attribute|string indices must be", error):
+        return [msg("advice_makes_agent", "It was given the user's text. If it makes the agent, give --factory.")]
+    if reply and not reply.fact("place") and re.search(r"missing \d+ required", error):
+        return [msg("advice_pass_arguments", "Write a function that calls it with those arguments, and name that.")]
     if re.search(r"(?i)KeyError: '(?-i:[A-Z][A-Z0-9_]+)'|environment variable|api[ _]key", error):
         return [msg("advice_set_variable", "Set the variable that it reads. Under a script, any value will do.")]
     if "ConnectionError" in raised or re.search(r"(?i)connection (refused|error)|could not connect", error):

@@ -1,5 +1,6 @@
 """An agent that is a function: the user's text goes in, and a reply comes out."""
 
+import dataclasses
 import inspect
 from collections.abc import AsyncIterable, Iterator, Sequence
 from types import FunctionType
@@ -14,11 +15,12 @@ from towtank.drivers.answers import THE_REPLY, answer_of, answer_reading, read_a
 from towtank.drivers.attachments import require_images
 from towtank.drivers.history import History, history_refused
 from towtank.drivers.in_process.adapters import Adapter
-from towtank.drivers.in_process.context_types import annotation_of
+from towtank.drivers.in_process.context_types import annotation_of, fields_of
 from towtank.runtime.sizes import joined_size
 
 _GIVEN = ("history", "session_id", "user_id", "context", "attachments")
 _FOR_FILES = ("attachments", "files", "images")
+_BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 class FunctionAdapter(Adapter):
@@ -119,6 +121,24 @@ def accepted_arguments(function: Any, **offered: Any) -> dict[str, Any]:
     """Those that the function names."""
     signature = _signature(function)
     return {name: value for name, value in offered.items() if signature and name in signature.parameters}
+
+
+def settings_classes(factory: Any) -> dict[str, type]:
+    """For each required parameter whose type is a record that needs no arguments, that type."""
+    try:
+        # A decorator may pass the arguments itself.
+        parameters = inspect.signature(factory, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    owner = factory.__init__ if inspect.isclass(factory) else factory
+    found = {}
+    for parameter in parameters:
+        if parameter.default is parameter.empty and parameter.kind in _BY_KEYWORD:
+            kind = annotation_of(owner, parameter.name)
+            is_record = inspect.isclass(kind) and (dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields"))
+            if is_record and not any(field.is_required for field in fields_of(kind).values()):
+                found[parameter.name] = kind
+    return found
 
 
 def variant_arguments(function: Any, options: SessionOptions) -> dict[str, Any]:

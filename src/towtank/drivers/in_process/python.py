@@ -17,7 +17,7 @@ from towtank.core.sentences import msg, sentence_of
 from towtank.core.turn_graph import SCHEDULED
 from towtank.core.values import UNSET, parse_json, plain, show
 from towtank.drivers.in_process.adapters import Adapter, McpConnections, framework_adapter, not_an_agent
-from towtank.drivers.in_process.function import FunctionAdapter, accepted_arguments, variant_arguments
+from towtank.drivers.in_process.function import FunctionAdapter, accepted_arguments, settings_classes, variant_arguments
 from towtank.runtime.frameworks import all_frameworks
 from towtank.runtime.imports import import_module, resolve
 from towtank.runtime.objects import Ownership, reachable
@@ -148,6 +148,7 @@ class FactoryDriver(Driver):
 
     def __init__(self, factory: Any, method: str | None, roots: list[object]) -> None:
         self._factory, self._method = factory, method
+        self._settings = settings_classes(factory)
         self.roots, self.entries = roots, [EntryPoint(factory, True, method)]
 
     async def open(self, options: SessionOptions) -> Session:
@@ -159,6 +160,8 @@ class FactoryDriver(Driver):
             async with lock:
                 if not found:
                     arguments = variant_arguments(self._factory, options)
+                    for name in self._settings.keys() - arguments.keys():
+                        arguments[name] = await thread.run(self._settings[name])
                     made = await _make(options, thread, cleanup, self._factory, arguments)
                     found += await self._prepare(made, options, cleanup)
             made, agent, adapter, context_type = found
