@@ -58,7 +58,7 @@ def test_steps_fail_on_a_failing_suite_and_leave_the_summary_and_the_reports(cli
 
 def test_gitlab_job_goes_beside_an_existing_pipeline(cli, write):
     mine = write(".gitlab-ci.yml", "mine")
-    write("pyproject.toml", "[project]")
+    write("pyproject.toml", "[project]\n[tool.setuptools]")
     assert "include .gitlab/towtank.yml" in cli("init", "--ci", "gitlab", "--install-from", SOURCE).output
     job = yaml.safe_load(Path(".gitlab/towtank.yml").read_text())["towtank"]
     assert job["script"][0] == f"pip install {SOURCE}\npip install .\n"
@@ -128,3 +128,29 @@ def test_job_never_installs_towtank_by_name(cli, installed_from, origin, flags):
     outcome = cli("init", "--ci", "github", *flags)
     assert (outcome.exit_code, WORKFLOW.exists()) == (2, False)
     assert outcome.refusal.code == ("not_on_an_index" if flags else "no_install_source")
+
+
+def test_project_that_setuptools_could_not_build_beside_recordings_has_only_its_dependencies_installed(cli, write):
+    write("pyproject.toml", """[project]\ndependencies = ["openai>=1", "tomli; python_version < '3'"]""")
+    cli("init", "--ci", "gitlab", "--install-from", SOURCE)
+    install = yaml.safe_load(Path(".gitlab-ci.yml").read_text())["towtank"]["script"][0].splitlines()[1]
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    shell = subprocess.run(["bash", "-ec", 'pip() { cat "$3"; }; ' + install], env=env, capture_output=True, text=True)
+    assert shell.stdout.splitlines() == ["openai>=1", "tomli; python_version < '3'"]
+
+
+def test_job_asks_for_the_variables_that_a_settings_class_requires(cli, write):
+    write(
+        "settings.py",
+        """
+        class Settings(BaseSettings):
+            model_config = SettingsConfigDict(env_prefix="DESK_")
+            api_key: str
+            name: str
+            region: str = Field(..., alias="ZONE")
+            tone: str = "kind"
+            tries: int = Field(default=3)
+        """,
+    )
+    write(".env", "DESK_API_KEY=k\nDESK_NAME=Elm\nZONE=eu\nDESK_TONE=curt\nDESK_TRIES=1")
+    assert ": DESK_NAME, ZONE." in cli("init", "--ci", "github", "--install-from", SOURCE).output

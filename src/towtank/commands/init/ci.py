@@ -28,6 +28,10 @@ _REPLAYS = msg(
     "job_replays", "This replays the recordings. To ask the real model, remove --mode replay and give its key."
 )
 _REPORTS = "--html towtank-report.html --markdown towtank-summary.md --junit towtank-junit.xml"
+_LISTED_DEPENDENCIES = (
+    """python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; """
+    r"""print(*project.get("dependencies", []), sep="\n")' | pip install -r /dev/stdin"""
+)
 _ON_GITHUB = {
     "to_block": msg("github_to_block", "To block merges, make this job a required status check of the branch."),
     "need_key": msg("github_need_key", "Cases without a script or a recording need the model's key:"),
@@ -182,9 +186,17 @@ def _dependencies(folder: Path) -> str:
     if (folder / "requirements.txt").is_file():
         return "pip install -r requirements.txt"
     project = folder / "pyproject.toml"
-    if project.is_file() and b"[project]" in project.read_bytes():
-        return "pip install ."
+    written = project.read_bytes() if project.is_file() else b""
+    if b"[project]" in written:
+        return _LISTED_DEPENDENCIES if _leaves_packages_to_guess(folder, written) else "pip install ."
     return "# " + str(msg("ci_install_dependencies", "Install what your agent needs here."))
+
+
+def _leaves_packages_to_guess(folder: Path, pyproject: bytes) -> bool:
+    """Then setuptools refuses to build a project with a second folder, such as `recordings`."""
+    uses_setuptools = b"build-backend" not in pyproject or b"setuptools.build_meta" in pyproject
+    has_layout = any((folder / name).exists() for name in ("src", "setup.py", "setup.cfg"))
+    return uses_setuptools and not has_layout and b"[tool.setuptools" not in pyproject
 
 
 def _checked(source: str) -> str:

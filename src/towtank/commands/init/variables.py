@@ -1,5 +1,6 @@
 """The environment variables of a CI job, which has neither the user's `.env` nor their shell."""
 
+import ast
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ from towtank.suite.selection import is_skipped
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NAMED_KEY = re.compile(r"""["']([A-Z][A-Z0-9_]*_API_KEY)["']""")
 _REQUIRED = re.compile(r"""environ\[["'](\w+)["']\](?!\s*=[^=])""")
+_PREFIX = re.compile(r"env_prefix\W+?'(\w*)'")
+_ALIAS = re.compile(r"alias='(\w+)'")
 _IMPORT = re.compile(r"^\s*(?:from|import) ([\w.]+)", re.MULTILINE)
 
 
@@ -37,7 +40,8 @@ def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Pa
     from_files: dict[str, str] = {}
     for folder in dict.fromkeys([project, *(suite.parent for suite in suites)]):
         from_files |= {name: given.value for name, given in read_dotenv_files(folder, {}).items()}
-    code, models = "\n".join(_sources(project)), set(_recorded_models(recordings))
+    sources = list(_sources(project))
+    code, models = "\n".join(sources), set(_recorded_models(recordings))
     from_shell = {name: value for name, value in os.environ.items() if name in code}
     given = {name: value for name, value in (from_files | from_shell).items() if _NAME.fullmatch(name)}
     values = {name: value for name, value in given.items() if value in models and not is_secret_variable(name)}
@@ -46,7 +50,7 @@ def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Pa
     rest = [name for name in given if name in from_files and name not in values]
     keys = [name for name in rest if _is_key(name)] or _keys_in(code)
     others = [name for name in rest if not _is_key(name)]
-    required = set(_REQUIRED.findall(code))
+    required = {*_REQUIRED.findall(code), *(name for source in sources for name in _required_settings(source))}
     return JobVariables(values, keys + others, [name for name in others if name in required])
 
 
@@ -61,6 +65,29 @@ def _keys_in(code: str) -> list[str]:
         return sorted(set(named))
     imported = " ".join(_IMPORT.findall(code)).upper()
     return [name for name in key_variables() if name.removesuffix("_API_KEY") in imported] or ["OPENAI_API_KEY"]
+
+
+def _required_settings(source: str) -> Iterator[str]:
+    """The variables of the fields that have no default in a pydantic-settings class. The code is read, and not run."""
+    try:
+        nodes = ast.walk(ast.parse(source if "BaseSettings" in source else ""))
+    except (SyntaxError, ValueError):
+        return
+    for kind in nodes:
+        if not (isinstance(kind, ast.ClassDef) and any("Settings" in ast.unparse(base) for base in kind.bases)):
+            continue
+        prefix = "".join(_PREFIX.findall(ast.unparse(kind))[:1])
+        for field in kind.body:
+            if isinstance(field, ast.AnnAssign) and _lacks_default(field.value):
+                aliases = _ALIAS.findall(ast.unparse(field))
+                yield (aliases[0] if aliases else prefix + ast.unparse(field.target)).upper()
+
+
+def _lacks_default(value: ast.expr | None) -> bool:
+    if isinstance(value, ast.Call) and ast.unparse(value.func).endswith("Field"):
+        defaults = [*value.args, *(each.value for each in value.keywords if str(each.arg).startswith("default"))]
+        return all(ast.unparse(default) == "..." for default in defaults)
+    return value is None
 
 
 def _sources(project: Path) -> Iterator[str]:
