@@ -46,11 +46,9 @@ def init(agent: str | None, ci: str | None, install_from: str | None, schema: bo
         require_free(job.path, msg("remove_or_leave_ci_out", "Remove it, or leave --ci out."))
     steps = []
     if agent:
-        with (
-            showing_notices(),
-            progress_lines(lambda: msg("progress_trying_tools", "loading the agent and trying its tools")),
-        ):
-            steps = write_first_suite(agent, say=_echo, **flags)
+        progress = progress_lines(lambda: msg("progress_trying_tools", "loading the agent and trying its tools"))
+        with showing_notices():
+            steps = write_first_suite(agent, say=_echo, progress=progress, **flags)
     elif schema:
         write_schema(folder, _echo)
     if job:

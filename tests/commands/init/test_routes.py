@@ -269,3 +269,18 @@ def test_refusal_has_the_advice_that_fits_the_exception(bot, cli, body, advice):
     codes = cli("init", "bot:agent").codes
     assert {"agent_raised", advice} <= set(codes)
     assert "no_model_request_seen" not in codes
+
+
+@pytest.mark.parametrize(("content", "status"), [("str(result)", "pass"), ("'done'", "fail")])
+def test_check_of_a_result_that_repeats_its_argument_fails_once_the_result_is_lost(init, write, cli, content, status):
+    init("""
+        def note(order):
+            ran("note")
+            return order
+
+        def agent(text):
+            return loop(text, [spec("note", order={"type": "string"})], lambda name, args: {"note": note}[name](**args))
+    """)
+    write("changed.py", Path("bot.py").read_text().replace("str(result)", content))
+    write("changed.tank.yaml", Path("bot.tank.yaml").read_text().replace("bot:agent", "changed:agent"))
+    assert cli("run", "changed.tank.yaml").statuses["calls-note"] == status

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from towtank.commands.init.draft import Draft, draft_for_agent, draft_for_service
@@ -31,9 +32,10 @@ def write_first_suite(
     hosts: Sequence[str],
     emit: str | None,
     say: Say,
+    progress: AbstractContextManager[None] | None = None,
     xlsx: str | None = None,
 ) -> list[Text]:
-    """`agent` is module:attribute or a URL. Returns what to do next."""
+    """`agent` is module:attribute or a URL. `progress` is entered while the agent is tried. Returns what to do next."""
     is_service = "://" in agent
     here, path = Path.cwd(), _suite_path(agent, emit)
     name = short_path(path)
@@ -53,7 +55,8 @@ def write_first_suite(
                 "note: tools, and requests that may write, are held back. The rest of your code runs for real",
             )
         )
-        draft = draft_for_agent({"factory": maker} if factory else agent, text, tuple(hosts))
+        with progress or nullcontext():
+            draft = draft_for_agent({"factory": maker} if factory else agent, text, tuple(hosts))
     os.chdir(here)
     if workbook:
         write_template(workbook, draft.arguments)

@@ -229,13 +229,25 @@ def _cases(
         called = [{"called": {"tool": tool.name, "times": 1}}]
         strict = [{"called": {"tool": tool.name, "args": tool.args, "times": 1}}]
     if tool and (sign := sign_of(profile.results.get(tool.name), walk)):
-        is_in_last = any(sign in message["content"] for message in walk.steps[len(replies) - 1].input["messages"])
-        sent = {"sent": {"request": "last" if is_in_last and not walk.repeats else "any", "contains": sign}}
-        called, strict = [*called, sent], [*strict, sent]
+        sent = _sent_checks(sign, walk, said=[text, surveyed, tool.args])
+        called, strict = [*called, *sent], [*strict, *sent]
     endings = [{"contains": reply}, ANY_REPLY] if walk.passes_answer_on else [ANY_REPLY]
     for checks, ending, said in product((strict, called), endings, [surveyed] if keep_input else [text, surveyed]):
         yield {"id": name, "input": said, "script": script, "expect": [*checks, ending]}
     yield {"id": name, "input": surveyed, "script": written(walk.replies), "expect": [*called[:1], ANY_REPLY]}
+
+
+def _sent_checks(sign: str, walk: Walk, said: list[Any]) -> list[Written]:
+    """That the result which holds `sign` went back to the model. There is none if it would pass without the result."""
+    before = walk.steps[walk.last_call].input["messages"]
+    last = walk.steps[len(walk.replies) - walk.repeats - 1].input["messages"]
+    roles = {message["role"] for message in last if sign in message["content"]}
+    sent = {"request": "last" if roles and not walk.repeats else "any", "contains": sign}
+    if sign not in as_text([said, [(message["content"], message.get("tool_calls")) for message in before]]):
+        return [{"sent": sent}]
+    # The result repeats what the request holds anyway, such as an argument.
+    is_in_earlier_result = any(message["role"] == "tool" and sign in message["content"] for message in before)
+    return [{"sent": sent | {"role": "tool"}}] if "tool" in roles and not is_in_earlier_result else []
 
 
 def _talk(tool: OfferedTool | None, *, in_chinese: bool) -> tuple[str, str]:
