@@ -147,7 +147,7 @@ def test_tool_that_catches_its_errors_is_not_made_to_raise(search):
 
 
 @pytest.mark.parametrize(("raised", "status"), [("ModelRetry", 0), ("ValueError", 1)])
-def test_crash_is_gone_once_a_pydantic_ai_tool_has_the_fix_that_was_advised(cli, write, raised, status):
+def test_crash_is_gone_once_a_pydantic_ai_tool_asks_the_model_to_retry(cli, write, raised, status):
     write(
         "tracker.py",
         f"""
@@ -276,3 +276,30 @@ def test_write_that_refuses_a_repeat_is_not_blamed_for_what_its_stub_does(cli, w
         path = write(f"{name}.tank.json", json.dumps(suite | {"agent": f"{name}:agent"}))
         raced = cli("race", path, "--only=resend", "--orders=4", "--json", "found.json")
         assert [each["kind"] for each in raced.json["findings"]] == kinds
+
+
+def test_emitted_crash_is_told_once_and_passes_with_the_advised_pydantic_ai_hook(cli, write):
+    code = """
+        from pydantic_ai import Agent
+        from pydantic_ai.capabilities import Hooks
+
+        def track(order_id: str):
+            return order_id.upper()
+
+        bare = Agent("openai-chat:m", tools=[track])
+        mended = Agent("openai-chat:m", tools=[track], capabilities=[Hooks(tool_execute_error=lambda *_, **__: "down")])
+
+        def ask(text):
+            return bare.run_sync(text).output
+    """
+    write("parcels.py", code)
+    script = [{"call": {"tool": "track", "args": {"order_id": "7"}}}, "Sent."]
+    case = {"input": "x", "script": script, "stubs": [{"tool": "track", "returns": "sent"}], "expect": {"matches": "."}}
+    write("parcels.tank.json", json.dumps({"agent": "parcels:ask", "cases": [case]}))
+    swept = cli("sweep", "parcels.tank.json", "--at=track", "--fault=error", "--emit", "found.tank.yaml")
+    assert ("Hooks(tool_execute_error=" in swept.output, swept.output.count("parcels.py:")) == (True, 1), swept.output
+    failed = cli("run", "found.tank.yaml")
+    assert (failed.exit_code, failed.output.count("track failed")) == (1, 1), failed.output
+    with open("found.tank.yaml") as found:
+        write("mended.tank.yaml", found.read().replace("parcels:ask", "parcels:mended"))
+    assert cli("run", "mended.tank.yaml").exit_code == 0

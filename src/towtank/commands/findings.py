@@ -63,7 +63,9 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
         is_crash = observed.seen in _HARMS["crash"]
         place = raised_at if is_crash and not is_injected else caller
         blocked = finding.sentence.find("blocked_at")
-        finding.place = str(blocked.values["place"]) if blocked else place or definition
+        finding.place = (
+            str(blocked.values["place"]) if blocked else place or (raised_at if is_crash else "") or definition
+        )
         finding.harm = _harm(observed)
         if is_crash and crash and raised_at and is_accident(crash) and not is_injected:
             causes[id(finding)] = ("slip", _statement_at(raised_at))

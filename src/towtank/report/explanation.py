@@ -21,7 +21,8 @@ def explain(trial: TrialResult, again: str = "") -> str:
     """`again` is the command that runs the case again."""
     place = _place(trial)
     lines = []
-    hard = [(verdict, "" if verdict.status == trial.status else verdict.status) for verdict in trial.objections]
+    objections = [verdict for verdict in trial.objections if not _repeats_a_crash(verdict, trial)]
+    hard = [(verdict, "" if verdict.status == trial.status else verdict.status) for verdict in objections]
     has_said_not_checked = False
     for verdict, label in [*hard, *((verdict, "soft") for verdict in trial.soft_failures)]:
         if verdict.code != "not_checked":
@@ -61,6 +62,15 @@ def explain(trial: TrialResult, again: str = "") -> str:
         body.append(again_line(again))
     # Once more as a whole, since parts that are harmless alone can join to a CI command.
     return inert("\n".join([headline(trial), *body]))
+
+
+def _repeats_a_crash(verdict: Verdict, trial: TrialResult) -> bool:
+    """Whether `invariants` has found nothing but exceptions that the trial reports by itself."""
+    if not verdict.sentence.find("turn_crashed"):
+        return False
+    reported = {("crash", problem.step) for problem in trial.problems if problem.check == "crash"}
+    found = {(each["kind"], each["step"]) for each in (verdict.data or {}).get("violations", ())}
+    return bool(found) and found <= reported
 
 
 def again_line(command: str) -> str:

@@ -8,6 +8,7 @@ from towtank.analysis.gates import GateResult, check_gates, count_known_failures
 from towtank.analysis.statistics import grouped, interval_text, percent
 from towtank.analysis.summary import NOWHERE, UNSEEN, main_figures, summarize
 from towtank.core.sentences import Text, joined, msg
+from towtank.core.trace import sum_usage
 from towtank.core.values import clip
 from towtank.core.words import COMMA, Glossary, connected, count, seconds, word
 from towtank.report.marks import count_skipped, mark_lines
@@ -66,7 +67,7 @@ def summary_lines(run: Run, *, verbose: bool = False) -> list[str]:
         *mark_lines(run, verbose=verbose),
         *gate_lines(run),
         *statistics_lines(summary, verbose=verbose),
-        *_usage_lines(summary["usage"]),
+        *_usage_lines(run, summary["usage"]),
         *([interval_line(summary)] if run.cases else ()),
         totals_line(run, summary),
     ]
@@ -123,8 +124,13 @@ def interval_line(summary: dict[str, Any]) -> str:
     return line
 
 
-def _usage_lines(usage: dict[str, Any]) -> list[str]:
-    if "input_tokens" not in usage or usage.get("estimated"):
+def _usage_lines(run: Run, usage: dict[str, Any]) -> list[str]:
+    """A script's counts are estimates that nobody pays for, so its trials are left out."""
+    has_scripts = usage.get("estimated")
+    if has_scripts:
+        usages = (trial.usage for case in run.cases for trial in case.trials)
+        usage = sum_usage(each for each in usages if not each.get("estimated"))
+    if "input_tokens" not in usage:
         return []
     line = str(
         msg(
@@ -144,6 +150,8 @@ def _usage_lines(usage: dict[str, Any]) -> list[str]:
                 calls=count(usage["unreported_calls"], "call"),
             )
         )
+    if has_scripts:
+        line += str(msg("scripted_cases_not_counted", " (scripted cases are not counted)"))
     return [line]
 
 

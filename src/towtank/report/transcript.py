@@ -96,6 +96,7 @@ def _show_trial(screen: Screen, trial: TrialResult, trace: Trace, whole: bool) -
 
 
 def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = (), whole: bool = False) -> None:
+    has_several_agents = len({step.agent for step in trace.steps if step.agent}) > 1
     for step in trace.steps:
         label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {word(step.kind)}"
         lines = [printable(line if whole or step.kind in _STYLES else clip(line, LONGEST)) for line in _said(step)]
@@ -104,7 +105,7 @@ def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = ()
         style = "bold red" if step.id in blamed else _STYLES.get(step.kind, "dim")
         if step.kind == "unread":
             style = "yellow"
-        screen.labelled(label, "\n".join([first + _facts(step), *rest]), style)
+        screen.labelled(label, "\n".join([first + _facts(step, has_several_agents), *rest]), style)
     if not trace.steps:
         screen.write(msg("no_step_recorded", "  no step was recorded"), "dim")
 
@@ -136,12 +137,12 @@ def _request(step: Step) -> list[str]:
     ]
 
 
-def _facts(step: Step) -> str:
+def _facts(step: Step, names_agent: bool) -> str:
     usage = step.usage if step.usage and not step.usage.get("estimated") else {}
     took = 0 if step.start is None or step.end is None else step.end - step.start
     return in_brackets(
         step.session and msg("transcript_session", "session {session}", session=step.session),
-        step.agent and msg("transcript_agent", "agent {agent}", agent=step.agent),
+        msg("transcript_agent", "agent {agent}", agent=step.agent) if step.agent and names_agent else "",
         "" if step.served_by == "live" else word(step.served_by),
         msg("word_inferred", "inferred") if step.inferred else "",
         seconds(took) if took >= 0.005 else "",

@@ -168,3 +168,11 @@ def test_suite_in_which_nothing_passes_alone_does_not_pass(write, cli):
     outcome = race(cli, write("s.tank.yaml", "{agent: 'seats:racy', cases: [{input: x, expect: [{equals: no}]}]}"))
     assert (outcome.exit_code, outcome.json["tried"]) == (1, 0)
     assert "no_case_passes_alone" in outcome.codes
+
+
+def test_chinese_names_a_resent_request_and_keeps_the_ids_that_a_suite_writes(write, cli):
+    path = seats(write, "racy")
+    path.write_text(path.read_text().replace("pay: {}", "pay: {effect: write}"))
+    found = race(cli, path, "--only", "resend", "--lang", "zh")
+    assert "重发的请求（again）" in found.output
+    assert "在用例中写作 schedule: [first, again" in found.output

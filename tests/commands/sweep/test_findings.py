@@ -17,13 +17,13 @@ def bare(text):
 """
 
 
-def test_sound_agent_passes_every_fault_and_is_told_that_only_its_harness_was_tested(sweep):
+def test_sound_agent_passes_every_fault_and_is_told_that_only_its_code_was_tested(sweep):
     outcome = sweep("sound")
     # Two model calls with three faults and a tool call with three, each once and lasting. Its result is never empty.
     assert (outcome.exit_code, outcome.ids, outcome.json["tried"]) == (0, [], 18), outcome.output
     assert outcome.json["trials"] == {"pass": 18, "fail": 0, "error": 0, "unknown": 0}
     assert outcome.json["stand_in"] > 0
-    assert "tested only the harness" in outcome.output
+    assert "tested only your code" in outcome.output
     assert "warning" not in outcome.output
 
 

@@ -128,7 +128,7 @@ def test_finding_from_a_live_model_is_emitted_with_a_script_unless_it_is_the_mod
     outcome = sweep("blind", "--emit", "found.tank.yaml", case={"script": None})
     assert (outcome.ids, outcome.json["stand_in"]) == (["duplicate_effect:refund", "false_success:refund"], 0)
     assert "false_success:refund shows only with the live model" in outcome.output
-    assert "only the harness" not in outcome.output
+    assert "only your code" not in outcome.output
     asked = len(live_model.requests)
     assert cli("run", "found.tank.yaml", "-k", "duplicate").statuses == {"duplicate_effect-refund": "fail"}
     assert len(live_model.requests) == asked

@@ -329,3 +329,10 @@ def test_logged_calls_are_priced_in_the_same_way(write, log, cost):
     outcome = run_suite(cases=[{"trace": "log.json", "expect": [{"budget": {"cost": 1}}]}], prices=PRICES)
     (trial,) = outcome.json["cases"][0]["trials"]
     assert (trial["status"], trial["usage"].get("cost")) == ("fail" if cost else "unknown", cost), reasons(trial)
+
+
+def test_run_with_scripted_and_live_cases_shows_the_tokens_of_the_live_ones(provider):
+    provider.reply = chat(PLAIN)
+    live = {"id": "live", "input": "/chat/completions", "expect": [{"equals": "ok"}]}
+    outcome = run_suite(agent="bot:post", cases=[live, live | {"id": "scripted", "script": ["ok"]}])
+    assert "100 tokens in, 10 out (scripted cases are not counted)" in outcome.output

@@ -14,7 +14,7 @@ from towtank.commands.race.races import Race
 from towtank.commands.race.symptoms import OrderResult, SerialOrders, Symptom
 from towtank.commands.tool_risk import is_idempotent
 from towtank.core.finding import Finding
-from towtank.core.sentences import Sentence, as_sentence, msg
+from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Case, Suite
 from towtank.core.trace import Step
 from towtank.core.turn_graph import TOGETHER, Move
@@ -127,7 +127,7 @@ class OrderSearch:
 
     def finding(self, failing: FailingOrder) -> Finding:
         played, symptom = failing.played, failing.symptom
-        how = (self._race.title, *_describe_order(played), *([] if failing.repeats else [_NOT_REPEATED]))
+        how = (self._race.title, *_describe_order(played, self._race), *([] if failing.repeats else [_NOT_REPEATED]))
         case = self.serial_orders.reproduction(played, symptom)
         finding = Finding(symptom.kind, self._race.case.id, symptom.reason, how, case, played.result)
         if symptom.kind == "duplicate_effect" and self._may_all_repeat(trace_of(played.result).steps):
@@ -273,7 +273,7 @@ def _is_switch(before: Move, turn: int, move: Move) -> bool:
     return turn != before.turns[0] and before.turns[0] in move.ready
 
 
-def _describe_order(played: OrderResult) -> list[Sentence]:
+def _describe_order(played: OrderResult, race: Race) -> list[Sentence]:
     """One line for each stretch in which the same turns move, and then the schedule as a suite writes it."""
     stretches: list[tuple[Move, bool]] = []
     for move in played.moves:
@@ -281,18 +281,18 @@ def _describe_order(played: OrderResult) -> list[Sentence]:
         if stretches and stretches[-1][0].turns == move.turns and len(move.turns) == 1:
             starts = stretches.pop()[1]
         stretches.append((move, starts))
-    said = [_describe_move(move, played.case, starts=starts) for move, starts in stretches]
+    said = [_describe_move(move, played.case, race, starts=starts) for move, starts in stretches]
     if len(said) > MOST_LINES:
         said[MOST_LINES - 1 :] = [msg("more_moves", "and {count} more moves", count=len(said) - MOST_LINES + 1)]
     if not played.schedule:
         return [*said, msg("serial_schedule", "schedule: []  # one after the other")]
     written = TOGETHER if played.schedule == (TOGETHER,) else f"[{', '.join(played.schedule)}]"
-    return [*said, as_sentence(f"schedule: {written}")]
+    return [*said, msg("race_schedule", "schedule: {order}", order=written)]
 
 
-def _describe_move(move: Move, case: Case, *, starts: bool) -> Sentence:
+def _describe_move(move: Move, case: Case, race: Race, *, starts: bool) -> Sentence:
     turns = [case.turns[number - 1] for number in move.turns]
-    names = connected(AND, [turn.id for turn in turns])
+    names = connected(AND, [race.turn_names.get(turn.id, turn.id) for turn in turns])
     place = connected(AND, list(dict.fromkeys(move.reached))) or msg("a_standstill", "a standstill")
     if len(turns) > 1 and starts:
         return msg("turns_start_together", "{turns} start together, to {place}", turns=names, place=place)

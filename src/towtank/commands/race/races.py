@@ -1,8 +1,8 @@
 """The kinds of race, each made from cases that pass alone, as one case that lacks only its schedule."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from towtank.checks.concurrency import InSession
@@ -22,6 +22,12 @@ _NOT_CARRIED = ("snapshot", "budget")
 _NUMBER = re.compile(r"\d{3,}")
 _OTHER_DIGITS = str.maketrans("0123456789", "3784620159")
 _MARK = " (ref QZ48213)"
+_MESSAGE_NAMES = {
+    "first": msg("race_first_message", "first"),
+    "second": msg("race_second_message", "second"),
+    "then": msg("race_later_message", "then"),
+}
+_RESEND_NAMES = {"first": msg("race_first_request", "first"), "again": msg("race_request_again", "again")}
 Kind = Literal["sessions", "messages", "resend"]
 KINDS: tuple[Kind, ...] = ("sessions", "messages", "resend")
 MAY_REFUSE = Raises(optional=True)
@@ -64,6 +70,8 @@ class Race:
     customers: tuple[Customer, ...]
     case: Case
     title: Sentence
+    turn_names: Mapping[str, Sentence] = field(default_factory=dict)
+    """What to call the turns whose ids are towtank's own words."""
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -229,7 +237,7 @@ def two_messages(one: Customer, other: Customer | None, third: Customer | None) 
     turns += [_bare(turn, f"then{number}", None) for number, turn in enumerate(later[1:], 2)]
     customers = tuple(filter(None, (one, other, third)))
     title = msg("race_of_messages", "two messages at once in one session of {case}", case=one.case.id)
-    return Race("messages", customers, _case(customers, turns, _uncounted(customers)), title)
+    return Race("messages", customers, _case(customers, turns, _uncounted(customers)), title, _MESSAGE_NAMES)
 
 
 def resend(customer: Customer, number: int, invariant: Check) -> Race:
@@ -239,7 +247,9 @@ def resend(customer: Customer, number: int, invariant: Check) -> Race:
     needs = (turns[-1].id,) if turns else ()
     turns += [_bare(turn, "first", needs), _bare(turn, "again", needs)]
     title = msg("race_of_resend", "one request of {case}, sent twice", case=customer.case.id)
-    return Race("resend", (customer,), _case([customer], turns, _uncounted([customer]), invariant), title)
+    return Race(
+        "resend", (customer,), _case([customer], turns, _uncounted([customer]), invariant), title, _RESEND_NAMES
+    )
 
 
 def _bare(turn: Turn, id: str, needs: tuple[str, ...] | None) -> Turn:

@@ -115,11 +115,11 @@ class SweepCoverage:
             )
             yield msg(
                 "sweep_used_stand_in",
-                "a stand-in model took over in {share}. Those tested only the harness, not what your model would do",
+                "a stand-in model took over in {share}. Those tested only your code, not what your model would do",
                 share=share,
             )
         elif tried and not self.is_live:
-            yield msg("sweep_saw_no_live_model", "no live model was seen, so only the harness was tested")
+            yield msg("sweep_saw_no_live_model", "no live model was seen, so only your code was tested")
 
     def _untested(self, status: Status) -> Iterator[Sentence]:
         """A line for each of the commonest reasons."""

@@ -34,7 +34,7 @@ class PydanticAI(Framework):
     defaults = (
         Default("duplicate_call", "raises", "Hooks(after_model_request=...)"),
         Default("truncated_text filtered_text cut_stream", "partial", "Hooks(after_model_request=...)"),
-        Default("tool_raises", "raises", "raise ModelRetry(...)"),
+        Default("tool_raises", "raises", "Hooks(tool_execute_error=...)"),
         Default("huge_result", "sent whole", "Hooks(after_tool_execute=...)"),
         Default("lasting_server_error cut_stream", "raises", "FallbackModel(...)"),
     )
