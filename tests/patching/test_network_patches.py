@@ -30,7 +30,7 @@ def test_undo_puts_back_every_original(patches):
         return socket.getaddrinfo, socket.socket.send, subprocess.Popen.__init__, threading.Thread.start, *pools
 
     originals = current()
-    SocketHooks(*[lambda *_: None] * 6).install(patches)
+    SocketHooks(*[lambda *_: None] * 7).install(patches)
     processes.add_variables(patches, lambda _: {})
     processes.WorkerHooks(object, lambda: lambda task: task, lambda value: value).install(patches)
     threads.before_thread_start(patches, lambda *_: None)
@@ -45,7 +45,7 @@ def test_callback_that_raises_keeps_the_data_from_being_sent(patches):
         if data == b"secret":
             raise PermissionError
 
-    SocketHooks(*[lambda *_: None] * 5, before_send=refuse).install(patches)
+    SocketHooks(*[lambda *_: None] * 5, before_send=refuse, before_encrypt=refuse).install(patches)
     ours, theirs = socket.socketpair()
     with ours, theirs:
         with pytest.raises(PermissionError):

@@ -105,7 +105,7 @@ def test_variants_show_what_a_retry_buys(suite, load):
     path = suite(
         "variants: [{args: {tries: 1}}, {args: {tries: 9}}]\nstubs: {tool: look, fault: error, probability: 0.3}"
     )
-    outcome, [once, again] = load(path, "--rate", 500, "--min-success", 0.99)
+    outcome, [once, again] = load(path, "--concurrency", 100, "--min-success", 0.99)
     assert outcome.exit_code == 1
     assert (once["passed"], again["passed"]) == (False, True)
     assert once["success_rate"] == pytest.approx(0.7, abs=0.15)

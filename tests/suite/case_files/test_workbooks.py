@@ -101,9 +101,9 @@ def test_written_cell_that_starts_with_equals_stays_text(tmp_path, name):
     write_labels([("=suite", label)], path := str(tmp_path / name))
     if name == "l.xlsx":
         cells = [cell for cell in openpyxl.load_workbook(path).active[2] if isinstance(cell.value, str)]
-        assert [(cell.value[0], cell.data_type) for cell in cells] == [("=", "s")] * 9
+        assert [(cell.value[0], cell.data_type) for cell in cells] == [("=", "s")] * 10
     else:
         with open(path, encoding="utf-8-sig", newline="") as file:
             row = list(csv.reader(file, delimiter="," if name == "l.csv" else "\t"))[1]
-        assert [cell[:2] for cell in row if "=" in cell] == ["'="] * 9
-    assert read_pairs(path) == ([(True, False)], 0)
+        assert [cell[:2] for cell in row if "=" in cell] == ["'="] * 10
+    assert read_pairs(path) == ([(True, False)], 0, False)
