@@ -79,7 +79,7 @@ class FunctionAdapter(Adapter):
             result = await self.thread.run(self._invoke_blocking, text, arguments)
         if inspect.isawaitable(result):
             result = await result
-        if _is_async_stream(type(result)):
+        if isinstance(result, AsyncIterable):
             result = await _joined_async(result)
         answer = result if type(result) is Answer else read_answer(result)
         if self._history:
@@ -94,11 +94,6 @@ class FunctionAdapter(Adapter):
     def _invoke_blocking(self, text: str, arguments: dict[str, Any]) -> Any:
         result = self._invoke(text, arguments)
         return _joined(result) if isinstance(result, Iterator) else result
-
-
-@per_type
-def _is_async_stream(kind: type) -> bool:
-    return issubclass(kind, AsyncIterable)
 
 
 def _joined(pieces: Iterator[Any]) -> Answer:
