@@ -57,6 +57,7 @@ def overhead(bench, scale):
         small,
         partial(bench.script, "with_pydantic_evals", cases, 0),
         partial(bench.script, "with_asyncio", cases, DEFAULT_CONCURRENCY),
+        rounds=bench.rounds + 4,
     )
     title = f"W1, {cases:,} cases"
     measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
@@ -177,7 +178,7 @@ def sweep(bench, scale):
         require(outcomes[-1] == outcomes[0], f"two sweeps disagree: {outcomes[0]} and {outcomes[-1]}")
         return cost
 
-    one, two = bench.medians(partial(swept, 1), partial(swept, 2))
+    one, two = bench.medians(partial(swept, 1), partial(swept, 2), rounds=bench.rounds + 2)
     title = f"A sweep of {outcomes[0][0]:,} trials: speed on two workers over one"
     yield Row(title, f"two {two}; one {one}", one.seconds / two.seconds, "x", least=1.7)
 
