@@ -61,6 +61,22 @@ def test_case_shows_its_steps_with_the_blamed_one_marked(cli, write):
     assert 'sent {"role": "user", "content": "订单123456到哪了"}' in cli("report", "-k", "查物流", "-v").stdout
 
 
+@pytest.mark.parametrize(
+    ("states", "expect", "status", "shown"),
+    [
+        (["{}", "{}"], [], 0, 0),
+        (['{"cart": 1}', "{}"], [], 0, 2),
+        (["{}", "{}"], [{"state": {"path": "$.cart", "equals": 1}}], 1, 1),
+    ],
+)
+def test_empty_state_is_shown_only_if_it_was_emptied_or_a_check_points_at_it(cli, write, states, expect, status, shown):
+    write("cart.py", "import json\ndef agent(text):\n    return {'reply': 'ok', 'state': json.loads(text)}")
+    case = {"id": "a", "turns": [{"say": state} for state in states], "expect": [{"equals": "ok"}, *expect]}
+    assert cli("run", write("s.tank.yaml", json.dumps({"agent": "cart:agent", "cases": [case]}))).exit_code == status
+    lines = cli("report", "-k", "a").stdout.splitlines()
+    assert [line[5:].split()[0] for line in lines if line[3:4].isdigit()].count("state") == shown
+
+
 def test_whole_id_selects_one_case_and_trial_selects_its_trial(cli, suite):
     cli("run", suite("ok", "ok2"), "--repeat", "3")
     shown = cli("report", "-k", "ok", "--trial", "2").stdout

@@ -74,7 +74,8 @@ def _show_trial(screen: Screen, trial: TrialResult, trace: Trace, whole: bool) -
     if about := "  ".join(filter(None, [case.description, *(f"[{tag}]" for tag in case.tags)])):
         screen.write(f"  {one_line(about)}", "dim")
     blamed = {verdict.step for verdict in trial.objections}
-    _show_steps(screen, trace, blamed, whole)
+    cited = {verdict.step for verdict in (*trial.problems, *trial.checks)}
+    _show_steps(screen, trace, blamed, cited, whole)
     screen.write()
     for verdict in (*trial.problems, *trial.checks):
         first, *rest = (expected_and_actual(verdict) or verdict.check).split("\n")
@@ -95,9 +96,18 @@ def _show_trial(screen: Screen, trial: TrialResult, trace: Trace, whole: bool) -
         screen.labelled("  " + msg("word_printed", "printed"), trial.output.rstrip("\r\n"), "dim")
 
 
-def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = (), whole: bool = False) -> None:
+def _show_steps(
+    screen: Screen,
+    trace: Trace,
+    blamed: Container[int | None] = (),
+    cited: Container[int | None] = (),
+    whole: bool = False,
+) -> None:
+    is_stateless = _keeps_no_state(trace)
     has_several_agents = len({step.agent for step in trace.steps if step.agent}) > 1
     for step in trace.steps:
+        if is_stateless and step.kind == "state" and step.id not in cited:
+            continue
         label = f"{'>' if step.id in blamed else ' '}{step.id:>3} {word(step.kind)}"
         lines = [printable(line if whole or step.kind in _STYLES else clip(line, LONGEST)) for line in _said(step)]
         first, *rest = "\n".join(lines).split("\n")
@@ -108,6 +118,11 @@ def _show_steps(screen: Screen, trace: Trace, blamed: Container[int | None] = ()
         screen.labelled(label, "\n".join([first + _facts(step, has_several_agents), *rest]), style)
     if not trace.steps:
         screen.write(msg("no_step_recorded", "  no step was recorded"), "dim")
+
+
+def _keeps_no_state(trace: Trace) -> bool:
+    """As a graph that has only messages. A state that was emptied says something, and so does a probe's or a node's."""
+    return all(step.output == {} and not (step.name or step.error) for step in trace.of_kind("state"))
 
 
 def _said(step: Step) -> list[str]:

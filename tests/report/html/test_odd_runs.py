@@ -234,3 +234,10 @@ def test_chinese_page_words_towtanks_own_steps_and_leaves_the_agents_as_they_are
     page = visit(fragment="#trials", locale="zh-CN")
     expect(page.locator(".said .result")).to_have_text([error, "card declined"])
     expect(page.locator(".step").last).to_contain_text(name)
+
+
+@pytest.mark.parametrize(("state", "rows"), [({}, 2), ({"cart": 1}, 3)])
+def test_state_of_an_agent_that_keeps_none_has_no_row(visit, state, rows):
+    steps = [{"kind": "user", "input": "hi"}, {"kind": "state", "output": state}, {"kind": "reply", "output": "ok"}]
+    write_html(store([trial("chat", steps, FAILED)]), "report.html")
+    expect(visit(fragment="#trials").locator(".step")).to_have_count(rows)

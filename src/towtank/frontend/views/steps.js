@@ -24,6 +24,12 @@ const KEYS = { ArrowDown: 1, ArrowUp: -1 };
 export function timeline({ steps, verdicts = [], blamed, actions, onStep }) {
   const failed = verdicts.filter((verdict) => verdict.status !== "pass");
   const verdictsAt = Map.groupBy(failed, (verdict) => verdict.step);
+  /** @param {Step[]} all */
+  const telling = (all) => {
+    if (!keepsNoState(all)) return all;
+    return all.filter(({ kind, id }) => kind !== "state" || id === blamed || verdicts.some(({ step }) => step === id));
+  };
+  steps = telling(steps);
   const strip = h("div.steps", { onkeydown });
   const inspector = h("div");
   const position = h("span.note.position", { role: "status" });
@@ -78,7 +84,7 @@ export function timeline({ steps, verdicts = [], blamed, actions, onStep }) {
   function update(all) {
     const isFollowing = current >= steps.length - 1;
     const hadFocus = strip.contains(document.activeElement);
-    steps = all;
+    steps = telling(all);
     drawRows();
     show(isFollowing ? steps.length - 1 : Math.min(current, steps.length - 1), false, hadFocus);
   }
@@ -89,6 +95,15 @@ export function timeline({ steps, verdicts = [], blamed, actions, onStep }) {
   const node = card({ name: "timeline", title: t("Timeline"), actions: stepper }, strip, inspector);
   drawRows();
   return { node, go, move, update };
+}
+
+/**
+ * As a graph that has only messages. A state that was emptied says something, and so does a probe's or a node's.
+ * @param {Step[]} steps
+ */
+function keepsNoState(steps) {
+  const states = steps.filter((step) => step.kind === "state");
+  return states.every((step) => JSON.stringify(step.output) === "{}" && !step.name && !step.error);
 }
 
 /**
