@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support import ROOT
 from towtank.commands.init.draft import guess_facts
@@ -131,3 +132,48 @@ def test_tool_reads_only_if_its_name_says_so():
 def test_awkward_values_read_back_the_same():
     value = {"a: b": ["no", "null", "012", "1e3", "x #y", "退款", "a\u2028b\x85", "", "a,b", 1.5, None, "-", "😀"]}
     assert read_yaml(f"key: {_flow(value)}", "")["key"] == value
+
+
+TOOLS_INSIDE = '''
+import json
+from typing import TypedDict
+
+import openai
+
+class Visit(TypedDict):
+    room: int
+
+def agent(text):
+    def book(day: str):
+        """Books a visit.
+This line reaches the margin."""
+        return {"day": day, "ok": True}
+
+    def slots(day: str) -> list[int]:
+        return DIARY[day]
+
+    def visit(day: str) -> "Visit":
+        return DIARY[day]
+
+    tools = {"book": book, "slots": slots, "visit": visit}
+    schema = {"type": "object", "properties": {"day": {"enum": ["monday"]}}, "required": ["day"]}
+    offer = [{"type": "function", "function": {"name": name, "parameters": schema}} for name in tools]
+    messages = [{"role": "user", "content": text}]
+    while True:
+        reply = openai.OpenAI().chat.completions.create(model="m", messages=messages, tools=offer).choices[0].message
+        if not reply.tool_calls:
+            return reply.content
+        messages.append(reply)
+        for call in reply.tool_calls:
+            result = tools[call.function.name](**json.loads(call.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)})
+'''
+
+
+def test_tools_defined_inside_the_agent_get_stubs_shaped_like_their_results(cli, write):
+    write("clinic.py", TOOLS_INSIDE)
+    assert cli("init", "clinic:agent", "--emit", "agent.tank.yaml").exit_code == 0
+    stubs = yaml.safe_load(Path("agent.tank.yaml").read_text())["stubs"]
+    results = {stub["tool"]: stub["returns"] for stub in stubs}
+    assert results == {"book": {"day": "monday", "ok": True}, "slots": [12], "visit": {"room": 12}}
+    assert cli("run").exit_code == 0

@@ -8,7 +8,6 @@ import enum
 import inspect
 import json
 import re
-import textwrap
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,8 +18,7 @@ from towtank.commands.survey.examples import NUMBER, TEXT, publishable
 from towtank.core.sentences import msg
 from towtank.core.stub import Stub
 from towtank.intercept.recording.python_values import TAG, encode
-from towtank.intercept.tools.hooks import hook_in
-from towtank.patching.function_code import replaced_functions
+from towtank.intercept.tools.hooks import hook_in, hooks_of
 
 _DEEPEST = 6
 _UNKNOWN: Any = object()
@@ -54,29 +52,49 @@ def likely_results(tool: str, args: Mapping[str, Any]) -> list[Any]:
     """The likeliest first. The last is LangChain's content and artifact."""
     text = placeholder(tool)
     results = [text, {"result": text}, encode((text, []))]
-    for function in reversed(replaced_functions()):
-        hook = hook_in(function.__code__)
-        if hook and tool in hook.names:
-            shaped = publishable(encode(_result_of(function, hook.code, args, text)), "")
-            return [shaped, *(result for result in results if result != shaped)]
-    return results
+    hooks = list(hooks_of(tool))
+    if not hooks:
+        return results
+    # A function that exists knows more than the code of one that is yet to be made.
+    made = [(function, hook) for function, hook in hooks if hook is hook_in(function.__code__)]
+    function, hook = (made or hooks)[-1]
+    definition = _definition(hook.code)
+    hint = _hints(function).get("return") if made else _written_hint(definition, function.__globals__)
+    shaped = publishable(encode(_result_of(definition, hint, function.__globals__, args, text)), "")
+    return [shaped, *(result for result in results if result != shaped)]
 
 
-def _result_of(function: types.FunctionType, code: types.CodeType, args: Mapping[str, Any], text: str) -> Any:
+def _result_of(definition: ast.AST | None, hint: Any, names: dict[str, Any], args: Mapping[str, Any], text: str) -> Any:
     """Code goes before an annotation such as `dict`, which says less and is often wrong."""
-    hint = _hints(function).get("return")
-    if not _has_fields(hint):
-        with suppress(OSError, SyntaxError, TypeError, ValueError):
-            definition = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
-            result = _Returns(definition, function.__globals__, args, text).usual()
+    if definition and not _has_fields(hint):
+        with suppress(TypeError, ValueError):
+            result = _Returns(definition, names, args, text).usual()
             if result is not _UNKNOWN and result is not None:
                 return result
     return _of_type(hint, text) or text
 
 
-def _hints(owner: Any) -> dict[str, Any]:
+def _definition(code: types.CodeType) -> ast.AST | None:
     try:
-        return typing.get_type_hints(owner)
+        source = inspect.getsource(code)
+        # An inner function cannot be dedented if one of its strings reaches the margin.
+        block = ast.parse(f"if True:\n{source}" if source[0].isspace() else source).body[0]
+    except (OSError, SyntaxError, TypeError, ValueError):
+        return None
+    return block.body[0] if isinstance(block, ast.If) else block
+
+
+def _written_hint(definition: ast.AST | None, names: dict[str, Any]) -> Any:
+    """The return annotation of a function that is made anew on each call of the one around it."""
+    if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef) or definition.returns is None:
+        return None
+    annotated = types.SimpleNamespace(__annotations__={"return": ast.unparse(definition.returns)})
+    return _hints(annotated, names)["return"]
+
+
+def _hints(owner: Any, names: dict[str, Any] | None = None) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(owner, names)
     except Exception:  # An annotation may name what is imported only for type checkers.
         return dict(getattr(owner, "__annotations__", {}))
 

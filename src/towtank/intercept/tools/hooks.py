@@ -174,8 +174,15 @@ def hooked_tools() -> dict[CodeLocation, list[HookedTool]]:
 
 def hooked_code_of(name: str) -> list[CodeType]:
     """The original code of each function that is hooked as this tool."""
-    hooks = (hook for function in replaced_functions() for hook in _hooks_within(function.__code__))
-    return list(dict.fromkeys(hook.code for hook in hooks if name in hook.names))
+    return list(dict.fromkeys(hook.code for _, hook in hooks_of(name)))
+
+
+def hooks_of(name: str) -> Iterator[tuple[FunctionType, ToolHook]]:
+    """Each hook of this tool, with the function that is the tool or that defines it inside."""
+    for function in replaced_functions():
+        for hook in _hooks_within(function.__code__):
+            if name in hook.names:
+                yield function, hook
 
 
 def _hooks_within(code: CodeType) -> Iterator[ToolHook]:
