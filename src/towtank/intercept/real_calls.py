@@ -344,15 +344,14 @@ def notice_before(
         )
     if policy.sandboxed:
         text += msg("where_tools_are_in_reach", ", where towtank can get in front of them")
-    return (
-        text
-        + ". "
-        + (
-            msg("tools_allowed_for_real", "May run for real: {tools}", tools=listed(real))
-            if real
-            else msg("no_tool_allowed_for_real", "No tool is marked to run for real")
-        )
+    if real:
+        return text + ". " + msg("tools_allowed_for_real", "May run for real: {tools}", tools=listed(real))
+    explanation = msg(
+        "no_tool_allowed_for_real",
+        "A held-back tool does not run: its stub or towtank gives the result. "
+        "If a tool changes nothing, let it run with no stub and tools: {{NAME: {{effect: read}}}}",
     )
+    return text + ". " + explanation
 
 
 def notes_after(log: RealCallLog) -> list[Sentence]:

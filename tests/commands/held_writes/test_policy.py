@@ -205,3 +205,7 @@ def test_tools_are_found_in_the_request_of_any_api(body, functions, hosted):
 def test_notice_of_a_run_names_the_suite_whose_writes_are_held(cli, paid, suite):
     name = suite("function", hold_writes=True)
     assert f"{name}: writes are held back" in cli("run", name).output
+
+
+def test_notice_says_how_to_let_a_tool_run_where_none_may(cli, paid, suite):
+    assert "tools: {NAME: {effect: read}}" in cli("run", suite("function", hold_writes=True)).output
