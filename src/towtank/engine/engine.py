@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from towtank.core.errors import InputError, NetworkRefused
@@ -34,6 +35,8 @@ from towtank.patching import streams
 from towtank.runtime.cost_cap import BUDGET
 from towtank.runtime.imports import short_path
 from towtank.runtime.threads import anything_running
+from towtank.store.packaging import packaging_advice
+from towtank.store.recordings import folder_for
 from towtank.store.writer import RunWriter
 
 T = TypeVar("T")
@@ -66,6 +69,8 @@ class Engine:
         self.announce: Callable[[Text], object] = self.notices.append
         """Told what such a suite may really run, before it does."""
         self._suites: dict[int, LoadedSuite] = {}
+        self._new_recordings: set[Path] = set()
+        """The `recordings` folders that this run would be the first to write to."""
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def __enter__(self) -> Self:
@@ -85,6 +90,8 @@ class Engine:
                 time.sleep(0.005)
         finally:
             self.notices += guard.take_notices()
+            for folder in self._new_recordings:
+                self.notices += packaging_advice(folder)
             with ExitStack() as cleanup:
                 cleanup.callback(setattr, watchdog, "is_impatient", False)
                 cleanup.callback(self.environment.restore)
@@ -214,6 +221,9 @@ class Engine:
         if loaded is None:
             loaded = self._suites[id(suite)] = self._load(suite, cases, policy)
             loaded.policy.log = self.real_calls
+            recordings = folder_for(suite.folder, suite.name).parent
+            if self.options.mode == "record" and not recordings.exists():
+                self._new_recordings.add(recordings)
             if loaded.policy.holds_writes and not self.options.holds_writes:
                 loaded.toolbox.hook(())
                 tools = [name for name in loaded.toolbox.hooked if not loaded.toolbox.only_steers(name)]

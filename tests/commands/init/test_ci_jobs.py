@@ -58,7 +58,7 @@ def test_steps_fail_on_a_failing_suite_and_leave_the_summary_and_the_reports(cli
 
 def test_gitlab_job_goes_beside_an_existing_pipeline(cli, write):
     mine = write(".gitlab-ci.yml", "mine")
-    write("pyproject.toml", "[project]\n[tool.setuptools]")
+    write("pyproject.toml", "[project]\n[tool.setuptools]\npackages = []")
     assert "include .gitlab/towtank.yml" in cli("init", "--ci", "gitlab", "--install-from", SOURCE).output
     job = yaml.safe_load(Path(".gitlab/towtank.yml").read_text())["towtank"]
     assert job["script"][0] == f"pip install {SOURCE}\npip install .\n"

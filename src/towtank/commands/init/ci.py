@@ -13,6 +13,7 @@ from urllib.request import url2pathname
 from towtank.commands.init.variables import JobVariables, job_variables
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, msg
+from towtank.store.packaging import setuptools_guesses_packages
 from towtank.store.recordings import folder_for
 from towtank.suite.selection import find_suites
 
@@ -188,15 +189,8 @@ def _dependencies(folder: Path) -> str:
     project = folder / "pyproject.toml"
     written = project.read_bytes() if project.is_file() else b""
     if b"[project]" in written:
-        return _LISTED_DEPENDENCIES if _leaves_packages_to_guess(folder, written) else "pip install ."
+        return _LISTED_DEPENDENCIES if setuptools_guesses_packages(folder) else "pip install ."
     return "# " + str(msg("ci_install_dependencies", "Install what your agent needs here."))
-
-
-def _leaves_packages_to_guess(folder: Path, pyproject: bytes) -> bool:
-    """Then setuptools refuses to build a project with a second folder, such as `recordings`."""
-    uses_setuptools = b"build-backend" not in pyproject or b"setuptools.build_meta" in pyproject
-    has_layout = any((folder / name).exists() for name in ("src", "setup.py", "setup.cfg"))
-    return uses_setuptools and not has_layout and b"[tool.setuptools" not in pyproject
 
 
 def _checked(source: str) -> str:
