@@ -46,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the size, once, and no target is judged")
-    parser.add_argument("--rounds", type=int, default=3, help="runs to take the median of (default: 3)")
+    parser.add_argument("--rounds", type=int, default=3, help="the fewest runs to take a median of (default: 3)")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:

@@ -124,7 +124,9 @@ def replay(bench, scale):
     for calls in sizes:
         seconds = []
         ours, floor = bench.medians(
-            partial(_replay, bench, runs[calls], seconds), partial(bench.script, "with_sdk_alone", calls)
+            partial(_replay, bench, runs[calls], seconds),
+            partial(bench.script, "with_sdk_alone", calls),
+            rounds=bench.rounds + 4,
         )
         each_call.append(sorted(seconds)[len(seconds) // 2])
         peer = bench.script("with_vcrpy", calls, "replay")
@@ -154,6 +156,7 @@ def framework(bench, scale):
         partial(bench.script, "with_function_model", cases, DEFAULT_CONCURRENCY),
         partial(bench.script, "with_framework_alone", cases, DEFAULT_CONCURRENCY),
         partial(bench.scripts_at_once, cores, "with_framework_alone", cases // cores, DEFAULT_CONCURRENCY),
+        rounds=bench.rounds + 2,
     )
     title, measured = f"W4, {cases:,} cases", f"towtank {ours}; pydantic-evals {peer}"
     yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=1)
