@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from towtank.core.errors import InputError
 from towtank.core.sentences import Text, msg
-from towtank.intercept.network.guard import line_of, package_of
+from towtank.intercept.network.guard import is_housekeeping, line_of
 from towtank.intercept.network.programs import proxy_sockets
 from towtank.runtime.imports import is_user_file, short_path
 from towtank.runtime.recorder import Recorder, call_site
@@ -120,7 +120,7 @@ class ImportGuard:
             return
         # A library's own import may fill its caches, and processes can share a log.
         for frame, _ in traceback.walk_stack(sys._getframe()):
-            if package_of(frame) in ("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging"):
+            if is_housekeeping(frame):
                 return
             if frame.f_code.co_name == "<module>" and is_user_file(frame.f_code.co_filename):
                 reason = msg(

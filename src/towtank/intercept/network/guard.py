@@ -330,6 +330,11 @@ def where(by: Caller) -> Text:
     return place + msg("caller_library", " (through {library})", library=by.library) if by.library else place
 
 
+def is_housekeeping(frame: FrameType) -> bool:
+    """Whether it imports or logs, which writes files without being the agent's work."""
+    return package_of(frame) in ("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging")
+
+
 def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 

@@ -23,7 +23,7 @@ from towtank.core.values import parse_json
 from towtank.intercept import guards
 from towtank.intercept.children import child
 from towtank.intercept.context import TrialContext, context_of
-from towtank.intercept.network.guard import line_of, package_of
+from towtank.intercept.network.guard import is_housekeeping, line_of, package_of
 from towtank.intercept.tools import hooks
 from towtank.intercept.tools.finder import innermost, is_tool_named
 from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, calls_in_doubt
@@ -39,7 +39,6 @@ _SILENT = {NAMESAKE, DATABASE_WRITE, SEND}
 _EVENTS = frozenset({"open", "os.remove", "os.rename", *_PROGRAMS, *_CONNECTIONS, *_SILENT})
 _LEAVING = _PROGRAMS | _CONNECTIONS - {"sqlite3.connect"}
 _CLIENTS = {"aiohttp", "anyio", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "towtank", "urllib3"}
-_HOUSEKEEPING = {"importlib", "_frozen_importlib", "_frozen_importlib_external", "logging"}
 _CALL_DEPTH = 3
 _is_watching = False
 
@@ -82,7 +81,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         innermost_frame = arguments[0] if arguments else innermost_frame
     frames = [frame for frame, _ in traceback.walk_stack(innermost_frame)] if waiting or answered else []
     inner = itertools.takewhile(lambda frame: not _is_users(frame), frames)
-    if not any(package_of(frame) in _HOUSEKEEPING for frame in inner):
+    if not any(map(is_housekeeping, inner)):
         for requested in (*answered, *waiting):
             if context.tools.is_dispatched(requested.call["name"]) and (holder := _holder_of(requested, frames)):
                 _stop_bypass(context, requested, line_of(holder))
