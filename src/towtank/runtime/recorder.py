@@ -328,7 +328,8 @@ class Recorder(Struct, eq=False, weakref=True):
                 self._when_over.pop()()
 
     def trace(self) -> Trace:
-        return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, self.blind_tools)
+        with self.lock:
+            return Trace(tuple(self.steps), frozenset(self.observed), self.watched_tools, self.blind_tools)
 
 
 def over_limit(message: Text) -> OverLimit:
