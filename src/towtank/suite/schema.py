@@ -4,7 +4,6 @@ import ast
 import functools
 import inspect
 import itertools
-import textwrap
 import types
 import typing
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from towtank.core.settings.models import Endpoint
 from towtank.core.shape import is_required, written_fields
 from towtank.core.suite import Case, Suite
 from towtank.protocols.apis import askable_apis
+from towtank.runtime.definitions import definition_of
 from towtank.suite.tables.settings import TableSettings
 
 Schema = dict[str, Any]
@@ -139,13 +139,12 @@ def summary_of(cls: type) -> str:
 
 @functools.cache
 def _own_notes(cls: type) -> dict[str, str]:
-    try:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
-    except (OSError, TypeError, SyntaxError):
+    definition = definition_of(cls)
+    if not isinstance(definition, ast.ClassDef):
         return {}
     return {
         ast.unparse(field.target): inspect.cleandoc(note.value.value)
-        for field, note in itertools.pairwise(getattr(definition, "body", ()))
+        for field, note in itertools.pairwise(definition.body)
         if isinstance(field, ast.AnnAssign) and isinstance(note, ast.Expr) and isinstance(note.value, ast.Constant)
         if isinstance(note.value.value, str)
     }

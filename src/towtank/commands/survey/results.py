@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import decimal
 import enum
-import inspect
 import json
 import re
 import types
@@ -19,6 +18,7 @@ from towtank.core.sentences import msg
 from towtank.core.stub import Stub
 from towtank.intercept.recording.python_values import TAG, encode
 from towtank.intercept.tools.hooks import hook_in, hooks_of
+from towtank.runtime.definitions import definition_of
 
 _DEEPEST = 6
 _UNKNOWN: Any = object()
@@ -58,7 +58,7 @@ def likely_results(tool: str, args: Mapping[str, Any]) -> list[Any]:
     # A function that exists knows more than the code of one that is yet to be made.
     made = [(function, hook) for function, hook in hooks if hook is hook_in(function.__code__)]
     function, hook = (made or hooks)[-1]
-    definition = _definition(hook.code)
+    definition = definition_of(hook.code)
     hint = _hints(function).get("return") if made else _written_hint(definition, function.__globals__)
     shaped = publishable(encode(_result_of(definition, hint, function.__globals__, args, text)), "")
     return [shaped, *(result for result in results if result != shaped)]
@@ -72,16 +72,6 @@ def _result_of(definition: ast.AST | None, hint: Any, names: dict[str, Any], arg
             if result is not _UNKNOWN and result is not None:
                 return result
     return _of_type(hint, text) or text
-
-
-def _definition(code: types.CodeType) -> ast.AST | None:
-    try:
-        source = inspect.getsource(code)
-        # An inner function cannot be dedented if one of its strings reaches the margin.
-        block = ast.parse(f"if True:\n{source}" if source[0].isspace() else source).body[0]
-    except (OSError, SyntaxError, TypeError, ValueError):
-        return None
-    return block.body[0] if isinstance(block, ast.If) else block
 
 
 def _written_hint(definition: ast.AST | None, names: dict[str, Any]) -> Any:

@@ -7,7 +7,6 @@ import ast
 import dis
 import inspect
 import itertools
-import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.values import parse_json
 from towtank.patching.function_code import names_in, original_code
+from towtank.runtime.definitions import definition_of
 
 _NAMES = ("name", "tool", "tool_name", "function_name", "func_name", "fn_name", "action", "action_name")
 _ARGUMENTS = lazy_pattern(r"(tool_|func\w*_|fn_|action_)?(args|arguments|inputs?|params|parameters|kwargs|payload)")
@@ -83,9 +83,8 @@ def _gives_results(name: str, functions: Collection[FunctionType]) -> bool:
     for code in map(original_code, functions):
         if name not in names_in(code) and name not in code.co_freevars:
             continue
-        try:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
-        except (OSError, SyntaxError):
+        tree = definition_of(code)
+        if tree is None:
             continue
         unused = {value.func for value in _unused_values(tree) if isinstance(value, ast.Call)}
         for node in ast.walk(tree):

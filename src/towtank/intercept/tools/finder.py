@@ -9,7 +9,6 @@ import gc
 import inspect
 import re
 import sys
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, MethodType
@@ -18,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 from towtank.core.trace import Step
 from towtank.intercept.tools.dispatchers import dispatchers_of, has_dispatcher
 from towtank.patching.function_code import names_in
+from towtank.runtime.definitions import definition_of
 from towtank.runtime.frameworks import Framework, Method, all_frameworks, frameworks_of
 from towtank.runtime.objects import Ownership, reachable
 
@@ -347,10 +347,7 @@ def _is_answer(name: str) -> bool:
 @functools.lru_cache(maxsize=256)
 def _only_builds_a_value(function: FunctionType) -> bool:
     """Whether its source stores nothing outside itself and calls no code that could."""
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    except (OSError, SyntaxError):
-        return False
+    definition = definition_of(function)
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
         return False
     for node in (node for statement in definition.body for node in ast.walk(statement)):

@@ -2,13 +2,12 @@
 
 import ast
 import functools
-import inspect
-import textwrap
 from collections.abc import Iterator
 from types import CodeType
 
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.intercept.tools.hooks import hooked_code_of
+from towtank.runtime.definitions import definition_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _WITHOUT_EFFECT = lazy_pattern(
@@ -148,18 +147,15 @@ def _refused_by(test: ast.expr) -> Iterator[str]:
 
 def _functions(tool: str) -> list[_Function]:
     """Empty if the source of any cannot be read."""
-    try:
-        trees = list(map(_parsed, hooked_code_of(tool)))
-    except (OSError, SyntaxError, IndexError):
-        return []
+    trees = list(map(_parsed, hooked_code_of(tool)))
     functions = [tree for tree in trees if isinstance(tree, _Function)]
     return functions if len(functions) == len(trees) else []
 
 
 @functools.lru_cache(256)
-def _parsed(code: CodeType) -> ast.stmt:
+def _parsed(code: CodeType) -> ast.stmt | None:
     """A sweep asks about each tool for every case and fault."""
-    return ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+    return definition_of(code)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
