@@ -1,18 +1,21 @@
 """The environment variables that a pydantic-settings class reads."""
 
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 
+def variable_name(field_name: str, alias: str | None, config: Mapping[str, Any]) -> str:
+    """The naming rule of pydantic-settings. `config` is as a class's `model_config`."""
+    name: str = alias or config.get("env_prefix", "") + field_name
+    return name if config.get("case_sensitive") else name.upper()
+
+
 def variable_of(kind: Any, field_name: str) -> str:
-    """`field_name` may also be an alias, which takes no prefix."""
+    """`field_name` may also be an alias."""
     field = kind.model_fields.get(field_name)
-    name = field_name
-    if field and isinstance(field.validation_alias, str):
-        name = field.validation_alias
-    elif field:
-        name = kind.model_config.get("env_prefix", "") + field_name
-    return name if kind.model_config.get("case_sensitive") else name.upper()
+    alias = field.validation_alias if field else field_name
+    return variable_name(field_name, alias if isinstance(alias, str) else None, kind.model_config)
 
 
 def unset_variables(error: BaseException) -> list[str]:

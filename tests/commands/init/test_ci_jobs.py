@@ -150,7 +150,10 @@ def test_job_asks_for_the_variables_that_a_settings_class_requires(cli, write):
             region: str = Field(..., alias="ZONE")
             tone: str = "kind"
             tries: int = Field(default=3)
+
+        class Exact(BaseSettings, case_sensitive=True):
+            floor: str
         """,
     )
-    write(".env", "DESK_API_KEY=k\nDESK_NAME=Elm\nZONE=eu\nDESK_TONE=curt\nDESK_TRIES=1")
-    assert ": DESK_NAME, ZONE." in cli("init", "--ci", "github", "--install-from", SOURCE).output
+    write(".env", "DESK_API_KEY=k\nDESK_NAME=Elm\nZONE=eu\nDESK_TONE=curt\nDESK_TRIES=1\nfloor=2")
+    assert ": DESK_NAME, ZONE, floor." in cli("init", "--ci", "github", "--install-from", SOURCE).output

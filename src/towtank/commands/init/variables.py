@@ -13,6 +13,7 @@ from towtank.core.languages import language
 from towtank.intercept.environment import read_dotenv_files
 from towtank.protocols.apis import key_variables
 from towtank.redaction.names import is_secret_variable
+from towtank.runtime.settings_classes import variable_name
 from towtank.store.recordings import read_recording
 from towtank.suite.selection import is_skipped
 
@@ -20,6 +21,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NAMED_KEY = re.compile(r"""["']([A-Z][A-Z0-9_]*_API_KEY)["']""")
 _REQUIRED = re.compile(r"""environ\[["'](\w+)["']\](?!\s*=[^=])""")
 _PREFIX = re.compile(r"env_prefix\W+?'(\w*)'")
+_CASE_SENSITIVE = re.compile(r"case_sensitive\W+True")
 _ALIAS = re.compile(r"alias='(\w+)'")
 _IMPORT = re.compile(r"^\s*(?:from|import) ([\w.]+)", re.MULTILINE)
 
@@ -76,11 +78,13 @@ def _required_settings(source: str) -> Iterator[str]:
     for kind in nodes:
         if not (isinstance(kind, ast.ClassDef) and any("Settings" in ast.unparse(base) for base in kind.bases)):
             continue
-        prefix = "".join(_PREFIX.findall(ast.unparse(kind))[:1])
+        text = ast.unparse(kind)
+        prefix = _PREFIX.search(text)
+        config = {"env_prefix": prefix[1] if prefix else "", "case_sensitive": bool(_CASE_SENSITIVE.search(text))}
         for field in kind.body:
             if isinstance(field, ast.AnnAssign) and _lacks_default(field.value):
-                aliases = _ALIAS.findall(ast.unparse(field))
-                yield (aliases[0] if aliases else prefix + ast.unparse(field.target)).upper()
+                alias = _ALIAS.search(ast.unparse(field))
+                yield variable_name(ast.unparse(field.target), alias[1] if alias else None, config)
 
 
 def _lacks_default(value: ast.expr | None) -> bool:
