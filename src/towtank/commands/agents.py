@@ -13,9 +13,6 @@ from towtank.engine.engine import Engine
 from towtank.engine.preparation import LoadedSuite
 from towtank.files.documents import DOCUMENT_SUFFIXES
 
-IN_PROCESS = ("python", "factory", "tool")
-"""The kinds of agent whose own tools towtank can get in front of."""
-
 
 def is_suite_file(target: str) -> bool:
     return Path(target).suffix.lower() in DOCUMENT_SUFFIXES

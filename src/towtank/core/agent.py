@@ -163,6 +163,10 @@ class AgentSpec(Choice):
     noun: ClassVar[Sentence] = msg("noun_agent_form", "agent form")
     example: ClassVar[Text] = msg("agent_form_example", '"shop:agent" or {{factory: "shop:make_agent"}}')
     kinds: ClassVar[Registry] = Registry("towtank.drivers")
+    is_python_object: ClassVar[bool] = False
+    """The form names an object that towtank imports."""
+    is_service: ClassVar[bool] = False
+    """The form names a server, whose code towtank cannot see."""
 
     _: KW_ONLY
     source: Source | None = source_field()

@@ -8,6 +8,7 @@ ASCII.
 import codecs
 import contextlib
 import gzip
+import hashlib
 import io
 import itertools
 import os
@@ -155,6 +156,16 @@ def open_limited(path: Path, file: str, longest: int, *, ends: bytes = b"\n", un
         raise InputError(problem, Source(file)) from None
     except OSError as error:
         raise _unreadable(error, file) from None
+
+
+def file_digest(file: str | Path) -> str:
+    """Tells whether a file has changed."""
+    digest = hashlib.sha256()
+    with open(file, "rb") as stream:
+        # Git may give each machine of a matrix its own line endings.
+        while block := stream.read(2**20) + stream.readline():
+            digest.update(block.replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:16]
 
 
 def _unreadable(error: OSError, file: str) -> InputError:

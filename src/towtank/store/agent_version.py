@@ -15,6 +15,7 @@ from typing import Any
 from towtank.core.shape import written
 from towtank.core.suite import Suite
 from towtank.core.values import as_text, plain
+from towtank.files.reading import file_digest
 from towtank.redaction import environment_secrets
 from towtank.redaction.names import is_secret_variable
 from towtank.runtime.imports import is_user_file, short_path
@@ -23,19 +24,17 @@ from towtank.store.deployed_files import deployed_files
 Provenance = Mapping[str, Any]
 _NAME = re.compile(rb"""["'](\w+)["']""")
 _IN_SUITE = re.compile(rb"\$\{(\w+)")
-_SERVICES = ("http", "grpc", "openai", "a2a", "dify", "coze")
 
 
 def agent_version(suites: Sequence[Suite]) -> dict[str, dict[str, str]]:
     """For a run's provenance. Call it once the agents are imported."""
     code, names = {}, set(variables_of(suites))
     for file in _own_modules([Path.cwd(), *(suite.folder for suite in suites)]):
-        source = Path(file).read_bytes()
-        code[short_path(file)] = _digest(source)
-        names.update(name.decode() for name in _NAME.findall(source))
+        code[short_path(file)] = file_digest(file)
+        names.update(name.decode() for name in _NAME.findall(Path(file).read_bytes()))
     for path in sorted({path for suite in suites for path in deployed_files(suite)}):
         if os.access(path, os.R_OK):
-            code[short_path(path)] = _digest(path.read_bytes())
+            code[short_path(path)] = file_digest(path)
     variables = {name: variable_digest(name, os.environ[name]) for name in sorted(names & os.environ.keys())}
     return {"code": code, "variables": {name: digest for name, digest in variables.items() if digest}}
 
@@ -57,7 +56,7 @@ def deployed_services(suites: Iterable[Suite]) -> dict[str, str]:
     """For each suite whose agent is a service that towtank does not start, a digest of how it is reached."""
     digests = {}
     for suite in suites:
-        if suite.agent and suite.agent.key in _SERVICES and suite.environment is None:
+        if suite.agent and suite.agent.is_service and suite.environment is None:
             settings = os.fsencode(as_text(plain(written(suite.agent))))
             values = [os.fsencode(os.environ.get(name.decode(), "")) for name in _IN_SUITE.findall(settings)]
             digests[suite.name] = hashlib.sha256(b"\0".join([settings, *values])).hexdigest()[:4]
@@ -75,10 +74,6 @@ def changed_variables(before: Provenance, after: Provenance) -> list[str]:
         return []
     old, new = before["variables"], after["variables"]
     return [name for name in old | new if old.get(name) != new.get(name)]
-
-
-def _digest(source: bytes) -> str:
-    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def _own_modules(folders: Sequence[Path]) -> list[str]:

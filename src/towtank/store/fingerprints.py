@@ -16,7 +16,7 @@ from towtank.core.shape import written, written_fields, written_keys
 from towtank.core.suite import Case, Check, Suite, is_judged, walk
 from towtank.core.trace import Trace
 from towtank.core.values import plain
-from towtank.store.provenance import file_digest
+from towtank.files.reading import file_digest
 from towtank.store.records import dump
 
 _OF_BOTH = ("stubs", "today", "context", "max_context_tokens")

@@ -1,7 +1,6 @@
 """Where a run came from, what has changed since, and so which stored run `--resume` may go on with."""
 
 import datetime
-import hashlib
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from towtank.core.suite import Suite, every_check, walk, with_key
 from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.core.version import VERSION
+from towtank.files.reading import file_digest
 from towtank.runtime.imports import short_path
 from towtank.store.agent_version import agent_version, changed_code, deployed_services, variables_of
 from towtank.store.run import Run, Shard, first_few, load_run, read_header, shard_of, stored_runs
@@ -77,7 +77,7 @@ def whereabouts(suites: Sequence[Suite]) -> dict[str, Any]:
 
 
 def _is_remote(suite: Suite) -> bool:
-    return any(spec and spec.key not in ("python", "factory") for spec in (suite.agent, *suite.agents.values()))
+    return any(spec and not spec.is_python_object for spec in (suite.agent, *suite.agents.values()))
 
 
 def _addresses(suites: Iterable[Suite]) -> dict[str, str]:
@@ -144,15 +144,6 @@ def _files_of(suite: Suite) -> set[str]:
     paths = {os.path.expanduser(name) for name in named if isinstance(name, str)}
     found = {short_path(suite.folder / path if os.path.isfile(suite.folder / path) else Path(path)) for path in paths}
     return found | set(map(attrgetter("file"), sources))
-
-
-def file_digest(file: str) -> str:
-    digest = hashlib.sha256()
-    with open(file, "rb") as stream:
-        # Git may give each machine of a matrix its own line endings.
-        while block := stream.read(2**20) + stream.readline():
-            digest.update(block.replace(b"\r\n", b"\n"))
-    return digest.hexdigest()[:16]
 
 
 def _read_text(file: Path) -> str:

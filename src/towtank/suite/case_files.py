@@ -10,9 +10,9 @@ from towtank.core.result import TableRows
 from towtank.core.sentences import msg
 from towtank.core.shape import line_of_key
 from towtank.files.documents import DOCUMENT_SUFFIXES, LINE_SUFFIXES, each_entry, located_lines, read_document
+from towtank.files.reading import file_digest
 from towtank.files.tables import TABLE_SUFFIXES, read_table
 from towtank.runtime.imports import find_file, short_path
-from towtank.store.provenance import file_digest
 from towtank.suite.adk import adk_cases, is_adk
 from towtank.suite.cases import NO_CASES
 from towtank.suite.foreign.in_place import InPlace
@@ -69,7 +69,7 @@ def _table_entries(foreign: InPlace, columns: Columns, settings: TableSettings) 
     path, file = foreign.path, foreign.file
     rows = read_table(path, file, is_read, used=is_read, encoding=settings.encoding, sheet=settings.sheet)
     first = list(itertools.islice(rows, ROWS_SNIFFED))
-    rows, table = itertools.chain(first, rows), TableRows(file, file_digest(str(path)), settings.encoding)
+    rows, table = itertools.chain(first, rows), TableRows(file, file_digest(path), settings.encoding)
     tool = foreign.tool([row.cells for row in first])
     if tool is None:
         yield from cases_in(rows, columns, table)

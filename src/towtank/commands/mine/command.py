@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from towtank.commands.agents import IN_PROCESS, is_suite_file, load_without_running, require_agent, url_may_hold_secret
+from towtank.commands.agents import is_suite_file, load_without_running, require_agent, url_may_hold_secret
 from towtank.commands.emit import setting_of, way_to
 from towtank.commands.logs.cases import guard
 from towtank.commands.logs.redaction import LogRedactor, load_salt
@@ -104,7 +104,7 @@ class MinedAgent:
     def _find_tools(self, document: dict[str, Any], folder: Path) -> None:
         reaching = {key: document[key] for key in ("agent", "tools") if key in document}
         suite = build_fields(Suite, reaching, "", 0, "suite", folder=folder / str(document.get("folder", "")))
-        if suite.agent is None or suite.agent.key not in IN_PROCESS:
+        if suite.agent is None or not suite.agent.is_python_object:
             self.notes.append(_ELSEWHERE)
             self.takes_today = "{{today}}" in as_text(document.get("agent")).replace(" ", "")
             gateway = document.get("gateway")

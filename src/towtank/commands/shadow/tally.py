@@ -11,7 +11,6 @@ from msgspec import structs
 
 from towtank.checks.manual import Manual
 from towtank.checks.rules.check import Rule
-from towtank.commands.agents import IN_PROCESS
 from towtank.commands.arms.comparison import comparison_record
 from towtank.commands.arms.metrics import Metrics
 from towtank.commands.arms.tally import ArmsTally, Observation, observe_entry, observe_trial
@@ -308,7 +307,7 @@ def _held_back(trace: Trace, suite: Suite) -> list[Stub]:
     reads = {name for name, facts in suite.tools.items() if facts.effect == "read"}
     named = {stub.tool for stub in suite.stubs if stub.answers}
     forwarded = {stub.tool for stub in suite.stubs if stub.forward and stub.tool}
-    if not (suite.agent and suite.agent.key in IN_PROCESS):
+    if not (suite.agent and suite.agent.is_python_object):
         # Of another process's tools, only those behind the gateway can be stubbed.
         return [Stub(name, returns=PLACEHOLDER) for name in sorted(trace.watched_tools - reads - (named - forwarded))]
     stubs = [Stub(name, returns=PLACEHOLDER) for name in sorted(forwarded - reads - {ANY_TOOL})]

@@ -29,6 +29,7 @@ class GrpcSettings(ReplyPaths, AgentSpec):
     """Where the method is, a template for its request, and JSONPaths into its answer."""
 
     shorthand: ClassVar[str] = "target"
+    is_service: ClassVar[bool] = True
 
     target: str
     """`host:port`."""

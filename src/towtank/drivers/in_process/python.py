@@ -34,6 +34,7 @@ class _InProcess(AgentSpec):
     """A form that names a Python object."""
 
     shorthand: ClassVar[str] = "target"
+    is_python_object: ClassVar[bool] = True
 
     target: Any
     """`module:attribute`; from Python, also the object itself."""

@@ -43,6 +43,7 @@ class RemoteSpec(AgentSpec):
     """The keys that every form of an agent behind HTTP has. A form adds its own, and its session."""
 
     shorthand: ClassVar[str] = "url"
+    is_service: ClassVar[bool] = True
     settings: ClassVar[tuple[str, ...]] = ()
     """The form's own keys in which `${NAME}` is expanded."""
     session_class: ClassVar[Callable[..., Session]]

@@ -10,6 +10,7 @@ from towtank.core.result import CaseResult, TableRows, TrialResult
 from towtank.core.sentences import Sentence, Text, joined, lines, msg, width
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, show
+from towtank.files.reading import file_digest
 from towtank.files.tables import Line, MergedCell, delimited_lines, trimmed, workbook_sheets
 from towtank.files.workbooks import Cell, CellStyle, Sheet, Workbook, writing_workbook
 from towtank.redaction import Redactor, environment_secrets
@@ -30,7 +31,6 @@ from towtank.report.workbook.review import (
     said_of,
 )
 from towtank.report.workbook.summary import STATUSES, write_findings, write_summary
-from towtank.store.provenance import file_digest
 from towtank.store.run import Run, read_findings
 
 _ADDED: dict[Text, int] = {
@@ -161,7 +161,7 @@ def _lines_of(run: Run, table: TableRows) -> list[Line] | None:
     """None unless the file is as the run read it, since results beside other rows would mislead."""
     path = run.locate(table.file)
     try:
-        if path is None or file_digest(str(path)) != table.digest:
+        if path is None or file_digest(path) != table.digest:
             return None
         if table.sheet is not None:
             return list(workbook_sheets(path, table.file, table.sheet)[0][2])
