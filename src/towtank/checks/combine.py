@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 from towtank.checks.base import asks_nothing, read_as_written
 from towtank.checks.unread import INNER_CHECKS, allow_for_unread
+from towtank.core.check_lists import is_judged
 from towtank.core.errors import CannotTest, Source
 from towtank.core.sentences import Sentence, lines, msg, sentence_of
-from towtank.core.suite import Check, CheckContext, is_judged
+from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict, worst
 from towtank.core.words import word

@@ -8,10 +8,11 @@ import random
 import sys
 from collections.abc import Iterator, Sequence
 
+from towtank.core.check_lists import every_check, is_judged
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Text, msg
 from towtank.core.stub import ANY_TOOL
-from towtank.core.suite import Case, every_check, is_judged
+from towtank.core.suite import Case
 from towtank.drivers.shared_state.snapshot import Snapshot
 from towtank.engine.preparation import LoadedSuite, PreparedCase
 

@@ -8,10 +8,11 @@ from towtank.commands.agents import is_suite_file, require_agent, url_may_hold_s
 from towtank.commands.emit import check_emit_path, emit_suite
 from towtank.commands.mine.suite_file import NO_AGENT
 from towtank.core.agent import AgentSpec
+from towtank.core.check_lists import every_check
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import Sentence, msg
 from towtank.core.shape import build
-from towtank.core.suite import Case, Suite, every_check
+from towtank.core.suite import Case, Suite
 from towtank.files.documents import DOCUMENT_SUFFIXES, LINE_SUFFIXES, located_items, located_lines, read_document
 from towtank.files.tables import TABLE_SUFFIXES, header_key, read_table
 from towtank.runtime.imports import short_path

@@ -27,8 +27,8 @@ from typing import Any, Literal, TypeVar
 
 from towtank.core.errors import InputError, Source, notify, unknown_name
 from towtank.core.sentences import Sentence, Text, msg, sentence_of
+from towtank.core.settings.variables import Filled, FilledText, Reference, expand, spelt
 from towtank.core.values import is_number, plain, show
-from towtank.core.variables import Filled, FilledText, Reference, expand, spelt
 
 T = TypeVar("T")
 Converter = Callable[[Any, str, int, str], Any]

@@ -4,7 +4,7 @@ They share a module because they refer to each other: a check is told of the sui
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -19,11 +19,12 @@ from towtank.core.registry import Registry
 from towtank.core.result import CaseInfo, TableRows
 from towtank.core.script import ScriptedReply
 from towtank.core.sentences import Sentence, Text, msg
+from towtank.core.settings.limits import Limits
 from towtank.core.settings.models import Embeddings, JudgeSettings, Price, SimulatedUser, Variant
 from towtank.core.settings.recording import RecordingSettings
 from towtank.core.settings.services import Environment, GatewaySettings, StateProbe
 from towtank.core.settings.today import as_today
-from towtank.core.shape import HIDDEN, BadKey, require_above_zero, require_not_negative, source_field
+from towtank.core.shape import HIDDEN, BadKey, require_above_zero, source_field
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.trace import Trace
 from towtank.core.turn_graph import TurnGraph, require_playable
@@ -38,8 +39,6 @@ _NEED_AN_AGENT = (
 )
 _UNWRITTEN_WEIGHT = 1.0
 """Known by its identity, so that a written weight of 1 is not overruled by a priority in silence."""
-DEFAULT_TIMEOUT = 60.0
-DEFAULT_MAX_STEPS = 100
 DEFAULT_CONCURRENCY = 8
 
 
@@ -110,83 +109,6 @@ class Check(Choice):
 
     def expects_exception(self) -> bool:
         return any(check.expects_exception() for check in self.inner())
-
-
-class CheckList(list[Check]):
-    """Checks, with the set of their classes. A large suite has many of few kinds, so most searches end at that set."""
-
-    def __init__(self, checks: Iterable[Check]) -> None:
-        super().__init__(checks)
-        self.kinds = set(map(type, self))
-
-    def of_kinds(self, wanted: Callable[[type[Check]], bool]) -> list[Check]:
-        kinds = set(filter(wanted, self.kinds))
-        return [check for check in self if type(check) in kinds] if kinds else []
-
-
-def that_define(method: str, checks: CheckList) -> list[Check]:
-    """Those for which the method is not `Check`'s empty one."""
-    return checks.of_kinds(lambda kind: getattr(kind, method) is not getattr(Check, method))
-
-
-def with_key(key: str, checks: CheckList) -> list[Check]:
-    return checks.of_kinds(lambda kind: getattr(kind, "key", None) == key)
-
-
-def walk(checks: Iterable[Check]) -> list[Check]:
-    """The checks, and all that they combine."""
-    found = []
-    for check in checks:
-        found.append(check)
-        if inner := check.inner():
-            found += walk(inner)
-    return found
-
-
-def is_judged(check: Check) -> bool:
-    return check.judged or any(map(is_judged, check.inner()))
-
-
-@dataclass(slots=True, kw_only=True)
-class Limits:
-    """Settings that a suite gives for all of its cases, and a case for itself."""
-
-    timeout: float | None = None
-    """A trial fails after these seconds (60)."""
-    max_steps: int | None = None
-    """A trial fails past so many model, tool and HTTP calls in one turn (100)."""
-    max_context_tokens: int | None = None
-    """Drops the oldest turns, but no system message, from the history that towtank passes in. Tokens are estimated."""
-    repeat: int | None = None
-    """Trials of each case (1)."""
-    retries: int | None = None
-    """Further attempts at a trial in which only probabilistic checks failed."""
-    pass_on: Literal["all", "any"] | int | None = None
-    """How many of a case's trials must pass: `all` (the default), `any` or a number."""
-    stop_early: bool | None = None
-    """Leave out the trials that can no longer change a case's status."""
-
-    def require_sound_limits(self) -> None:
-        if self.timeout is not None:
-            require_above_zero(timeout=self.timeout)
-        if self.max_steps is not None:
-            require_above_zero(max_steps=self.max_steps)
-        if self.max_context_tokens is not None:
-            require_above_zero(max_context_tokens=self.max_context_tokens)
-        if self.retries is not None:
-            require_not_negative(retries=self.retries)
-        if self.repeat is not None and self.repeat <= 0:
-            reason = msg(
-                "no_repeats", '"repeat" must be more than 0, but is {repeat}. Nothing would run.', repeat=self.repeat
-            )
-            raise BadKey("repeat", reason)
-        if isinstance(self.pass_on, int) and self.pass_on <= 0:
-            reason = msg(
-                "bad_pass_on",
-                '"pass_on" must be all, any or a number of trials from 1, but is {pass_on}.',
-                pass_on=self.pass_on,
-            )
-            raise BadKey("pass_on", reason)
 
 
 @dataclass(slots=True)
@@ -467,17 +389,6 @@ def _reason_of(mark: bool | str) -> str | None:
 
 def any_scripted(cases: Iterable[Case]) -> bool:
     return any(case.is_scripted for case in cases if case.turns or case.script is not None)
-
-
-def every_check(common: Iterable[Check], cases: Iterable[Case]) -> CheckList:
-    """A suite's own checks and those of its cases, with all that they combine."""
-    written = list(common)
-    for case in cases:
-        for turn in case.turns:
-            written += turn.expect
-        written += case.expect
-    checks = CheckList(written)
-    return CheckList(walk(checks)) if that_define("inner", checks) else checks
 
 
 @dataclass(slots=True)

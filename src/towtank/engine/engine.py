@@ -13,11 +13,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from towtank.core.check_lists import every_check, that_define
 from towtank.core.errors import InputError, NetworkRefused
 from towtank.core.options import Options
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import Text, joined, msg, sentence_of
-from towtank.core.suite import Case, Suite, any_scripted, every_check, that_define
+from towtank.core.suite import Case, Suite, any_scripted
 from towtank.engine import loop, on_save
 from towtank.engine.costs import Account, Budget
 from towtank.engine.preparation import LoadedSuite, PreparedCase, load_agents, prepare_cases

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from towtank.analysis.calls import with_declared_failures
 from towtank.checks.unread import allow_for_unread
+from towtank.core.check_lists import is_judged
 from towtank.core.errors import CannotTest, InputError, TrialOver, describe_exception
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, Text, lines, msg, sentence_of
-from towtank.core.suite import Check, CheckContext, is_judged
+from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace, usage_of_steps
 from towtank.core.values import show
 from towtank.core.verdict import STATUSES, Status, Verdict, worst

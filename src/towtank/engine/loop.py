@@ -21,7 +21,7 @@ from msgspec import Struct
 
 from towtank.core.errors import CannotTest, TrialOver
 from towtank.core.sentences import Sentence, Text, lines, msg
-from towtank.core.suite import DEFAULT_TIMEOUT
+from towtank.core.settings.limits import DEFAULT_TIMEOUT
 from towtank.intercept.context import context_of
 from towtank.patching import event_loop
 from towtank.runtime.imports import is_user_file, short_path

@@ -9,28 +9,18 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from towtank.core.agent import AgentSpec, Driver, Session, SessionOptions
+from towtank.core.check_lists import CheckList, that_define, with_key
 from towtank.core.errors import CannotTest, InputError, NetworkRefused, Source, notify, unknown_name
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo
 from towtank.core.sentences import lines, msg, sentence_of
+from towtank.core.settings.limits import DEFAULT_MAX_STEPS, DEFAULT_TIMEOUT
+from towtank.core.settings.variables import expand
 from towtank.core.stub import ANY_TOOL
-from towtank.core.suite import (
-    DEFAULT_CONCURRENCY,
-    DEFAULT_MAX_STEPS,
-    DEFAULT_TIMEOUT,
-    Case,
-    Check,
-    CheckContext,
-    CheckList,
-    Suite,
-    any_scripted,
-    that_define,
-    with_key,
-)
+from towtank.core.suite import DEFAULT_CONCURRENCY, Case, Check, CheckContext, Suite, any_scripted
 from towtank.core.trace import Trace
 from towtank.core.turn_graph import Move
 from towtank.core.values import UNSET
-from towtank.core.variables import expand
 from towtank.core.verdict import Verdict
 from towtank.engine.isolation import Isolation
 from towtank.engine.repeats import passes_needed, planned_trials, stops_early

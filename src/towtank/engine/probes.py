@@ -8,8 +8,8 @@ from typing import Any
 from towtank.core.errors import CannotTest, InputError, unknown_name
 from towtank.core.sentences import msg
 from towtank.core.settings.services import StateProbe
+from towtank.core.settings.variables import expand
 from towtank.core.values import parse_json, plain
-from towtank.core.variables import expand
 from towtank.drivers.in_process.function import accepted_arguments
 from towtank.drivers.remote.templates import fill_text, fill_url, placeholders, url_problem
 from towtank.protocols.http import HttpRequest

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from towtank.core.check_lists import CheckList, that_define
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.sentences import Sentence, msg, msg_count
-from towtank.core.suite import Case, CheckList, Suite, that_define
+from towtank.core.suite import Case, Suite
 
 Finished = Mapping[tuple[str, str], Sequence[TrialResult]]
 """The trials that a resumed run has already, by their case's key."""

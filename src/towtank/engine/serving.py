@@ -7,10 +7,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from towtank.core.agent import Driver
+from towtank.core.check_lists import every_check
 from towtank.core.errors import CannotTest, unknown_name
 from towtank.core.options import Options
 from towtank.core.sentences import Sentence, msg
-from towtank.core.suite import Case, Suite, every_check
+from towtank.core.suite import Case, Suite
 from towtank.core.values import as_text
 from towtank.core.verdict import Verdict
 from towtank.engine.preparation import LoadedSuite, PreparedCase, prepare_cases

@@ -9,10 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from towtank.checks.agent_state import State
+from towtank.core.check_lists import walk
 from towtank.core.errors import AgentFailure, CannotTest, InputError, describe_exception
 from towtank.core.sentences import Text, in_english, msg, sentence_of
 from towtank.core.settings.services import PROBE
-from towtank.core.suite import Check, walk
+from towtank.core.suite import Check
 from towtank.core.trace import Step, wording_fact
 from towtank.engine.preparation import PreparedCase
 from towtank.engine.probes import Probe

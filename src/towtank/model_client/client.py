@@ -17,9 +17,9 @@ from typing import Any, Protocol
 from towtank.core.errors import CannotTest
 from towtank.core.sentences import Sentence, msg
 from towtank.core.settings.models import Endpoint
+from towtank.core.settings.variables import expand
 from towtank.core.suite import CheckContext
 from towtank.core.values import as_text
-from towtank.core.variables import expand
 from towtank.model_client.answers import Completion, Unreadable, noun_for, whole_json
 from towtank.model_client.transport import AttemptFailed, Transport, variables
 from towtank.protocols.apis import codec_for

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.sentences import Sentence, Text, lines, msg, sentence_of
 from towtank.core.settings.models import STAND_IN, Endpoint
+from towtank.core.settings.variables import expand
 from towtank.core.values import as_text, clip, parse_json
-from towtank.core.variables import expand
 from towtank.files.limits import mebibytes
 from towtank.model_client import pacing
 from towtank.model_client.answers import Unreadable

@@ -18,12 +18,13 @@ from msgspec import structs
 from towtank.checks.agent_state import State
 from towtank.checks.unread import why_unread
 from towtank.core.agent import AgentSpec
+from towtank.core.check_lists import every_check, walk
 from towtank.core.errors import InputError, Source, describe_exception, unknown_name
 from towtank.core.script import ScriptedReply
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.shape import build, build_fields, written_fields
 from towtank.core.stub import Stub
-from towtank.core.suite import Case, Check, Suite, every_check, walk
+from towtank.core.suite import Case, Check, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.turn_graph import claim_session
 from towtank.core.values import clip

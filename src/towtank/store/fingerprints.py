@@ -12,8 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from towtank.core.check_lists import is_judged, walk
 from towtank.core.shape import written, written_fields, written_keys
-from towtank.core.suite import Case, Check, Suite, is_judged, walk
+from towtank.core.suite import Case, Check, Suite
 from towtank.core.trace import Trace
 from towtank.core.values import plain
 from towtank.files.reading import file_digest

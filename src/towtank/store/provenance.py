@@ -8,11 +8,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from towtank.core.check_lists import every_check, walk, with_key
 from towtank.core.errors import InputError
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Sentence, Text, joined, lines, msg
-from towtank.core.suite import Suite, every_check, walk, with_key
+from towtank.core.suite import Suite
 from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.core.version import VERSION

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
+from towtank.core.check_lists import every_check, walk, with_key
 from towtank.core.errors import InputError, notify, unknown_name
 from towtank.core.sentences import Sentence, msg
-from towtank.core.suite import Case, Check, Suite, every_check, walk, with_key
+from towtank.core.suite import Case, Check, Suite
 from towtank.core.values import as_text
 from towtank.protocols.apis import require_known_apis
 

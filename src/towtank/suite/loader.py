@@ -10,7 +10,9 @@ from typing import Any
 from towtank.core.errors import InputError, Source, unknown_name
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Text, msg
+from towtank.core.settings.limits import Limits
 from towtank.core.settings.models import SystemPrompt
+from towtank.core.settings.variables import Reference, filled_text
 from towtank.core.shape import (
     LocatedDict,
     LocatedList,
@@ -21,9 +23,8 @@ from towtank.core.shape import (
     lines_of,
     written_fields,
 )
-from towtank.core.suite import Case, Check, Limits, Suite
+from towtank.core.suite import Case, Check, Suite
 from towtank.core.values import show
-from towtank.core.variables import Reference, filled_text
 from towtank.files.documents import DOCUMENT_SUFFIXES, each_entry, located_items, read_document
 from towtank.files.reading import read_text
 from towtank.intercept.environment import OfflineEnvironment

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from towtank import any_of, called, calls, not_, not_called
 from towtank.checks.tool_calls.checks import Slot, pair_off
-from towtank.core.suite import walk
+from towtank.core.check_lists import walk
 
 TEA, RICE = ({"tool": "price", "args": {"of": item}} for item in ("tea", "rice"))
 tea, rice = (tool("price", {"of": item}) for item in ("tea", "rice"))

@@ -28,12 +28,13 @@ from towtank.checks.snapshots.diff import (
     where_first_seen,
 )
 from towtank.checks.unread import Undecided, calls_unseen, probe_failed
+from towtank.core.check_lists import walk
 from towtank.core.errors import CannotTest, InputError, unknown_name
 from towtank.core.matching.regexes import compile_path
 from towtank.core.sentences import Sentence, Text, as_sentence, in_english, lines, msg, msg_count
 from towtank.core.settings.services import PROBE
 from towtank.core.shape import BadKey
-from towtank.core.suite import Check, CheckContext, Suite, walk
+from towtank.core.suite import Check, CheckContext, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, parse_json, plain
 from towtank.core.verdict import Verdict

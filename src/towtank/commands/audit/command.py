@@ -22,7 +22,8 @@ from towtank.core.finding import Finding, Observation
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, msg, sentence_of
-from towtank.core.suite import DEFAULT_TIMEOUT, Case, Suite
+from towtank.core.settings.limits import DEFAULT_TIMEOUT
+from towtank.core.suite import Case, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clip, show
 from towtank.core.verdict import Status, Verdict, worst

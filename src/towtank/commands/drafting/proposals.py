@@ -11,8 +11,9 @@ from towtank.analysis.calls import with_declared_failures
 from towtank.commands.calls import is_known_write, is_named_as_read
 from towtank.commands.drafting.case import CaseDraft
 from towtank.core.errors import InputError
+from towtank.core.settings.limits import DEFAULT_TIMEOUT
 from towtank.core.shape import build
-from towtank.core.suite import DEFAULT_TIMEOUT, Case, Check, CheckContext, Suite
+from towtank.core.suite import Case, Check, CheckContext, Suite
 from towtank.core.trace import Step
 from towtank.core.values import as_text
 from towtank.core.verdict import Verdict

@@ -9,10 +9,11 @@ from towtank.checks.concurrency import InSession
 from towtank.checks.endings import Raises
 from towtank.commands.calls import scripted_reply
 from towtank.commands.emit import setting_of, unrepeated
+from towtank.core.check_lists import is_judged, walk
 from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.stub import Stub, ToolFacts
-from towtank.core.suite import Case, Check, Suite, Turn, is_judged, walk
+from towtank.core.suite import Case, Check, Suite, Turn
 from towtank.core.trace import Trace
 from towtank.core.turn_graph import REFERENCE, TurnGraph
 from towtank.core.values import UNSET, as_text

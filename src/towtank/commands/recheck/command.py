@@ -14,11 +14,12 @@ from towtank.commands.recheck.inputs import why_stale
 from towtank.commands.recheck.verdicts import TrialRecheck
 from towtank.commands.selection import Selection
 from towtank.core.agent import Driver
+from towtank.core.check_lists import every_check, that_define
 from towtank.core.errors import InputError
 from towtank.core.options import Options
 from towtank.core.result import CaseResult, TrialResult
 from towtank.core.sentences import Sentence, Text, lines, msg
-from towtank.core.suite import DEFAULT_CONCURRENCY, Case, Suite, every_check, that_define
+from towtank.core.suite import DEFAULT_CONCURRENCY, Case, Suite
 from towtank.core.trace import Trace
 from towtank.core.verdict import Verdict
 from towtank.engine.costs import Account

@@ -12,10 +12,11 @@ from msgspec import structs
 
 from towtank.analysis.review import OVERRULED, REVIEW, ReviewItem, reply_item, trial_items
 from towtank.checks.judged import Judge
+from towtank.core.check_lists import is_judged, walk
 from towtank.core.result import TrialResult
 from towtank.core.sentences import lines, msg
 from towtank.core.shape import written
-from towtank.core.suite import Check, CheckContext, is_judged, walk
+from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, show
 from towtank.core.verdict import Verdict

@@ -18,11 +18,12 @@ from towtank.commands.emit import emit_suite
 from towtank.commands.logs.cases import IS_RIGHT, Exchange, case_from, history_of, revealing, with_whole_characters
 from towtank.commands.logs.redaction import Redact, without_cut_ends
 from towtank.commands.shadow.intake import RequestCounts
+from towtank.core.check_lists import walk
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Text, msg
 from towtank.core.stub import ANY_TOOL, Stub
-from towtank.core.suite import Case, Suite, walk
+from towtank.core.suite import Case, Suite
 from towtank.core.trace import Trace
 from towtank.core.values import clip
 from towtank.core.verdict import STATUSES

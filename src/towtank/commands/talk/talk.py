@@ -12,9 +12,10 @@ from towtank.commands.calls import can_stub
 from towtank.commands.talk.answering import CallAnswerer
 from towtank.commands.talk.replay import Departure, Fork, Replay, addressee_of, history_of
 from towtank.commands.talk.suggestions import scripted_calls
+from towtank.core.check_lists import every_check
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
-from towtank.core.suite import Case, Suite, every_check
+from towtank.core.suite import Case, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
 from towtank.drivers.attachments import read_attachments

@@ -18,8 +18,8 @@ from urllib.parse import SplitResult, quote
 from towtank.core.errors import CannotTest, InputError, notify
 from towtank.core.sentences import Sentence, Text, joined, msg
 from towtank.core.settings.services import Environment, Words, split_command
+from towtank.core.settings.variables import expand
 from towtank.core.values import clip
-from towtank.core.variables import expand
 from towtank.drivers.process.child import TAIL_BYTES, ChildProcess, Cleanup, last_lines, require_program, working_folder
 from towtank.drivers.remote.templates import shown_url, split_address
 from towtank.protocols.http import HttpRequest

@@ -14,7 +14,7 @@ from towtank.core.agent import Answer, Driver, Session, SessionOptions
 from towtank.core.errors import AgentFailure, CannotTest, InputError
 from towtank.core.matching.http import host_in, is_this_machine
 from towtank.core.sentences import Sentence, lines, msg
-from towtank.core.variables import expand
+from towtank.core.settings.variables import expand
 from towtank.drivers.answers import over_size_limit, stream_too_large
 from towtank.drivers.grpc import schema
 from towtank.drivers.grpc.settings import GrpcSettings, Tls

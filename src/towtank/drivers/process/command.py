@@ -16,8 +16,8 @@ from towtank.core.agent import NO_PLACE_FOR_ARGUMENTS, AgentSpec, Answer, Attach
 from towtank.core.errors import AgentFailure, CannotTest
 from towtank.core.sentences import Sentence, msg
 from towtank.core.settings.services import Words, require_command, require_names, split_command
+from towtank.core.settings.variables import expand
 from towtank.core.values import parse_json, show
-from towtank.core.variables import expand
 from towtank.drivers.answers import read_answer
 from towtank.drivers.history import History
 from towtank.drivers.process.child import (

@@ -13,10 +13,10 @@ from urllib.parse import parse_qsl, urlsplit
 from towtank.core.agent import AgentSpec, Answer, Attachment, Driver, Session, SessionOptions
 from towtank.core.errors import AgentFailure, CannotTest, InputError, describe_exception
 from towtank.core.sentences import Sentence, Text, msg, sentence_of
+from towtank.core.settings.variables import expand
 from towtank.core.shape import BadKey, require_above_zero
 from towtank.core.trace import Unread
 from towtank.core.values import UNSET, as_text, clip, parse_json
-from towtank.core.variables import expand
 from towtank.drivers.answers import answer_of
 from towtank.drivers.history import History, history_refused
 from towtank.drivers.remote.templates import fill_text, fill_url, no_place_for, placeholders, url_problem

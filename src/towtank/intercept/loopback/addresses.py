@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from towtank.core.errors import InputError, missing_extra
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.settings.services import GatewaySettings, is_loopback
-from towtank.core.variables import expand
+from towtank.core.settings.variables import expand
 from towtank.intercept.environment import telemetry_variables
 from towtank.intercept.stand_in_keys import stand_in_keys
 from towtank.protocols.apis import ModelApi, named_apis, offline_variables

@@ -25,8 +25,8 @@ from starlette.types import ASGIApp
 from towtank.core.errors import CannotTest, InputError, TrialOver, describe_exception, unknown_name
 from towtank.core.sentences import Sentence, lines, msg, sentence_of
 from towtank.core.settings.services import McpServer
+from towtank.core.settings.variables import expand
 from towtank.core.values import show_call
-from towtank.core.variables import expand
 from towtank.intercept.context import context_of
 from towtank.intercept.loopback.routing import RequestRouter, named_trial
 from towtank.intercept.tools.mcp_client import McpCall

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from towtank.core.check_lists import walk
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import Sentence, msg, sentence_of
 from towtank.core.shape import build
-from towtank.core.suite import Check, walk
+from towtank.core.suite import Check
 from towtank.core.values import as_text, is_number, parse_json, plain, show
 
 NO_COUNTERPART = msg("import_no_counterpart", "towtank has nothing that means the same.")

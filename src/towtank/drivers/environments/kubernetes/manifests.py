@@ -11,7 +11,7 @@ from typing import Any
 from towtank.core.errors import InputError, Source, notify
 from towtank.core.sentences import Sentence, msg
 from towtank.core.settings.services import KUSTOMIZATIONS
-from towtank.core.variables import REFERENCE
+from towtank.core.settings.variables import REFERENCE
 from towtank.drivers.environments.kubernetes.kubectl import Kubectl, Object, group_of, name_of
 from towtank.drivers.environments.kubernetes.namespace import LABEL
 from towtank.redaction.names import is_distinctive
