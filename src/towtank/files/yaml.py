@@ -141,7 +141,9 @@ class _Builder:
         self.anchors: dict[str, Any] = {}
         self.extents: dict[int, tuple[int, int, Any]] = {}
         self.allowance = ALIASED_VALUES_FREE + ALIASED_VALUES_PER_CHARACTER * len(text)
-        self.lines_to_watch = text.split("\n") if _TIGHT_HASH.search(text) and not foreign_tags else []
+        # Looking for one character is many times faster than the search.
+        has_tight_hash = "#" in text and _TIGHT_HASH.search(text)
+        self.lines_to_watch = text.split("\n") if has_tight_hash and not foreign_tags else []
 
     def document(self) -> Any:
         found = None
@@ -158,25 +160,22 @@ class _Builder:
         return Source(self.file, event.start_mark.line + 1)
 
     def value(self, event: Any, depth: int) -> Any:
-        kind = type(event)
-        value: Any
-        if kind is ScalarEvent:
-            value = event.value
-            if event.style:
-                if not value.isascii() and SURROGATE.search(value):
-                    raise half_character(self.at(event))
-            elif not (self.foreign_tags and _TEXT_IN_YAML_1_1.fullmatch(value)):
-                value = unquoted(value)
-                if self.lines_to_watch:
-                    self.note_cut_text(event, value)
-        elif kind is AliasEvent:
-            return self.alias(event, depth)
-        elif depth >= MAX_DEPTH:
-            raise too_deep(self.at(event))
-        elif kind is SequenceStartEvent:
-            value = self.sequence(depth + 1)
-        else:
-            value = self.mapping(depth + 1)
+        """Of the node that this event begins, which lies inside `depth` lists and mappings."""
+        return _READERS[type(event)](self, event, depth)
+
+    def scalar(self, event: Any, _depth: int) -> Any:
+        value = event.value
+        if event.style:
+            if not value.isascii() and SURROGATE.search(value):
+                raise half_character(self.at(event))
+        elif not (self.foreign_tags and _TEXT_IN_YAML_1_1.fullmatch(value)):
+            value = unquoted(value)
+            if self.lines_to_watch:
+                self.note_cut_text(event, value)
+        return self.marked(event, value) if event.tag or event.anchor else value
+
+    def marked(self, event: Any, value: Any) -> Any:
+        """Applies a node's tag, and notes its anchor."""
         if event.tag:
             value = self.tagged(event, value)
         if event.anchor:
@@ -197,34 +196,41 @@ class _Builder:
                 raise InputError(cut + remedy, Source(self.file, end.line + 1))
             notify(cut + remedy, Source(self.file, end.line + 1))
 
-    def sequence(self, depth: int) -> LocatedList:
+    def sequence(self, start: Any, depth: int) -> Any:
+        if depth >= MAX_DEPTH:
+            raise too_deep(self.at(start))
         items = LocatedList()
         items.lines = lines = []
         read = self.next
         while type(event := read()) is not SequenceEndEvent:
             lines.append(event.start_mark.line + 1)
-            items.append(self.value(event, depth))
-        return items
+            items.append(_READERS[type(event)](self, event, depth + 1))
+        return self.marked(start, items) if start.tag or start.anchor else items
 
-    def mapping(self, depth: int) -> LocatedDict:
+    def mapping(self, start: Any, depth: int) -> Any:
+        if depth >= MAX_DEPTH:
+            raise too_deep(self.at(start))
         mapping = LocatedDict()
         mapping.lines = lines = []
         merges: tuple[tuple[Any, Source], ...] = ()
         read = self.next
-        while (kind := type(event := read())) is not MappingEndEvent:
-            is_simple = kind is ScalarEvent and not event.tag and not event.anchor
-            key = sys.intern(event.value) if is_simple else self.unusual_key(event, depth)
-            if key == "<<" and is_simple and not event.style:
-                merges += ((self.value(self.next(), depth), self.at(event)),)
+        while type(event := read()) is not MappingEndEvent:
+            if type(event) is not ScalarEvent or event.tag or event.anchor:
+                key = self.unusual_key(event, depth + 1)
+            elif event.value == "<<" and not event.style:
+                merges += ((self.value(read(), depth + 1), self.at(event)),)
                 continue
+            else:
+                key = sys.intern(event.value)
             if key not in mapping:
                 lines.append(event.start_mark.line + 1)
             elif not self.foreign_tags:
                 raise duplicate_key(mapping, key, self.at(event))
-            mapping[key] = self.value(read(), depth)
+            event = read()
+            mapping[key] = _READERS[type(event)](self, event, depth + 1)
         for merged, source in merges:
             _merge(mapping, merged, source)
-        return mapping
+        return self.marked(start, mapping) if start.tag or start.anchor else mapping
 
     def unusual_key(self, event: Any, depth: int) -> str:
         if type(event) in (ScalarEvent, AliasEvent):
@@ -280,6 +286,14 @@ class _Builder:
             # The value is held so that its id cannot pass to another.
             self.extents[id(value)] = size + 1, height + 1, value
         return self.extents[id(value)][:2]
+
+
+_READERS: dict[type, Callable[[_Builder, Any, int], Any]] = {
+    ScalarEvent: _Builder.scalar,
+    SequenceStartEvent: _Builder.sequence,
+    MappingStartEvent: _Builder.mapping,
+    AliasEvent: _Builder.alias,
+}
 
 
 def _merge(mapping: LocatedDict, merged: Any, source: Source) -> None:
