@@ -14,7 +14,7 @@ from towtank.core.agent import Attachment
 from towtank.core.errors import InputError, TrialOver, describe_exception
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, lines, msg
-from towtank.core.suite import Turn
+from towtank.core.suite import Check, Turn
 from towtank.core.trace import Step, Trace, sum_usage
 from towtank.core.turn_graph import REFERENCE, TurnGraph
 from towtank.core.values import as_text, parse_json, show
@@ -37,8 +37,10 @@ async def play(trial: Trial) -> Trial:
     try:
         if case.graph:
             can_go_on = await _GraphPlayer(trial, case.graph).run()
+        elif case.input is None:
+            can_go_on = await _play_in_sequence(trial, case.turns)
         else:
-            can_go_on = await _play_in_sequence(trial, case.all_turns)
+            can_go_on = _went_well(trial, await trial.say(as_text(case.input)))
         if can_go_on and case.simulated_user:
             from towtank.engine.simulated_user import play_user
 
@@ -52,7 +54,8 @@ async def play(trial: Trial) -> Trial:
 
 async def _play_in_sequence(trial: Trial, turns: Sequence[Turn]) -> bool:
     for turn in turns:
-        if not _went_well(trial, turn, await trial.say(as_text(turn.say), attached=_attached(trial, turn))):
+        reply = await trial.say(as_text(turn.say), attached=_attached(trial, turn))
+        if not _went_well(trial, reply, turn.expect):
             trial.ran_to_end = trial.turns == len(turns)
             return False
     return True
@@ -62,8 +65,8 @@ def _attached(trial: Trial, turn: Turn) -> Sequence[Attachment]:
     return read_attachments(turn.attach, trial.prepared.suite.folder, turn.source) if turn.attach else ()
 
 
-def _went_well(trial: Trial, turn: Turn, reply: Step) -> bool:
-    return not trial.recorder.over and (not reply.error or any(check.expects_exception() for check in turn.expect))
+def _went_well(trial: Trial, reply: Step, turn_checks: Sequence[Check] = ()) -> bool:
+    return not trial.recorder.over and (not reply.error or any(check.expects_exception() for check in turn_checks))
 
 
 class _NoSuchField(Exception):
@@ -110,7 +113,7 @@ class _GraphPlayer:
             text, session=turn.session, user=turn.user, agent=turn.agent, number=number, attached=_attached(trial, turn)
         )
         self._replies[number] = reply
-        return _went_well(trial, turn, reply)
+        return _went_well(trial, reply, turn.expect)
 
     def _filled(self, text: str) -> str:
         """JSON is filled as a structure, or a quote in a reply would break it."""
