@@ -18,13 +18,13 @@ from towtank.core.errors import InputError
 from towtank.core.sentences import Text, msg
 from towtank.intercept.network.guard import is_housekeeping, line_of
 from towtank.intercept.network.programs import proxy_sockets
+from towtank.runtime import audit_events
 from towtank.runtime.imports import is_user_file, short_path
 from towtank.runtime.recorder import Recorder, call_site
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 _PROGRAM_EVENTS = frozenset(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"))
 _FILE_EVENTS = frozenset(("open", "os.rename", "sqlite3.connect"))
-_EVENTS = _PROGRAM_EVENTS | _FILE_EVENTS | {"socket.connect"}
 _UNDRAWN = 624
 """The position in the state of `random` just after it was seeded."""
 CONNECTED = msg("agent_connects", "the agent uses a connection, such as to a live model or a database")
@@ -100,23 +100,21 @@ class ImportGuard:
     """Keeps a worker's import of the agent from writing or connecting, which the driver's has done already."""
 
     def __init__(self) -> None:
-        self._is_on = False
         self._refusal: InputError | None = None
-        sys.addaudithook(self._on_event)
 
     @contextlib.contextmanager
     def refusing(self) -> Iterator[None]:
         """Raises `InputError` if an import in the block tried, whatever its code made of the refusal."""
-        self._is_on = True
+        audit_events.listen({*_FILE_EVENTS, "os.remove", "socket.connect"}, self._on_event)
         try:
             yield
         finally:
-            self._is_on = False
+            audit_events.stop_listening(self._on_event)
         if self._refusal:
             raise self._refusal
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not (self._is_on and _may_change_outside(event, arguments)):
+        if not _may_change_outside(event, arguments):
             return
         # A library's own import may fill its caches, and processes can share a log.
         for frame, _ in traceback.walk_stack(sys._getframe()):
@@ -133,9 +131,7 @@ class ImportGuard:
 def _may_change_outside(event: str, arguments: tuple[Any, ...]) -> bool:
     if event == "open":
         return bool(arguments[2] & _WRITES) and not isinstance(arguments[0], int) and arguments[0] != os.devnull
-    if event == "sqlite3.connect":
-        return arguments[0] not in ("", ":memory:")
-    return event in ("os.remove", "os.rename", "socket.connect")
+    return event != "sqlite3.connect" or arguments[0] not in ("", ":memory:")
 
 
 class TrialWatcher:
@@ -150,18 +146,17 @@ class TrialWatcher:
         """Held, so that no two have the same id."""
 
     def start(self) -> None:
-        global _watcher, _is_hooked
-        _watcher = self
-        if not _is_hooked:
-            _is_hooked = True
-            sys.addaudithook(_on_event)
+        audit_events.listen({*_FILE_EVENTS, *_PROGRAM_EVENTS, "socket.connect"}, self._on_event)
 
     def stop(self) -> None:
-        global _watcher
-        _watcher = None
+        audit_events.stop_listening(self._on_event)
         self._trials.clear()
 
-    def note(self, event: str, arguments: tuple[Any, ...], trial: Recorder) -> None:
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        at = call_site.get()
+        if at is None:
+            return
+        trial = at.recorder
         self._trials[id(trial)] = trial
         if event == "open":
             access = arguments[2] & (_WRITES | os.O_RDONLY)
@@ -186,13 +181,3 @@ class TrialWatcher:
             writers.add(id(trial))
         if readers and writers and len(readers | writers) > 1:
             self.evidence = msg("trials_share_file", "they read and write the file {file}", file=short_path(path))
-
-
-_watcher: TrialWatcher | None = None
-_is_hooked = False
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    """An audit hook cannot be removed, so this one only falls silent."""
-    if event in _EVENTS and _watcher and (at := call_site.get()):
-        _watcher.note(event, arguments, at.recorder)

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import gc
 import json
 import os
 import signal
@@ -21,8 +20,7 @@ from towtank.cluster.worker import Worker
 from towtank.core.errors import InputError
 from towtank.engine import loop
 from towtank.patching.processes import end_with_parent
-from towtank.runtime import shutdown
-from towtank.runtime.garbage_collection import sparing_collector
+from towtank.runtime import garbage_collection, shutdown
 from towtank.runtime.threads import SessionThread
 
 _NUMBER = struct.Struct("!q")
@@ -179,7 +177,7 @@ def _serve_forked(link: socket.socket, template: int) -> None:
     _serve(link.makefile("rb"), link.makefile("wb"))
 
 
-@sparing_collector()
+@garbage_collection.sparing_collector()
 def _serve(calls: IO[bytes], answers: IO[bytes]) -> None:
     shutdown.is_own_process = True
     worker = Worker()
@@ -217,7 +215,7 @@ def _follow(parent: int) -> None:
 def _leave_driver_behind() -> None:
     """Drops what a fork copies, but only the driver may use."""
     # The collector would touch every page that the copies share, and might close what the driver still has open.
-    gc.freeze()
+    garbage_collection.freeze()
     loop.shared_watchdog.cache_clear()
     atexit._clear()
     if helpers := sys.modules.get("multiprocessing.util"):

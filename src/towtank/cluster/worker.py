@@ -1,7 +1,6 @@
 """What runs in a worker: an ordinary engine, which is told by the driver which trials to run."""
 
 import contextlib
-import gc
 import os
 import pickle
 import queue
@@ -26,7 +25,7 @@ from towtank.engine.preparation import LoadedSuite, PreparedCase
 from towtank.engine.runner import run_guarded
 from towtank.intercept.real_calls import RealCallLog
 from towtank.model_client import pacing
-from towtank.runtime.garbage_collection import collector_paused
+from towtank.runtime import garbage_collection
 
 LONGEST_WAIT = 0.05
 """For a result. The driver cannot send more trials meanwhile."""
@@ -167,13 +166,13 @@ class Worker:
         earlier, is_first = len(notices), not self._suites
         warnings.simplefilter("ignore", Notice)
         # The first has the imports. A pause takes longer to end than a later batch does to prepare.
-        pause = collector_paused() if is_first else contextlib.nullcontext()
+        pause = garbage_collection.collector_paused() if is_first else contextlib.nullcontext()
         with pause, self._import_guard.refusing() if self._import_guard else contextlib.nullcontext():
             cases = batch.prepare(self._engine, self._suites)
         warnings.simplefilter("always", Notice)
         del notices[earlier:]
         if is_first:
-            gc.freeze()
+            garbage_collection.freeze()
         return cases
 
     async def _run(self, key: TrialKey) -> Outcome:

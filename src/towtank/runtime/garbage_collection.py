@@ -7,6 +7,7 @@ from contextlib import contextmanager
 # This also bounds how much of the garbage that agents leave in cycles can linger.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 5000
 _YOUNG_TO_ONE_OLDER = 30
+_has_frozen = False
 
 
 @contextmanager
@@ -37,6 +38,14 @@ def sparing_collector() -> Iterator[None]:
 
 def make_all_old() -> None:
     """At no cost. Young objects are gone over twice on their way there. What others have frozen must stay so."""
-    if not gc.get_freeze_count():
+    # Python counts frozen objects one by one.
+    if not (_has_frozen or gc.get_freeze_count()):
         gc.freeze()
         gc.unfreeze()
+
+
+def freeze() -> None:
+    """Keeps the collector away from all that exists now, for the rest of this process's life."""
+    global _has_frozen
+    _has_frozen = True
+    gc.freeze()
