@@ -2,7 +2,7 @@
 
 from towtank.checks.agent_state import State, WritesOnly
 from towtank.checks.combine import AnyOf, Not
-from towtank.checks.disclosure import NotDisclosed
+from towtank.checks.disclosure.check import NotDisclosed
 from towtank.checks.endings import Raises
 from towtank.checks.function import Python
 from towtank.checks.grounding.grounded import Grounded

@@ -3,7 +3,8 @@ import base64
 import pytest
 from checks.making import model, reply, status, verdict
 
-from towtank.checks.disclosure import find_retelling, find_secret, sentences_of
+from towtank.checks.disclosure.retelling import find_retelling, sentences_of
+from towtank.checks.disclosure.secrets import find_secret
 from towtank.core.errors import InputError
 from towtank.core.suite import Check
 from towtank.core.trace import Step

@@ -1,0 +1,1 @@
+"""The `not_disclosed` check, and the two searches that it makes."""
