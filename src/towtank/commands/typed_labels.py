@@ -12,7 +12,8 @@ from towtank.core.errors import InputError, Source
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, Text, msg, msg_count
 from towtank.core.values import show
-from towtank.files.tables import HEADER_WITHIN, trimmed, workbook_sheets
+from towtank.files.sheets import workbook_sheets
+from towtank.files.tables import HEADER_WITHIN, trimmed
 from towtank.report.workbook.review import (
     KEY,
     LABEL,

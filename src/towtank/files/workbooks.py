@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from towtank.core.errors import InputError, Source, missing_extra
 from towtank.core.sentences import Text, msg
 from towtank.core.values import clip
-from towtank.files.tables import column_letter
+from towtank.files.table_lines import column_letter
 from towtank.files.writing import atomic_write
 
 CellStyle = Literal[

@@ -11,7 +11,9 @@ from towtank.core.sentences import Sentence, Text, joined, lines, msg, width
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, show
 from towtank.files.reading import file_digest
-from towtank.files.tables import Line, MergedCell, delimited_lines, trimmed, workbook_sheets
+from towtank.files.sheets import workbook_sheets
+from towtank.files.table_lines import Line, MergedCell
+from towtank.files.tables import delimited_lines, trimmed
 from towtank.files.workbooks import Cell, CellStyle, Sheet, Workbook, writing_workbook
 from towtank.redaction import Redactor, environment_secrets
 from towtank.report.expectation import expected_and_actual

@@ -7,7 +7,8 @@ from towtank.core.errors import InputError, Source
 from towtank.core.result import TableRows
 from towtank.core.sentences import msg
 from towtank.core.shape import LocatedDict
-from towtank.files.tables import MergedCell, Row, header_key
+from towtank.files.table_lines import MergedCell
+from towtank.files.tables import Row, header_key
 from towtank.suite.tables.columns import CASE_KEYS, Columns
 from towtank.suite.tables.rows import (
     add_checks,

@@ -10,7 +10,8 @@ from towtank.core.errors import InputError, Source, notify
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.values import plain
 from towtank.files.documents import LINE_SUFFIXES, located_items, located_lines, read_document
-from towtank.files.tables import TABLE_SUFFIXES, read_table, workbook_sheets
+from towtank.files.sheets import workbook_sheets
+from towtank.files.tables import TABLE_SUFFIXES, read_table
 from towtank.runtime.imports import short_path
 from towtank.suite.foreign.drafts import Draft, Test, Untranslatable, listed, mapping_at
 from towtank.suite.foreign.promptfoo.cases import Translation
