@@ -1,97 +1,34 @@
-"""An environment that has been started: what its kinds share, its logs, its health, and the kind that is a command."""
+"""An environment that has been started: what its kinds share, and the kind that is a command."""
 
 import itertools
-import re
 import shlex
 import socket
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from subprocess import STDOUT
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, quote
 
 from towtank.core.errors import CannotTest, InputError, notify
 from towtank.core.sentences import Sentence, Text, joined, msg
 from towtank.core.settings.services import Environment, Words, split_command
 from towtank.core.settings.variables import expand
 from towtank.core.values import clip
-from towtank.drivers.process.child import TAIL_BYTES, ChildProcess, Cleanup, last_lines, require_program, working_folder
-from towtank.drivers.remote.templates import shown_url, split_address
-from towtank.protocols.http import HttpRequest
+from towtank.drivers.environments.logs import Log
+from towtank.drivers.environments.probes import Probe, http_probe, tcp_probe
+from towtank.drivers.process.child import ChildProcess, Cleanup, require_program, working_folder
+from towtank.drivers.remote.templates import split_address
 from towtank.redaction import Redactor, environment_secrets
-from towtank.runtime.threads import SessionThread
 from towtank.store.formats import ENVIRONMENT
 
-_SECONDS_BETWEEN_COPIES = 0.1
-_OPEN_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY(?!.*?-----END)", re.S)
-_LONGEST_KEY = 16_000
 STOPPING_TIME = 5
 """Seconds between SIGTERM and SIGKILL."""
 _ports_in_use: set[int] = set()
 _ports_lock = threading.Lock()
-Probe = Callable[[float], Sentence | None]
-"""Takes the seconds that it may use, and says why the environment is not ready."""
-_CONNECTION_TIME = 5.0
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
-
-
-class Log:
-    """A log. The program writes to a private file, and the run store gets a redacted copy as it grows."""
-
-    def __init__(self, raw: Path, stored: Path, redactor: Redactor) -> None:
-        self.raw, self._stored, self._redactor = raw, stored, redactor
-        raw.touch()
-        self._reader = raw.open("rb")
-        self._unwritten = b""
-        self._lock = threading.Lock()
-        self._closing = threading.Event()
-        threading.Thread(target=self._follow, name="towtank-log", daemon=True).start()
-
-    def tail(self) -> Text:
-        """Its last lines, to end a message."""
-        self._copy()
-        try:
-            with self._stored.open("rb") as file:
-                file.seek(max(0, file.seek(0, 2) - TAIL_BYTES))
-                text = file.read().decode(errors="replace")
-        except OSError:
-            return ""
-        end = last_lines(text + self._redactor.message(self._unwritten.decode(errors="replace")))
-        if not end:
-            return msg("environment_log_empty", "\n{name} is empty.", name=self._stored.name)
-        return msg("environment_log_tail", "\nThe end of {name}:{lines}", name=self._stored.name, lines=end)
-
-    def close(self) -> None:
-        """Call it once the program has ended."""
-        self._closing.set()
-        self._copy(is_last=True)
-
-    def _follow(self) -> None:
-        while not self._closing.wait(_SECONDS_BETWEEN_COPIES):
-            self._copy()
-
-    def _copy(self, *, is_last: bool = False) -> None:
-        """Only whole lines and whole keys, since a part of a secret might not be recognised."""
-        with self._lock, suppress(OSError):
-            if self._reader.closed:
-                return
-            data = self._unwritten + self._reader.read()
-            end = data.rfind(b"\n") + 1
-            if is_last:
-                end = len(data)
-                self._reader.close()
-            elif key := _OPEN_PRIVATE_KEY.search(data, max(0, end - _LONGEST_KEY), end):
-                end = key.start()
-            self._unwritten = data[end:]
-            if end:
-                text = self._redactor.message(data[:end].decode(errors="surrogateescape"))
-                with self._stored.open("ab") as file:
-                    file.write(text.encode(errors="surrogateescape"))
 
 
 class Watched(NamedTuple):
@@ -279,7 +216,7 @@ def _probes_for(running: RunningEnvironment) -> list[Probe]:
     probes: list[Probe] = []
     if health.tcp is not None:
         address = running.fill(health.tcp)
-        probe = _tcp_probe(f"127.0.0.1:{address}" if address.isdecimal() else address)
+        probe = tcp_probe(f"127.0.0.1:{address}" if address.isdecimal() else address)
         if not probe:
             problem = msg(
                 "bad_tcp_health", 'the health "tcp" must be PORT or HOST:PORT, but is "{text}".', text=health.tcp
@@ -297,7 +234,7 @@ def _probes_for(running: RunningEnvironment) -> list[Probe]:
                 text=health.http,
             )
             raise InputError(problem, source)
-        probes.append(partial(_http, url))
+        probes.append(http_probe(url))
     if health.command is not None:
         probes.append(partial(_command, running, running.words(health.command)))
     return probes
@@ -310,7 +247,7 @@ def wait_until_healthy(running: RunningEnvironment, probes: list[Probe]) -> None
         probes = [*probes, lambda seconds: _first_problem(running.own_checks.values(), seconds)]
     if not probes:
         port = running.variables["PORT"]
-        listening = _tcp_probe(f"127.0.0.1:{port}")
+        listening = tcp_probe(f"127.0.0.1:{port}")
         if not listening:
             refusal = msg("port_not_number", 'PORT is "{port}", which is not a port\'s number.', port=port)
             refusal += msg("say_how_to_check_health", ' Say under "health" how to tell that the environment is ready.')
@@ -343,42 +280,6 @@ def _first_problem(probes: Iterable[Probe], seconds: float) -> Sentence | None:
 
 def did_not_start(cause: Text) -> CannotTest:
     return CannotTest(msg("environment_not_started", "the environment did not start: {cause}", cause=cause))
-
-
-def _tcp_probe(address: str) -> Probe | None:
-    url = split_address(f"tcp://{address}", "tcp")
-    return partial(_tcp, url.hostname or "", url.port) if url and url.port else None
-
-
-def _tcp(host: str, port: int, seconds: float) -> Sentence | None:
-    try:
-        socket.create_connection((host, port), min(seconds, _CONNECTION_TIME)).close()
-    except OSError as error:
-        facts = {"address": f"{host}:{port}", "cause": error.strerror or error}
-        return msg("health_no_listener", "nothing accepts connections on {address} ({cause})", **facts)
-    return None
-
-
-def _http(url: SplitResult, seconds: float) -> Sentence | None:
-    from towtank.protocols.http_client import SendError, fetch_blocking
-
-    shown, seconds = shown_url(url.geturl()), min(seconds, _CONNECTION_TIME)
-    target = quote(url.path + (url.query and f"?{url.query}"), safe="/?&=%:+,;@")
-    request = HttpRequest("GET", shown.removesuffix(url.path) + target)
-    # Only a status is read, and a service on loopback seldom has a certificate that anyone vouches for.
-    fetch = partial(fetch_blocking, request, seconds, 0, proxies="none", verifies=url.hostname not in _LOOPBACK)
-    try:
-        # An async test starts its environment while an event loop runs on this thread.
-        with closing(SessionThread()) as thread:
-            status, reason, *_ = thread.submit(fetch).result()
-    except SendError as error:
-        cause: Text = clip(str(getattr(error.os_error, "strerror", None) or error.cause), 100)
-    except TimeoutError:
-        cause = msg("health_timed_out", "timed out")
-    else:
-        answered = msg("health_bad_status", "{url} answered {status}", url=shown, status=f"{status} {reason}")
-        return answered if status >= 400 else None
-    return msg("health_no_answer", "{url} did not answer ({cause})", url=shown, cause=cause)
 
 
 def _command(running: RunningEnvironment, words: list[str], seconds: float) -> Sentence | None:

@@ -13,7 +13,9 @@ from towtank.drivers.environments.kubernetes.deaths import Deaths
 from towtank.drivers.environments.kubernetes.forwarding import PortForward, Target, targets
 from towtank.drivers.environments.kubernetes.kubectl import Kubectl, Object
 from towtank.drivers.environments.kubernetes.namespace import Namespace, new_name
-from towtank.drivers.environments.running import Log, Probe, RunningEnvironment, did_not_start
+from towtank.drivers.environments.logs import Log
+from towtank.drivers.environments.probes import Probe
+from towtank.drivers.environments.running import RunningEnvironment, did_not_start
 from towtank.redaction import environment_secrets
 
 _POLLING_PAUSE = 0.5

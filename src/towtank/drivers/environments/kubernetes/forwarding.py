@@ -13,7 +13,7 @@ from towtank.core.errors import CannotTest, InputError, Source, unknown_name
 from towtank.core.sentences import msg
 from towtank.drivers.environments.kubernetes.kubectl import Kubectl, Object, name_of
 from towtank.drivers.environments.kubernetes.manifests import is_core
-from towtank.drivers.environments.running import Log
+from towtank.drivers.environments.logs import Log
 from towtank.drivers.process.child import ChildProcess
 
 _TARGET = re.compile(r"(?:(?P<kind>\w+)/)?(?P<name>[^:/]+)(?::(?P<port>[\w-]+))?")
