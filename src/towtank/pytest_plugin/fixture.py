@@ -1,54 +1,44 @@
 """The `tank` fixture: a test's conversations, which end within its call phase."""
 
 import asyncio
-import copy
 import functools
 import inspect
 import re
-import sys
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import pytest
 from msgspec import structs
 
 from towtank.checks.agent_state import State
 from towtank.checks.unread import why_unread
-from towtank.core.agent import AgentSpec
 from towtank.core.check_lists import every_check, walk
 from towtank.core.errors import InputError, Source, describe_exception, unknown_name
 from towtank.core.script import ScriptedReply
 from towtank.core.sentences import msg, sentence_of
-from towtank.core.shape import build, build_fields, written_fields
-from towtank.core.stub import Stub
+from towtank.core.shape import build
 from towtank.core.suite import Case, Check, Suite
 from towtank.core.trace import Step, Trace
 from towtank.core.turn_graph import claim_session
 from towtank.core.values import clip
 from towtank.core.verdict import Verdict
 from towtank.drivers.attachments import read_attachments
-from towtank.drivers.in_process.python import Python
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase, prepare_checks
 from towtank.engine.trial import Trial
 from towtank.patching import streams
-from towtank.protocols.apis import require_known_apis
 from towtank.pytest_plugin import flags
+from towtank.pytest_plugin.arguments import caller, read_stub, read_suite, refusing_plainly
 from towtank.pytest_plugin.loops import HomeLoop, MustAwait
 from towtank.pytest_plugin.reports import redact_report
 from towtank.pytest_plugin.session import run_of
 from towtank.redaction import Redactor
 from towtank.report.explanation import explain
 from towtank.report.text import inert
-from towtank.runtime.imports import short_path
 
-P = ParamSpec("P")
-T = TypeVar("T")
 __tracebackhide__ = True
-_ONLY_IN_SUITES = {"agent", "cases", "concurrency", "description", "expect", "gate", "gates", "plugins", "repeat"}
 _NO_CHECK = msg("expect_is_empty", 'expect() has no check, so it would test nothing. Add one, such as contains("…").')
 _NOTHING_SAID = msg("expect_before_say", "there is nothing to check yet. Call say() before expect().")
 _WITHIN_BLOCKS = msg(
@@ -59,75 +49,6 @@ _FAILURE = pytest.StashKey[str]()
 """Why a stored trial of this test did not pass. It outlives the fixture, for plugins that run a test again."""
 _REDACTORS = pytest.StashKey[list[Redactor]]()
 """Those of the test's conversations, which know the credentials that each met."""
-
-
-def _caller() -> Source:
-    """The line of the test that called into this package."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    return Source(short_path(frame.f_code.co_filename), frame.f_lineno)
-
-
-def _refusing_plainly(method: Callable[P, T]) -> Callable[P, T]:
-    """Bad input shows the test's own line, and none of towtank's."""
-
-    @functools.wraps(method)
-    def refusing(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return method(*args, **kwargs)
-        except InputError as error:
-            raise error.with_traceback(None) from None
-
-    return refusing
-
-
-def _read_suite(agent: Any, settings: dict[str, Any], folder: Path, source: Source) -> Suite:
-    valid = written_fields(Suite).keys() - _ONLY_IN_SUITES
-    for key in settings:
-        if key not in valid:
-            raise InputError(unknown_name(msg("noun_argument", "argument"), key, [*valid, "script", "history"]), source)
-    tools = settings.get("tools")
-    if isinstance(tools, str | list | tuple | set):
-        names = build(tuple[str, ...], list(tools) if isinstance(tools, set) else tools, source, "tools")
-        settings = {**settings, "tools": {name: {} for name in names}}
-    suite = build_fields(Suite, settings, *source, "open", folder=folder, agent=_read_agent(agent, source))
-    require_known_apis(suite.judge, suite.embeddings, suite.gateway)
-    return suite
-
-
-def _read_agent(agent: Any, source: Source) -> AgentSpec:
-    if isinstance(agent, str | AgentSpec):
-        return AgentSpec.from_written(agent, *source)
-    if not isinstance(agent, dict):
-        return Python(agent, source=source)
-    spec: Any = AgentSpec.from_written(agent, *source)
-    if hasattr(spec, "target"):
-        # Reading made a JSON copy of what may be a function or class.
-        given = agent[spec.key]
-        spec.target = given["target"] if isinstance(given, dict) else given
-    return spec  # type: ignore[no-any-return]
-
-
-def _read_stub(keys: dict[str, Any], source: Source) -> Stub:
-    if "returns" not in keys:
-        return build(Stub, keys, source)
-    stub = build(Stub, {**keys, "returns": None}, source)
-    stub.returns = _Uncopied(keys["returns"])
-    if type(keys["returns"]) in (dict, list):
-        with suppress(TypeError, copy.Error):
-            stub.returns = copy.deepcopy(keys["returns"])
-    return stub
-
-
-class _Uncopied:
-    """A stub's result that arrives as itself, as a connection or a mock must, although each call gets a deep copy."""
-
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self._value
 
 
 class Turn:
@@ -200,21 +121,21 @@ class Agent:
         """The whole conversation so far."""
         return self._trial.trace()
 
-    @_refusing_plainly
+    @refusing_plainly
     def stub(self, **keys: Any) -> None:
         """Takes a suite's keys for a stub. `returns` may be any object."""
-        self._trial.context.add_stub(_read_stub(keys, _caller()))
+        self._trial.context.add_stub(read_stub(keys, caller()))
 
-    @_refusing_plainly
+    @refusing_plainly
     def script(self, *replies: str | dict[str, Any]) -> None:
         """Adds replies for the model to give. From here on, no request reaches a real model."""
-        self._trial.context.use_script().add(build(tuple[ScriptedReply, ...], replies, _caller(), "script"))
+        self._trial.context.use_script().add(build(tuple[ScriptedReply, ...], replies, caller(), "script"))
         self._engine.environment.apply()
 
-    @_refusing_plainly
+    @refusing_plainly
     def say(self, text: str, *, session: str = "", user: str = "", agent: str = "", attach: Any = ()) -> Any:
         """Gives the `Turn`. In an async test, await it. The keywords are those of a suite's turn."""
-        source = _caller()
+        source = caller()
         text = build(str, text, source, "say")
         given = {"session": session, "user": user, "agent": agent}
         where: dict[str, Any] = {key: build(str, name, source, key) for key, name in given.items()}
@@ -271,9 +192,9 @@ class Agent:
             self._require([])
         return Turn(self, reply.turn)
 
-    @_refusing_plainly
+    @refusing_plainly
     def _expect(self, written: tuple[Any, ...], turn: int | None) -> None:
-        source = _caller()
+        source = caller()
         if turn is None:
             self._require_awaited()
         if not written:
@@ -359,16 +280,16 @@ class Tank:
         with self._cleanup:
             self._finish(Verdict("unknown", msg("test_not_run", "the test did not run")), "teardown")
 
-    @_refusing_plainly
+    @refusing_plainly
     def open(self, agent: Any, *, script: Any = None, history: Any = (), **settings: Any) -> Agent:
         """Starts a conversation with what a suite's `agent` would name, or with the object itself.
 
         `settings` are a suite's keys, such as `stream`, `tools`, `stubs`, `judge`, `timeout` and `max_steps`.
         """
-        source = _caller()
+        source = caller()
         if self._engine.stopped_because:
             _fail(str(msg("test_stopped_before_start", "not run: {why}", why=self._engine.stopped_because)))
-        suite = _read_suite(agent, settings, self._item.path.parent, source)
+        suite = read_suite(agent, settings, self._item.path.parent, source)
         case = build(Case, {"script": script, "history": history}, source)
         path, root = self._item.path, self._item.config.invocation_params.dir
         file = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
