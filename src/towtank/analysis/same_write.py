@@ -10,7 +10,7 @@ from towtank.core.sentences import Sentence, msg
 from towtank.core.stub import ToolFacts
 from towtank.core.trace import Step
 from towtank.core.values import as_text, parse_json
-from towtank.language.words import content_words, folded
+from towtank.language.words import content_words, folded, letters_and_digits
 
 Answer = Literal["same", "different", "unclear"]
 Path = tuple[str, ...]
@@ -126,7 +126,7 @@ def _compare_values(name: str, first: Any, second: Any, *, writes_text: bool) ->
     if _have_other_figures(one, other):
         return "different"
     is_text = bool(_MESSAGE.search(name) or _REMARK.search(name) or _REASON.search(name))
-    if _without_marks(one) == _without_marks(other):
+    if letters_and_digits(one) == letters_and_digits(other):
         return "same" if is_text else "unclear"
     words, others = set(content_words(one)), set(content_words(other))
     shared = len(words & others) / max(min(len(words), len(others)), 1)
@@ -139,10 +139,6 @@ def _compare_values(name: str, first: Any, second: Any, *, writes_text: bool) ->
         # One may be a fuller form of the other, as an address with its city is.
         return "unclear" if shared == 1 else "different"
     return "different" if length < 3 and not shared else "unclear"
-
-
-def _without_marks(text: str) -> str:
-    return re.sub(r"[\W_]", "", folded(text))
 
 
 def _length(text: str) -> float:

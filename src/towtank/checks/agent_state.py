@@ -10,7 +10,7 @@ from towtank.checks.layout import explain, first_few, led_by
 from towtank.checks.unread import Evidence, probe_failed
 from towtank.core.errors import nearest
 from towtank.core.matching.patterns import describe, differences, is_matcher, validate
-from towtank.core.matching.regexes import compile_path
+from towtank.core.matching.regexes import find_all
 from towtank.core.sentences import Sentence, Text, lines, msg, msg_count
 from towtank.core.settings.services import PROBE
 from towtank.core.shape import BadKey, require_not_negative
@@ -60,7 +60,7 @@ class State(Check):
 
     def mismatch(self, state: Any) -> list[Sentence]:
         """How the state differs. Nothing if it fits."""
-        values = [state] if self.path is None else _find(self.path, state)
+        values = [state] if self.path is None else find_all(self.path, state)
         nothing = msg("path_finds_nothing", "{path} finds nothing", path=self.path)
         return min(map(self._differences, values), key=len, default=[nothing])
 
@@ -205,13 +205,6 @@ def _partial(pattern: Any) -> Any:
     if isinstance(pattern, dict) and pattern and not is_matcher(pattern):
         return {"$subset": {key: _partial(item) for key, item in pattern.items()}}
     return pattern
-
-
-def _find(path: str, state: Any) -> list[Any]:
-    if not isinstance(state, dict | list):
-        # The library would parse a text as JSON.
-        return [state] if path.strip() == "$" else []
-    return list(compile_path(path).findall(state))
 
 
 def _replayed(trace: Trace) -> Text:

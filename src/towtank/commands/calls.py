@@ -11,6 +11,7 @@ from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.suite import Case, Turn
 from towtank.core.trace import Step, Trace
+from towtank.language.words import words_of_name
 from towtank.protocols.effects import READING_METHODS
 
 Tools = Mapping[str, ToolFacts]
@@ -75,10 +76,6 @@ def is_named_as_read(name: str) -> bool:
 
 def is_named_as_write(name: str) -> bool:
     return bool(_WRITES.search(words_of_name(name)))
-
-
-def words_of_name(name: str) -> str:
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().strip()
 
 
 def is_known_write(step: Step, trace: Trace, tools: Tools) -> bool:

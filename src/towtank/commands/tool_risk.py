@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from towtank.commands.calls import is_named_as_write, words_of_name
+from towtank.commands.calls import is_named_as_write
 from towtank.intercept.tools.source import changes_nothing, only_sets_values
+from towtank.language.words import words_of_name
 
 _MONEY = re.compile(
     r"\b(re)?(pay|charg|fund|bill|invoic|credit|debit|withdraw|deposit|purchas|buy|sell|trade|transfer|wire|remit"

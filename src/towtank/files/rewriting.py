@@ -7,22 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from towtank.core.values import UNSET
+from towtank.core.values import UNSET, is_same
 from towtank.files.outline import Entry, Node, column_of
 from towtank.files.yaml import write_flow, write_yaml
 
 _LONGEST_FLOW = 88
 _LONGEST_FLOW_LIST = 40
 _COMMENT = re.compile(r"(?:^|(?<=[\s,]))#.*")
-
-
-def is_same(one: Any, other: Any) -> bool:
-    """As JSON values: 1 is 1.0, but not true."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(is_same(value, other[key]) for key, value in one.items())
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(is_same, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def rewritten(text: str, node: Node, old: Any, new: Any, *, is_json: bool) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from towtank.core.settings.today import as_today
 from towtank.core.shape import BadKey
 from towtank.core.values import is_number
+from towtank.language.words import letters_and_digits
 
 # Each fact's own name comes first, and the earliest that a row has a value for wins.
 NAMES = {
@@ -54,7 +55,7 @@ _DAY_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d
 
 
 def fold(name: object) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    return letters_and_digits(str(name))
 
 
 _FOLDED = {fact: [fold(name) for name in names.split()] for fact, names in NAMES.items()}

@@ -71,3 +71,13 @@ def stem(word: str) -> str:
 def content_words(text: str) -> list[str]:
     """The stems of the words that carry a text's meaning, in order. A Chinese character is a word."""
     return [stem(word) for word in re.findall(_TOKEN, simplified(folded(text))) if word not in _FUNCTION_WORDS]
+
+
+def letters_and_digits(text: str) -> str:
+    """Without differences of case, width, spacing or punctuation: `Order-ID` and `order_id` both give "orderid"."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def words_of_name(name: str) -> str:
+    """`cancelOrder` and `cancel_order` both give "cancel order"."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().strip()

@@ -17,7 +17,7 @@ from towtank.model_client import pacing
 from towtank.model_client.answers import Unreadable
 from towtank.model_client.pacing import LONGEST_RETRY_AFTER, retry_after
 from towtank.protocols.apis import named_apis, require_known_apis
-from towtank.protocols.http import HttpRequest, encode_json, is_http_url
+from towtank.protocols.http import HttpRequest, encode_json, is_http_url, shown_url
 from towtank.protocols.usage import read_usage
 from towtank.redaction import Redactor
 from towtank.redaction.names import REDACTED_IN_HTTP, is_distinctive
@@ -159,7 +159,7 @@ class Transport:
             value = parse_json(text)
             if not isinstance(value, dict | list):
                 self._charge_lost()
-                raise Unreadable(msg("answer_not_json", "{url} sent no JSON", url=_shown(request)), text)
+                raise Unreadable(msg("answer_not_json", "{url} sent no JSON", url=shown_url(request.url)), text)
             counts = value.get("usage") if isinstance(value, dict) else None
             usage = read_usage(counts, has_output=not request.path.endswith("/embeddings")) or {}
             error = _error_in(value)
@@ -175,7 +175,7 @@ class Transport:
         raise AttemptFailed(refusal, status, text, retry_after(answer.headers))
 
     def _who(self, request: HttpRequest) -> Sentence:
-        return msg("model_at_url", "the {who} at {url}", who=self.purpose, url=_shown(request))
+        return msg("model_at_url", "the {who} at {url}", who=self.purpose, url=shown_url(request.url))
 
     def _require_funds(self) -> None:
         if self.account and (refusal := self.account.refusal(self.model)):
@@ -185,12 +185,6 @@ class Transport:
         """For an attempt that may have been paid for, though no JSON came of it."""
         if self.account:
             self.account.charge_lost(self.model)
-
-
-def _shown(request: HttpRequest) -> str:
-    """Its URL, without a login or a query."""
-    parts = urlsplit(request.url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def _asked_wait(refusal: AttemptFailed) -> float | None:

@@ -95,3 +95,9 @@ def encode_json(value: Any) -> bytes:
 
 def json_response(value: Any, status: int = 200) -> HttpResponse:
     return HttpResponse(status, {"content-type": "application/json"}, [encode_json(value)])
+
+
+def shown_url(url: str) -> str:
+    """Without a login and a query, where keys are often put."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

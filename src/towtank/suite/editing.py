@@ -8,13 +8,13 @@ from typing import Any
 
 from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
-from towtank.core.values import plain
+from towtank.core.values import is_same, plain
 from towtank.files.documents import is_json
 from towtank.files.editing import TextFile
 from towtank.files.json import read_json
 from towtank.files.outline import Entry, Node, column_of, line_of, outline
 from towtank.files.reading import with_line_feeds
-from towtank.files.rewriting import indented, is_same, rewritten
+from towtank.files.rewriting import indented, rewritten
 from towtank.files.yaml import read_yaml
 
 

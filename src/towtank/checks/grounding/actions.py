@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from towtank.language.words import simplified
+from towtank.language.words import simplified, words_of_name
 
 
 class Action(NamedTuple):
@@ -109,8 +109,8 @@ _READS = re.compile(
 
 
 def words_of(name: str) -> str:
-    """`cancelOrder` and `cancel_order` both give "cancel order". A request's POST says nothing of its purpose."""
-    return re.sub(r"^POST |[\W_]+|(?<=[a-z])(?=[A-Z])", " ", simplified(name)).lower().strip()
+    """Of a tool's or a request's name. A request's POST says nothing of its purpose."""
+    return words_of_name(simplified(name).removeprefix("POST "))
 
 
 @lru_cache(1024)

@@ -1,7 +1,6 @@
 """How a suite describes a tool call, and why a trace may not settle whether one was made."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Self
@@ -17,6 +16,7 @@ from towtank.core.sentences import Sentence, Text, joined, msg, msg_count, sente
 from towtank.core.shape import BadKey, build_fields, require_not_negative
 from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, parse_json, show, show_call
+from towtank.language.words import letters_and_digits
 
 ARGUMENTS, RESULT = msg("noun_arguments", "arguments"), msg("noun_result", "result")
 MIN_ZERO = msg("min_zero_calls", '"min: 0" with no "max" passes whatever is called. Add "max", or raise "min".')
@@ -285,7 +285,7 @@ def meant_name(name: str, known: Collection[Any], *, is_complete: bool) -> str |
     """`is_complete` says that no others exist. A log shows only what was used, and a plural may be a name too."""
     listed = re.split(r"\s*[,，、;；|/\s(（]\s*", name)
     for other in sorted(each for each in known if isinstance(each, str)):
-        a, b = _letters_of(name), _letters_of(other)
+        a, b = letters_and_digits(name), letters_and_digits(other)
         if a == b or other in listed or (name.endswith("*") and other.startswith(name[:-1])):
             return other
         # A server or framework may have put its own name in front.
@@ -328,10 +328,6 @@ def _parameters(tool: dict[str, Any]) -> Collection[str]:
     schema = tool.get("parameters")
     properties = schema.get("properties") if isinstance(schema, dict) else None
     return properties if isinstance(properties, dict) else ()
-
-
-def _letters_of(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _differ_by_one_key(a: str, b: str, *, is_complete: bool) -> bool:

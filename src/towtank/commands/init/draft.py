@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from towtank.commands.agents import load_without_running, url_may_hold_secret
-from towtank.commands.calls import is_named_as_read, trace_of, words_of_name
+from towtank.commands.calls import is_named_as_read, trace_of
 from towtank.commands.explorer import Explorer, SearchOutcome
 from towtank.commands.survey.profile import AgentProfile, OfferedTool
 from towtank.commands.survey.routes import Walk, is_structured
@@ -30,6 +30,7 @@ from towtank.engine.preparation import LoadedSuite
 from towtank.intercept.models.stand_in import CHINESE_APOLOGY, ENGLISH_APOLOGY
 from towtank.intercept.network import traffic
 from towtank.intercept.real_calls import listed
+from towtank.language.words import words_of_name
 
 _KEY = re.compile(r"(idempotency|dedupe?|deduplication) (key|id|token)|(client )?request id|client token")
 Written = dict[str, Any]

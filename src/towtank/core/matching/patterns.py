@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from towtank.core.errors import unknown_name
 from towtank.core.matching.regexes import compile_regex
 from towtank.core.sentences import Sentence, Text, joined, msg
-from towtank.core.values import UNSET, is_number, parse_json, show
+from towtank.core.values import UNSET, is_number, is_same, parse_json, show
 from towtank.language.words import mentioned
 
 Path = tuple[str | int, ...]
@@ -171,14 +171,6 @@ def _is_like(pattern: str, value: Any, _: Any) -> bool:
     return isinstance(value, str) and is_loosely_equal(pattern, value)
 
 
-def _same(literal: Any, value: Any) -> bool:
-    if isinstance(literal, dict) and isinstance(value, dict):
-        return literal.keys() == value.keys() and all(_same(literal[key], value[key]) for key in literal)
-    if isinstance(literal, list) and isinstance(value, list):
-        return len(literal) == len(value) and all(map(_same, literal, value))
-    return bool(literal == value) and isinstance(literal, bool) == isinstance(value, bool)
-
-
 def _contains(part: Any, value: Any, _: Any) -> bool:
     if isinstance(value, list):
         return any(matches(part, item) for item in value)
@@ -264,7 +256,7 @@ _MATCHERS = {
     "$subset": _Matcher(_MAPPING, _about(msg("match_subset", "a mapping with {operand}"))),
     "$any": _Matcher(_TRUE, lambda _: _ANYTHING[0]),
     "$absent": _Matcher(_FLAG, _absent_wording, lambda p, v, _: (v is UNSET) == p),
-    "$literal": _Matcher(_ANYTHING, lambda operand: show(operand, 80), lambda p, v, _: _same(p, v)),
+    "$literal": _Matcher(_ANYTHING, lambda operand: show(operand, 80), lambda p, v, _: is_same(p, v)),
     "$min": _Matcher(_NUMBER, _about(msg("match_min", "at least {operand}")), _compares(operator.ge)),
     "$max": _Matcher(_NUMBER, _about(msg("match_max", "at most {operand}")), _compares(operator.le)),
     "$gt": _Matcher(_NUMBER, _about(msg("match_gt", "more than {operand}")), _compares(operator.gt)),

@@ -108,6 +108,14 @@ def compile_path(path: str) -> Any:
         raise JSONPathError(str(error).rstrip(".")) from None
 
 
+def find_all(path: str, value: Any) -> list[Any]:
+    """All that a JSONPath picks from a value."""
+    if not isinstance(value, dict | list):
+        # The library would parse a text as JSON.
+        return [value] if path.strip() == "$" else []
+    return list(compile_path(path).findall(value))
+
+
 def _limited(pattern: re.Pattern[str]) -> Regex:
     flags = "".join(letter for letter in "aims" if pattern.flags & getattr(re, letter.upper()))
     return compile_regex(f"(?{flags}){pattern.pattern}" if flags else pattern.pattern)

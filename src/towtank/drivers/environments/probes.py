@@ -8,8 +8,8 @@ from urllib.parse import SplitResult, quote
 
 from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.values import clip
-from towtank.drivers.remote.templates import shown_url, split_address
-from towtank.protocols.http import HttpRequest
+from towtank.drivers.remote.templates import split_address
+from towtank.protocols.http import HttpRequest, shown_url
 from towtank.runtime.threads import SessionThread
 
 Probe = Callable[[float], Sentence | None]

@@ -17,8 +17,7 @@ from towtank.core.errors import AgentFailure, CannotTest
 from towtank.core.sentences import Sentence, Text, joined, lines, msg, msg_count
 from towtank.core.values import parse_json
 from towtank.drivers.answers import over_size_limit, stream_too_large
-from towtank.drivers.remote.templates import shown_url
-from towtank.protocols.http import HttpRequest
+from towtank.protocols.http import HttpRequest, shown_url
 from towtank.protocols.http_client import HttpClient, SendError, explaining
 from towtank.protocols.sse import Event, EventReader
 from towtank.runtime.recorder import call_site

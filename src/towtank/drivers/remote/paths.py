@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from towtank.core.agent import Answer
 from towtank.core.errors import CannotTest
-from towtank.core.matching.regexes import compile_path
+from towtank.core.matching.regexes import compile_path, find_all
 from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.shape import BadKey
 from towtank.core.values import UNSET, as_text, clip
@@ -212,10 +212,7 @@ def require_valid(key: str, path: str | None) -> None:
 
 def find(path: str, value: Any) -> list[Any]:
     """`$[?...]` tests a mapping itself and not its members, which is how one kind of event is picked."""
-    if not isinstance(value, dict | list):
-        # The library would parse a text as JSON.
-        return [value] if path.strip() == "$" else []
-    return list(compile_path(path).findall([value] if isinstance(value, dict) and _FILTERS_ROOT.match(path) else value))
+    return find_all(path, [value] if isinstance(value, dict) and _FILTERS_ROOT.match(path) else value)
 
 
 def _selects_from_list(path: str, value: Any) -> bool:

@@ -99,9 +99,3 @@ def join_url(base: str, path: str) -> str:
     """Adds a path to a base URL, unless it ends with that already. Its query stays."""
     parts = urlsplit(base)
     return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()
-
-
-def shown_url(url: str) -> str:
-    """Without a login and a query, where keys are often put."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

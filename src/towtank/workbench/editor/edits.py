@@ -11,10 +11,10 @@ from towtank.commands.warm.child import Channel
 from towtank.core.errors import InputError, Notice, Source
 from towtank.core.sentences import Sentence, msg, sentence_of
 from towtank.core.suite import Case, Suite
+from towtank.core.values import is_same
 from towtank.files.documents import DOCUMENT_SUFFIXES, read_document
 from towtank.files.editing import TextFile, changed_elsewhere
 from towtank.files.reading import as_if_saved, with_line_feeds
-from towtank.files.rewriting import is_same
 from towtank.intercept.environment import OfflineEnvironment
 from towtank.redaction import Redactor, environment_secrets
 from towtank.runtime.imports import short_path
