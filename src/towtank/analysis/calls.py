@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -60,14 +60,17 @@ def lacks_result(step: Step) -> bool:
     return bool(step.error) or step.fact("fault", "slow") != "slow"
 
 
-def outermost_tool(step: Step, steps: Sequence[Step]) -> Step:
-    """The tool call that this step runs inside, or else the step itself. `steps` are those of the whole trace."""
-    found = step
+def tools_around(step: Step, steps: Sequence[Step]) -> Iterator[Step]:
+    """The tool calls that this step runs inside, from the nearest outwards. `steps` are those of the whole trace."""
     while step.parent and step.parent < step.id <= len(steps):
         step = steps[step.parent - 1]
         if step.kind == "tool":
-            found = step
-    return found
+            yield step
+
+
+def outermost_tool(step: Step, steps: Sequence[Step]) -> Step:
+    """The last of `tools_around`, or else the step itself."""
+    return [step, *tools_around(step, steps)][-1]
 
 
 def stable_arguments(value: Any, key: str | None = None) -> Any:

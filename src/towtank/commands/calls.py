@@ -1,10 +1,11 @@
 """The calls in a trace, and the stubs and scripts that repeat them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from towtank.analysis.calls import tools_around
 from towtank.core.matching.http import HttpPattern
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedCall, ScriptedReply
@@ -57,14 +58,6 @@ def has_fired(fault: Stub, trace: Trace) -> bool:
     return any(step.fact("fault") == fault.fault and fault.match.is_about(step) for step in trace.steps)
 
 
-def tools_around(step: Step, trace: Trace) -> Iterator[Step]:
-    """The tools that this call was made inside, from the nearest outwards."""
-    while step.parent:
-        step = trace.steps[step.parent - 1]
-        if step.kind == "tool":
-            yield step
-
-
 def effect_of(name: str, tools: Tools) -> str | None:
     return tools[name].effect if name in tools else None
 
@@ -82,7 +75,7 @@ def is_known_write(step: Step, trace: Trace, tools: Tools) -> bool:
     """Then a lost reply is worth trying. A request goes by its tool or its method."""
     if step.kind != "http":
         return step.kind == "tool" and effect_of(step.name, tools) == "write"
-    effects = {effect_of(tool.name, tools) for tool in tools_around(step, trace)}
+    effects = {effect_of(tool.name, tools) for tool in tools_around(step, trace.steps)}
     return step.name.partition(" ")[0] not in READING_METHODS and ("write" in effects or "read" not in effects)
 
 

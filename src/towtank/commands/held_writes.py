@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec import structs
 
-from towtank.commands.calls import calls_of, can_stub, stub_for, target_of, tools_around, with_model_pinned
+from towtank.analysis.calls import tools_around
+from towtank.commands.calls import calls_of, can_stub, stub_for, target_of, with_model_pinned
 from towtank.core.errors import InputError
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence, Text, msg
@@ -125,7 +126,7 @@ class HeldWrites:
         return broken + reason + separator + way_to_allow(min(self.tools_with_calls or self.tools))
 
     def _held_around(self, step: Step) -> list[str]:
-        return [tool.name for tool in tools_around(step, self.whole) if tool.fact("writes")]
+        return [tool.name for tool in tools_around(step, self.whole.steps) if tool.fact("writes")]
 
 
 def _answers(steps: list[Step], own: Sequence[Stub], by_arguments: bool) -> Iterator[Stub]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from towtank.commands.calls import calls_of, can_stub, stub_for, target_of, tools_around
+from towtank.analysis.calls import tools_around
+from towtank.commands.calls import calls_of, can_stub, stub_for, target_of
 from towtank.commands.logs.cases import stable_arguments
 from towtank.commands.talk.decision import Decision, as_it_happened
 from towtank.commands.talk.replay import addressee_of, calls_to_replay, history_of
@@ -53,7 +54,7 @@ class CaseDraft:
             tool.name
             for call in calls_of(trace)
             if call.served_by in ("stub", "fault")
-            for tool in tools_around(call, trace)
+            for tool in tools_around(call, trace.steps)
             if tool.served_by == "live" and not tool.fact("allowed_write")
         }
 
@@ -94,7 +95,7 @@ class CaseDraft:
         ]
 
     def _around(self, call: Step) -> Iterator[Step]:
-        return tools_around(call, self.trace)
+        return tools_around(call, self.trace.steps)
 
     def _is_stubbed(self, call: Step) -> bool:
         if call.kind != "tool":

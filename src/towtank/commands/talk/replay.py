@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from towtank.analysis.calls import CALL_KINDS, asks_again, attempt_key
-from towtank.commands.calls import tools_around
+from towtank.analysis.calls import CALL_KINDS, asks_again, attempt_key, tools_around
 from towtank.commands.talk.decision import Decision, as_it_happened
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, Text, msg
@@ -56,7 +55,7 @@ class Replay:
         calls = calls_to_replay(fork.trace)
         self.target = _target(fork, calls)
         """The call or the user's message at which the person takes over."""
-        self._around = {step.id for step in tools_around(self.target, fork.trace)} if self.target else set()
+        self._around = {step.id for step in tools_around(self.target, fork.trace.steps)} if self.target else set()
         self._pending = [call for call in calls if self._comes_before(call) and not self._is_inside_replayed(call)]
 
     @property
@@ -139,7 +138,7 @@ class Replay:
         return call.kind == target.kind == "tool" and call.parent is not None and call.parent == target.parent
 
     def _is_inside_replayed(self, call: Step) -> bool:
-        return any(tool.id not in self._around for tool in tools_around(call, self.trace))
+        return any(tool.id not in self._around for tool in tools_around(call, self.trace.steps))
 
 
 def calls_to_replay(trace: Trace) -> list[Step]:
@@ -193,7 +192,7 @@ def _target(fork: Fork, calls: Sequence[Step]) -> Step | None:
     if step.kind == "user" or step in calls:
         return step
     earlier = [call for call in calls if call.turn == step.turn and call.id <= step.id]
-    outermost = [call for call in earlier if not any(tools_around(call, fork.trace))]
+    outermost = [call for call in earlier if not any(tools_around(call, fork.trace.steps))]
     said = [each for each in fork.trace.of_kind("user") if each.turn == step.turn]
     if not (outermost or said):
         raise InputError(msg("fork_no_message", "the trace does not show what the user said, so it cannot be played."))

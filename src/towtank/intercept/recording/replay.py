@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from towtank.analysis.calls import tools_around
 from towtank.core.errors import OverLimit, Source, TrialOver, describe_exception
 from towtank.core.matching.http import HttpPattern, covers, host_in, is_this_machine
 from towtank.core.result import TrialResult
@@ -266,11 +267,7 @@ class TrialRecording(Passthrough):
         raise raised
 
     def _tool_around(self, step: Step) -> str:
-        while step.parent:
-            step = self._recorder.steps[step.parent - 1]
-            if step.kind == "tool":
-                return step.name
-        return ""
+        return next((tool.name for tool in tools_around(step, self._recorder.steps)), "")
 
     def _damaged(self, error: Exception, step: Step) -> TrialOver:
         call, cause = step.description, describe_exception(error)
