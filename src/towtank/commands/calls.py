@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from towtank.analysis.calls import tools_around
+from towtank.analysis.calls import CALL_KINDS, tools_around
 from towtank.core.matching.http import HttpPattern
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedCall, ScriptedReply
@@ -34,7 +34,7 @@ def trace_of(result: TrialResult) -> Trace:
 
 
 def calls_of(trace: Trace) -> list[Step]:
-    return [step for step in trace.steps if step.kind in ("tool", "model", "http") and not _is_mcp_traffic(step)]
+    return [step for step in trace.steps if step.kind in CALL_KINDS and not _is_mcp_traffic(step)]
 
 
 def target_of(step: Step) -> str:

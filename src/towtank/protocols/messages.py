@@ -1,5 +1,6 @@
 """Messages, tools and calls in OpenAI's style, which logs and the other APIs borrow, and what the codecs share."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -17,9 +18,9 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameter
 _ROLES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
 
 
-def fragments(text: str, count: int = 3) -> list[str]:
-    """A streamed text comes in several pieces, as it would from a model, so that joining them is under test."""
-    size = max(1, -(-len(text) // count))
+def fragments(text: str) -> list[str]:
+    """A streamed text comes in about three pieces, as it would from a model, so that joining them is under test."""
+    size = max(1, math.ceil(len(text) / 3))
     return [text[start : start + size] for start in range(0, len(text), size)]
 
 

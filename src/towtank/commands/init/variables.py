@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from towtank.core.errors import InputError
 from towtank.core.languages import language
+from towtank.core.settings.services import VARIABLE_NAME
 from towtank.intercept.environment import read_dotenv_files
 from towtank.protocols.apis import key_variables
 from towtank.redaction.names import is_secret_variable
@@ -17,7 +18,6 @@ from towtank.runtime.settings_classes import variable_name
 from towtank.store.recordings import read_recording
 from towtank.suite.selection import is_skipped
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NAMED_KEY = re.compile(r"""["']([A-Z][A-Z0-9_]*_API_KEY)["']""")
 _REQUIRED = re.compile(r"""environ\[["'](\w+)["']\](?!\s*=[^=])""")
 _PREFIX = re.compile(r"env_prefix\W+?'(\w*)'")
@@ -45,7 +45,7 @@ def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Pa
     sources = list(_sources(project))
     code, models = "\n".join(sources), set(_recorded_models(recordings))
     from_shell = {name: value for name, value in os.environ.items() if name in code}
-    given = {name: value for name, value in (from_files | from_shell).items() if _NAME.fullmatch(name)}
+    given = {name: value for name, value in (from_files | from_shell).items() if VARIABLE_NAME.fullmatch(name)}
     values = {name: value for name, value in given.items() if value in models and not is_secret_variable(name)}
     if language() != "en":
         values["TOWTANK_LANG"] = language()

@@ -52,14 +52,13 @@ def recheck(
     options: Options | None = None,
     selection: Selection | None = None,
     gates: bool = True,
-    root: Path | None = None,
     on_notice: Callable[[Text], None] = lambda _: None,
 ) -> Run:
-    """Applies the suites' checks, labels and gates to the traces of `run`, and returns the new run, stored in `root`.
+    """Applies the suites' checks, labels and gates to the traces of `run`, and stores and returns the new run.
 
     `run` may be an id, a path or `latest`. Raises `InputError` before anything is stored.
     """
-    options, selection, root = options or Options(), selection or Selection(), root or Path.cwd()
+    options, selection, root = options or Options(), selection or Selection(), Path.cwd()
     chosen = selection.apply(suites)
     stored = run if isinstance(run, Run) else find_run(run, suites, root)
     if read_findings(stored):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from towtank.analysis.calls import CALL_KINDS
 from towtank.commands.calls import calls_of, has_fired, target_of, trace_of, with_model_pinned, with_user_pinned
 from towtank.commands.held_writes import HeldWrites
 from towtank.commands.sweep.faults import FaultContext, PlannedFault, SweepSettings, check_of
@@ -140,7 +141,7 @@ def _unusable_placeholder(crash: Step, trace: Trace) -> Sentence | None:
 
 def _culprit(step: Step | None, struck: list[Step]) -> str:
     """The call that the violation is about, or for a reply the last one that a fault struck."""
-    if step and step.kind in ("tool", "model", "http"):
+    if step and step.kind in CALL_KINDS:
         return target_of(step)
     before = [each for each in struck if step is None or each.id < step.id]
     return target_of(max(before, key=lambda each: each.id)) if before else ""

@@ -12,7 +12,7 @@ from towtank.core.shape import BadKey, require_above_zero, require_not_negative,
 
 Words = str | tuple[str, ...]
 """A command line, as one text or word by word."""
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", "&", ";", ">", ">>", "<", "2>&1"))
 _FOR_KUBERNETES = ("context", "kubeconfig", "service")
 _NOT_FOR = {
@@ -59,7 +59,7 @@ def require_command(key: str, words: Words) -> None:
 
 def require_names(key: str, names: tuple[str, ...] | dict[str, str]) -> None:
     for name in names:
-        if not _VARIABLE_NAME.fullmatch(str(name)):
+        if not VARIABLE_NAME.fullmatch(str(name)):
             reason = msg(
                 "bad_variable_name",
                 '"{key}" takes names of variables, such as ADMIN_PORT, but has "{name}".',

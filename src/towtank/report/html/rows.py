@@ -14,6 +14,7 @@ from towtank.core.result import CaseInfo, CaseResult, TrialResult
 from towtank.core.trace import Trace
 from towtank.core.values import as_text, clip
 from towtank.core.verdict import Verdict
+from towtank.files.documents import DOCUMENT_SUFFIXES
 from towtank.report.explanation import again_for
 from towtank.report.html.data import attempt_data, said
 from towtank.report.html.happened import what_happened
@@ -23,7 +24,6 @@ from towtank.store.run import Run, read_finding
 
 BLOCK_BYTES = 256 * 1024
 """Large enough for prompts that repeat to compress away, and small enough to open within a frame."""
-_SUITES = (".yaml", ".yml", ".json")
 
 
 class Trials:
@@ -50,7 +50,7 @@ class Trials:
                 row = {"case": position, "at": [block, len(lines)], **_row(trial, trace)}
                 self._add(row, case.info, [said(trial.sentence), row.get("users"), *_searchable(trace)])
                 earlier = [attempt_data(each, self.run.trace_of(each)) for each in trial.earlier_attempts]
-                again = again_of(case.info) if case.info.suite.endswith(_SUITES) else ""
+                again = again_of(case.info) if case.info.suite.endswith(DOCUMENT_SUFFIXES) else ""
                 lines.append(records.dump({"attempts": [*earlier, attempt_data(trial, trace)], "again": again}))
                 size += len(lines[-1])
                 if size >= BLOCK_BYTES:
