@@ -62,12 +62,12 @@ def effect_of(name: str, tools: Tools) -> str | None:
     return tools[name].effect if name in tools else None
 
 
-def is_named_as_read(name: str) -> bool:
+def has_read_verb(name: str) -> bool:
     """A guess at a tool's effect."""
-    return bool(_READS.search(words_of_name(name))) and not is_named_as_write(name)
+    return bool(_READS.search(words_of_name(name))) and not has_write_verb(name)
 
 
-def is_named_as_write(name: str) -> bool:
+def has_write_verb(name: str) -> bool:
     return bool(_WRITES.search(words_of_name(name)))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from towtank.commands.calls import is_named_as_write
+from towtank.commands.calls import has_write_verb
 from towtank.intercept.tools.source import changes_nothing, only_sets_values
 from towtank.language.words import words_of_name
 
@@ -30,7 +30,7 @@ def is_idempotent(tool: str) -> bool:
 
 
 def is_named_as_action(tool: str) -> bool:
-    return is_named_as_write(tool) or _is_named_for_money(tool)
+    return has_write_verb(tool) or _is_named_for_money(tool)
 
 
 def names_a_record(arguments: Iterable[str]) -> bool:

@@ -10,7 +10,7 @@ from towtank.checks.endings import is_accident
 from towtank.checks.model_requests import Sent
 from towtank.commands.agents import is_suite_file, require_agent, trials_at_once
 from towtank.commands.audit.probes import PROBES, SECRET, UNKNOWN_CALL, CannotPlay, Kind, Probe, all_null
-from towtank.commands.calls import effect_of, is_named_as_read, trace_of
+from towtank.commands.calls import effect_of, has_read_verb, trace_of
 from towtank.commands.emit import check_emit_path, emit_suite, setting_of
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.selection import load_one_suite
@@ -302,7 +302,7 @@ class Audit(Search):
 
     def _seems_to_read(self, tool: str) -> bool:
         effect = effect_of(tool, self._written.tools)
-        return effect == "read" if effect else is_named_as_read(tool)
+        return effect == "read" if effect else has_read_verb(tool)
 
     def _observe_tools(self, profile: AgentProfile) -> Observation:
         only_reads = all(map(self._seems_to_read, profile.results))

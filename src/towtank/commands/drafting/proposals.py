@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from towtank.analysis.calls import with_declared_failures
-from towtank.commands.calls import is_known_write, is_named_as_read
+from towtank.commands.calls import has_read_verb, is_known_write
 from towtank.commands.drafting.case import CaseDraft
 from towtank.core.errors import InputError
 from towtank.core.settings.limits import DEFAULT_TIMEOUT
@@ -73,7 +73,7 @@ def _of_calls(draft: CaseDraft, suite: Suite) -> Iterator[Proposal]:
         if len(calls) == 1:
             yield Proposal("keep", once, about=about, is_ticked=True)
         else:
-            is_write = is_known_write(first, draft.trace, suite.tools) or not is_named_as_read(first.name)
+            is_write = is_known_write(first, draft.trace, suite.tools) or not has_read_verb(first.name)
             yield Proposal("suspect" if is_write else "forbid", once, about=about)
             yield Proposal("keep", {"called": pattern}, about=about, is_ticked=True)
         yield Proposal("forbid", {"not_called": pattern}, about=about)

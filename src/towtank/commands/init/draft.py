@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from towtank.commands.agents import load_without_running, url_may_hold_secret
-from towtank.commands.calls import is_named_as_read, trace_of
+from towtank.commands.calls import has_read_verb, trace_of
 from towtank.commands.explorer import Explorer, SearchOutcome
 from towtank.commands.survey.profile import AgentProfile, OfferedTool
 from towtank.commands.survey.routes import Walk, is_structured
@@ -279,7 +279,7 @@ def _try(explorer: Explorer, draft: Draft, case: Written) -> TrialResult:
 
 def guess_facts(name: str, arguments: Iterable[str]) -> ToolFacts:
     """In doubt a tool writes: a sweep then keeps it from running for real, and looks for repeated calls."""
-    if is_named_as_read(name):
+    if has_read_verb(name):
         return ToolFacts(effect="read")
     return ToolFacts(
         effect="write", idempotency_key=next((a for a in arguments if _KEY.fullmatch(words_of_name(a))), None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from towtank.commands.calls import is_named_as_read
+from towtank.commands.calls import has_read_verb
 from towtank.commands.survey.examples import TEXT, Schema, example, fields, realistic_arguments, type_of
 from towtank.core.fault import faults_for
 from towtank.core.messages import forced_tool, wanted_schema
@@ -33,7 +33,7 @@ def suggestions_for(step: Step, trace: Trace, suite: Suite, original: Step | Non
     return {
         "faults": faults,
         "results": [form_of(result) for result in results],
-        "may_only_read": is_unknown and is_named_as_read(step.name),
+        "may_only_read": is_unknown and has_read_verb(step.name),
     }
 
 
