@@ -1,6 +1,7 @@
 import itertools
 import os
 import signal
+import socket
 import sys
 import textwrap
 
@@ -89,3 +90,11 @@ def ledger(tmp_path, monkeypatch):
     path.touch()
     monkeypatch.setenv("SHOP_LEDGER", str(path))
     return lambda: path.read_text(encoding="utf-8").splitlines()
+
+
+@pytest.fixture
+def closed_address():
+    """A `host:port` on loopback at which nothing listens, and which no other test can take."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"

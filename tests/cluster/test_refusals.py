@@ -1,7 +1,6 @@
 """All of these are refused before Ray is imported."""
 
 import importlib.util
-import socket
 import sys
 from pathlib import Path
 
@@ -25,13 +24,6 @@ def refusal(cli, write):
         return outcome.refusal.sentence
 
     return run
-
-
-@pytest.fixture
-def closed_address():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 @pytest.fixture

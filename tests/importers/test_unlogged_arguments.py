@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.suites import reasons, run_case, run_suite
+from support.suites import reasons, run_case, run_suite, statuses
 from towtank.drivers.remote.paths import CallPaths
 
 USER, DONE = {"role": "user", "content": "退款"}, {"role": "assistant", "content": "好的"}
@@ -53,10 +53,6 @@ def trial_of(write):
         return outcome.json["cases"][0]["trials"][0]
 
     return run
-
-
-def statuses(trial):
-    return [check["status"] for check in trial["checks"]]
 
 
 def row(*calls):

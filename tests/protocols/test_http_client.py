@@ -66,9 +66,8 @@ async def test_header_with_a_line_break_is_unsendable(get):
     assert caught.value.kind == "unsendable"
 
 
-def test_port_that_does_not_listen_is_unreachable_and_the_query_is_not_shown():
-    with socket.socket() as held, pytest.raises(SendError) as caught:
-        held.bind(("127.0.0.1", 0))
-        fetch_blocking(HttpRequest("GET", f"http://127.0.0.1:{held.getsockname()[1]}/?key=secret"), 5, 100)
+def test_port_that_does_not_listen_is_unreachable_and_the_query_is_not_shown(closed_address):
+    with pytest.raises(SendError) as caught:
+        fetch_blocking(HttpRequest("GET", f"http://{closed_address}/?key=secret"), 5, 100)
     assert (caught.value.kind, caught.value.cause.code) == ("unreachable", "connection_refused")
     assert "secret" not in str(caught.value)

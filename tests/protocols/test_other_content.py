@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.model_server import model_server
-from support.suites import reasons, run_case, steps
+from support.suites import reasons, run_case, statuses, steps
 from towtank.intercept.recording.exchanges import as_asked, read_outcome, written_response
 from towtank.protocols.apis.openai_chat.codec import ChatCodec
 from towtank.protocols.apis.openai_responses.codec import ResponsesCodec
@@ -80,10 +80,6 @@ def run(write, monkeypatch):
             return run_case(f"desk:{agent}", {"input": "退款", "expect": expect})
 
     return against
-
-
-def statuses(trial):
-    return [check["status"] for check in trial["checks"]]
 
 
 def mcp_call(**outcome):

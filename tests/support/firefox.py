@@ -3,7 +3,6 @@
 Playwright needs its own build, or commands that the extended support release lacks.
 """
 
-import base64
 import itertools
 import json
 import os
@@ -75,9 +74,6 @@ class Tab:
 
     def type(self, keys):
         self._perform("key", [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")])
-
-    def screenshot(self):
-        return base64.b64decode(self._command("browsingContext.captureScreenshot")["data"])
 
     def _perform(self, device, actions):
         self._command("input.performActions", actions=[{"type": device, "id": device, "actions": actions}])

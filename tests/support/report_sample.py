@@ -6,6 +6,7 @@ from pathlib import Path
 
 from support import ROOT
 from support.model_server import chat_server
+from support.suites import call
 
 ROUTED_SHOP = """
 import shop
@@ -22,10 +23,6 @@ GATES = {
     "delivery": {"tags": ["delivery"], "pass_rate": 0.7},
 }
 CAUTION = "State only what the tools report, and say so when a tool fails."
-
-
-def call(tool, **args):
-    return {"call": {"tool": tool, "args": args}}
 
 
 def delivery(n, errs):

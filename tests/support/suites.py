@@ -26,6 +26,10 @@ def steps(trial, kind):
     return [step for step in trial["steps"] if step["kind"] == kind]
 
 
+def statuses(trial):
+    return [check["status"] for check in trial["checks"]]
+
+
 def reasons(trial):
     return "\n".join(verdict["reason"] for verdict in [*trial.get("problems", []), *trial["checks"]])
 

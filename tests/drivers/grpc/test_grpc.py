@@ -1,5 +1,4 @@
 import datetime
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -100,11 +99,9 @@ def test_failing_agent_fails_with_the_cause_and_its_stream_is_cancelled(serve, m
 
 
 @pytest.mark.parametrize("reflects", [True, False])
-def test_unreachable_server_is_an_error(descriptor, reflects):
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        settings = {"target": f"127.0.0.1:{held.getsockname()[1]}", "method": "Chat"}
-        trial = run_case({"grpc": settings | ({} if reflects else {"descriptor": str(descriptor)})}, ECHO)
+def test_unreachable_server_is_an_error(descriptor, reflects, closed_address):
+    settings = {"target": closed_address, "method": "Chat"}
+    trial = run_case({"grpc": settings | ({} if reflects else {"descriptor": str(descriptor)})}, ECHO)
     assert trial["status"] == "error"
     assert "grpc_unreachable" in codes(trial) and settings["target"] in reasons(trial)
     assert "refused" in reasons(trial)

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import socket
 
 import pytest
 from aiohttp import web
@@ -50,10 +49,8 @@ def test_bad_answer_is_asked_for_once_and_its_cause_is_named(serve, make, status
     assert len(seen) == 1
 
 
-def test_refused_connection_is_an_error():
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        trial = run_case({"http": f"http://127.0.0.1:{deaf.getsockname()[1]}"}, CASE)
+def test_refused_connection_is_an_error(closed_address):
+    trial = run_case({"http": f"http://{closed_address}"}, CASE)
     assert_ends(trial, "error", "connection_refused")
 
 

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from drivers.remote.serving import ANY_REPLY, answering, events, reply_of
 
-from support.suites import codes, reasons, run_case, steps
+from support.suites import codes, reasons, run_case, statuses, steps
 
 CHECKS = [{"equals": "已发货"}, {"called": {"tool": "track", "args": {"id": "1"}}}, {"not_called": "refund"}]
 TOOL_NODE = {"event": "node_finished", "data": {"node_type": "tool", "title": "track", "inputs": {"id": "1"}}}
@@ -19,10 +19,6 @@ def run(serve, form, make, expect=ANY_REPLY, stream=False, **keys):
     seen = []
     agent = {"url": serve(answering(make, seen)), "api_key": "app-1", **OWN_KEYS[form], **keys}
     return run_case({form: agent}, {"turns": ["a", "b"], "expect": expect}, stream=stream), seen
-
-
-def statuses(trial):
-    return [check["status"] for check in trial["checks"]]
 
 
 def test_dify_agent_shows_each_thought_once_and_keeps_its_conversation(serve):

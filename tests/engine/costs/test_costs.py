@@ -1,7 +1,6 @@
 """What a call costs, in each API's words, and that a call whose cost is not known is never free."""
 
 import json
-import socket
 import time
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
@@ -237,11 +236,9 @@ def test_refusals_and_token_counting_are_free(provider):
 
 
 @pytest.mark.parametrize("agent", ["bot:post", "bot:with_requests", "bot:with_urllib"])
-def test_request_that_found_no_server_is_free(provider, monkeypatch, agent):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("PROVIDER", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        outcome = capped(1, "/chat/completions", "/chat/completions", agent=agent)
+def test_request_that_found_no_server_is_free(provider, monkeypatch, agent, closed_address):
+    monkeypatch.setenv("PROVIDER", f"http://{closed_address}")
+    outcome = capped(1, "/chat/completions", "/chat/completions", agent=agent)
     assert outcome.exit_code == 0, outcome.output
 
 

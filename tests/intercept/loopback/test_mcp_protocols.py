@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -181,10 +180,8 @@ async def test_mistyped_server_name_reaches_the_client_with_the_nearest_one():
 
 
 @pytest.fixture
-def closed_url():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}/mcp"
+def closed_url(closed_address):
+    return f"http://{closed_address}/mcp"
 
 
 async def start(**server):
