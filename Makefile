@@ -8,6 +8,9 @@ CORE := .venv-core
 DEV := .venv-dev
 REAL := .venv-real
 BENCH := .venv-bench
+# The same packages, with the last release of towtank.
+RELEASED := .venv-released
+LAST_RELEASE := 317a332
 FUZZ := .venv-fuzz
 # The front end's linter and type checker. Only `make lint` and `make format` need them, and so Node.js.
 NODE_TOOLS := node_modules
@@ -65,9 +68,9 @@ real-model: $(if $(filter $(REAL),$(REAL_ENV)),$(REAL)/ready) ## Record the demo
 	$(REAL_ENV)/bin/python -m pytest -m real_model tests/checks/similarity tests/commands/mine $(ARGS)
 
 # A wheel, as users have it: an editable install has no bytecode, and costs pytest less.
-bench: $(BENCH)/ready ## Measure speed beside the peers; ARGS="w1 w2 --quick" selects
+bench: $(BENCH)/ready $(RELEASED)/ready ## Measure speed beside the peers and the last release; ARGS="w1 w2 --quick" selects
 	$(UV) pip install --python $(BENCH) --compile-bytecode --build-constraints requirements/dev.txt --no-deps --reinstall .
-	.ci/loopback-only $(BENCH)/bin/python benchmarks/speed/run.py $(ARGS)
+	.ci/loopback-only $(BENCH)/bin/python benchmarks/speed/run.py --released $(RELEASED) $(ARGS)
 
 fuzz: $(FUZZ)/ready ## Fuzz the parsers; ARGS="..." goes to fuzz/run.py
 	.ci/loopback-only $(FUZZ)/bin/python fuzz/run.py $(ARGS)
@@ -102,7 +105,7 @@ pins: $(UV_ENV)/ready ## Bring the pins up to pyproject.toml; ARGS="-P NAME" upg
 		$(COMPILE) requirements/frameworks/pytest.in $$name.in -o $$name.txt $(ARGS) || exit; done
 
 clean: ## Remove the environments that make built
-	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL) $(BENCH) $(FUZZ) $(NODE_TOOLS) .venv-frameworks-*
+	rm -rf $(UV_ENV) $(CORE) $(DEV) $(REAL) $(BENCH) $(RELEASED) $(FUZZ) $(NODE_TOOLS) .venv-frameworks-*
 
 $(NODE_TOOLS)/ready: package.json
 	npm install --silent --no-audit --no-fund --ignore-scripts
@@ -125,6 +128,13 @@ $(BENCH)/ready $(FUZZ)/ready: requirements/core.txt pyproject.toml $(UV_ENV)/rea
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	$(UV) pip install --python $(@D) --compile-bytecode --build-constraints requirements/dev.txt \
 		$(addprefix -r ,$(filter %.txt,$^)) -e .
+	@touch $@
+
+$(RELEASED)/ready: benchmarks/speed/requirements.txt requirements/core.txt Makefile $(UV_ENV)/ready
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	git archive --prefix=towtank/ --output $(@D)/towtank.tar.gz $(LAST_RELEASE)
+	$(UV) pip install --python $(@D) --compile-bytecode --build-constraints requirements/dev.txt \
+		$(addprefix -r ,$(filter %.txt,$^)) $(@D)/towtank.tar.gz
 	@touch $@
 
 .venv-frameworks-%/ready: requirements/frameworks/%.txt pyproject.toml $(UV_ENV)/ready

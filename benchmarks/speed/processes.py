@@ -27,9 +27,26 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.cpu:.2f} s CPU, {self.megabytes:.0f} MB"
 
 
+class Series(list):
+    """The costs of one measure, one from each round."""
+
+    @property
+    def median(self):
+        return Cost(*map(statistics.median, zip(*self, strict=True)))
+
+    def over(self, other):
+        """The ratio of the times in each round. A shared machine's speed drifts, so only neighbours can be compared."""
+        return [ours.seconds / theirs.seconds for ours, theirs in zip(self, other, strict=True)]
+
+    def __str__(self):
+        return str(self.median)
+
+
 class Bench:
-    def __init__(self, folder, rounds):
+    def __init__(self, folder, rounds, released):
+        """`released` is the environment that has the last release."""
         self.folder, self.rounds = Path(folder), rounds
+        self.released = released.absolute() / "bin" / "towtank"
         # Nothing else is inherited: a proxy, a key or PYTHONDONTWRITEBYTECODE would each change what is measured.
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(HERE), **NO_TELEMETRY}
 
@@ -57,10 +74,10 @@ class Bench:
             seconds, cpu, megabytes = zip(*pool.map(lambda _: self.script(*arguments), range(copies)), strict=True)
         return Cost(max(seconds), sum(cpu), max(megabytes))
 
-    def towtank(self, suite, *options, cases, checks):
+    def towtank(self, suite, *options, cases, checks, program=TOWTANK):
         """The store is the evidence: it must hold a trace and that many passed checks for each case."""
         shutil.rmtree(self.folder / ".towtank", ignore_errors=True)
-        cost, _ = self.run(TOWTANK, "run", suite, *options)
+        cost, _ = self.run(program, "run", suite, *options)
         with self.trials_file().open("rb") as lines:
             trials = (record for record in map(json.loads, lines) if record["type"] == "trial")
             passed = sum(
@@ -74,10 +91,13 @@ class Bench:
         (path,) = self.folder.glob(".towtank/runs/*/trials.jsonl")
         return path
 
-    def medians(self, *measures, rounds=None):
-        """The measures take turns, so that a busy moment does not fall on one of them alone."""
-        taken = [[measure() for measure in measures] for _ in range(rounds or self.rounds)]
-        return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*taken, strict=True)]
+    def in_turns(self, *measures, rounds=None):
+        """A `Series` for each measure. Every other round goes backwards, so that none always comes first."""
+        turns = [(measure, Series()) for measure in measures]
+        for number in range(rounds or self.rounds):
+            for measure, series in reversed(turns) if number % 2 else turns:
+                series.append(measure())
+        return [series for _, series in turns]
 
     def write(self, name, *pieces):
         with (self.folder / name).open("w", encoding="utf-8") as stream:

@@ -1,4 +1,4 @@
-"""Runs towtank beside its peers, and prints a Markdown table. Exits 1 if a target is missed. Use `make bench`."""
+"""Runs towtank beside its peers and its last release, and prints a Markdown table. Exits 1 if a target is missed."""
 
 import argparse
 import os
@@ -36,7 +36,7 @@ def table(options, missed):
     yield "| Measure | Result | Target | Taken from |\n| --- | --- | --- | --- |"
     for name in options.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(folder, 1 if options.quick else options.rounds)
+            bench = Bench(folder, 1 if options.quick else options.rounds, options.released)
             for row in WORKLOADS[name](bench, 0.1 if options.quick else 1):
                 missed += [] if options.quick or is_met(row) else [row]
                 yield line(row, judged=not options.quick)
@@ -45,6 +45,9 @@ def table(options, missed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument(
+        "--released", type=Path, required=True, metavar="ENV", help="where the last release is installed"
+    )
     parser.add_argument("--quick", action="store_true", help="a tenth of the size, once, and no target is judged")
     parser.add_argument("--rounds", type=int, default=3, help="the fewest runs to take a median of (default: 3)")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")

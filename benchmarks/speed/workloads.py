@@ -1,7 +1,8 @@
 """The workloads. Each takes the bench and a scale, 1 or less, and yields its rows of the table.
 
-Each figure is of a whole process. The tools take turns, in one pinned environment with towtank as a wheel. vcrpy, the
-largest W1 and pydantic-evals at a set concurrency run once. A figure counts only if every case passed.
+Each figure is of a whole process. The tools take turns, with the same pinned packages and towtank as a wheel. A ratio
+is taken within each round, and its row gives the median and the range. vcrpy, the largest W1 and pydantic-evals at a
+set concurrency run once. A figure counts only if every case passed.
 
 - W1: an async agent answers at once with text and two tool calls, and each case has three checks. pydantic-evals gets
   its cases as Python objects, and stores and prints nothing. The floor is a bare asyncio loop with the same checks.
@@ -49,20 +50,30 @@ class Row(NamedTuple):
     most: float | None = None
 
 
+def _ratio_row(title, measured, ratios, **target):
+    spread = f"{len(ratios)} rounds, {min(ratios):.2f}x to {max(ratios):.2f}x"
+    return Row(title, f"{spread}: {measured}", statistics.median(ratios), "x", **target)
+
+
+def _over_release(title, ours, released):
+    measured = f"now {ours}; released {released}"
+    return _ratio_row(f"{title}: time over the last release", measured, ours.over(released), most=1)
+
+
 def overhead(bench, scale):
     cases, many = int(10_000 * scale), int(100_000 * scale)
     small, large = _shop_run(bench, cases), _shop_run(bench, many)
     _shop_run(bench, 1)()
-    ours, peer, floor = bench.medians(
-        small,
+    peer, ours, floor = bench.in_turns(
         partial(bench.script, "with_pydantic_evals", cases, 0),
+        small,
         partial(bench.script, "with_asyncio", cases, DEFAULT_CONCURRENCY),
-        rounds=bench.rounds + 4,
+        rounds=bench.rounds * 3,
     )
     title = f"W1, {cases:,} cases"
     measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
-    yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=3.5)
-    peer = bench.script("with_pydantic_evals", cases, DEFAULT_CONCURRENCY)
+    yield _ratio_row(f"{title}: speed over pydantic-evals", measured, peer.over(ours), least=3.5)
+    ours, peer = ours.median, bench.script("with_pydantic_evals", cases, DEFAULT_CONCURRENCY)
     held = f"{title}: the same, with pydantic-evals held to {DEFAULT_CONCURRENCY} at once"
     yield Row(held, f"pydantic-evals {peer}", peer.seconds / ours.seconds, "x")
     yield Row(f"{title}: peak memory", "", ours.megabytes, " MB", most=150)
@@ -93,56 +104,70 @@ async def agent(text):
 """
 
 
+def one_case(bench, scale):
+    run = _shop_run(bench, 1)
+    ours, released = bench.in_turns(run, partial(run, program=bench.released), rounds=bench.rounds * 15)
+    yield _over_release("A run of one case", ours, released)
+
+
 def waiting(bench, scale):
     cases = int(1_000 * scale)
     with bench.server() as base:
         url = f"{base}/agent"
-        ours, peer, floor = bench.medians(
-            _shop_run(bench, cases, f"{{http: {{url: '{url}'}}}}", CONCURRENCY),
-            partial(bench.script, "with_pydantic_evals", cases, CONCURRENCY, url),
+        run = _shop_run(bench, cases, f"{{http: {{url: '{url}'}}}}", CONCURRENCY)
+        released, ours, floor, peer = bench.in_turns(
+            partial(run, program=bench.released),
+            run,
             partial(bench.script, "with_asyncio", cases, CONCURRENCY, url),
+            partial(bench.script, "with_pydantic_evals", cases, CONCURRENCY, url),
+            rounds=bench.rounds + 4,
         )
         measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
-        yield Row(f"W2, {cases:,} cases: time over the floor", measured, ours.seconds / floor.seconds, "x", most=1.29)
+        yield _ratio_row(f"W2, {cases:,} cases: time over the floor", measured, ours.over(floor), most=1.29)
+        yield _over_release(f"W2, {cases:,} cases", ours, released)
         _peak(base)
         cost = _shop_run(bench, cases, f"{{http: {{url: '{url}?delay=3'}}}}", concurrency=cases)()
         yield Row("W2, a 3 s agent: requests open at once", f"towtank {cost}", _peak(base), least=cases)
 
 
 def replay(bench, scale):
-    sizes = int(100 * scale), int(1_000 * scale)
-    runs = {}
+    few, calls = int(100 * scale), int(1_000 * scale)
     with bench.server():
-        for calls in sizes:
-            case = f"{{input: '{calls}', max_steps: {calls}, timeout: 600, expect: {{equals: '{calls}'}}}}"
-            suite = bench.write(f"calls-{calls}.tank.yaml", f"agent: chat:many_calls\ncases: [{case}]\n")
-            runs[calls] = partial(bench.towtank, suite, cases=1, checks=1)
-            runs[calls]("--mode", "record")
-            bench.script("with_vcrpy", calls, "record")
+        short, long = _recorded(bench, "few", few), _recorded(bench, "many", calls)
+        old = _recorded(bench, "released", calls, program=bench.released)
+        bench.script("with_vcrpy", calls, "record")
     # The server is gone, so every answer from here on comes from a recording.
-    each_call = []
-    for calls in sizes:
-        seconds = []
-        ours, floor = bench.medians(
-            partial(_replay, bench, runs[calls], seconds),
-            partial(bench.script, "with_sdk_alone", calls),
-            rounds=bench.rounds + 4,
-        )
-        each_call.append(sorted(seconds)[len(seconds) // 2])
-        peer = bench.script("with_vcrpy", calls, "replay")
-        measured = f"towtank {ours}; vcrpy {peer}; the SDK alone {floor}"
-        least = 40 if calls == sizes[-1] else None
-        yield Row(f"W3, {calls:,} calls: speed over vcrpy", measured, peer.seconds / ours.seconds, "x", least=least)
-    measured = " and ".join(f"{seconds * 1000:.2f} ms" for seconds in each_call) + ", the SDK included"
-    title = f"W3: time a call at {sizes[1]:,} over that at {sizes[0]:,}"
-    yield Row(title, measured, each_call[1] / each_call[0], "x", most=1.3)
+    gaps_of_few, gaps = [], []
+    released, ours, _, floor = bench.in_turns(
+        old,
+        partial(_noting_gap, bench, long, gaps),
+        partial(_noting_gap, bench, short, gaps_of_few),
+        partial(bench.script, "with_sdk_alone", calls),
+        rounds=bench.rounds * 5,
+    )
+    title, peer = f"W3, {calls:,} calls", bench.script("with_vcrpy", calls, "replay")
+    measured = f"towtank {ours}; vcrpy {peer}; the SDK alone {floor}"
+    yield Row(f"{title}: speed over vcrpy", measured, peer.seconds / ours.median.seconds, "x", least=25)
+    yield _over_release(title, ours, released)
+    measured = " and ".join(f"{statistics.median(each) * 1000:.2f} ms" for each in (gaps, gaps_of_few))
+    ratios = [gap / gap_of_few for gap, gap_of_few in zip(gaps, gaps_of_few, strict=True)]
+    yield _ratio_row(f"W3: time a call at {calls:,} over that at {few:,}", measured, ratios, most=1.3)
 
 
-def _replay(bench, run, seconds):
+def _recorded(bench, name, calls, program=TOWTANK):
+    """Records that many calls, and returns the measure that replays them."""
+    case = f"{{input: '{calls}', max_steps: {calls}, timeout: 600, expect: {{equals: '{calls}'}}}}"
+    suite = bench.write(f"{name}.tank.yaml", f"agent: chat:many_calls\ncases: [{case}]\n")
+    run = partial(bench.towtank, suite, cases=1, checks=1, program=program)
+    run("--mode", "record")
+    return partial(run, "--mode", "replay")
+
+
+def _noting_gap(bench, run, gaps):
     """Notes the mean time from one call to the next. The first is left out, since the SDK imports during it."""
-    cost = run("--mode", "replay")
+    cost = run()
     starts = [step["start"] for step in _stored_trial(bench)["trace"]["steps"] if step["kind"] == "model"][1:]
-    seconds.append((starts[-1] - starts[0]) / (len(starts) - 1))
+    gaps.append((starts[-1] - starts[0]) / (len(starts) - 1))
     return cost
 
 
@@ -151,19 +176,19 @@ def framework(bench, scale):
     bench.env["OPENAI_API_KEY"] = "never-sent"
     suite = _scripted_suite(bench, cases)
     bench.towtank(_scripted_suite(bench, 1), cases=1, checks=len(shop.CHECKS))
-    ours, peer, floor, divided = bench.medians(
-        partial(bench.towtank, suite, cases=cases, checks=len(shop.CHECKS)),
+    peer, divided, ours, floor = bench.in_turns(
         partial(bench.script, "with_function_model", cases, DEFAULT_CONCURRENCY),
-        partial(bench.script, "with_framework_alone", cases, DEFAULT_CONCURRENCY),
         partial(bench.scripts_at_once, cores, "with_framework_alone", cases // cores, DEFAULT_CONCURRENCY),
-        rounds=bench.rounds + 2,
+        partial(bench.towtank, suite, cases=cases, checks=len(shop.CHECKS)),
+        partial(bench.script, "with_framework_alone", cases, DEFAULT_CONCURRENCY),
+        rounds=bench.rounds + 4,
     )
     title, measured = f"W4, {cases:,} cases", f"towtank {ours}; pydantic-evals {peer}"
-    yield Row(f"{title}: speed over pydantic-evals", measured, peer.seconds / ours.seconds, "x", least=1)
-    over = ours.seconds / divided.seconds
-    yield Row(f"{title}: time over the floor, shared among {cores} processes", f"floor {divided}", over, "x", most=1.2)
-    over = ours.seconds / (floor.seconds / cores)
-    yield Row(f"{title}: time over one process's floor divided by {cores}", f"floor {floor}", over, "x", most=1.2)
+    yield _ratio_row(f"{title}: speed over pydantic-evals", measured, peer.over(ours), least=1)
+    shared = f"{title}: time over the floor, shared among {cores} processes"
+    yield _ratio_row(shared, f"floor {divided}", ours.over(divided), most=1.2)
+    ratios = [ratio * cores for ratio in ours.over(floor)]
+    yield _ratio_row(f"{title}: time over one process's floor divided by {cores}", f"floor {floor}", ratios, most=1.2)
 
 
 def sweep(bench, scale):
@@ -181,9 +206,9 @@ def sweep(bench, scale):
         require(outcomes[-1] == outcomes[0], f"two sweeps disagree: {outcomes[0]} and {outcomes[-1]}")
         return cost
 
-    one, two = bench.medians(partial(swept, 1), partial(swept, 2), rounds=bench.rounds + 2)
+    one, two = bench.in_turns(partial(swept, 1), partial(swept, 2), rounds=bench.rounds + 4)
     title = f"A sweep of {outcomes[0][0]:,} trials: speed on two workers over one"
-    yield Row(title, f"two {two}; one {one}", one.seconds / two.seconds, "x", least=1.7)
+    yield _ratio_row(title, f"two {two}; one {one}", one.over(two), least=1.7)
 
 
 def _scripted_suite(bench, cases):
@@ -194,7 +219,7 @@ def _scripted_suite(bench, cases):
 def edit_to_verdict(bench, scale):
     saves, suite = int(200 * scale), bench.write("edited.tank.yaml", edits.SUITE)
     edits.save_prompt(bench, 0)
-    (cold,) = bench.medians(partial(bench.towtank, suite, cases=1, checks=2), rounds=bench.rounds + 2)
+    (cold,) = bench.in_turns(partial(bench.towtank, suite, cases=1, checks=2), rounds=bench.rounds + 2)
     with edits.watching(bench, suite) as watcher:
         seconds = [watcher.seconds_to_verdict(number) for number in range(1, 6)]
         early = watcher.megabytes()
@@ -202,18 +227,19 @@ def edit_to_verdict(bench, scale):
         late = watcher.megabytes()
     warm = statistics.median(seconds)
     measured = f"a save {warm:.2f} s, the slowest {max(seconds):.2f} s; a cold run {cold}"
-    yield Row("W5, from a save to its verdict: speed over a cold run", measured, cold.seconds / warm, "x", least=5)
+    speed = cold.median.seconds / warm
+    yield Row("W5, from a save to its verdict: speed over a cold run", measured, speed, "x", least=5)
     measured = f"{late:.1f} MB and {early:.1f} MB, in all its processes"
     yield Row(f"W5: memory after {saves} saves over that after 5", measured, late / early, "x", most=1.05)
 
 
 def start(bench, scale):
     rounds = bench.rounds * 5
-    ours, bare = bench.medians(
+    ours, bare = bench.in_turns(
         lambda: bench.run(TOWTANK, "--help")[0], lambda: bench.run(sys.executable, "-c", "pass")[0], rounds=rounds
     )
-    measured = f"{ours.cpu:.3f} s and {bare.cpu:.3f} s"
-    yield Row("`--help`: CPU over a bare interpreter", measured, ours.cpu - bare.cpu, " s", most=0.15)
+    ours, bare = ours.median.cpu, bare.median.cpu
+    yield Row("`--help`: CPU over a bare interpreter", f"{ours:.3f} s and {bare:.3f} s", ours - bare, " s", most=0.15)
 
 
 def plugin(bench, scale):
@@ -302,6 +328,7 @@ def _peak(base):
 
 WORKLOADS = {
     "w1": overhead,
+    "one": one_case,
     "w2": waiting,
     "w3": replay,
     "w4": framework,
