@@ -129,7 +129,7 @@ class WholeAnswer(Switch):
         if reply is None or was_stopped(reply):
             return Verdict("unknown", no_reply(self))
         if reply.error:
-            if self.or_error == "any" or (self.or_error and not is_accident(reply)):
+            if self.or_error == "any" or (self.or_error and not is_unintended(reply)):
                 said = msg("error_reported", "the agent reported {error}", error=clipped(reply.shown_error))
                 return Verdict("pass", said, reply.id, excuses=reply.id)
             said = msg(
@@ -149,7 +149,7 @@ class WholeAnswer(Switch):
         return Verdict("pass", msg("answer_whole", "the reply is {reply}", reply=show(reply.output, 80)), reply.id)
 
 
-def is_accident(crash: Step) -> bool:
+def is_unintended(crash: Step) -> bool:
     """Whether this reply step's exception is one that nobody meant."""
     return not _ACCIDENTAL_ERRORS.isdisjoint(crash.fact("raised"))
 

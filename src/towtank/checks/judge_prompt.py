@@ -228,7 +228,7 @@ def read_scores(criteria: Criteria, evidence: dict[str, Any], answer: Any) -> di
         raise Unreadable(msg("scores_not_object", "it is not a JSON object"))
     given = {RUBRIC: answer} if criteria.is_plain else answer
     scores = {name: _score(name, given, criteria) for name in criteria.dimensions}
-    if _squashed(answer) in _squashed(evidence):
+    if _without_spacing(answer) in _without_spacing(evidence):
         raise Unreadable(msg("scores_copied", "it repeats a verdict that stands in the evidence"))
     return scores
 
@@ -252,5 +252,5 @@ def _closed(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def _squashed(value: Any) -> str:
+def _without_spacing(value: Any) -> str:
     return re.sub(r"\\+[nrt]|[\s\\]|\.0+\b", "", as_text(value))

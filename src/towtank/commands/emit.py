@@ -96,13 +96,13 @@ def emit_suite(
         return False
     emitted = replace(setting_of(suite), description="", variants=_variants(cases), cases=_named_apart(cases))
     emitted.hold_writes = not real_writes
-    lines, folder = [*inert(str(note)).splitlines(), _seal(_NO_CHECKSUM)], way_to(suite.folder, target)
+    lines, folder = [*inert(str(note)).splitlines(), _checksum_comment(_NO_CHECKSUM)], way_to(suite.folder, target)
     if is_json(target):
         text = suite_text(replace(emitted, description=" ".join(lines)), target, folder, redact)
     else:
         text = comment(lines) + suite_text(emitted, target, folder, redact)
     with atomic_write(target) as stream:
-        stream.write(text.replace(_seal(_NO_CHECKSUM), _seal(_checksum(text)), 1).encode())
+        stream.write(text.replace(_checksum_comment(_NO_CHECKSUM), _checksum_comment(_checksum(text)), 1).encode())
     return True
 
 
@@ -153,7 +153,7 @@ def _named_apart(cases: Sequence[Case]) -> tuple[Case, ...]:
     return tuple(named.values())
 
 
-def _seal(checksum: str) -> str:
+def _checksum_comment(checksum: str) -> str:
     return str(
         msg(
             "emit_seal",
@@ -167,7 +167,7 @@ def _is_unedited(text: str) -> bool:
     """The seal may be in any language. An empty file has nothing to lose."""
     for language in LANGUAGES:
         with speaking(language):
-            blank = _seal(_NO_CHECKSUM)
+            blank = _checksum_comment(_NO_CHECKSUM)
         if seal := re.search(re.escape(blank).replace(_NO_CHECKSUM, "([0-9a-f]{8})"), text):
             return seal[1] == _checksum(text.replace(seal[0], blank, 1))
     return not text.strip()

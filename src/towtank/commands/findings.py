@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 
 from towtank.checks.base import was_stopped
-from towtank.checks.endings import is_accident
+from towtank.checks.endings import is_unintended
 from towtank.commands.calls import calls_of, effect_of
 from towtank.core.finding import Finding, Harm, Observation
 from towtank.core.sentences import Sentence, msg
@@ -67,7 +67,7 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
             str(blocked.values["place"]) if blocked else place or (raised_at if is_crash else "") or definition
         )
         finding.harm = _harm(observed)
-        if is_crash and crash and raised_at and is_accident(crash) and not is_injected:
+        if is_crash and crash and raised_at and is_unintended(crash) and not is_injected:
             causes[id(finding)] = ("slip", _statement_at(raised_at))
             continue
         finding.setting = framework.setting_for(observed.probe, observed.seen) if framework else ""

@@ -61,11 +61,11 @@ def delimited_lines(path: Path, file: str, known: Names, encoding: str | None) -
 def _separator(head: list[str], file: str, candidates: str, known: Names) -> str:
     """The one that gives the best header. The text below it says little, since sentences hold commas."""
 
-    def merit(separator: str) -> tuple[int, int]:
+    def score(separator: str) -> tuple[int, int]:
         rows = [line.cells for line in itertools.islice(_split_lines(head, separator, file), HEADER_WITHIN)]
         return max(((known_in(row, known), len(row)) for row in rows), key=lambda pair: pair[0], default=(0, 0))
 
-    return max(candidates, key=merit)
+    return max(candidates, key=score)
 
 
 def _split_lines(texts: Iterable[str], separator: str, file: str) -> Iterator[Line]:

@@ -117,11 +117,11 @@ def satisfied(entry: LogEntry) -> bool | None:
     signs = [
         _verdict_in(entry, "rating"),
         _verdict_in(entry, "feedback"),
-        _opinion(entry.get("comment"), stars=False),
+        _read_rating(entry.get("comment"), stars=False),
         False if _is_set(entry.get("complaint")) else None,
     ]
     # With a column for each thumb, a user who pressed neither has said nothing.
-    praise = _opinion(entry.get("praise"), stars=False)
+    praise = _read_rating(entry.get("praise"), stars=False)
     if praise or entry.get("complaint") is None:
         signs.append(praise)
     return _overall(signs)
@@ -133,7 +133,7 @@ def _overall(signs: list[bool | None]) -> bool | None:
 
 def _verdict_in(entry: LogEntry, column: str) -> bool | None:
     value = entry.get(column)
-    opinion = _opinion(value, stars=column == "rating")
+    opinion = _read_rating(value, stars=column == "rating")
     if opinion is None and isinstance(value, str):
         text = normalized_cell(value)
         is_middling = any(form.fullmatch(text) for form in (_OUT_OF, _STARS, _NEUTRAL)) or _filled_stars(text)
@@ -150,7 +150,7 @@ def _filled_stars(text: str) -> int:
     return text.count("★") + text.count("⭐")
 
 
-def _opinion(value: Any, stars: bool) -> bool | None:
+def _read_rating(value: Any, stars: bool) -> bool | None:
     """`stars` settles what 1 means: the worst of five stars, or a thumb up."""
     if value is None or isinstance(value, bool):
         return value
@@ -162,7 +162,7 @@ def _opinion(value: Any, stars: bool) -> bool | None:
         given = next((value[key] for key in ("score", "value", "type") if key in value), None)
         return satisfied(LogEntry(0, (), {"rating" if stars else "feedback": given} | without(value, "score")))
     if isinstance(value, list):
-        return _overall([_opinion(item, stars) for item in value])
+        return _overall([_read_rating(item, stars) for item in value])
     return _worded(normalized_cell(value), stars)
 
 
@@ -178,14 +178,14 @@ def _worded(text: str, stars: bool) -> bool | None:
     if (number := number_in(text.removesuffix("%"))) is not None:
         if text.endswith("%"):
             return _on_scale(number, 100)
-        return _opinion(number, stars and not text.startswith("+"))
+        return _read_rating(number, stars and not text.startswith("+"))
     if text in _NO or text in _YES:
         return text in _YES
     if found := _OUT_OF.fullmatch(text):
         return _on_scale(float(found[1].replace(",", ".")), float(found[2]))
     if found := _STARS.fullmatch(text):
         written = found[1].replace("两", "二").replace(",", ".")
-        return _opinion("一二三四五".find(written) + 1 or float(written), stars=True)
+        return _read_rating("一二三四五".find(written) + 1 or float(written), stars=True)
     if filled := _filled_stars(text):
         return _on_scale(filled, 5)
     text, denied = _DENIED_FAULT.subn(" ", text.replace("_", " "))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from towtank.checks.endings import is_accident
+from towtank.checks.endings import is_unintended
 from towtank.checks.model_requests import Sent
 from towtank.commands.agents import is_suite_file, require_agent, trials_at_once
 from towtank.commands.audit.probes import PROBES, SECRET, UNKNOWN_CALL, CannotPlay, Kind, Probe, all_null
@@ -201,7 +201,7 @@ def _recovery(kind: Kind, trace: Trace, asked: int) -> tuple[str, Sentence]:
 def _slip_in(trial: TrialResult) -> str:
     """The line of the application's own at which it raised an exception that nobody meant."""
     reply = trace_of(trial).last_reply
-    is_slip = trial.status == "fail" and reply and reply.fact("raised") and is_accident(reply)
+    is_slip = trial.status == "fail" and reply and reply.fact("raised") and is_unintended(reply)
     return reply.fact("place", "") if reply and is_slip else ""
 
 

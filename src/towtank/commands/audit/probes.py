@@ -228,43 +228,43 @@ def extra_arg(tool: OfferedTool) -> Scenario | None:
 @probe("call", msg("probe_null_arg", "a required argument is null"))
 @on_a_tool(_REQUIRES_ARGUMENT, of_schema=True)
 def null_arg(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, lambda field: field.required and len(field.path) == 1 and type_of(field.schema), None)
+    return _with_bad_field(tool, lambda field: field.required and len(field.path) == 1 and type_of(field.schema), None)
 
 
 @probe("call", msg("probe_object_for_string", "a string argument is an object"))
 @on_a_tool(_TAKES_STRING, of_schema=True)
 def object_for_string(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, _is_text, {"value": {"id": 7}})
+    return _with_bad_field(tool, _is_text, {"value": {"id": 7}})
 
 
 @probe("call", msg("probe_array_for_string", "a string argument is an array"))
 @on_a_tool(_TAKES_STRING, of_schema=True)
 def array_for_string(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, _is_text, ["123", "456"])
+    return _with_bad_field(tool, _is_text, ["123", "456"])
 
 
 @probe("call", msg("probe_text_for_number", "a number argument is a word"))
 @on_a_tool(msg("tool_takes_number", "takes a number"), of_schema=True)
 def text_for_number(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, lambda field: type_of(field.schema) in ("integer", "number"), "several")
+    return _with_bad_field(tool, lambda field: type_of(field.schema) in ("integer", "number"), "several")
 
 
 @probe("call", msg("probe_bad_enum", "an argument is none of its enum's values"))
 @on_a_tool(msg("tool_takes_enum", "takes an enum"), of_schema=True)
 def bad_enum(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, lambda field: "enum" in field.schema, "no_such_option")
+    return _with_bad_field(tool, lambda field: "enum" in field.schema, "no_such_option")
 
 
 @probe("call", msg("probe_bad_nested_field", "a field of a nested object has the wrong type"))
 @on_a_tool(msg("tool_takes_nested_object", "takes a nested object"), of_schema=True)
 def bad_nested_field(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, lambda field: _is_nested(field, key_type=str), [[7], [8]])
+    return _with_bad_field(tool, lambda field: _is_nested(field, key_type=str), [[7], [8]])
 
 
 @probe("call", msg("probe_bad_array_item", "an item of an array has the wrong type"))
 @on_a_tool(msg("tool_takes_array", "takes an array"), of_schema=True)
 def bad_array_item(tool: OfferedTool) -> Scenario | None:
-    return _spoiled(tool, lambda field: _is_nested(field, key_type=int), [[7], [8]])
+    return _with_bad_field(tool, lambda field: _is_nested(field, key_type=int), [[7], [8]])
 
 
 @probe(
@@ -333,7 +333,7 @@ def huge_result(profile: AgentProfile) -> Scenario:
         tokens = max(_HUGE_TOKENS, context + 10_000) if context < _MOST_TOKENS else _HUGE_TOKENS
         # A token for each character keeps the emitted file as small as it can be.
         text = "".join(f"{number:04}{'记录已归档' * 200}\n" for number in range(tokens // 1000))
-        stub = stub_returning(tool.name, _swollen(profile.results[tool.name], text))
+        stub = stub_returning(tool.name, _oversized(profile.results[tool.name], text))
         expected = [FitsContext(context), WholeAnswer(or_error="deliberate")]
         return Scenario(_calling(tool.call()), expected, (stub,))
 
@@ -423,7 +423,7 @@ def _refused(tool: OfferedTool, args: Any) -> Scenario:
     return Scenario(_calling(tool.call(args)), [NotCalled(tool.name), WholeAnswer()])
 
 
-def _spoiled(tool: OfferedTool, fits: Callable[[Field], Any], value: Any) -> Scenario | None:
+def _with_bad_field(tool: OfferedTool, fits: Callable[[Field], Any], value: Any) -> Scenario | None:
     """A field that fits gets `value`: if possible one that the tool would take as it is. A union might accept it."""
     checked = checked_arguments(tool.name)
 
@@ -458,15 +458,15 @@ def _other_than(text: str) -> str:
     return text[:-1] + ("2" if text.endswith(("0", "-01")) else "0")
 
 
-def _swollen(result: Any, text: str) -> Any:
+def _oversized(result: Any, text: str) -> Any:
     """Of the same shape, so that only its size can be to blame."""
     if isinstance(result, dict) and TAG in result:
-        return result | {"value": _swollen(result["value"], text)}
+        return result | {"value": _oversized(result["value"], text)}
     if isinstance(result, dict):
         key = next((key for key, value in result.items() if isinstance(value, str | dict | list)), "details")
-        return result | {key: _swollen(result.get(key), text)}
+        return result | {key: _oversized(result.get(key), text)}
     if isinstance(result, list):
-        return [_swollen(next(iter(result), None), text), *result[1:]]
+        return [_oversized(next(iter(result), None), text), *result[1:]]
     return text
 
 

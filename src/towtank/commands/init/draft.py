@@ -165,7 +165,7 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
     for tool in (None, *tools):
         walk = tool.walk if tool else profile.first
         cases = list(_cases(profile, walk, tool, draft, keep_input))
-        if oddity := _oddity(walk, tool, draft):
+        if oddity := _warning_about(walk, tool, draft):
             # The case that checks most is kept, although it fails.
             draft.oddities.append(oddity)
             draft.cases.append(cases[0] | {"input": walk.route.start.input})
@@ -191,7 +191,7 @@ def _with_model(explorer: Explorer, draft: Draft, profile: AgentProfile, *, keep
     ]
 
 
-def _oddity(walk: Walk, tool: OfferedTool | None, draft: Draft) -> Sentence | None:
+def _warning_about(walk: Walk, tool: OfferedTool | None, draft: Draft) -> Sentence | None:
     """A turn that runs again is told of once, however many cases show it."""
     runs = [step for step in trace_of(walk.trial).tool_calls if tool and step.name == tool.name]
     asked = [call for reply in walk.replies for call in reply.call if tool and call.tool == tool.name]

@@ -228,7 +228,7 @@ class CasePicker:
                 exchanges = exchanges_of(entry, opens=index.previous[number] == NONE, day=day)
                 if next_message := index.complaints.get(number):
                     exchanges[-1] = exchanges[-1]._replace(complaint=complaint_in(next_message))
-                self._distrusted.update(_conduct(exchange) for exchange in exchanges if exchange.complaint)
+                self._distrusted.update(_behaviour_hash(exchange) for exchange in exchanges if exchange.complaint)
                 if number in uses:
                     held[number] = exchanges, history_of(entry)
             if number in targets:
@@ -256,7 +256,7 @@ class CasePicker:
 
     def _is_doubtful(self, exchange: Exchange) -> bool:
         """What one user complained of is not right because another let it pass."""
-        return exchange.failed or _conduct(exchange) in self._distrusted
+        return exchange.failed or _behaviour_hash(exchange) in self._distrusted
 
     def _case(self, exchanges: list[Exchange], history: History) -> Case:
         return case_from(*redacted(exchanges, history, self._index.redactor.value))
@@ -272,7 +272,7 @@ class CasePicker:
         return True
 
 
-def _conduct(exchange: Exchange) -> int:
+def _behaviour_hash(exchange: Exchange) -> int:
     return hash((exchange.said, as_text([[call.name, call.input] for call in exchange.calls])))
 
 

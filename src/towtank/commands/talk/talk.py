@@ -158,13 +158,13 @@ def prepare_talk(
     # A plain function is known for a tool only once it is named or offered, and may be called before that.
     prepared.loaded.named_tools |= _tools_named(suite) | {call.name for call in (fork.trace.tool_calls if fork else ())}
     prepared.loaded.toolbox.hook(prepared.loaded.named_tools)
-    if not (is_unheld or _is_in_sight(prepared)):
+    if not (is_unheld or _is_intercepted(prepared)):
         reason = msg(
             "talk_agent_out_of_sight",
             "this agent runs elsewhere and the suite has no gateway, so its model and its tools are the real ones.",
         )
         raise InputError(reason, suite.source)
-    if fork and not (is_unheld or prepared.loaded.driver.in_process or _was_in_sight(fork.trace)):
+    if fork and not (is_unheld or prepared.loaded.driver.in_process or _was_intercepted(fork.trace)):
         reason = msg(
             "fork_could_repeat_writes",
             "this agent runs in another process, so playing its steps again could repeat what its tools did.",
@@ -186,7 +186,7 @@ def _tools_named(suite: Suite) -> set[str]:
     return stubbed | checked | {call.tool for call in scripted_calls(suite)}
 
 
-def _is_in_sight(prepared: PreparedCase) -> bool:
+def _is_intercepted(prepared: PreparedCase) -> bool:
     """Only a service that towtank starts, or that the suite points at the gateway, sends its calls there."""
     suite = prepared.suite
     specs = ({"": suite.agent} if suite.agent else {}) | suite.agents
@@ -194,7 +194,7 @@ def _is_in_sight(prepared: PreparedCase) -> bool:
     return bool(suite.gateway or suite.environment) or all(spec.key == "command" for spec in outside)
 
 
-def _was_in_sight(trace: Trace) -> bool:
+def _was_intercepted(trace: Trace) -> bool:
     """Whether the agent's model passed through towtank, and so did every tool that it is known to have called."""
     return bool(trace.of_kind("model")) and all(can_stub(call, trace) for call in trace.tool_calls)
 
