@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from support import ROOT
-from towtank.cli.searches import SearchTerminal, finding_options
+from towtank.cli.searches.terminal import SearchTerminal, finding_options
 from towtank.cli.workers import workers_option
 from towtank.commands.audit.command import Audit
 from towtank.commands.explorer import Explorer, Search, SearchOutcome

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from towtank.checks.rules.check import Rule
-from towtank.commands.logs.redaction import Redact
 from towtank.core.errors import InputError, Source
 from towtank.core.languages import LANGUAGES, speaking
 from towtank.core.sentences import Text, msg
@@ -21,7 +20,7 @@ from towtank.core.suite import Case, Suite
 from towtank.core.values import plain
 from towtank.files.documents import is_json
 from towtank.files.writing import atomic_write, explaining_failure, require_writable
-from towtank.redaction import Redactor
+from towtank.redaction import Redact, Redactor
 from towtank.redaction.personal import MaskedStandIns, Said
 from towtank.report.text import inert
 from towtank.runtime.imports import short_path

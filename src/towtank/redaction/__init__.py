@@ -4,7 +4,13 @@
 replace personal data. The last three modules' patterns are compiled only once a text may hold something.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from towtank.redaction.names import REDACTED, REDACTED_NUMBER
 from towtank.redaction.redactor import Redactor, each_text, environment_secrets
 
-__all__ = ["REDACTED", "REDACTED_NUMBER", "Redactor", "each_text", "environment_secrets"]
+__all__ = ["REDACTED", "REDACTED_NUMBER", "Redact", "Redactor", "each_text", "environment_secrets"]
+
+Redact = Callable[[Any], Any]
+"""Returns a redacted copy of a value."""

@@ -12,7 +12,6 @@ from msgspec import structs
 from towtank.checks.manual import Manual
 from towtank.checks.tool_calls.checks import Calls
 from towtank.checks.tool_calls.patterns import CountedCall
-from towtank.commands.logs.redaction import Redact
 from towtank.core.matching.patterns import is_matcher
 from towtank.core.sentences import msg
 from towtank.core.stub import Stub
@@ -21,6 +20,7 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import UNSET, as_text, clip, parse_json
 from towtank.importers.entry import LogEntry, is_negative
 from towtank.intercept.tools.finder import does_work
+from towtank.redaction import Redact
 
 _DEEPEST = 80
 """A suite may nest 100 deep, and a case puts a few levels around each value."""

@@ -13,7 +13,7 @@ from towtank.core.sentences import Sentence, msg
 from towtank.files.writing import explaining_failure
 from towtank.importers.entry import LogEntry
 from towtank.importers.log import read_log
-from towtank.redaction import Redactor, environment_secrets
+from towtank.redaction import Redact, Redactor, environment_secrets
 from towtank.redaction.logs import KeyedStandIns
 from towtank.redaction.personal import MaskedStandIns
 
@@ -30,7 +30,6 @@ _DAMAGED = msg(
     "salt_damaged",
     "this is not a salt that towtank can read. Restore it, or delete it to start anew with other stand-ins.",
 )
-Redact = Callable[[Any], Any]
 _PART_OF_A_VALUE = re.compile(r"(?:[\w０-９@.+%-]| (?=[0-9]))*+", re.A)
 
 

@@ -16,7 +16,7 @@ from towtank.commands.arms.metrics import Metrics
 from towtank.commands.arms.tally import ArmsTally, Observation, observe_entry, observe_trial
 from towtank.commands.emit import emit_suite
 from towtank.commands.logs.cases import IS_RIGHT, Exchange, case_from, history_of, revealing, with_whole_characters
-from towtank.commands.logs.redaction import Redact, without_cut_ends
+from towtank.commands.logs.redaction import without_cut_ends
 from towtank.commands.shadow.intake import RequestCounts
 from towtank.core.check_lists import walk
 from towtank.core.errors import InputError
@@ -31,6 +31,7 @@ from towtank.core.words import count
 from towtank.importers.entry import LogEntry
 from towtank.intercept.real_calls import PLACEHOLDER
 from towtank.intercept.tools.finder import does_work
+from towtank.redaction import Redact
 from towtank.report.shadow import shadow_word
 from towtank.store.formats import SHADOW
 

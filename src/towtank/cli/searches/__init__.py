@@ -1,0 +1,1 @@
+"""The commands that search for findings: `audit`, `sweep` and `race`."""
