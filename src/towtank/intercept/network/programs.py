@@ -27,6 +27,8 @@ from towtank.protocols import destinations
 _FREE_STARTERS = ("towtank", "mcp")
 _CREDENTIALS = re.compile(rb"\r\nproxy-authorization:[ \t]*basic +(\S+)", re.I)
 _READ_SECONDS = 2.0
+_NODE_GUARD = json.dumps(os.path.join(SITE, "offline.cjs"), ensure_ascii=False)
+"""Quoted as NODE_OPTIONS wants it."""
 _PASSING_ON = ("towtank.intercept.", "towtank.patching.", "towtank.runtime.", "towtank.core.")
 proxy_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 """So that they are not taken for servers of the agent's."""
@@ -109,8 +111,9 @@ def _variables(proxy: RefusingProxy, inherited: Mapping[Any, Any]) -> dict[str, 
         **proxies,
         **{name.upper(): value for name, value in proxies.items()},
         "NODE_USE_ENV_PROXY": "1",
-        # A Python program is also stopped at its sockets, by the sitecustomize there.
+        # A Python or Node.js program is also stopped at its sockets, by the files in that folder.
         "PYTHONPATH": os.pathsep.join(filter(None, [SITE, inherited.get("PYTHONPATH")])),
+        "NODE_OPTIONS": f"--require {_NODE_GUARD} {inherited.get('NODE_OPTIONS', '')}",
         "TOWTANK_OFFLINE": json.dumps({"proxy": url, "allowed": allowed}),
     }
 
