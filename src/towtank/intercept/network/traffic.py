@@ -8,6 +8,7 @@ and any other contact is noted in the trace's `observed` as `LOCAL_CONTACT`.
 import re
 import socket
 import sys
+from types import ModuleType
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -29,6 +30,7 @@ from towtank.protocols.http import HttpRequest
 from towtank.runtime.recorder import call_site, own_work
 
 _DNS_PORT = 53
+_DATABASE_CLIENTS = ("psycopg2", "psycopg", "MySQLdb.connections", "pymssql", "confluent_kafka.cimpl")
 _names: dict[str, set[str]] = {}
 """By address, the names that were resolved to it."""
 _leads_to: dict[int, tuple[Any, str]] = {}
@@ -66,6 +68,14 @@ def install(patches: Patches) -> None:
     hooks = _admit_name, _note_addresses, _admit, _note_connection, _note_client, _admit_data, _meter_websocket
     SocketHooks(*hooks).install(patches)
     watch_native_clients(patches, _admit_native)
+    for name in _DATABASE_CLIENTS:
+        patches.on_import(name, _watch_database_client)
+
+
+def _watch_database_client(patches: Patches, module: ModuleType) -> None:
+    from towtank.patching import database_clients
+
+    database_clients.install(_admit, patches, module)
 
 
 def _admit_native(host: str, client: str, method: str) -> None:
