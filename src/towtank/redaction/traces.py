@@ -5,8 +5,10 @@ import hmac
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from towtank.core.errors import OverLimit
@@ -102,14 +104,15 @@ def _own_texts(step: Step, redactor: Redactor) -> Any:
 
 def _without_offer(request: Any, redactor: Redactor) -> Any:
     if isinstance(request, dict) and request.get("tools"):
-        offer = json.dumps(request["tools"], default=str)
-        if _is_clean(offer, redactor.known, redactor.learned):
-            return request | {"tools": None}
+        # An offer that is not sound JSON is searched with the rest.
+        with suppress(TypeError, ValueError, RecursionError):
+            if _is_clean(msgspec.json.encode(request["tools"]), redactor.known, redactor.learned):
+                return request | {"tools": None}
     return request
 
 
 @functools.lru_cache(64)
-def _is_clean(offer: str, known: frozenset[str], learned: frozenset[str]) -> bool:
+def _is_clean(offer: bytes, known: frozenset[str], learned: frozenset[str]) -> bool:
     redactor, tools = Redactor(known), {"tools": json.loads(offer)}
     redactor.learned = learned
     try:

@@ -34,7 +34,8 @@ _VERDICT_FACTS = ("check", "step", "data", "excuses", "soft", "turn", "source")
 _LARGEST = 1e300
 """Any sum of a run's weights or times stays finite."""
 Piece = int | list[int]
-_POOLED = [("input", "messages"), ("input", "tools"), ("output", "messages")]
+_POOLED = {"input": ("messages", "tools"), "output": ("messages",)}
+"""The lists of a step that go to the pool, besides all of those in `sent`."""
 
 
 class _TrialFacts(msgspec.Struct):
@@ -236,7 +237,7 @@ def pack(trace: Trace) -> Record:
         was_given_lists = type(given) is dict and ("messages" in given or "tools" in given)
         if was_given_lists or (type(made) is dict and ("messages" in made or "tools" in made)):
             pool = pool or _Pool()
-            steps.append(pool.take_lists(_step_record(step)))
+            steps.append(pool.take_lists(step))
         else:
             steps.append(step)
     record = _with_steps(trace, steps)
@@ -262,7 +263,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self.values: list[Any] = []
-        self._indices: dict[str, int] = {}
+        self._indices: dict[bytes, int] = {}
         self._lists: list[list[int]] = []
         self._seen: dict[int, tuple[int, int]] = {}
         """For each value, the latest list that held it and its first position there."""
@@ -271,13 +272,22 @@ class _Pool:
         self._owners: list[int] = []
         """For each beginning, the list that first had it."""
 
-    def take_lists(self, step: Record) -> Any:
-        for side, key in [*_POOLED, *(("sent", key) for key in step.get("sent") or ())]:
-            items = step[side].get(key) if isinstance(step.get(side), dict) else None
-            if isinstance(items, list) and items:
-                step[side][key] = self._add(items)
-                step.setdefault("pooled", []).append([side, key])
-        return step
+    def take_lists(self, step: Step) -> Any:
+        """Returns the step's record, with pieces in place of its lists."""
+        sides = {"input": step.input, "output": step.output, "sent": step.sent}
+        pooled = []
+        for side, holder in sides.items():
+            if not isinstance(holder, dict):
+                continue
+            for key in _POOLED.get(side, holder):
+                items = holder.get(key)
+                if isinstance(items, list) and items:
+                    sides[side] = sides[side] | {key: self._add(items)}
+                    pooled.append([side, key])
+        record = _step_record(replace(step, **sides))
+        if pooled:
+            record["pooled"] = pooled
+        return record
 
     def _add(self, items: list[Any]) -> list[Piece]:
         indices = [self._index(item) for item in items]
@@ -294,8 +304,8 @@ class _Pool:
         return pieces
 
     def _index(self, item: Any) -> int:
-        # Unlike equality, repr tells 1 from 1.0 and true.
-        index = self._indices.setdefault(repr(item), len(self.values))
+        # Unlike equality, JSON tells 1 from 1.0 and true.
+        index = self._indices.setdefault(dump(item), len(self.values))
         if index == len(self.values):
             self.values.append(item)
         return index

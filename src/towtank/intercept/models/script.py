@@ -1,6 +1,7 @@
 """A script while it is being served."""
 
 import asyncio
+import functools
 import hashlib
 import itertools
 import json
@@ -18,6 +19,7 @@ from towtank.intercept.models.suitability import Fit, fit_of, is_for
 from towtank.protocols.codec import ModelReply, ModelRequest, Raw
 from towtank.protocols.text_calls import TextForm
 from towtank.runtime.threads import SESSION_THREAD
+from towtank.store.records import dump
 
 WHOLE_CASE = 0
 # Seconds that a request waits for a sibling, if a later reply is plainly its own, or only suits it better.
@@ -44,12 +46,13 @@ class Asker:
 
     def is_followed_by(self, later: "Asker") -> bool:
         """Whether the later request is this one again, or brings the results of its reply's calls."""
-        if self.request.as_input() == later.request.as_input() or self.caller is later.caller:
+        if self.caller is later.caller:
             return True
-        called = {call.tool for call in self.reply.call} if self.reply else set()
         messages = later.request.messages
-        has_calls = any(call["name"] in called for each in messages for call in each.get("tool_calls", ()))
-        return has_calls and len(messages) > len(self.request.messages)
+        if len(messages) <= len(self.request.messages):
+            return self.request.as_input() == later.request.as_input()
+        called = {call.tool for call in self.reply.call} if self.reply else set()
+        return any(call["name"] in called for each in messages for call in each.get("tool_calls", ()))
 
     def runs_beside(self, other: "Asker") -> bool:
         is_alive = self.caller.is_alive() if isinstance(self.caller, threading.Thread) else not self.caller.done()
@@ -177,9 +180,9 @@ class Script:
         if scripted.usage:
             usage = {key: value for key, value in asdict(scripted.usage).items() if value or key != "cached_tokens"}
         else:
-            sent = sum(map(_tokens_of_message, request.messages)) + _tokens_of_json(
-                None if request.text_form else request.tools
-            )
+            sent = sum(map(_tokens_of_message, request.messages))
+            if request.tools and not request.text_form:
+                sent += _tokens_of_offer(dump(request.tools))
             received = estimate_tokens(said) + _tokens_of_json(calls)
             usage = {"input_tokens": sent, "output_tokens": received, "estimated": True}
         text = scripted.text
@@ -245,6 +248,12 @@ def _read_back(raw: Raw, request: ModelRequest) -> ModelReply:
 
 def _tokens_of_message(message: Message) -> int:
     return _TOKENS_FOR_ROLE + estimate_tokens(message["content"]) + _tokens_of_json(message.get("tool_calls"))
+
+
+@functools.lru_cache(64)
+def _tokens_of_offer(tools: bytes) -> int:
+    """An agent offers the same tools with most of its requests."""
+    return _tokens_of_json(json.loads(tools))
 
 
 def _tokens_of_json(value: Any) -> int:
