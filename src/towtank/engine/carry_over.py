@@ -99,21 +99,22 @@ class CarryOverDetector:
     def inspect(self, trial: WatchedTrial, *, has_ended: bool) -> None:
         """Reports an `error` to the trial, if its requests hold what it cannot have known."""
         if trial.recorder and "model" in trial.recorder.observed:
-            self._report_carried(trial)
+            turns = trial.sent()
+            self._report_carried(trial, turns)
             if has_ended:
-                self._remember(trial)
+                self._remember(trial, turns)
         if has_ended:
             trial.recorder = None
 
-    def _remember(self, trial: WatchedTrial) -> None:
-        trial.turns = trial.sent()
+    def _remember(self, trial: WatchedTrial, turns: Sequence[Sent]) -> None:
+        trial.turns = turns
         if len(self._by_message) + len(self._fixed) > MAX_TEXTS:
             self._by_message.clear()
             self._fixed.clear()
         for sent in trial.turns:
             self._by_message.setdefault(sent.message, trial)
 
-    def _report_carried(self, trial: WatchedTrial) -> None:
+    def _report_carried(self, trial: WatchedTrial, turns: Sequence[Sent]) -> None:
         recorder, steps = trial.recorder, _steps_to_inspect(trial)
         if not (recorder and steps) or any(problem.check == "isolation" for problem in recorder.problems):
             return
@@ -121,8 +122,8 @@ class CarryOverDetector:
         if carried:
             step, text = carried.step, carried.sent.text
             whose = msg("another_case", "another case, {case},", case=carried.other.case[1])
-        elif text := self._repeated_text(trial, steps):
-            step = next(step for step in steps if step.kind == "model")
+        elif turns and self._is_repeated(trial, turns[0]):
+            step, text = next(step for step in steps if step.kind == "model"), turns[0].text
             whose = msg("another_trial", "another trial of this case")
         else:
             return
@@ -143,11 +144,17 @@ class CarryOverDetector:
         recorder.report("error", "isolation", reason, step.id)
 
     def _candidates(self, trial: WatchedTrial, steps: list[Step]) -> Iterator[Candidate]:
-        own = _own_words(steps)
-        foreign = {content: (step, role) for step in reversed(steps) for role, content in _messages(step)}
-        others = None
+        told = _told(steps)
+        foreign = {}
+        for step in reversed(steps):
+            for role, content in _messages(step):
+                if content and content not in self._fixed and content not in told:
+                    foreign[content] = step, role
+        if not foreign:
+            return
+        own, others = _as_lines(told), None
         for content, (step, role) in foreign.items():
-            if content in self._fixed or content in own:
+            if content in own:
                 continue
             if others is None:
                 others = [(other, sent) for other in list(self._recent) for sent in other.sent()]
@@ -169,23 +176,22 @@ class CarryOverDetector:
             return sent.copies == 1
         if sent.mentions != 1 or any(sent.text in fixed for fixed in list(self._fixed)):
             return False
-        is_answered = sent.answer not in _own_words(steps) and any(
+        is_answered = sent.answer not in _as_lines(_told(steps)) and any(
             sent.answer in content for _, content in _messages(candidate.step)
         )
         is_distinct = len((sent.text + sent.answer if is_answered else sent.text).encode()) >= _SHORTEST_DISTINCT_TEXT
         return is_distinct and (is_answered or _whole_lines(sent.text, candidate.content) > 0)
 
-    def _repeated_text(self, trial: WatchedTrial, steps: list[Step]) -> str:
-        """Its first text, if its request holds that more often than another trial's of the same case did."""
-        mine = next(_sent(steps), None)
-        if mine is None or mine.lines < 2:
-            return ""
+    def _is_repeated(self, trial: WatchedTrial, mine: Sent) -> bool:
+        """Whether its request holds its first text more often than another trial's of the same case did."""
+        if mine.lines < 2:
+            return False
         for other in (self._by_message.get(mine.message), *list(self._recent)):
             if other and other.case == trial.case and other.number != trial.number:
                 for sent in other.sent()[:1]:
                     if sent.text == mine.text and sent.mentions > 0 and sent.lines < mine.lines:
-                        return mine.text
-        return ""
+                        return True
+        return False
 
 
 def detector_for(driver: Driver, own_words: str) -> CarryOverDetector:
@@ -230,7 +236,7 @@ def _steps_to_inspect(trial: WatchedTrial) -> list[Step]:
     return list(recorder.steps) if recorder and "model" in recorder.observed and not trial.may_share else []
 
 
-def _own_words(steps: list[Step]) -> str:
+def _told(steps: list[Step]) -> list[Any]:
     """All that the trial was told: by its user, its history, its model and its tools. A reply may be another's."""
     told = [step.input for step in steps if step.kind == "user"]
     for step in steps:
@@ -238,7 +244,11 @@ def _own_words(steps: list[Step]) -> str:
             told += [step.output.get("text"), step.output.get("tool_calls")]
         elif step.kind != "reply" or not step.turn:
             told.append(step.output)
-    return "\n".join(as_text(each) for each in told if each)
+    return told
+
+
+def _as_lines(values: list[Any]) -> str:
+    return "\n".join(as_text(each) for each in values if each)
 
 
 def _sent(steps: list[Step]) -> Iterator[Sent]:
@@ -253,10 +263,11 @@ def _sent(steps: list[Step]) -> Iterator[Sent]:
         message = holding[-1] if holding else text
         output = calls[-1].output if calls else None
         answer = (output.get("text") or "") if isinstance(output, dict) else ""
-        mentions = sum(content.count(text) for _, content in messages)
+        mentioning = [content for _, content in messages if text in content]
+        mentions = sum(content.count(text) for content in mentioning)
         is_pending = not calls and turn[-1].kind != "reply"
         copies = holding.count(message)
-        lines = max(copies, sum(_whole_lines(text, content) for _, content in messages))
+        lines = max(copies, sum(_whole_lines(text, content) for content in mentioning))
         yield Sent(text, message, copies, mentions, lines, answer, is_pending)
 
 
