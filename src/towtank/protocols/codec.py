@@ -1,8 +1,7 @@
 """A model exchange in one form, and the base of the codecs that translate it to and from each API."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -21,6 +20,7 @@ Finish = Literal["stop", "tool_calls", "length", "filtered"]
 ABRIDGED = "x-towtank-abridged"
 """The header of a recorded reply that was written anew, and lost what `write_reply` cannot write."""
 _STREAM_MARKS = ("[DONE]", "ping", "keep-alive")
+_WRONG_FORM = "The body does not have the form of a request to "
 
 
 class Raw(NamedTuple):
@@ -156,8 +156,10 @@ class Codec:
     def read_request(self, request: HttpRequest, memory: Json) -> ModelRequest:
         """Raises `BadRequest` if the body cannot be read."""
         reading = Reading(msg("noun_model_request", "the request to the model"), ("model",))
-        with _refusing(f"The body does not have the form of a request to {self.name}"):
+        try:
             read = self._read_request(json_body(request), request, memory, reading)
+        except MISSHAPEN as error:
+            raise _refusal(_WRONG_FORM + self.name, error) from None
         read.codec, read.unread = self, reading.unread
         read.find_tools_in_prompt()
         return read
@@ -178,16 +180,20 @@ class Codec:
 
         Raises `CannotTest` if the prompt is not in the request, such as one that the vendor's server holds.
         """
-        with _refusing(f"The body does not have the form of a request to {self.name}"):
+        try:
             body = self._with_system_prompt(json_body(request), text)
+        except MISSHAPEN as error:
+            raise _refusal(_WRONG_FORM + self.name, error) from None
         return self.signed(with_body(request, body), request)
 
     def validate(self, request: ModelRequest) -> None:
         """Raises `BadRequest` for a conversation that the provider would refuse."""
         if request.refusal:
             raise request.refusal
-        with _refusing("The conversation is malformed"):
+        try:
             self._check_conversation(request)
+        except MISSHAPEN as error:
+            raise _refusal("The conversation is malformed", error) from None
 
     def remember(self, request: ModelRequest, reply: ModelReply, memory: Json) -> None:
         """Keeps what a later request may refer to instead of sending it again."""
@@ -317,15 +323,11 @@ def _unreadable(why: str, response: HttpResponse) -> ModelReply:
     return reply
 
 
-@contextmanager
-def _refusing(what_is_wrong: str) -> Iterator[None]:
-    try:
-        yield
-    except BadRequest:
-        raise
-    except MISSHAPEN as error:
-        shown = ValueError(str(error)) if type(error) is ValueError else error  # It may hold a `Sentence`.
-        raise BadRequest(f"{what_is_wrong}: {shown!r}") from None
+def _refusal(what_is_wrong: str, error: Exception) -> BadRequest:
+    if isinstance(error, BadRequest):
+        return error
+    shown = ValueError(str(error)) if type(error) is ValueError else error  # It may hold a `Sentence`.
+    return BadRequest(f"{what_is_wrong}: {shown!r}")
 
 
 def error_text(error: Any) -> str | None:

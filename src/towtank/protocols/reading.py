@@ -213,7 +213,12 @@ def has_substance(event: Any) -> bool:
 
 
 def _is_label(key: str, value: Any) -> bool:
-    return isinstance(value, str) and bool(_LABEL.search(key))
+    return isinstance(value, str) and _names_a_label(key)
+
+
+@functools.lru_cache(1024)
+def _names_a_label(key: str) -> bool:
+    return bool(_LABEL.search(key))
 
 
 def _says_something(key: str, value: Any) -> bool:

@@ -126,7 +126,7 @@ class SharedDriver(Driver):
         agent = self._agent if is_shared else self._adapter.for_one_session(self._untouched)
         session = self._adapter(agent, options, _OverlappingThread())
         session.subject = agent
-        if self.context_type is None and options.context is UNSET:
+        if options.context is UNSET and (self.context_type is None or self.context_type is Any):
             await session.start()
             return session
         async with AsyncExitStack() as cleanup:

@@ -129,6 +129,8 @@ def _counts_cost(context: TrialContext) -> bool:
 
 def _is_stubbed_by_path(context: TrialContext, request: HttpRequest) -> bool:
     """An ordinary service may have a path such as /v1/messages too."""
+    if not context.table.has_http:
+        return False
     patterns = (stub.http for stub in context.table.stubs if stub.http)
     return any(pattern.has_exact_path and pattern.has_url(request.url) for pattern in patterns)
 

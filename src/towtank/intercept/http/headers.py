@@ -9,12 +9,20 @@ _ACCEPTS_GZIP = re.compile(r"(?i)(\bgzip|\*)\s*(,|$|;\s*q=(1|0\.0*[1-9]))")
 _NEXT_COOKIE = re.compile(r", (?=[^=;,\s]+=)")
 
 
-def from_lines(lines: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+def from_lines(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Names in lower case, and the distinct values of a repeated header joined."""
-    values: dict[str, dict[str, None]] = {}
-    for name, value in lines:
-        values.setdefault(_text(name).lower(), {})[_text(value)] = None
-    return {name: ("; " if name == "cookie" else ", ").join(distinct) for name, distinct in values.items()}
+    headers: dict[str, str] = {}
+    for name, value in dict.fromkeys([(name.lower(), value) for name, value in lines]):
+        if name in headers:
+            headers[name] += ("; " if name == "cookie" else ", ") + value
+        else:
+            headers[name] = value
+    return headers
+
+
+def from_written_lines(lines: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    """For a library that hands on what its caller wrote, which may be bytes or a number."""
+    return from_lines((_text(name), _text(value)) for name, value in lines)
 
 
 def to_lines(headers: Mapping[str, str]) -> list[tuple[str, str]]:

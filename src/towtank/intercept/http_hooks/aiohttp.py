@@ -10,7 +10,7 @@ from typing import Any
 from towtank.core.errors import CannotTest, OverLimit
 from towtank.intercept.flow import Forward, NetworkFailure, run_flow_async
 from towtank.intercept.http.gateway import intercept, is_of_interest, needs_newer
-from towtank.intercept.http.headers import asking_readably, from_lines, to_lines
+from towtank.intercept.http.headers import asking_readably, from_lines, from_written_lines, to_lines
 from towtank.patching.patches import Function, Patches, around_async
 from towtank.protocols.http import HttpRequest, HttpResponse
 from towtank.runtime.recorder import own_work, unwatched
@@ -53,7 +53,7 @@ async def _middleware(aiohttp: Any, limits: Any, unpacks: bool, request: Any, se
         return _as_decoded(seen, unpacks)
 
     body = await request.body.as_bytes() if request.body else b""
-    sent = HttpRequest(request.method, str(request.url), from_lines(request.headers.items()), body)
+    sent = HttpRequest(request.method, str(request.url), from_written_lines(request.headers.items()), body)
     timeout = min(filter(None, (limits.sock_read, limits.total)), default=None)
     outcome = await run_flow_async(intercept(sent, timeout), fetch)
     if isinstance(outcome, NetworkFailure):

@@ -10,7 +10,7 @@ from typing import Any
 
 from towtank.intercept.flow import CallFlow, Forward, NetworkFailure, Outcome, run_flow, run_flow_async
 from towtank.intercept.http.gateway import intercept, is_of_interest
-from towtank.intercept.http.headers import from_lines, to_lines, without_framing
+from towtank.intercept.http.headers import from_lines, from_written_lines, to_lines, without_framing
 from towtank.patching.patches import Function, Patches, around, around_async
 from towtank.protocols.http import HttpRequest, HttpResponse
 from towtank.runtime.recorder import unwatched
@@ -83,7 +83,7 @@ async def _open_async(lm15: Any, send: Function, transport: Any, request: Any) -
 
 
 def _intercept(transport: Any, request: Any) -> CallFlow[Outcome]:
-    sent = HttpRequest(request.method, request.url, from_lines(request.headers), request.body)
+    sent = HttpRequest(request.method, request.url, from_written_lines(request.headers), request.body)
     return intercept(sent, request.read_timeout or transport._read_timeout)
 
 

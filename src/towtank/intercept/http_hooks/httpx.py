@@ -22,14 +22,15 @@ def install(patches: Patches, httpx: ModuleType) -> None:
 
 
 def _handle(httpx: Any, send: Function, transport: Any, request: Any) -> Any:
-    if not is_of_interest(request.method, str(request.url)):
+    url = str(request.url)
+    if not is_of_interest(request.method, url):
         return send(transport, request)
 
     def fetch(wanted: HttpRequest) -> HttpResponse:
         with unwatched(), closing(send(transport, _rebuilt(httpx, request, wanted))) as real:
             return _head(real).take_all(real.stream)
 
-    outcome = run_flow(intercept(_read(request, request.read()), _timeout(request)), fetch)
+    outcome = run_flow(intercept(_read(request, url, request.read()), _timeout(request)), fetch)
     if not isinstance(outcome, Forward):
         return _respond(httpx, request, outcome)
     with outcome.reporting_failure(), unwatched():
@@ -37,7 +38,8 @@ def _handle(httpx: Any, send: Function, transport: Any, request: Any) -> Any:
 
 
 async def _handle_async(httpx: Any, send: Function, transport: Any, request: Any) -> Any:
-    if not is_of_interest(request.method, str(request.url)):
+    url = str(request.url)
+    if not is_of_interest(request.method, url):
         return await send(transport, request)
 
     async def fetch(wanted: HttpRequest) -> HttpResponse:
@@ -48,15 +50,15 @@ async def _handle_async(httpx: Any, send: Function, transport: Any, request: Any
                     seen.take(chunk)
                 return seen
 
-    outcome = await run_flow_async(intercept(_read(request, await request.aread()), _timeout(request)), fetch)
+    outcome = await run_flow_async(intercept(_read(request, url, await request.aread()), _timeout(request)), fetch)
     if not isinstance(outcome, Forward):
         return _respond(httpx, request, outcome)
     with outcome.reporting_failure(), unwatched():
         return _watch(httpx, await send(transport, _rebuilt(httpx, request, outcome.request)), outcome)
 
 
-def _read(request: Any, body: bytes) -> HttpRequest:
-    return HttpRequest(request.method, str(request.url), from_lines(request.headers.multi_items()), body)
+def _read(request: Any, url: str, body: bytes) -> HttpRequest:
+    return HttpRequest(request.method, url, from_lines(request.headers.multi_items()), body)
 
 
 def _head(response: Any) -> HttpResponse:

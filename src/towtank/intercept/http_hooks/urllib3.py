@@ -11,7 +11,7 @@ from towtank.core.matching.http import DEFAULT_PORTS
 from towtank.intercept.flow import NetworkFailure
 from towtank.intercept.http.blocking import ResponseFile, exchange, read_body
 from towtank.intercept.http.gateway import is_of_interest, needs_newer
-from towtank.intercept.http.headers import from_lines
+from towtank.intercept.http.headers import from_written_lines
 from towtank.patching.patches import Function, Patches, around
 from towtank.protocols.http import HttpRequest
 
@@ -42,7 +42,7 @@ def _attempt(urllib3: Any, send: Function, pool: Any, connection: Any, method: s
             return urllib3.PoolManager().urlopen(method, wanted.url, retries=False, timeout=timeout, **raw)
         return send(pool, connection, method, target, **options | raw | {"chunked": False, "response_conn": None})
 
-    headers = from_lines((options.get("headers") or {}).items())
+    headers = from_written_lines((options.get("headers") or {}).items())
     answer = exchange(HttpRequest(method, url, headers, read_body(options.get("body"))), timeout, open_real)
     if not isinstance(answer, NetworkFailure):
         return _response(urllib3, pool, target, options, answer)

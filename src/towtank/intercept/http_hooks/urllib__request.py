@@ -8,7 +8,7 @@ from typing import Any
 from towtank.intercept.flow import NetworkFailure
 from towtank.intercept.http.blocking import exchange, read_body
 from towtank.intercept.http.gateway import is_of_interest
-from towtank.intercept.http.headers import from_lines
+from towtank.intercept.http.headers import from_written_lines
 from towtank.patching.patches import Function, Patches, around
 from towtank.protocols.http import HttpRequest
 
@@ -33,7 +33,7 @@ def _open(urllib: Any, send: Function, handler: Any, connection_class: Any, requ
         return send(handler, getattr(urllib.http.client, other_class), copy)
 
     # urllib sends only the last of two names that differ in case.
-    headers = from_lines({name.lower(): value for name, value in request.header_items()}.items())
+    headers = from_written_lines({name.lower(): value for name, value in request.header_items()}.items())
     sent = HttpRequest(request.get_method(), request.full_url, headers, read_body(request.data))
     answer = exchange(sent, request.timeout if isinstance(request.timeout, int | float) else None, open_real)
     if isinstance(answer, NetworkFailure):

@@ -277,6 +277,8 @@ class ToolTracker(Struct, eq=False):
 
     def hook_dispatched(self, schemas: Mapping[str, Any]) -> None:
         """For the tools of one request, once their own functions have been looked for."""
+        if self.hooked.issuperset(schemas):
+            return
         work = {name: schema for name, schema in schemas.items() if not self.only_steers(name)}
         lacking = [name for name in work if not self.is_hooked(name)]
         offer = work if all(name in lacking or self.is_dispatched(name) for name in work) else {}
@@ -318,9 +320,11 @@ class ToolTracker(Struct, eq=False):
 
     def note_results(self, at: CallSite, messages: list[Message]) -> None:
         """For a tool that is not hooked, a result going back to the model is the only sign that it ran."""
-        # Results before the last assistant message may reuse the ids of these calls.
-        latest = list(itertools.takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
         with at.recorder.lock:
+            if not (self.requested or self.dispatched):
+                return
+            # Results before the last assistant message may reuse the ids of these calls.
+            latest = list(itertools.takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
             if not at.recorder.over:
                 self.trusted.update(each.call["name"] for each in self.dispatched if is_beside(each, at))
             self.dispatched = [each for each in self.dispatched if not is_beside(each, at)]

@@ -17,6 +17,7 @@ result, and the reverse. Beyond that:
 In every API's step, input tokens include the cache and output tokens the thoughts.
 """
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -120,6 +121,7 @@ def codecs() -> list[Codec]:
     return declarations(__name__, "CODEC", "codec")
 
 
+@functools.lru_cache(256)
 def codec_for(method: str, path: str) -> Codec | None:
     if method != "POST":
         return None

@@ -26,8 +26,8 @@ from towtank.drivers.in_process.context_types import declared_context
 from towtank.protocols.reading import Readers, Reading, ignoring
 
 _PARTS: Readers = {
-    "text": lambda reading, part: reading.texts.append(part["content"]),
-    "file": lambda reading, part: reading.add_file(part["content"]["media_type"], base64=part["content"]["data"]),
+    "text": lambda reading, part: reading.texts.append(plain(part.content)),
+    "file": lambda reading, part: reading.add_file(part.content.media_type, base64=part.content.base64),
     "speech": lambda reading, _: reading.add_media("audio"),
     **ignoring("thinking compaction tool-call builtin-tool-call builtin-tool-return"),
 }
@@ -80,11 +80,12 @@ class PydanticAIAdapter(Adapter):
         result = await self.agent.run(
             prompt, deps=self.context, message_history=history, event_stream_handler=handler, infer_name=False
         )
-        self.remember(before, result.all_messages(), result.new_messages())
+        new = result.new_messages()
+        self.remember(before, result.all_messages(), new)
         if type(result.output).__name__ == "DeferredToolRequests":
             problem = msg("run_awaits_tool", "the run paused for a deferred tool.")
             raise AgentFailure(problem + msg("wrap_to_answer", " To answer it, wrap the agent in a function."))
-        return answer_of(_read(result.new_messages()), plain(result.output))
+        return answer_of(_read(new), plain(result.output))
 
     say_with = say
 
@@ -111,10 +112,9 @@ def _read(messages: list[ModelMessage]) -> Reading:
     for response in (message for message in messages if isinstance(message, ModelResponse)):
         reading.texts = []
         for part in response.parts:
-            fields = plain(part)
-            if part.part_kind == "file":
-                fields["content"] = {"media_type": part.content.media_type, "data": part.content.base64}
-            reading.take(msg("noun_a_part", "a part"), part.part_kind, fields, _PARTS)
+            # One that is left unread is kept, and so must be JSON.
+            kind = part.part_kind
+            reading.take(msg("noun_a_part", "a part"), kind, part if kind in _PARTS else plain(part), _PARTS)
         if response.tool_calls:
             reading.asides.append(reading.text)
     return reading

@@ -115,8 +115,10 @@ class AnthropicCodec(Codec):
         reading.take_content(whole["system"], BLOCKS)
         for turn in whole["messages"]:
             reading.take_fields(turn, _TURN_FIELDS)
-        vertex = _VERTEX.search(sent.path)
-        return replace(request, model=vertex[2] if vertex else request.model, refusal=refusal, native=whole)
+        if vertex := _VERTEX.search(sent.path):
+            request.model = vertex[2]
+        request.refusal, request.native = refusal, whole
+        return request
 
     def _with_system_prompt(self, body: Json, text: str) -> Json:
         blocks = body["system"] if isinstance(body.get("system"), list) else []

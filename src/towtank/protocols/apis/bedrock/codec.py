@@ -74,7 +74,7 @@ class ConverseCodec(Codec):
         changes = {} if temperature is None else {"temperature": temperature}
         changes |= {key: beside.pop(key) for key in _INFERENCE if key in beside}
         if changes:
-            body["inferenceConfig"] = updated(body.get("inferenceConfig") or {}, changes)
+            body = body | {"inferenceConfig": updated(body.get("inferenceConfig") or {}, changes)}
         changed = with_body(request, updated(body, beside))
         if model and (found := self.paths.search(request.path)):
             path = f"/model/{quote(model, safe='')}/converse{found[2] or ''}"

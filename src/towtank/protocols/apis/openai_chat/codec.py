@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from towtank.core.errors import CannotTest
@@ -49,7 +48,9 @@ class ChatCodec(Codec):
     def read_body(self, body: Json) -> ModelRequest:
         messages = _read_messages(body.get("messages"))
         tools = body.get("tools") or body.get("functions")
-        return replace(request_from(body, messages, tools, ("messages", "functions", "stream_options")), codec=self)
+        request = request_from(body, messages, tools, ("messages", "functions", "stream_options"))
+        request.codec = self
+        return request
 
     def remember(self, request: ModelRequest, reply: ModelReply, memory: Json) -> None:
         if reply.reasoning:

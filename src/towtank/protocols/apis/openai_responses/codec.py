@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from towtank.core.messages import Message, parse_arguments, split_content
@@ -70,7 +69,7 @@ class ResponsesCodec(Codec):
     names_events = True
 
     def is_meant(self, body: Json) -> bool:
-        has_input = any(key in body for key in ("input", "previous_response_id", "conversation", "instructions"))
+        has_input = not body.keys().isdisjoint(("input", "previous_response_id", "conversation", "instructions"))
         return ("model" in body and has_input) or (isinstance(body.get("prompt"), dict) and "id" in body["prompt"])
 
     def remember(self, request: ModelRequest, reply: ModelReply, memory: Json) -> None:
@@ -81,7 +80,9 @@ class ResponsesCodec(Codec):
             stored["conversation", conversation] = items
         if request.body.get("store") is not False:
             stored["response", prefixed("resp_", reply.id)] = items
-            stored |= {("item", item["id"]): [item] for item in items if isinstance(item.get("id"), str)}
+            for item in items:
+                if isinstance(item.get("id"), str):
+                    stored["item", item["id"]] = [item]
 
     def write_error(self, status: int, message: str, code: str | None = None) -> HttpResponse:
         return openai_error(status, message, code, "input")
@@ -93,7 +94,8 @@ class ResponsesCodec(Codec):
         if body.get("instructions"):
             request.messages.insert(0, {"role": "system", "content": as_text(body["instructions"])})
         take_items(reading, items)
-        return replace(request, refusal=next(iter(refusals), None), native={"items": items})
+        request.refusal, request.native = next(iter(refusals), None), {"items": items}
+        return request
 
     def _with_system_prompt(self, body: Json, text: str) -> Json:
         if body.get("prompt"):
@@ -109,11 +111,12 @@ class ResponsesCodec(Codec):
         asked: set[str] = set()
         waiting: dict[str, None] = {}
         for item in request.native.get("items", []):
-            id = as_text(item.get("call_id"))
             if item.get("type") in _CALLS:
+                id = as_text(item.get("call_id"))
                 asked.add(id)
                 waiting[id] = None
             elif item.get("type") in _RESULTS:
+                id = as_text(item.get("call_id"))
                 if id not in asked:
                     raise BadRequest(f"No tool call found for function call output with call_id {id}.")
                 waiting.pop(id, None)
@@ -121,9 +124,9 @@ class ResponsesCodec(Codec):
             raise BadRequest(f"No tool output found for function call {next(iter(waiting))}.")
         # What the server itself holds may end in reasoning, as when the token limit came first.
         own = request.body["input"] if isinstance(request.body.get("input"), list) else []
-        for item, following in zip(own, [*own[1:], None], strict=False):
-            is_last = following is None or following.get("role", "assistant") != "assistant"
-            if item.get("type") == "reasoning" and as_text(item.get("id")).startswith("rs_") and is_last:
+        for place, item in enumerate(own, 1):
+            is_thought = item.get("type") == "reasoning" and as_text(item.get("id")).startswith("rs_")
+            if is_thought and (place == len(own) or own[place].get("role", "assistant") != "assistant"):
                 raise BadRequest(
                     f"Item '{item['id']}' of type 'reasoning' was provided without its required following item."
                 )
@@ -211,9 +214,10 @@ class ResponsesCodec(Codec):
 
 
 def take_items(reading: Reading, items: list[Any]) -> None:
+    noun = msg("noun_an_item", "an item")
     for item in items:
         kind = item.get("type") or ("message" if "role" in item else None)
-        reading.take(msg("noun_an_item", "an item"), kind, item, _ITEMS)
+        reading.take(noun, kind, item, _ITEMS)
 
 
 def _thought_of(item: Json) -> str:
