@@ -1,11 +1,11 @@
-"""Replacing parts of a text, and walking over the texts of a JSON value and of any JSON inside them."""
+"""Replacing parts of a text, and walking over the texts of a JSON value and of any JSON or Base64 inside them."""
 
-import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from towtank.redaction.encoded import with_encoded
 from towtank.redaction.names import Secrecy, secrecy, secrecy_within
 
 Change = Callable[[Any, str, Secrecy], Any]
@@ -13,10 +13,6 @@ Change = Callable[[Any, str, Secrecy], Any]
 _DEEPEST = 160
 _DEEPEST_IN_TEXT = 80
 _SCHEMA_KEYS = frozenset(("type", "anyOf", "oneOf", "allOf", "$ref", "description", "title"))
-_FILE_FIELDS = ("data", "bytes", "file_data")
-"""Where the model APIs put an attached file's Base64, if not in a data URL."""
-_DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
-_SHORTEST_FILE = 16
 _JSON_SCALAR = r'"(?:[^"\\]|\\.)*+"|[^\s,:\[\]{}"]+'
 
 
@@ -48,14 +44,13 @@ def spliced(text: str, found: Iterable[Found], replace: Callable[[str, str], str
 
 
 def with_fields(value: Any, change: Change, name: str = "", level: Secrecy = Secrecy.NONE, depth: int = 0) -> Any:
-    """A copy with each key, text and number changed. JSON in a text keeps its layout, and a file its Base64."""
+    """A copy with each key, text and number changed. JSON in a text keeps its layout, and Base64 stays Base64."""
     if depth > _DEEPEST:
         return "..."
     if isinstance(value, str):
         inner = _embedded(value) if depth + _DEEPEST_IN_TEXT < _DEEPEST else None
         if inner is None:
-            changed = change(value, name, level)
-            return _with_file(value, change, name, depth) if changed == value else changed
+            return with_encoded(change(value, name, level), lambda text: with_fields(text, change, depth=depth + 1))
         changed = with_fields(inner, change, name, level, depth)
         return value if changed == inner else _rewritten(value, inner, changed)
     if isinstance(value, dict):
@@ -65,22 +60,6 @@ def with_fields(value: Any, change: Change, name: str = "", level: Secrecy = Sec
     if isinstance(value, int | float) and not isinstance(value, bool):
         return change(value, name, level)
     return value
-
-
-def _with_file(text: str, change: Change, name: str, depth: int) -> str:
-    """An attached file of UTF-8 text is changed as any text is."""
-    head = _DATA_URL.match(text)
-    if not (head or name in _FILE_FIELDS) or len(text) < _SHORTEST_FILE:
-        return text
-    start = head.end() if head else 0
-    try:
-        content = base64.b64decode(text[start:], validate=True).decode()
-    except ValueError:
-        return text
-    changed = with_fields(content, change, depth=depth + 1)
-    if changed == content:
-        return text
-    return text[:start] + base64.b64encode(changed.encode("utf-8", "backslashreplace")).decode()
 
 
 def _with_items(mapping: dict[Any, Any], change: Change, name: str, level: Secrecy, depth: int) -> dict[Any, Any]:

@@ -24,7 +24,6 @@ _HINTS = (
     *("mnemonic", "phrase", "sess", '"sk"', "sk\n", "密", "口令", "令牌", "钥", "凭", "码", "\\u", "%e", "@"),
     *("bearer", "basic ", "curl ", "sk-", "app-", "eyj", "aiza", "akia", "asia", "ltai", "akid", "aklt", "sg."),
     *("lsv_", "ya.", "hook", ":aa"),
-    *(";base", '"data":"', '"bytes":"', '_data":"'),  # An attached file, which may hold anything.
     *(prefix.lower() for prefix in VENDOR_PREFIXES),
 )
 

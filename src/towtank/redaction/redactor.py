@@ -15,6 +15,7 @@ import msgspec
 from towtank.core.matching.regexes import compile_regex
 from towtank.core.sentences import Sentence
 from towtank.redaction import names
+from towtank.redaction.encoded import holds_encoded, may_hold_encoded, with_encoded
 from towtank.redaction.fields import Found, as_written, in_type_of, spliced, with_fields
 from towtank.redaction.names import REDACTED, REDACTED_NUMBER, Secrecy
 
@@ -123,7 +124,7 @@ class Redactor:
 
     def message(self, text: str) -> str:
         """For a text that may quote others in part, and so have cut a secret at an ellipsis."""
-        parts = self._cleaner(None, None)(text, "").split("…")
+        parts = with_encoded(self._cleaner(None, None)(text, ""), self.message).split("…")
         for secret in _spellings(self.known | self.learned) if len(parts) > 1 else ():
             for n, part in enumerate(parts):
                 parts[n] = _without_piece(part, secret, is_cut_before=n > 0, is_cut_after=n < len(parts) - 1)
@@ -153,7 +154,7 @@ class Redactor:
             text = self._without_known(text)
             for form in filter(text.__contains__, echoes):
                 text = _without_echo(text, form, self._marker)
-            return self._without_patterns(text)
+            return with_encoded(self._without_patterns(text), clean)
 
         return each_text(value, clean)
 
@@ -170,9 +171,11 @@ class Redactor:
         if self.learned and any(map(written.__contains__, _in_json(self.learned))):
             return True
         if len(written) > _LONGEST_REMEMBERED:
-            return names.may_hold_credential(written.decode())
-        # The trials of a table or of repeats differ in little but their numbers.
-        return _has_hint(written.translate(_DIGITS_AS_ZERO))
+            has_hint, has_run = names.may_hold_credential(written.decode()), True
+        else:
+            # The trials of a table or of repeats differ in little but their numbers.
+            has_hint, has_run = _hints_in(written.translate(_DIGITS_AS_ZERO))
+        return has_hint or (has_run and holds_encoded(written.decode()))
 
     def _cleaner(self, stand_ins: "StandIns | None", keep: Callable[[str], bool] | None) -> Callable[[str, str], str]:
         hidden = stand_ins.credential if stand_ins else lambda _: self._marker
@@ -254,8 +257,9 @@ _find_in_prompt = functools.lru_cache(32)(_find)
 
 
 @functools.lru_cache(256)
-def _has_hint(written: bytes) -> bool:
-    return names.may_hold_credential(written.replace(b"0", b"").decode())
+def _hints_in(written: bytes) -> tuple[bool, bool]:
+    """Of a credential, and of Base64."""
+    return names.may_hold_credential(written.replace(b"0", b"").decode()), may_hold_encoded(written.decode())
 
 
 def _without_echo(text: str, secret: str, shown: str) -> str:
