@@ -115,6 +115,21 @@ def test_nothing_stale_is_tested_though_the_library_stays_imported(watching, wri
     assert watch.reply() == "w3 p2 e2 code 1 cold"
 
 
+def test_import_that_was_removed_has_no_effect_any_more(watching, write, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site-packages")
+    (site / "library.py").write_text(LIBRARY)
+    (site / "plugin.py").write_text("import library\nlibrary.MODE = 'patched'")
+    agent = "import library, os\nagent = lambda text: f'a {library.MODE} {library.imported_by != os.getpid()}'\n"
+    write("s.tank.yaml", ONE_CASE)
+    write("bot.py", agent + "import plugin")
+    watch = watching(PYTHONPATH=str(site))
+    assert watch.reply() == "a patched False"
+    write("bot.py", agent + "import json, plugin")
+    assert watch.reply() == "a patched True"
+    write("bot.py", agent + "import json")
+    assert watch.reply() == "a plain False"
+
+
 def test_it_outlives_broken_code_and_starts_with_the_last_failures(watching, write):
     agent = "def agent(text):\n    open('order.txt', 'a').write(text)\n    return text\n"
     cases = ", ".join(f"{{id: {name}, input: {name}, expect: {{not: {{contains: c}}}}}}" for name in "abc")

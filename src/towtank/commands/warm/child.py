@@ -86,7 +86,7 @@ def run_job(connection: Connection, work: bytes, usage: UsageMonitor, preloaded:
         try:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             _flush()
-            channel._tell("used", (worth_preloading(), usage.files()))
+            channel._tell("used", (worth_preloading(), usage.sources.copy(), usage.files()))
             _run_exit_handlers()
         finally:
             _exit(status)

@@ -1,10 +1,13 @@
 """Imports installed packages ahead of a job, and tells when importing them afresh would come out otherwise."""
 
+import ast
 import contextlib
+import functools
 import importlib
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from towtank.commands.warm.usage import Imports, UsageMonitor, installed_modules, package_of
@@ -28,12 +31,14 @@ class Preloaded:
         """For each variable that was read, the package that was being imported."""
         self._package = ""
         self._stamps: dict[str, Stamp] = {}
+        self._sources: set[tuple[str, bytes]] = set()
         self._installed = _installed_names()
         self._stamp_files()
 
     def add(self, imports: Imports) -> None:
         """All calls must have the same surroundings."""
         self._imports = imports
+        self._sources.update(imports.sources.items())
         with _silenced(), self._surrounded(imports.variables):
             for name in imports.modules:
                 self._package = package_of(name)
@@ -43,8 +48,11 @@ class Preloaded:
         self._stamp_files()
 
     def is_outdated(self) -> bool:
-        """Whether a package was installed, removed or edited since, or a file that an import read has changed."""
-        if self._installed != _installed_names():
+        """Whether a package was installed, removed or edited since, or a file that an import read has changed.
+
+        So it is if the user has removed an import, which may have patched or registered something.
+        """
+        if self._installed != _installed_names() or any(_has_lost_import(*source) for source in self._sources):
             return True
         return any(differs(path, stamp, stamp_of(path)) for path, stamp in self._stamps.items())
 
@@ -100,6 +108,27 @@ def _load(name: str) -> None:
     imported = importlib.import_module(module)
     if model:
         getattr(imported, model).model_rebuild()
+
+
+def _has_lost_import(path: str, before: bytes) -> bool:
+    try:
+        now = Path(path).read_bytes()
+        return now != before and not _imported_by(before) <= _imported_by(now)
+    except OSError:
+        return True
+    except (SyntaxError, ValueError):
+        # The job reports that, and the next save is looked at again.
+        return False
+
+
+@functools.lru_cache(64)
+def _imported_by(source: bytes) -> set[tuple[str, int]]:
+    """Each name with its statement's indent, since an import that moves into a function or an `if` may not run."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            found |= {(f"{getattr(node, 'module', '')}:{alias.name}", node.col_offset) for alias in node.names}
+    return found
 
 
 def _installed_names() -> set[str]:

@@ -246,10 +246,10 @@ class Job:
             elif kind == "failure":
                 self.failure = value
             elif kind == "used":
-                modules, self.files = value
+                modules, sources, self.files = value
                 self._deadline = min(self._deadline, time.monotonic() + _LONGEST_EXIT)
                 if self._imports:
-                    self._warm._preload(replace(self._imports, modules=modules))
+                    self._warm._preload(replace(self._imports, modules=modules, sources=sources))
             elif kind == "ended":
                 self._end(value)
 

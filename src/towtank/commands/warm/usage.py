@@ -1,11 +1,13 @@
 """What a job's process imports, reads, writes and sets. The next job is warmed by that, and the files are watched."""
 
+import contextlib
 import os
 import sys
 import threading
 import traceback
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 from towtank.core.settings.models import STAND_IN
@@ -36,6 +38,8 @@ class Imports:
     """What towtank had put in the environment, from `.env` files and for a script."""
     namesakes: set[str] = field(default_factory=set)
     """Those that have the name of one of the user's modules."""
+    sources: dict[str, bytes] = field(default_factory=dict)
+    """The user's modules, by path, as they were when they led to these imports."""
 
     def has_surroundings_of(self, other: "Imports") -> bool:
         return self.variables == other.variables and self.namesakes == other.namesakes
@@ -55,10 +59,14 @@ class UsageMonitor:
     def _loads_user_file(self, path: str) -> bool:
         is_users = is_user_file(path)
         self.has_run_user_code |= is_users
+        if is_users:
+            with contextlib.suppress(OSError):
+                self.sources[path] = Path(path).read_bytes()
         return is_users
 
     def reset(self) -> None:
         self._files = TouchedFiles()
+        self.sources: dict[str, bytes] = {}
         self.variables: dict[str, str] = {}
         """The first value that each was given, by towtank."""
         self.user_variables: set[str] = set()
@@ -74,7 +82,8 @@ class UsageMonitor:
         # Only names that are there are looked up, since a look-up costs a system call for each folder.
         present = {name.partition(".")[0] for folder in own if os.path.isdir(folder) for name in os.listdir(folder)}
         specs = (PathFinder.find_spec(name, own) for name in packages & present)
-        return Imports(modules, self.variables.copy(), {spec.name for spec in specs if spec and spec.origin})
+        namesakes = {spec.name for spec in specs if spec and spec.origin}
+        return Imports(modules, self.variables.copy(), namesakes, self.sources.copy())
 
     def _hear(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
