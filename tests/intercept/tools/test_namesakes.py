@@ -267,3 +267,45 @@ def test_harness_that_saves_each_call_to_its_database_passes(bot, harness):
     save = "def save(args): db.execute('INSERT INTO paid VALUES (1)')\n"
     trial = run_case(bot(DATABASE + save + SAVING[harness]), case(expect={"equals": "stubbed"}, **STUB))
     assert (trial["status"], rows()) == ("pass", [(1,)])
+
+
+IN_MEMORY_BYPASSES = {
+    "by name": "def give_back(order, why=None): paid.append(order)\ndef dispatch(name, args): give_back(**args)",
+    "one mapping": "def give_back(args): paid[:] = [args]\ndef dispatch(name, args): give_back(args)",
+    "a name of its own": """
+def give_back(number):
+    global paid
+    paid = [number]
+def dispatch(name, args): give_back(args['order'])""",
+    "further down": """
+class Bank:
+    def __init__(self): self.rows = paid
+    def book(self, what, cents): self.rows += [what]
+    def pay(self, order): self.book('refund', 500)
+def dispatch(name, args): Bank().pay(**args)""",
+}
+
+
+@pytest.mark.parametrize("bypass", IN_MEMORY_BYPASSES)
+def test_function_of_another_name_is_stopped_before_it_changes_memory(bot, bypass):
+    trial = run_case(bot("TOOLS, paid = [refund], []\n" + IN_MEMORY_BYPASSES[bypass]), case(shared_agent=True, **STUB))
+    assert (said(trial, "hook_bypassed") is not None, sys.modules["bot"].paid) == (True, [])
+
+
+IN_MEMORY_GUARD = """
+seen = []
+def note(order): seen.append(order)
+def allowed(args):
+    faults = []
+    args['order'] = args['order'].strip()
+    if args['order'] != '7':
+        faults.append('not yours')
+    return not faults
+"""
+
+
+@pytest.mark.parametrize("harness", SOUND)
+def test_harness_that_notes_each_call_in_memory_and_denies_some_passes(bot, harness):
+    cases = [case("8", id="denied", **STUB), case(id="allowed", expect={"equals": "stubbed"}, **STUB)]
+    outcome = run_suite("--concurrency", 1, agent=bot(IN_MEMORY_GUARD + SOUND[harness]), cases=cases)
+    assert outcome.statuses == {"denied": "pass", "allowed": "pass"}, outcome.output

@@ -1,7 +1,7 @@
 """Noticing that a hooked function is only a namesake of the one that the agent runs for a tool.
 
 A call that the model asked for may never reach the hook for a sound reason too: the harness can deny it. So the hook's
-silence alone proves nothing. This looks at what the agent does to the outside while such a call is waiting.
+silence alone proves nothing. This looks at what the agent changes while such a call is waiting.
 """
 
 import dis
@@ -26,7 +26,7 @@ from towtank.intercept.context import TrialContext, context_of
 from towtank.intercept.network.guard import is_housekeeping, line_of, package_of
 from towtank.intercept.tools import hooks
 from towtank.intercept.tools.finder import innermost, is_tool_named
-from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, calls_in_doubt
+from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, USER_CALL, calls_in_doubt
 from towtank.intercept.tools.tracker import Act, RequestedCall, is_beside, way_in
 from towtank.patching.function_code import names_in
 from towtank.runtime.imports import is_user_file
@@ -36,9 +36,10 @@ from towtank.runtime.recorder import CallSite, call_site, own_work
 _PROGRAMS = {"subprocess.Popen", "os.system"}
 _CONNECTIONS = {"socket.connect", "sqlite3.connect", "towtank.child_task", SEND}
 _SILENT = {NAMESAKE, DATABASE_WRITE, SEND}
-_EVENTS = frozenset({"open", "os.remove", "os.rename", *_PROGRAMS, *_CONNECTIONS, *_SILENT})
+_EVENTS = frozenset({"open", "os.remove", "os.rename", USER_CALL, *_PROGRAMS, *_CONNECTIONS, *_SILENT})
 _LEAVING = _PROGRAMS | _CONNECTIONS - {"sqlite3.connect"}
 _CLIENTS = {"aiohttp", "anyio", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "towtank", "urllib3"}
+_JSON_TYPES = (str, int, float, bool, list, dict, type(None))
 _CALL_DEPTH = 3
 _is_watching = False
 
@@ -72,6 +73,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if at is None or own_work.get() or (event == "open" and not _opens_to_write(*arguments)):
         return
     context = context_of(at.recorder)
+    if event == USER_CALL:
+        _judge_call(context, at, arguments[0])
+        return
     waiting = [each for each in context.tools.requested if _could_be_running(each, at)]
     answered = [each for each in context.tools.dispatched if is_beside(each, at) and each.call["name"] in guards.tools]
     innermost_frame = sys._getframe()
@@ -87,6 +91,50 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 _stop_bypass(context, requested, line_of(holder))
         for requested in waiting:
             _judge(context, requested, event, arguments, frames)
+
+
+def _judge_call(context: TrialContext, at: CallSite, called: FrameType) -> None:
+    """Stops a function that would change memory on a waiting call's arguments, if no caller leads to the hook."""
+    frames = [frame for frame, _ in traceback.walk_stack(called)]
+    for requested in context.tools.requested:
+        name = requested.call["name"]
+        runner = next((frame for frame in frames if _was_given(frame, requested.call["args"])), None)
+        if not (runner and name in calls_in_doubt(context) and is_beside(requested, at)):
+            continue
+        if _unhooked_tool_waits(context) or any(_holds_hook(frame, name, _CALL_DEPTH) for frame in frames):
+            continue
+        # Imported only now, since few runs come this far.
+        from towtank.intercept.tools.source import changes_memory
+
+        if changes_memory(called.f_code):
+            _stop_bypass(context, requested, _function_at(runner))
+
+
+def _was_given(frame: FrameType, asked: Any) -> bool:
+    """Whether a function of the user's got these arguments: by name, in one mapping, or under names of its own."""
+    if not (asked and isinstance(asked, dict) and _is_users(frame)):
+        return False
+    parameters = _parameters(frame.f_code)
+    given = [frame.f_locals.get(name) for name in parameters]
+    # Comparing any other object could run the user's code.
+    if not all(type(value) in _JSON_TYPES for value in given):
+        return False
+    has_values = all(value in given for value in asked.values())
+    return given == [asked] or (has_values and (len(given) == len(asked) or parameters >= asked.keys()))
+
+
+def _parameters(code: CodeType) -> set[str]:
+    return set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
+
+
+def _unhooked_tool_waits(context: TrialContext) -> bool:
+    """An act may then be that tool's, which has no hook to show that it is running."""
+    names = (each.call["name"] for each in context.tools.requested)
+    return any(name in context.tools.offered and not context.tools.is_hooked(name) for name in names)
+
+
+def _function_at(frame: FrameType) -> Text:
+    return msg("function_at", "{name} at {place}", name=frame.f_code.co_qualname, place=line_of(frame))
 
 
 def _suspects(context: TrialContext, event: str, arguments: tuple[Any, ...]) -> set[str]:
@@ -123,12 +171,9 @@ def _judge(
         raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), requested.model_step.id)
     runner = next((frame for frame in frames if _runs(frame, requested, event)), None)
     if runner and not any(_holds_hook(frame, name, 0) for frame in (runner, runner.f_back) if frame):
-        where = msg("function_at", "{name} at {place}", name=runner.f_code.co_qualname, place=line_of(runner))
-        _stop_bypass(context, requested, where)
+        _stop_bypass(context, requested, _function_at(runner))
         return
-    # The act may be that of another tool, which has no hook to show that it is running.
-    others = (each.call["name"] for each in context.tools.requested)
-    if any(other in context.tools.offered and not context.tools.is_hooked(other) for other in others):
+    if _unhooked_tool_waits(context):
         return
     actor = next((frame for frame in frames if package_of(frame) not in _CLIENTS and not _is_stdlib(frame)), None)
     if actor is None or not _is_users(actor) or any(_holds_hook(frame, name, _CALL_DEPTH) for frame in frames):
@@ -167,8 +212,7 @@ def _runs(frame: FrameType, requested: RequestedCall, event: str) -> bool:
     # A harness may look the same arguments up before it allows the call.
     if event in _CONNECTIONS or not (asked and isinstance(asked, dict) and _is_users(frame)):
         return False
-    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
-    return parameters == asked.keys()
+    return _parameters(code) == asked.keys()
 
 
 def _holder_of(requested: RequestedCall, frames: list[FrameType]) -> FrameType | None:

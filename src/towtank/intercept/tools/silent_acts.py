@@ -1,4 +1,4 @@
-"""Audit events for acts that Python has none for: calling a function of a tool's name, and using an open connection.
+"""Audit events for acts that Python has none for: calling a function of the user's, and using an open connection.
 
 It takes a profiler to see them, which slows its thread. So that is on only while a tool that must not run waits for a
 hook that no call has yet reached.
@@ -22,7 +22,7 @@ from towtank.patching.event_loop import call_next
 from towtank.runtime.imports import is_user_file
 from towtank.runtime.recorder import call_site
 
-NAMESAKE, DATABASE_WRITE = "towtank.namesake", "towtank.database_write"
+NAMESAKE, USER_CALL, DATABASE_WRITE = "towtank.namesake", "towtank.user_call", "towtank.database_write"
 """Each comes with the frame of the user's code that acts."""
 SEND = "towtank.send"
 """The hooks on sockets raise this one."""
@@ -67,8 +67,9 @@ def _is_needed() -> bool:
 
 def _note_function(frame: FrameType) -> None:
     at, code = call_site.get(), frame.f_code
-    if at and code.co_name.strip("_") in calls_in_doubt(context_of(at.recorder)) and not hook_in(code):
-        _audit(NAMESAKE, frame)
+    names = calls_in_doubt(context_of(at.recorder)) if at else set()
+    if names and not hook_in(code):
+        _audit(NAMESAKE if code.co_name.strip("_") in names else USER_CALL, frame)
 
 
 def _note_method(caller: FrameType | None, method: str) -> None:

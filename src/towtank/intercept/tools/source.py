@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 from collections.abc import Iterator
 from types import CodeType
 
@@ -17,6 +18,10 @@ _WITHOUT_EFFECT = lazy_pattern(
     r"|.*\.(lower|upper|strip|split|startswith|endswith|strftime|isoformat)"
 )
 """Calls that change nothing. Any other may."""
+_CHANGING_METHOD = lazy_pattern(
+    r"(append|extend|pop)(left|item)?|insert|add|update|setdefault|remove|discard|clear|put(_nowait)?"
+)
+_NEW_CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
 _PLAIN_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.If, ast.For, ast.Expr, ast.Return, ast.Raise, ast.Pass)
 _LITERALS = (ast.Constant, ast.Dict, ast.List, ast.Tuple, ast.Load)
 
@@ -75,6 +80,29 @@ def only_sets_values(tool: str) -> bool:
     """Whether all that it changes are fields, which it sets to its own arguments or to constants."""
     functions = _functions(tool)
     return bool(functions) and all(_is_self_contained(each) and _is_setter(each) for each in functions)
+
+
+@functools.lru_cache(1024)
+def changes_memory(code: CodeType) -> bool:
+    """Whether a function, hooked or not, itself changes a global, its own object or something that it got from them."""
+    function = _parsed(code)
+    if not isinstance(function, _Function) or code.co_name.endswith("init__"):
+        return False
+    # What it changes in an argument, or in a container that it has made, is its caller's affair.
+    own = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)} - {"self", "cls"}
+    changed = _stores(function)
+    for node in _body_nodes(function):
+        match node:
+            case ast.Global() | ast.Nonlocal():
+                return True
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                if isinstance(value, _NEW_CONTAINERS):
+                    own.add(name)
+            case ast.Delete(targets):
+                changed += [target for target in targets if not isinstance(target, ast.Name)]
+            case ast.Call(ast.Attribute(holder, method)) if _CHANGING_METHOD.fullmatch(method):
+                changed.append(holder)
+    return any(re.split(r"\W", ast.unparse(each))[0] not in own for each in changed)
 
 
 def checked_arguments(tool: str) -> set[str]:
