@@ -1,10 +1,13 @@
 import datetime
 import json
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from support.suites import codes, run_suite
 
 AGENT = """
     import asyncio, time
@@ -73,3 +76,91 @@ def test_service_is_told_the_day_and_one_that_cannot_be_is_an_error(write, cli):
     assert "no place for the day" in untold.output and "variant's" not in untold.output
     command = run({"command": "cat"})
     assert command.statuses == {"a": "error"} and "cannot reach a command agent" in command.output
+
+
+AT_IMPORT = "from datetime import date\nTODAY = str(date.today())\n"
+STORING = {
+    "itself": AT_IMPORT + "agent = lambda text: TODAY",
+    "another module": "from prompts import TODAY\nagent = lambda text: TODAY",
+    "a late import": "def agent(text):\n    import prompts\n    return prompts.TODAY",
+}
+ELSEWHERE = """
+    import multiprocessing, subprocess, sys, threading
+    from concurrent.futures import ProcessPoolExecutor
+    from datetime import date
+
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    both_running = threading.Barrier(2)
+
+    def day():
+        return str(date.today())
+
+    def thread(text):
+        days = []
+        worker = threading.Thread(target=lambda: days.append(day()))
+        worker.start()
+        worker.join()
+        return days[0]
+
+    def threads_at_once(text):
+        both_running.wait(30)
+        found = thread(text)
+        both_running.wait(30)
+        return found
+
+    def shared_pool(text):
+        return pool.submit(day).result()
+
+    def fork(text):
+        with multiprocessing.get_context("fork").Pool(1) as forked:
+            return forked.apply(day)
+
+    def program(text):
+        return subprocess.check_output([sys.executable, "-c", "import datetime; print(datetime.date.today())"], text=True)
+"""
+
+
+def on(*days):
+    return [{"id": day, "input": day, "today": day, "expect": {"contains": day}} for day in days]
+
+
+@pytest.mark.parametrize("where", STORING)
+def test_date_that_is_stored_at_import_is_the_suites_and_a_case_of_another_day_is_not_judged(write, where):
+    write("prompts.py", AT_IMPORT)
+    write("dated.py", STORING[where])
+    cases = [*on("2004-02-29"), {"id": "other", "input": "a", "today": "2001-01-31", "expect": {"contains": "-"}}]
+    outcome = run_suite("--concurrency", 1, agent="dated:agent", today="2004-02-29", cases=cases)
+    assert outcome.statuses == {"2004-02-29": "pass", "other": "unknown"}, outcome.output
+    assert "date_read_at_import" in codes(outcome.json["cases"][1]["trials"][0])
+
+
+@pytest.mark.parametrize("first", [{}, {"today": "2004-02-29"}])
+def test_suite_that_shares_an_import_with_one_of_another_day_is_not_judged(write, cli, first):
+    write("dated.py", STORING["another module"])
+    write("prompts.py", AT_IMPORT)
+    for name, day in (("a", first), ("b", {} if first else {"today": "2004-02-29"})):
+        case = {"id": name, "input": "a", "expect": {"contains": "-"}}
+        write(f"{name}.tank.json", json.dumps({"agent": "dated:agent", "cases": [case], **day}))
+    assert cli("run").statuses == {"a": "pass", "b": "unknown"}
+
+
+def test_timestamp_at_import_is_only_a_warning_if_the_trial_reads_the_date_too(write):
+    write("dated.py", AT_IMPORT + "agent = lambda text: str(date.today())")
+    outcome = run_suite(agent="dated:agent", cases=on("2004-02-29", "2001-01-31"))
+    assert (set(outcome.statuses.values()), "dated.py:2" in outcome.output) == ({"pass"}, True), outcome.output
+
+
+@pytest.mark.parametrize("agent", ["thread", "shared_pool", "fork", "program"])
+def test_thread_or_process_of_the_agent_sees_the_cases_day(write, agent):
+    write("dated.py", ELSEWHERE)
+    outcome = run_suite("--concurrency", 1, agent=f"dated:{agent}", cases=on("2004-02-29", "2001-01-31"))
+    sys.modules["dated"].pool.shutdown()
+    assert set(outcome.statuses.values()) == {"pass"}, outcome.output
+
+
+def test_bare_thread_cannot_be_given_two_days_at_once(write):
+    write("dated.py", ELSEWHERE)
+    cases = [case | {"expect": {"contains": "-"}} for case in on("2004-02-29", "2001-01-31")]
+    outcome = run_suite(agent="dated:threads_at_once", cases=cases)
+    assert set(outcome.statuses.values()) == {"unknown"}, outcome.output
+    assert "date_read_without_trial" in codes(outcome.json["cases"][0]["trials"][0])

@@ -19,6 +19,7 @@ from towtank.core.suite import Suite
 from towtank.core.words import count
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
+from towtank.intercept.installation import intercept_time
 from towtank.report.terminal import TerminalReporter
 from towtank.runtime.garbage_collection import make_all_old, sparing_collector
 from towtank.store.gate_plan import GatePlan, suites_record
@@ -144,6 +145,9 @@ class SuiteRunner:
         own = [(suite, cases) for (suite, _), cases in zip(chosen, shares, strict=True) if cases]
         try:
             with showing_notices(reporter), self.make_engine(self.options) as engine, contextlib.ExitStack() as cleanup:
+                if any(case.today or suite.today for suite, cases in own[1:] for case in cases):
+                    # An earlier suite may import the same agent, and what that reads of the date must be seen.
+                    intercept_time()
                 prepared = [case for suite, cases in own for case in engine.prepare(suite, cases)]
                 self.on_prepared()
                 planned = [case.info for case in prepared]

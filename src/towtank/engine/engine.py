@@ -26,10 +26,10 @@ from towtank.engine.repeats import Finished, missing_numbers, review_repeats, re
 from towtank.engine.runner import retry_remark, run_guarded
 from towtank.engine.sessions import CLOSING_TIME
 from towtank.intercept import network, real_calls
-from towtank.intercept.clock import intercept_time
+from towtank.intercept.clock import importing_on
 from towtank.intercept.context import active_contexts
 from towtank.intercept.environment import OfflineEnvironment
-from towtank.intercept.installation import begin_interception, end_interception, intercept_also
+from towtank.intercept.installation import begin_interception, end_interception, intercept_also, intercept_time
 from towtank.intercept.network import guard
 from towtank.intercept.real_calls import RealCallLog, RealCallPolicy
 from towtank.patching import streams
@@ -246,11 +246,13 @@ class Engine:
     def _load(self, suite: Suite, cases: Sequence[Case], policy: RealCallPolicy | None) -> LoadedSuite:
         if policy is None and self.options.holds_writes:
             policy = RealCallPolicy(suite.tools, holds_writes=True)
-        if suite.today or any(case.today for case in cases):
+        days = {case.today or suite.today for case in cases} or {suite.today}
+        if any(days):
             # Before the import, which may store a function, as `default_factory=datetime.now` does.
             intercept_time()
         try:
-            loaded = load_agents(suite, cases, self.options, self.environment, policy)
+            with importing_on(days.pop() if len(days) == 1 else suite.today):
+                loaded = load_agents(suite, cases, self.options, self.environment, policy)
         except InputError as error:
             if self.options.holds_writes and error.sentence.find("remote_writes_unheld"):
                 raise on_save.out_of_sight(suite) from None

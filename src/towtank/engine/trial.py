@@ -18,7 +18,6 @@ from towtank.core.errors import (
 )
 from towtank.core.result import TrialResult
 from towtank.core.sentences import lines, msg, sentence_of
-from towtank.core.settings.today import start_of
 from towtank.core.suite import Check
 from towtank.core.trace import Step, Trace, wording_fact
 from towtank.core.values import UNSET, as_text
@@ -30,9 +29,10 @@ from towtank.engine.gateway_link import GatewayLink
 from towtank.engine.judging import conclude, evaluate_all, evaluate_checks, is_cancelled
 from towtank.engine.preparation import PreparedCase
 from towtank.engine.sessions import Conversation, Outcome, Sessions
-from towtank.intercept.clock import intercept_time
+from towtank.intercept.clock import dates_at_import, move_calendar, report_dates_of_import
 from towtank.intercept.context import Passthrough, TrialContext
 from towtank.intercept.fast_forward import FastForward
+from towtank.intercept.installation import intercept_time
 from towtank.model_client import STORE
 from towtank.redaction import Redactor
 from towtank.redaction.traces import redact_result
@@ -292,6 +292,8 @@ def make_context(prepared: PreparedCase, number: int, recorder: Recorder) -> Tri
         intercept_time()
     if today := case.today or suite.today:
         _fix_today(prepared, recorder, today)
+    if today or dates_at_import:
+        recorder.when_over(lambda: report_dates_of_import(recorder, loaded.driver.roots))
     if case.script is not None:
         context.use_script().add(case.script)
     for turn_number, turn in enumerate(case.turns, 1):
@@ -301,8 +303,6 @@ def make_context(prepared: PreparedCase, number: int, recorder: Recorder) -> Tri
 
 
 def _fix_today(prepared: PreparedCase, recorder: Recorder, today: str) -> None:
-    from towtank.intercept.clock import move_calendar
-
     specs = (prepared.suite.agents.get(turn.agent, prepared.suite.agent) for turn in prepared.case.all_turns)
     if any(spec and spec.key == "command" for spec in specs):
         reason = msg(
@@ -310,7 +310,8 @@ def _fix_today(prepared: PreparedCase, recorder: Recorder, today: str) -> None:
             '"today" cannot reach a command agent. Give it the date in its "env", and remove the key.',
         )
         recorder.stop("error", "today", reason)
-    move_calendar(recorder, start_of(today))
+    intercept_time()
+    move_calendar(recorder, today)
 
 
 def _record_outcome(at: CallSite, outcome: Outcome, steps_before: int) -> Step:

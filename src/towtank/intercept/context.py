@@ -75,8 +75,11 @@ class TrialContext:
     stand_in: "StandIn | None" = None
     """Answers the calls that a fault has led off the script or recording."""
     fast_forward: "FastForward | None" = None
+    today: str | None = None
     day_shift = 0.0
-    """Seconds from now to the moment that the case's `today` fixes."""
+    """Seconds from now to the moment that `today` fixes."""
+    has_read_date = False
+    """The user's own code has, outside any import."""
     pace: Callable[[Step, Moment], CallFlow[None]] | None = None
     """Keeps calls waiting, for a schedule or a load test."""
     answer_call: Callable[[Any], CallFlow[None]] | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from towtank.core.errors import notify
 from towtank.core.sentences import msg
-from towtank.intercept import guards, http_hooks
+from towtank.intercept import clock, guards, http_hooks
 from towtank.intercept.caches import switch_off_caches
 from towtank.intercept.children import child, propagation
 from towtank.intercept.environment import install_hooks
@@ -56,6 +56,10 @@ def intercept_also(patch: Callable[[Patches], None]) -> None:
         if _patches is not None and patch not in _extras:
             patch(_patches)
             _extras.add(patch)
+
+
+def intercept_time() -> None:
+    intercept_also(clock.patch_time)
 
 
 def end_interception() -> None:

@@ -65,6 +65,8 @@ class ChildConfig(NamedTuple):
     handle: SiteHandle | None
     is_offline: bool = False
     """A script or replay is under way, so the child must ask before it reaches another host."""
+    day_shift: float = 0.0
+    """As `TrialContext.day_shift`."""
 
 
 class Packed(NamedTuple):
@@ -100,7 +102,8 @@ def to_json(config: ChildConfig) -> dict[str, Any]:
 def from_json(fields: dict[str, Any]) -> ChildConfig:
     tools = dict(msgspec.convert(fields["tools"], list[tuple[CodeLocation, list[HookedTool]]]))
     handle = fields["handle"] and SiteHandle(*fields["handle"])
-    return ChildConfig(fields["parent_id"], fields["address"], bytes.fromhex(fields["key"]), tools, handle)
+    key = bytes.fromhex(fields["key"])
+    return ChildConfig(fields["parent_id"], fields["address"], key, tools, handle, day_shift=fields["day_shift"])
 
 
 def location_of(code: CodeType) -> CodeLocation:

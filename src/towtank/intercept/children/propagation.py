@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from towtank.core.errors import CannotTest, TrialOver
 from towtank.core.sentences import msg, sentence_of
-from towtank.intercept import guards, http_hooks, network
+from towtank.intercept import clock, guards, http_hooks, network
 from towtank.intercept.children import SITE, child
 from towtank.intercept.children.child import (
     ChildConfig,
@@ -74,6 +74,8 @@ def join(config: ChildConfig, *, with_requests: bool = True) -> None:
         return
     child.work_for(config)
     _hook(config.tools)
+    if config.day_shift:
+        _patch_time_once()
     if config.is_offline:
         network.install(Patches())
         StandInKeys(os.environ.__setitem__).install(Patches())
@@ -83,6 +85,12 @@ def join(config: ChildConfig, *, with_requests: bool = True) -> None:
         mcp_client.watch(patches)
         if with_requests:
             http_hooks.install(patches)
+
+
+@functools.cache
+def _patch_time_once() -> None:
+    """A fork may have the patches already. A second layer adds nothing, since towtank's code reads the real time."""
+    clock.patch_time(Patches())
 
 
 def join_as_program(config: Any) -> None:
@@ -148,14 +156,14 @@ def _is_started_by_towtank() -> bool:
 
 
 def _program_variables(inherited: Mapping[Any, Any]) -> dict[str, str]:
-    """What makes any Python that a trial's program starts ask this process about its tools."""
+    """What makes any Python that a trial's program starts take the trial's day, and ask about its tools."""
     if call_site.get() is None and child.config is None:
         return {}
     config = config_for_child(is_inherited=True)
     if _is_started_by_towtank():
         return {}
     keys = stand_in_keys(dict(os.environ) | dict(inherited)) if config.is_offline else {}
-    if not config.tools:
+    if not (config.tools or config.day_shift):
         return keys
     path = os.pathsep.join(filter(None, [SITE, inherited.get("PYTHONPATH")]))
     return keys | {"PYTHONPATH": path, _VARIABLE: json.dumps(to_json(config))}
@@ -224,8 +232,8 @@ def config_for_child(*, is_inherited: bool) -> ChildConfig:
         if is_inherited and given.handle:
             return given._replace(handle=given.handle._replace(is_inherited=True))
         return given
-    handle = _handle(is_inherited=is_inherited)
-    return ChildConfig(os.getpid(), _address(), _key, hooks.hooked_tools(), handle, guard.is_in_force())
+    handle, tools = _handle(is_inherited=is_inherited), hooks.hooked_tools()
+    return ChildConfig(os.getpid(), _address(), _key, tools, handle, guard.is_in_force(), clock.day_shift())
 
 
 def _handle(*, is_inherited: bool) -> SiteHandle | None:

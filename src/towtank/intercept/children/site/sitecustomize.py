@@ -1,7 +1,7 @@
-"""Makes a Python program that an agent has started ask towtank about its tools, and keeps it offline.
+"""Makes a Python program that an agent has started ask towtank about its tools, take the trial's day, and stay offline.
 
 Python loads this at start-up from PYTHONPATH. It may be any Python, so this needs only the standard library until
-a file of hooked tools is about to run.
+a file of hooked tools is about to run, or the case has a `today`.
 """
 
 import base64
@@ -108,6 +108,14 @@ def _note_allowed_addresses() -> None:
     socket.getaddrinfo = noting
 
 
+def _take_day() -> None:
+    # Another Python may lack towtank, and then keeps the real date.
+    with contextlib.suppress(Exception):
+        from towtank.intercept.children import propagation
+
+        propagation.join_as_program(_CONFIG)
+
+
 def _load_shadowed() -> None:
     """Python loads only the first sitecustomize on its path."""
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
@@ -124,3 +132,5 @@ if __name__ == "sitecustomize":
         sys.addaudithook(_keep_offline)
         _note_allowed_addresses()
     _load_shadowed()
+    if _CONFIG.get("day_shift"):
+        _take_day()
