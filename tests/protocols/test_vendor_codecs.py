@@ -150,6 +150,13 @@ def test_variant_sets_the_model_and_its_parameters(api):
     assert (request.model, request.params) == ("big:1", {"temperature": 0.5, "seed": 3})
 
 
+@pytest.mark.parametrize("api", REQUESTS)
+def test_variant_leaves_the_original_request_as_it_was(api):
+    original = sent(api)
+    codec_of(original).with_settings(original, "big:1", 0.5, {"seed": 3})
+    assert read(original).body == REQUESTS[api][1]
+
+
 @pytest.mark.parametrize("body", [{"messages": [USER]}, {"id": "1", "model": "m", "messages": [USER]}, {"q": "hi"}])
 def test_web_application_with_ollamas_path_is_no_model(body):
     assert codec_of(HttpRequest("POST", "https://shop.test/api/chat", {}, encode_json(body))) is None

@@ -18,7 +18,8 @@ from msgspec.structs import asdict
 from towtank.core.sentences import Sentence, Text, in_english
 
 MAX_DEPTH = 100
-_encode = json.JSONEncoder(ensure_ascii=False).encode
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+"""For `plain` copies, which hold no circle."""
 _decode = json.JSONDecoder(parse_constant=str).decode
 _AS_TEXT = (uuid.UUID, pathlib.PurePath, datetime.timedelta, Sentence)
 

@@ -1,7 +1,8 @@
 """What intercepted calls of every kind have in common."""
 
 import asyncio
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -104,7 +105,7 @@ class InterceptedCall:
                 self.served_by = "fault"
             answer = getattr(fault, f"strike_{self.step.kind}")(self)
         # An answer is a flow if it must first wait, or get the real result.
-        return (yield from answer) if isinstance(answer, Generator) else answer
+        return (yield from answer) if isinstance(answer, GeneratorType) else answer
 
     def _refuse_write_for_fault(self, only_reads: Callable[[], bool]) -> None:
         """Ends a written case whose fault needs a result that only a write could give."""

@@ -56,6 +56,8 @@ class StubTable(Struct, eq=False):
 
     _entries: list[_Entry] = field(default_factory=list)
     _tool_names: set[str] = field(default_factory=set)
+    _changed_tools: set[str] = field(default_factory=set)
+    """Those of them that a stub does more to than forward a call."""
     _fallbacks: int = 0
     catch_all: Stub | None = None
     """The first stub for every tool that keeps calls from the real one."""
@@ -79,6 +81,8 @@ class StubTable(Struct, eq=False):
                 self.catch_all = stub
         elif stub.tool:
             self._tool_names.add(stub.tool)
+            if stub.fault or not stub.forward:
+                self._changed_tools.add(stub.tool)
         elif stub.http:
             self.has_http = True
             if not stub.forward:
@@ -117,7 +121,7 @@ class StubTable(Struct, eq=False):
 
     def only_forwards(self, name: str) -> bool:
         """Whether the stubs that name this tool leave all of its calls as they are."""
-        return all(e.stub.forward and not e.stub.fault for e in self._entries if e.stub.tool == name)
+        return name not in self._changed_tools
 
     def stands_in_for(self, step: Step) -> Stub | None:
         """A stub that gives this tool a result, so that the real one must not run. A fault alone leaves it real."""

@@ -11,7 +11,6 @@ from towtank.core.sentences import msg
 from towtank.core.trace import Unread
 from towtank.core.values import as_text, clip, parse_json
 from towtank.protocols import sse
-from towtank.protocols.compression import decompressed
 from towtank.protocols.http import HttpRequest, HttpResponse, encode_json, json_response, utf8
 from towtank.protocols.reading import MISSHAPEN, STRAY_EVENTS, Json, Reading
 from towtank.protocols.text_calls import TextForm, text_form_in, tool_spec
@@ -363,7 +362,7 @@ def with_body(request: HttpRequest, body: Json) -> HttpRequest:
 
 
 def json_object(request: HttpRequest) -> Json | None:
-    body = parse_json(decompressed(request.body, request.headers).decode("utf-8", "replace"))
+    body = request.json
     return body if isinstance(body, dict) else None
 
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from towtank.core.sentences import msg
 from towtank.core.settings.services import is_loopback
+from towtank.core.values import UNSET, parse_json
 from towtank.files.limits import mebibytes
 from towtank.protocols.compression import decompressed
 from towtank.runtime.recorder import over_limit
@@ -15,7 +16,7 @@ from towtank.runtime.sizes import MAX_REPLY_BYTES
 
 _LIMIT = mebibytes(MAX_REPLY_BYTES)
 TOO_LONG = msg("response_too_long", "the response to a request of the agent did not end within {size}", size=_LIMIT)
-_encode = json.JSONEncoder(ensure_ascii=False).encode
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 @dataclass(slots=True)
@@ -27,6 +28,14 @@ class HttpRequest:
     headers: dict[str, str] = field(default_factory=dict)
     """Names are in lower case."""
     body: bytes = b""
+    _json: Any = field(default=UNSET, init=False, compare=False, repr=False)
+
+    @property
+    def json(self) -> Any:
+        """The body's value, or its text if it is not JSON. It is read once, so nobody may change it or the body."""
+        if self._json is UNSET:
+            self._json = parse_json(decompressed(self.body, self.headers).decode("utf-8", "replace"))
+        return self._json
 
     @property
     def path(self) -> str:

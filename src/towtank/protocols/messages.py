@@ -34,7 +34,7 @@ def read_tools(offered: Any) -> list[ToolSpec]:
         if isinstance(spec, dict) and spec.get("type") == "namespace":
             tools += read_tools(spec.get("tools"))
         elif isinstance(spec, dict) and isinstance(spec.get("name"), str):
-            schema: Any = next((spec[key] for key in _SCHEMA_KEYS if spec.get(key)), {})
+            schema: Any = next(filter(None, map(spec.get, _SCHEMA_KEYS)), {})
             if isinstance(schema, list):
                 schema = tool_spec(spec["name"], "", schema)["parameters"]
             tools.append({"name": spec["name"], "description": spec.get("description") or "", "parameters": schema})
@@ -55,7 +55,9 @@ def offer_of(name: str, offered: Any) -> tuple[str, bool]:
 
 def request_from(body: Json, messages: list[Message], tools: Any, not_params: Collection[str]) -> ModelRequest:
     """For an API that has "model" and "stream" in its body."""
-    params = {key: value for key, value in body.items() if key not in ("model", "stream", "tools", *not_params)}
+    params = dict(body)
+    for key in ("model", "stream", "tools", *not_params):
+        params.pop(key, None)
     model = str(body.get("model") or "")
     return ModelRequest(model, messages, read_tools(tools), params, bool(body.get("stream")), body)
 
@@ -122,7 +124,7 @@ def read_message(entry: Any) -> Message:
     if not isinstance(calls, list):
         found = show(calls, 60)
         raise ValueError(msg("tool_calls_not_a_list", 'has "tool_calls" that are not a list: {found}', found=found))
-    read = [call for call in map(_read_call, calls) if call]
+    read = list(filter(None, map(_read_call, calls)))
     if read:
         message["tool_calls"] = read
     if entry.get("tool_call_id") is not None:
