@@ -254,7 +254,7 @@ SHOUT = """
         needs_result = True
         usual = {"tool": 9}
 
-        def strike_tool(self, call):
+        def inject_into_tool(self, call):
             result = yield from call.result_to_spoil()
             open(f"shouted-{result}", "w").close()
             return f"{result.upper()} {call.stub.to}"

@@ -103,7 +103,7 @@ class InterceptedCall:
             assert fault
             if not fault.needs_result:
                 self.served_by = "fault"
-            answer = getattr(fault, f"strike_{self.step.kind}")(self)
+            answer = getattr(fault, f"inject_into_{self.step.kind}")(self)
         # An answer is a flow if it must first wait, or get the real result.
         return (yield from answer) if isinstance(answer, GeneratorType) else answer
 

@@ -11,7 +11,7 @@ from towtank.runtime.starvation import seconds_idle
 SHORTEST_PAUSE = 0.025
 
 
-class _Strike(NamedTuple):
+class _FaultedCall(NamedTuple):
     """A call that a fault struck, with the reading of its thread's `seconds_idle`."""
 
     recorder: weakref.ref[Recorder]
@@ -22,7 +22,7 @@ class _Strike(NamedTuple):
 class _Thread(threading.local):
     """What is known of the running thread."""
 
-    last_call: _Strike | None = None
+    last_call: _FaultedCall | None = None
     """None unless it was struck."""
 
 
@@ -39,7 +39,7 @@ def note_stall(recorder: Recorder, step: Step, *, is_struck: bool) -> None:
         return
     reading = seconds_idle()
     if is_struck:
-        _thread.last_call = _Strike(weakref.ref(recorder), step.id, reading)
+        _thread.last_call = _FaultedCall(weakref.ref(recorder), step.id, reading)
     if last and last.recorder() is recorder:
         struck, idle = recorder.steps[last.step - 1], max(reading - last.idle_from, 0.0)
         if struck.end is None or step.start is None or struck.fact("backoff"):

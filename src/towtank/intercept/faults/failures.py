@@ -21,10 +21,10 @@ class Error(ToolFault, HttpFault):
     keys = ("raises",)
     usual = {"tool": 1}
 
-    def strike_tool(self, call: ToolInvocation) -> Any:
+    def inject_into_tool(self, call: ToolInvocation) -> Any:
         raise call.exception(RuntimeError, f"{call.step.name} failed")
 
-    def strike_http(self, call: HttpCall) -> Outcome:
+    def inject_into_http(self, call: HttpCall) -> Outcome:
         return call.refuse(500, "The server had an error.")
 
     def fits(self, step: Step) -> bool:
@@ -39,15 +39,15 @@ class Slow(ToolFault, ModelFault, HttpFault):
     keys = ("seconds",)
     needs_result = True
 
-    def strike_tool(self, call: ToolInvocation) -> CallFlow[Any]:
+    def inject_into_tool(self, call: ToolInvocation) -> CallFlow[Any]:
         yield from call.delay()
         return (yield from call.usual_answer())
 
-    def strike_http(self, call: HttpCall | ModelCall) -> CallFlow[Outcome]:
+    def inject_into_http(self, call: HttpCall | ModelCall) -> CallFlow[Outcome]:
         is_in_time = yield from call.delay()
         return call.usual_answer() if is_in_time else call.disconnect("timeout")
 
-    strike_model = strike_http
+    inject_into_model = inject_into_http
 
 
 class _Unanswered(ToolFault, HttpFault):
@@ -56,7 +56,7 @@ class _Unanswered(ToolFault, HttpFault):
     keys = ("raises", "seconds")
     times_out = True
 
-    def strike_tool(self, call: ToolInvocation) -> Any:
+    def inject_into_tool(self, call: ToolInvocation) -> Any:
         call.skip_timeout()
         raise call.exception(TimeoutError, f"{call.step.name} timed out")
 
@@ -73,11 +73,11 @@ class Timeout(_Unanswered, ModelFault):
     name = "timeout"
     usual = {"tool": 2, "model": 3, "http": 3}
 
-    def strike_http(self, call: HttpCall | ModelCall) -> Outcome:
+    def inject_into_http(self, call: HttpCall | ModelCall) -> Outcome:
         call.skip_timeout()
         return call.disconnect("timeout")
 
-    strike_model = strike_http
+    inject_into_model = inject_into_http
 
 
 class LostReply(_Unanswered):
@@ -87,12 +87,12 @@ class LostReply(_Unanswered):
     needs_result = needs_write = True
     usual = {"tool": 3, "http": 5}
 
-    def strike_tool(self, call: ToolInvocation) -> CallFlow[Any]:
+    def inject_into_tool(self, call: ToolInvocation) -> CallFlow[Any]:
         yield from call.result_to_spoil()
         call.note(took_effect=True)
-        return super().strike_tool(call)
+        return super().inject_into_tool(call)
 
-    def strike_http(self, call: HttpCall) -> CallFlow[Outcome]:
+    def inject_into_http(self, call: HttpCall) -> CallFlow[Outcome]:
         def lose(response: HttpResponse) -> Outcome:
             call.note(took_effect=response.status < 400)
             call.skip_timeout()

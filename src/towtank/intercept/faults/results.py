@@ -24,17 +24,17 @@ class Empty(ToolFault, ModelFault, HttpFault):
     takes_returns = True
     usual = {"tool": 4}
 
-    def strike_tool(self, call: ToolInvocation) -> Any:
+    def inject_into_tool(self, call: ToolInvocation) -> Any:
         usual = call.choice.answer or call.context.table.stands_in_for(call.step)
         return type(usual.returns)() if usual and type(usual.returns) in (dict, list) else ""
 
-    def strike_model(self, call: ModelCall) -> Outcome:
+    def inject_into_model(self, call: ModelCall) -> Outcome:
         reply = ModelReply("", finish="stop", id=f"empty{id(call):x}")
         response = call.written(reply)
         call.finish(reply, "fault")
         return response
 
-    def strike_http(self, call: HttpCall) -> Outcome:
+    def inject_into_http(self, call: HttpCall) -> Outcome:
         return stub_response(call.stub, UNSET, 200)
 
     def fits(self, step: Step) -> bool:
@@ -57,11 +57,11 @@ class _Altering(ToolFault, HttpFault):
     def altered(self, call: InterceptedCall, result: Any) -> Any:
         """JSON text stays text."""
 
-    def strike_tool(self, call: ToolInvocation) -> CallFlow[Any]:
+    def inject_into_tool(self, call: ToolInvocation) -> CallFlow[Any]:
         result = yield from call.result_to_spoil()
         return self.altered(call, result)
 
-    def strike_http(self, call: HttpCall) -> CallFlow[Outcome]:
+    def inject_into_http(self, call: HttpCall) -> CallFlow[Outcome]:
         def alter(response: HttpResponse) -> Outcome:
             text = self.altered(call, response.body.decode("utf-8", "replace"))
             return with_body(response, text.encode("utf-8", "backslashreplace"))

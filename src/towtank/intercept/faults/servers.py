@@ -19,7 +19,7 @@ class _ErrorStatus(ModelFault, HttpFault):
     code: str | None = None
     retry_after: float | None = None
 
-    def strike_http(self, call: HttpCall | ModelCall) -> Outcome:
+    def inject_into_http(self, call: HttpCall | ModelCall) -> Outcome:
         response = call.refuse(self.status, self.message, self.code)
         seconds = self.retry_after if call.stub.retry_after is None else call.stub.retry_after
         if seconds is not None:
@@ -30,7 +30,7 @@ class _ErrorStatus(ModelFault, HttpFault):
             call.note(retry_after=seconds)
         return response
 
-    strike_model = strike_http
+    inject_into_model = inject_into_http
 
 
 class Unauthorized(_ErrorStatus):
@@ -76,10 +76,10 @@ class Refused(ModelFault, HttpFault):
     name = "refused"
     usual = {"http": 4}
 
-    def strike_http(self, call: HttpCall | ModelCall) -> Outcome:
+    def inject_into_http(self, call: HttpCall | ModelCall) -> Outcome:
         return call.disconnect("refused")
 
-    strike_model = strike_http
+    inject_into_model = inject_into_http
 
 
 class CutStream(ModelFault, HttpFault):
@@ -89,10 +89,10 @@ class CutStream(ModelFault, HttpFault):
     needs_result = keeps_effect = True
     usual = {"model": 4}
 
-    def strike_model(self, call: ModelCall) -> CallFlow[Outcome]:
+    def inject_into_model(self, call: ModelCall) -> CallFlow[Outcome]:
         return call.spoil(lambda reply: call.written(reply, call.codec.cut_short))
 
-    def strike_http(self, call: HttpCall) -> CallFlow[Outcome]:
+    def inject_into_http(self, call: HttpCall) -> CallFlow[Outcome]:
         return call.spoil(lambda whole: with_body(whole, whole.body[: len(whole.body) // 2], dropped=True))
 
     def fits(self, step: Step) -> bool:
@@ -104,7 +104,7 @@ class ContextTooLong(ModelFault):
 
     name = "context_too_long"
 
-    def strike_model(self, call: ModelCall) -> Outcome:
+    def inject_into_model(self, call: ModelCall) -> Outcome:
         # Frameworks know this error by the wording of one vendor or another.
         message = (
             "The prompt is too long: it exceeds the context window. This model's maximum context length was exceeded."
@@ -118,7 +118,7 @@ class TokenLimit(ModelFault):
     name = "token_limit"
     needs_result = True
 
-    def strike_model(self, call: ModelCall) -> CallFlow[Outcome]:
+    def inject_into_model(self, call: ModelCall) -> CallFlow[Outcome]:
         return call.spoil(lambda reply: call.written(_at_token_limit(reply)))
 
 

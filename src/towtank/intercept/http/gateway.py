@@ -138,7 +138,7 @@ def _is_stubbed_by_path(context: TrialContext, request: HttpRequest) -> bool:
 class HttpFault(Fault, strikes="http"):
     """A fault that can strike a request to a service."""
 
-    def strike_http(self, call: "HttpCall") -> Outcome | CallFlow[Outcome]:
+    def inject_into_http(self, call: "HttpCall") -> Outcome | CallFlow[Outcome]:
         raise NotImplementedError
 
 

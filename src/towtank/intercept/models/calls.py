@@ -39,7 +39,7 @@ _KEY_REFUSED = msg(
 class ModelFault(Fault, strikes="model"):
     """A fault that can strike a request to a model."""
 
-    def strike_model(self, call: "ModelCall") -> Outcome | CallFlow[Outcome]:
+    def inject_into_model(self, call: "ModelCall") -> Outcome | CallFlow[Outcome]:
         raise NotImplementedError
 
 

@@ -33,7 +33,7 @@ class _InTool(CallSite, frozen=True):
 class ToolFault(Fault, strikes="tool"):
     """A fault that can strike a tool."""
 
-    def strike_tool(self, call: "ToolInvocation") -> Any:
+    def inject_into_tool(self, call: "ToolInvocation") -> Any:
         """Raises what the tool seems to raise, or returns its result, or a flow that does either."""
         raise NotImplementedError
 
