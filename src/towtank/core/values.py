@@ -65,7 +65,10 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
                 copy[key] = plain(copy[key], within)
         return copy if has_text_keys else {as_text(key): item for key, item in copy.items()}
     if kind is list or isinstance(value, list | tuple):
-        return [plain(item, within) for item in value]
+        items = []
+        for item in value:
+            items.append(item if type(item) is str else plain(item, within))
+        return items
     return _plain_object(value, within)
 
 

@@ -25,16 +25,23 @@ def read_answer(result: Any) -> Answer:
     require_within_limits(result, THE_REPLY)
     if type(result) is str:
         return Answer(result)
-    reading = answer_reading()
     if not (isinstance(result, (dict, Mapping)) and "reply" in result):
-        return answer_of(reading, _reply_in(reading, result))
-    reported = result.get("tool_calls")
+        result = {"reply": result}
+    reply, reported, route = result["reply"], result.get("tool_calls"), plain(result.get("route"))
     calls = None if reported is None else read_calls(reported)
-    reply = _reply_in(reading, result["reply"])
-    if not _REPORTED.issuperset(result):
-        take_unreported(reading, plain({key: result[key] for key in result if key not in _REPORTED}), reply, calls)
     state = plain(result["state"]) if "state" in result else UNSET
-    return answer_of(reading, reply, calls, plain(result.get("route")), state)
+    has_other_keys = not _REPORTED.issuperset(result)
+    if type(reply) is str and not has_other_keys:
+        return Answer(reply, calls, route, state)
+    reading = answer_reading()
+    reply = _reply_in(reading, reply)
+    if has_other_keys:
+        take_unreported(reading, _unreported(result), reply, calls)
+    return answer_of(reading, reply, calls, route, state)
+
+
+def _unreported(result: Mapping[Any, Any]) -> Any:
+    return plain({key: result[key] for key in result if key not in _REPORTED})
 
 
 def answer_reading() -> Reading:
@@ -116,7 +123,7 @@ def _reply_in(reading: Reading, value: Any) -> Any:
 
 
 def read_calls(reported: Any) -> list[dict[str, Any]]:
-    calls = plain(reported)
+    calls = reported if type(reported) is list else plain(reported)
     if not isinstance(calls, list):
         found = show(calls, 80)
         problem = msg(
@@ -128,8 +135,8 @@ def read_calls(reported: Any) -> list[dict[str, Any]]:
     return list(map(_read_call, calls))
 
 
-def _read_call(call: Any) -> dict[str, Any]:
-    name = None
+def _read_call(reported: Any) -> dict[str, Any]:
+    call, name = plain(reported), None
     if isinstance(call, dict):
         if "function" in call and isinstance(call["function"], dict):
             call = call | call["function"]
