@@ -9,6 +9,8 @@ import inspect
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import compress
+from operator import attrgetter, is_not
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,8 @@ _OF_A_CASE = (
     *(*_OF_BOTH, "history", "script", "simulated_user", "shared_agent"),
     *("schedule", "stand_in", "fast_forward"),
 )
-_CASE_DEFAULTS = [(key, written_fields(Case)[key][0].default) for key in _OF_A_CASE]
+_CASE_DEFAULTS = [written_fields(Case)[key][0].default for key in _OF_A_CASE]
+_inputs_of = attrgetter(*_OF_A_CASE)
 
 
 def digest_of(value: Any) -> str:
@@ -45,9 +48,9 @@ def case_digest(case: Case, folder: Path, setting: str) -> str:
     if not setting or isinstance(case.trace, Trace):
         return ""
     inputs = {}
-    for key, default in _CASE_DEFAULTS:
-        if getattr(case, key) is not default:
-            inputs[key] = written(getattr(case, key))
+    are_written = map(is_not, _inputs_of(case), _CASE_DEFAULTS)
+    for key in compress(_OF_A_CASE, are_written):
+        inputs[key] = written(getattr(case, key))
     files = []
     if case.input is not None:
         inputs["turns"] = [case.input]
