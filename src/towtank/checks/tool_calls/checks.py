@@ -151,10 +151,14 @@ class Called(Check, CountedCall):
             return verdict
         if context.is_negated and (typo := why_mistyped([self], trace, context.suite.tools)):
             return Verdict("unknown", explain(wanted, typo))
-        step = next((step for step in trace.tool_calls if step.id == verdict.step and step.name == self.tool), None)
+        return verdict.replace(data=self._miss_at(verdict.step, hits, trace))
+
+    def _miss_at(self, step_id: int | None, hits: list[Step], trace: Trace) -> dict[str, Any]:
+        """The data of a failure that points at this step."""
+        step = next((step for step in trace.tool_calls if step.id == step_id and step.name == self.tool), None)
         if step is None:
-            return verdict.replace(data=_miss("missing", self.tool))
-        return verdict.replace(data=_miss("extra" if step in hits else "differs", step.name, step.id))
+            return _miss("missing", self.tool)
+        return _miss("extra" if step in hits else "differs", step.name, step.id)
 
 
 @dataclass

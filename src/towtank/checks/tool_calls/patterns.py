@@ -24,7 +24,7 @@ _SHORTEST = 5
 """Shorter names are often one letter apart."""
 
 
-@dataclass
+@dataclass(slots=True)
 class CallPattern:
     """A tool call, as a check describes it."""
 
