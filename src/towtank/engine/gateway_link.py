@@ -98,7 +98,7 @@ class GatewayLink:
         recorder, server = self._recorder, self._services.server
         if self._began is None:
             return
-        if self._has_environment and (recorder.last_crash or recorder.problems):
+        if self._has_environment and (recorder.last_crash() or recorder.problems):
             await asyncio.sleep(_TIME_TO_DIE)
             if problem := await in_thread(partial(self._services.problem, self._began)):
                 recorder.report("error", "environment", problem)
@@ -148,7 +148,7 @@ class GatewayLink:
         if not (is_suspect or (passthrough.takes_http and not self._context.is_offline)):
             return
         reason = msg("gateway_unreached", "no model request of the agent reached the gateway")
-        if crash := self._recorder.last_crash:
+        if crash := self._recorder.last_crash():
             reason += msg("turn_ended_with", ", and its turn ended with: {error}", error=clip(crash, 200))
         if self._is_in_cluster:
             remedy = msg(

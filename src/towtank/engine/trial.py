@@ -139,7 +139,7 @@ class Trial:
                 await self.link.finish()
         finally:
             self.recorder.end()
-            if self.recorder.last_crash and not any(check.expects_exception() for check, _ in self.prepared.checks()):
+            if self.recorder.last_crash() and not any(check.expects_exception() for check, _ in self.prepared.checks()):
                 ran_to_end = False
             self.context.close(ran_to_end=ran_to_end)
             self._is_closed = True

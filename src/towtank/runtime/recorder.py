@@ -121,8 +121,6 @@ class Recorder(Struct, eq=False, weakref=True):
     context: InterceptionContext | None = None
     """The trial's `TrialContext`. `intercept.context.context_of` gives it with its whole type."""
     over: bool = False
-    last_crash: str | None = None
-    """The error of the latest turn that has no answer."""
     lock: "threading.RLock" = field(default_factory=_RLock)
     _when_over: list[Callable[[], object]] = field(default_factory=list)
     _began: float = field(default_factory=time.perf_counter)
@@ -142,6 +140,14 @@ class Recorder(Struct, eq=False, weakref=True):
     @property
     def is_paused(self) -> bool:
         return self._pauses > 0
+
+    def last_crash(self) -> str | None:
+        """The error of the latest turn that has no answer."""
+        crash = None
+        for step in self.steps:
+            if step.error and step.kind == "reply":
+                crash = step.error
+        return crash
 
     def pause(self) -> None:
         """Stops the clock, for waiting that towtank imposes. Pauses may overlap."""
@@ -262,7 +268,6 @@ class Recorder(Struct, eq=False, weakref=True):
         self, at: CallSite, output: Any = None, error: str | None = None, meta: dict[str, Any] | None = None
     ) -> Step:
         """Every turn ends in a reply step, also when the trial ended during it."""
-        self.last_crash = error or self.last_crash
         return self.add_to_turn(at.turn, [("reply", "", None, output, error, meta)])
 
     def add_unread(self, at: CallSite, *unread: Unread) -> None:
