@@ -1,6 +1,13 @@
-"""The advice for a project whose build a new `recordings` folder would break."""
+"""Recordings, snapshots and labels lie where they do not break the build of the project."""
+
+import subprocess
+import sys
+from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
+
+from towtank.store.labels import labels_file
 
 PROJECT = '[project]\nname = "clinic"\nversion = "1"\n'
 AGENT = """
@@ -10,45 +17,69 @@ def lookup(text):
 def agent(text):
     return lookup(text)
 """
+SUITE = """
+agent: clinic:agent
+tools: {lookup: {}}
+cases: [{id: asks, input: hi, expect: [{called: lookup}, {snapshot: {tool: lookup}}]}]
+"""
+SETUP_PY = "from setuptools import setup\nsetup(name='clinic'{})"
 
 
 @pytest.fixture
 def record(cli, write):
     def run(module="clinic/__init__.py"):
         write(module, AGENT)
-        write("tests/__init__.py", "")
-        name = module.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        suite = f"agent: {name}:agent\ntools: {{lookup: {{}}}}\ncases: [{{input: hi, expect: {{called: lookup}}}}]"
-        outcome = cli("run", write("s.tank.yaml", suite), "--mode", "record")
+        outcome = cli("run", write("s.tank.yaml", SUITE), "--mode", "record", "--update-snapshots")
         assert outcome.exit_code == 0, outcome.output
-        return outcome.output
+        return [str(path) for path in Path().glob("*recordings/s")]
 
     return run
 
 
 @pytest.mark.parametrize(
-    ("module", "setting"),
+    ("module", "project"),
     [
-        ("clinic/__init__.py", 'packages.find.include = ["clinic*"]'),
-        ("no_init/desk.py", 'packages.find.include = ["no_init*"]'),
-        ("clinic.py", 'py-modules = ["clinic"]'),
+        ("clinic/__init__.py", {"pyproject.toml": PROJECT, "setup.cfg": "[flake8]"}),
+        ("clinic.py", {"setup.py": SETUP_PY.format("")}),
     ],
 )
-def test_first_recording_in_a_flat_project_names_the_setting_once(record, write, module, setting):
-    write("pyproject.toml", PROJECT + "[tool.setuptools_scm]")
-    assert record(module).count(setting) == 1
-    assert "pyproject.toml" not in record(module)
+def test_flat_project_still_builds_its_own_code_and_replays(record, cli, write, module, project):
+    for name, text in project.items():
+        write(name, text)
+    assert record(module) == ["_recordings/s"]
+    write(labels_file(Path(), "s.tank.yaml"), "")
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], check=True, capture_output=True)
+    with ZipFile(next(Path("dist").iterdir())) as wheel:
+        assert [name for name in wheel.namelist() if ".dist-info" not in name] == [module]
+    labels_file(Path(), "s.tank.yaml").unlink()
+    assert cli("run", "s.tank.yaml", "--mode", "replay").exit_code == 0
 
 
 @pytest.mark.parametrize(
-    "pyproject",
+    ("name", "text"),
     [
-        PROJECT + '[tool.setuptools]\npackages = ["clinic"]',
-        PROJECT + '[build-system]\nbuild-backend = "hatchling.build"',
-        "[tool.ruff]",
-        "[project",
+        ("pyproject.toml", PROJECT + '[tool.setuptools]\npackages = ["clinic"]'),
+        ("pyproject.toml", PROJECT + '[build-system]\nbuild-backend = "hatchling.build"'),
+        ("pyproject.toml", "[tool.ruff]"),
+        ("pyproject.toml", "[project"),
+        ("setup.py", SETUP_PY.format(", packages=['clinic']")),
+        ("setup.py", "print('a script of that name')"),
     ],
 )
-def test_project_that_the_folder_does_not_harm_gets_no_advice(record, write, pyproject):
-    write("pyproject.toml", pyproject)
-    assert "pyproject.toml" not in record()
+def test_project_that_the_folder_does_not_harm_gets_the_usual_name(record, write, name, text):
+    write(name, text)
+    assert record() == ["recordings/s"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kept", "other"),
+    [("", PROJECT, "recordings", "_recordings"), (PROJECT, "", "_recordings", "recordings")],
+)
+def test_files_stay_where_they_are_when_the_project_changes(record, cli, write, before, after, kept, other):
+    write("pyproject.toml", before)
+    record()
+    write("pyproject.toml", after)
+    write(f"{other}/of-another-suite/case.json", "{}")
+    assert cli("run", "s.tank.yaml", "--mode", "replay").exit_code == 0
+    assert record() == [f"{kept}/s"]

@@ -10,7 +10,6 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
 from functools import partial
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from towtank.core.check_lists import every_check, that_define
@@ -36,8 +35,6 @@ from towtank.patching import streams
 from towtank.runtime.cost_cap import BUDGET
 from towtank.runtime.imports import short_path
 from towtank.runtime.threads import anything_running
-from towtank.store.packaging import packaging_advice
-from towtank.store.recordings import folder_for
 from towtank.store.writer import RunWriter
 
 T = TypeVar("T")
@@ -70,8 +67,6 @@ class Engine:
         self.announce: Callable[[Text], object] = self.notices.append
         """Told what such a suite may really run, before it does."""
         self._suites: dict[int, LoadedSuite] = {}
-        self._new_recordings: set[Path] = set()
-        """The `recordings` folders that this run would be the first to write to."""
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def __enter__(self) -> Self:
@@ -91,8 +86,6 @@ class Engine:
                 time.sleep(0.005)
         finally:
             self.notices += guard.take_notices()
-            for folder in self._new_recordings:
-                self.notices += packaging_advice(folder)
             with ExitStack() as cleanup:
                 cleanup.callback(setattr, watchdog, "is_impatient", False)
                 cleanup.callback(self.environment.restore)
@@ -193,6 +186,7 @@ class Engine:
         loaded.services.close()
         self.notices += [f"{loaded.suite.name}: " + notice for notice in loaded.services.notices]
         loaded.services.notices.clear()
+        self.notices += [notice for notice in loaded.isolation.notices if notice not in self.notices]
 
     def prune_recordings(self, suite: Suite) -> None:
         """Deletes the recordings of cases that the suite no longer has."""
@@ -222,9 +216,6 @@ class Engine:
         if loaded is None:
             loaded = self._suites[id(suite)] = self._load(suite, cases, policy)
             loaded.policy.log = self.real_calls
-            recordings = folder_for(suite.folder, suite.name).parent
-            if self.options.mode == "record" and not recordings.exists():
-                self._new_recordings.add(recordings)
             if loaded.policy.holds_writes and not self.options.holds_writes:
                 loaded.toolbox.hook(())
                 tools = [name for name in loaded.toolbox.hooked if not loaded.toolbox.only_steers(name)]

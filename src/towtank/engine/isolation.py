@@ -33,8 +33,10 @@ class Isolation:
     It decides before the first trial, because running a spoiled trial again would repeat its real calls.
     """
 
-    def __init__(self, driver: Driver, tools: Callable[[], Collection[str]], notices: list[Text]) -> None:
-        self._driver, self._tools, self._notices = driver, tools, notices
+    def __init__(self, driver: Driver, tools: Callable[[], Collection[str]]) -> None:
+        self._driver, self._tools = driver, tools
+        self.notices: list[Text] = []
+        """They are about the agent, so suites that share it give the same."""
         self.lock = SharedExclusiveLock()
         self._entry = asyncio.Lock()
         self._asked: set[object] = set()
@@ -156,7 +158,7 @@ class Isolation:
         self._trials_alone += 1
         if self._trials_alone == 2:
             name, line = next(iter(self.kept.shared.items()))
-            self._notices.append(
+            self.notices.append(
                 msg(
                     "trials_ran_serially",
                     "trials ran one at a time, each on the agent as it started, because they would share {name} "

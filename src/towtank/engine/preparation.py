@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,8 @@ class LoadedSuite:
     """The suite's, with its factories imported."""
     digest: str = field(init=False)
     """Of what the suite gives to every case."""
+    recordings_of: Callable[[str], Path] = field(init=False)
+    """The folder for a suite's name. The disk is asked once, and not for each case."""
     on_trial: Callable[[CaseInfo, int, Recorder, Redactor], None] | None = None
     """Is told of each trial as it begins, by a front end that shows steps as they happen."""
 
@@ -82,8 +85,9 @@ class LoadedSuite:
         self.services = SuiteServices(self.suite, self.driver, self.options.mode)
         # Closing over `self` would make a cycle, and keep a whole suite alive until the collector finds it.
         named, toolbox = self.named_tools, self.toolbox
-        self.isolation = Isolation(self.driver, lambda: named | toolbox.hooked, self.services.notices)
+        self.isolation = Isolation(self.driver, lambda: named | toolbox.hooked)
         self.digest = setting_digest(self.suite)
+        self.recordings_of = cache(partial(folder_for, self.suite.folder))
         self.slots = asyncio.Semaphore(self.concurrency)
         self.meter = Meter(self.suite.requests_per_minute)
         if token := self.services.settings.token:
@@ -147,7 +151,7 @@ class PreparedCase:
     def attach_recording(self) -> None:
         """Raises `InputError` for a recording that cannot be read."""
         options, info = self.loaded.options, self.info
-        folder, shared = folder_for(self.suite.folder, info.suite), self.loaded.shared
+        folder, shared = self.loaded.recordings_of(info.suite), self.loaded.shared
         if STORE not in shared or shared[STORE].folder.parent != folder:
             shared[STORE] = OwnCalls(folder, self.suite.recording, self.loaded.secrets)
             shared[STORE].repeats_trials = options.mode == "replay"

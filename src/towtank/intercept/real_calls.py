@@ -346,6 +346,9 @@ def notice_before(
         text += msg("where_tools_are_in_reach", ", where towtank can get in front of them")
     if real:
         return text + ". " + msg("tools_allowed_for_real", "May run for real: {tools}", tools=listed(real))
+    if stubbed and not held:
+        # The user has stubbed every known tool, and needs no way to let one run.
+        return text
     explanation = msg(
         "no_tool_allowed_for_real",
         "A held-back tool does not run: its stub or towtank gives the result. "

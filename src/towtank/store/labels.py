@@ -12,6 +12,7 @@ from towtank.core.trace import Trace
 from towtank.files.writing import locked_for_editing
 from towtank.runtime.imports import short_path
 from towtank.store.formats import LABELS
+from towtank.store.packaging import committed_path
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ class Label:
 
 def labels_file(suite_folder: Path, suite_name: str) -> Path:
     stem = Path(suite_name).name.removesuffix(".tank.yaml").replace(".", "-")
-    return suite_folder / "labels" / f"{stem or 'suite'}.json"
+    return committed_path(suite_folder, "labels", f"{stem or 'suite'}.json")
 
 
 def label_key(case: str, check: Any, trace: Trace) -> str:

@@ -14,6 +14,7 @@ from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.redaction import Redactor
 from towtank.store.formats import RECORDING, StoredFormat, describe_damage
+from towtank.store.packaging import committed_path
 
 _POOLED = ("messages", "tools")
 _LONGEST_STEM = 50
@@ -118,7 +119,7 @@ def _unpooled(parts: list[Any], pool: list[Any]) -> list[Any]:
 
 def folder_for(suite_folder: Path, suite_name: str) -> Path:
     stem = Path(suite_name).name.removesuffix(".tank.yaml").replace(".", "-")
-    return suite_folder / "recordings" / (stem or "suite")
+    return committed_path(suite_folder, "recordings", stem or "suite")
 
 
 def file_name(case_id: str) -> str:

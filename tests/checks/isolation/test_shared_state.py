@@ -39,6 +39,12 @@ def test_each_trial_meets_a_sharing_agent_as_it_started(cli, suite, shape):
     assert "trials ran one at a time" in result.output
 
 
+def test_suites_of_one_sharing_agent_get_one_note(cli, suite, write):
+    first = suite(next(iter(SHARING.values())))
+    result = cli("run", first, write("other.tank.yaml", first.read_text()))
+    assert result.output.count("trials ran one at a time") == 1
+
+
 @pytest.mark.parametrize("shape", [*SOUND, *CACHING])
 def test_a_sound_agent_has_all_its_cases_in_flight_at_once(cli, suite, shape, monkeypatch):
     barrier = threading.Barrier(len(NUMBERS))

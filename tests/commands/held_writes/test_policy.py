@@ -209,3 +209,9 @@ def test_notice_of_a_run_names_the_suite_whose_writes_are_held(cli, paid, suite)
 
 def test_notice_says_how_to_let_a_tool_run_where_none_may(cli, paid, suite):
     assert "tools: {NAME: {effect: read}}" in cli("run", suite("function", hold_writes=True)).output
+
+
+def test_notice_offers_no_way_to_let_a_tool_run_where_all_are_stubbed(cli, paid, suite):
+    output = cli("run", suite("function", hold_writes=True, stubs=[{"tool": "*", "returns": "paid"}])).output
+    assert "writes are held back" in output
+    assert "effect: read" not in output

@@ -130,7 +130,30 @@ def test_job_never_installs_towtank_by_name(cli, installed_from, origin, flags):
     assert outcome.refusal.code == ("not_on_an_index" if flags else "no_install_source")
 
 
-def test_project_that_setuptools_could_not_build_beside_recordings_has_only_its_dependencies_installed(cli, write):
+@pytest.mark.parametrize(
+    ("given", "source"),
+    [
+        ("https://git.example.com/towtank.git", "git+https://git.example.com/towtank.git"),
+        ("https://git.example.com/towtank.git@v1", SOURCE),
+        ("git@git.example.com:qa/towtank.git", "git+ssh://git@git.example.com/qa/towtank.git"),
+        ("https://example.com/towtank-1-py3-none-any.whl", "https://example.com/towtank-1-py3-none-any.whl"),
+    ],
+)
+def test_address_of_a_clone_becomes_one_that_pip_takes(cli, given, source):
+    cli("init", "--ci", "github", "--install-from", given)
+    assert f"pip install {source}\n" in WORKFLOW.read_text()
+
+
+@pytest.mark.parametrize(("folder", "is_installed"), [("_recordings", True), ("tests", True), ("recordings", False)])
+def test_flat_project_is_installed_if_setuptools_can_tell_its_package(cli, write, folder, is_installed):
+    write("pyproject.toml", "[build-system]\n[project]")
+    write("clinic/__init__.py", "")
+    Path(folder).mkdir()
+    cli("init", "--ci", "github", "--install-from", SOURCE)
+    assert ("pip install .\n" in WORKFLOW.read_text()) == is_installed
+
+
+def test_project_that_setuptools_could_not_build_has_only_its_dependencies_installed(cli, write):
     write("pyproject.toml", """[project]\ndependencies = ["openai>=1", "tomli; python_version < '3'"]""")
     cli("init", "--ci", "gitlab", "--install-from", SOURCE)
     install = yaml.safe_load(Path(".gitlab-ci.yml").read_text())["towtank"]["script"][0].splitlines()[1]

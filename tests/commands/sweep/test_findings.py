@@ -156,3 +156,13 @@ def test_bad_option_is_refused_before_anything_runs(flags, code, values, sweep, 
     assert (outcome.exit_code, paid()) == (2, [])
     assert code in outcome.codes
     assert values.items() <= outcome.refusal.sentence.find(code).values.items()
+
+
+def test_reason_that_differs_only_in_its_step_is_told_once(sweep):
+    track, ending = call("track", order_id="7"), [call("refund", order_id="7"), "It is refunded."]
+    case = {"input": "Refund order 7.", "expect": {"called": "refund"}}
+    cases = [case | {"id": f"after-{times}", "script": [track] * times + ending} for times in (1, 2)]
+    stubs = [{"tool": "track", "returns": "shipped"}, {"tool": "refund", "returns": "blue lantern"}]
+    outcome = sweep("blind", "--at", "track", "--fault", "error", cases=cases, stubs=stubs)
+    assert len({trial["reason"] for trial in outcome.json["untested"]}) > 1
+    assert outcome.output.count("tools.refund.failed_when") == 1

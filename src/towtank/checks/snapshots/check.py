@@ -45,6 +45,7 @@ from towtank.redaction.traces import learn_trace
 from towtank.runtime.imports import short_path
 from towtank.runtime.sub_agents import is_noted, with_whole_states
 from towtank.store.formats import SNAPSHOT
+from towtank.store.packaging import committed_path
 
 _NO_STATE = msg(
     "report_state", "Use a LangGraph or ADK agent, have the agent report its state, or call towtank.note_state."
@@ -238,7 +239,8 @@ class Snapshot(Check):
         what = [self.name] if self.name else [self.tool, *self.after, self.path, self.stored_by]
         label = "-".join(filter(None, [when, *what]))
         stem = Path(origin).name.removesuffix(".tank.yaml").replace(".", "-") or "suite"
-        return context.suite.folder / "snapshots" / stem / f"{_safe(context.case.id)}.{_safe(label)}.json"
+        folder = committed_path(context.suite.folder, "snapshots", stem)
+        return folder / f"{_safe(context.case.id)}.{_safe(label)}.json"
 
     def is_updating(self, context: CheckContext) -> bool:
         """What must not match is never written."""

@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from towtank.commands.init.variables import JobVariables, job_variables
 from towtank.core.errors import InputError
 from towtank.core.sentences import Sentence, msg
-from towtank.store.packaging import setuptools_guesses_packages
+from towtank.store.packaging import has_one_package, setuptools_guesses_packages
 from towtank.store.recordings import folder_for
 from towtank.suite.selection import find_suites
 
@@ -189,14 +189,18 @@ def _dependencies(folder: Path) -> str:
     project = folder / "pyproject.toml"
     written = project.read_bytes() if project.is_file() else b""
     if b"[project]" in written:
-        return _LISTED_DEPENDENCIES if setuptools_guesses_packages(folder) else "pip install ."
+        is_package = b"[build-system]" in written and has_one_package(folder)
+        return "pip install ." if is_package or not setuptools_guesses_packages(folder) else _LISTED_DEPENDENCIES
     return "# " + str(msg("ci_install_dependencies", "Install what your agent needs here."))
 
 
 def _checked(source: str) -> str:
     if not source.isprintable() or not ("/" in source or source.endswith((".whl", ".tar.gz"))):
         raise InputError(_NOT_ON_INDEX + _REMEDY)
-    return source
+    # pip does not take an address in the forms that `git clone` does.
+    source = re.sub(r"^(git@[\w.-]+):/?", r"ssh://\1/", source)
+    is_repository = re.fullmatch(r"ssh://\S+|(?:https?|file)://\S+\.git/?(?:@\S+)?", source)
+    return f"git+{source}" if is_repository else source
 
 
 def _own_source(root: Path) -> str:

@@ -17,7 +17,7 @@ from towtank.commands.sweep.findings import Bug, Diagnosis, Evidence, SweptCase,
 from towtank.commands.sweep.thinning import Attempt, thinned
 from towtank.core.options import Options
 from towtank.core.result import TrialResult
-from towtank.core.sentences import Sentence, Text, as_sentence, in_english, msg, msg_count
+from towtank.core.sentences import Sentence, Text, Value, as_sentence, in_english, msg, msg_count
 from towtank.core.suite import Case, Suite
 from towtank.core.trace import Trace
 from towtank.core.verdict import STATUSES, Status
@@ -123,10 +123,10 @@ class SweepCoverage:
 
     def _untested(self, status: Status) -> Iterator[Sentence]:
         """A line for each of the commonest reasons."""
-        by_reason: dict[Sentence, list[Untested]] = {}
+        by_reason: dict[tuple[Value, ...], list[Untested]] = {}
         for trial in self.untested:
             if trial.status == status:
-                by_reason.setdefault(trial.reason, []).append(trial)
+                by_reason.setdefault(_without_places(trial.reason), []).append(trial)
         groups = sorted(by_reason.values(), key=len, reverse=True)
         for trials in groups[:MOST_REASONS]:
             first = trials[0]
@@ -147,6 +147,16 @@ class SweepCoverage:
                 count=rest,
                 status=word(status),
             )
+
+
+def _without_places(reason: Sentence) -> tuple[Value, ...]:
+    """A fault shifts the numbers of later steps, which does not make their reason another."""
+    said: list[Value] = []
+    for part in reason.parts():
+        if part.code != "step_place":
+            own = (each for each in (*part.values.values(), *part.rest) if not isinstance(each, Sentence))
+            said += [part.code, *own]
+    return tuple(said)
 
 
 def _in_a_line(text: Text) -> Sentence:

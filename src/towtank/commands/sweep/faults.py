@@ -93,7 +93,9 @@ class PlannedFault:
     """What the agent has done by then, apart from asking its model."""
 
     def describe(self) -> Sentence:
-        target = msg("the_model", "the model") if self.target == "model" else self.target
+        # Chinese sets a name off with spaces, but not a word of its own.
+        named = msg("named_target", "{name}", name=self.target)
+        target = msg("the_model", "the model") if self.target == "model" else named
         values = {"fault": self.name, "target": target, "call": self.call}
         if self.ends_after:
             return msg(

@@ -20,7 +20,7 @@ from towtank.workbench.project import Project
 
 _MOST_LISTED = 200
 _LOG_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".log", ".gz")
-_NOT_SEARCHED = ("node_modules", "recordings", "site-packages", "__pycache__")
+_NOT_SEARCHED = ("node_modules", "recordings", "_recordings", "site-packages", "__pycache__")
 
 
 class Origin(Struct, omit_defaults=True):

@@ -172,7 +172,7 @@ class LangChain(Framework):
         Default("args_not_object cut_stream lasting_server_error", "raises", "middleware=[ModelRetryMiddleware()]"),
         Default("extra_arg", "RUNS", "tool(args_schema=create_model(..., __config__={'extra': 'forbid'}))"),
         Default("endless_loop", "past 100", "with_config(recursion_limit=...)"),
-        Default("tool_raises", "raises", "ToolNode(handle_tool_errors=...), ToolErrorMiddleware(...)"),
+        Default("tool_raises", "raises", "ToolNode(handle_tool_errors=True), ToolErrorMiddleware(...)"),
         Default("huge_result", "sent whole", "middleware=[wrap_tool_call(...)]"),
     )
 
