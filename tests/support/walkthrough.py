@@ -17,7 +17,7 @@ VARYING = re.compile(r"\d{8}-\d{6}-\d+-[0-9a-f]+|\d+\.\d+ ?(?:s\b|秒)")
 
 def follow(page, model_url):
     """Raises `AssertionError` where the page and the product part. Gives the number of commands that ran."""
-    tokens, output, commands = parse(page), "", 0
+    tokens, output, commands, exported = parse(page), "", 0, {}
     for index, token in enumerate(tokens):
         if token.type == "html_block" and (typed := TYPED_INTO.match(token.content)):
             type_into(typed[1], table_at(tokens[index:]))
@@ -27,7 +27,8 @@ def follow(page, model_url):
         place = f"{page.name}:{fence.line}"
         if fence.language == "sh" and not fence.is_only_parsed:
             for command in fence.commands:
-                output = run(command, int(fence.options.get("exit", 0)), place)
+                exported.update(re.findall(r"^export (\w+)=(\w+)$", command))
+                output = run(command, int(fence.options.get("exit", 0)), place, exported)
                 commands += 1
         elif fence.language == "diff":
             edit(Path(fence.title), fence.text, place)
@@ -40,12 +41,12 @@ def follow(page, model_url):
     return commands
 
 
-def run(command, status, place):
+def run(command, status, place, exported):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         command,
         shell=True,
-        env={**os.environ, "PATH": path, "COLUMNS": "200"},
+        env={**os.environ, **exported, "PATH": path, "COLUMNS": "200"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
