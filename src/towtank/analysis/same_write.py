@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from towtank.analysis.calls import lacks_arguments, outermost_tool, stable_arguments
 from towtank.core.sentences import Sentence, msg
@@ -32,6 +33,7 @@ _WRITES_TEXT = re.compile(
 )
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _UNREAD_BODY = re.compile(r"<\d+ bytes>")
+_UNDECLARED = ToolFacts()
 
 
 class WriteComparison(NamedTuple):
@@ -44,6 +46,16 @@ class WriteComparison(NamedTuple):
     """Why the answer is unclear, and what would settle it."""
 
 
+def declared_name(step: Step) -> str:
+    """Its name under a suite's `tools`. A request goes by its method and path."""
+    method, _, url = step.name.partition(" ")
+    return f"{method} {urlsplit(url).path}" if step.kind == "http" else step.name
+
+
+def facts_of(step: Step, tools: Mapping[str, ToolFacts]) -> ToolFacts:
+    return tools.get(step.name) or tools.get(declared_name(step)) or _UNDECLARED
+
+
 def compare_writes(first: Step, second: Step, steps: Sequence[Step], tools: Mapping[str, ToolFacts]) -> WriteComparison:
     """Compares two calls. `steps` are those of the whole trace."""
     if (first.kind, first.name) != (second.kind, second.name):
@@ -53,12 +65,12 @@ def compare_writes(first: Step, second: Step, steps: Sequence[Step], tools: Mapp
     if lacks_arguments(first) or lacks_arguments(second):
         doubt = msg("write_lacks_arguments", "the trace holds no arguments for {tool}", tool=first.name)
         return WriteComparison("unclear", doubt=doubt)
-    facts = tools.get(first.name, ToolFacts())
+    facts = facts_of(first, tools)
     if facts.same_when:
         return _compare_keys(first, second, facts.same_when)
     # What a tool sends is the same write when its own calls are.
     one, other = outermost_tool(first, steps), outermost_tool(second, steps)
-    keys = tools.get(one.name, ToolFacts()).same_when
+    keys = facts_of(one, tools).same_when
     if keys and one.id != other.id and one.name == other.name:
         return _compare_keys(one, other, keys)
     return _compare_arguments(first, second, facts.idempotency_key)

@@ -13,7 +13,15 @@ from towtank.analysis.same_write import compare_writes
 from towtank.checks.base import Switch, asks_nothing, cannot_tell, no_reply, worst_verdicts
 from towtank.checks.combine import evaluate_inner
 from towtank.checks.conversation import call_as_json
-from towtank.checks.invariants import DeclaredTools, how_repeated, idempotency_key, is_write, took_effect
+from towtank.checks.invariants import (
+    DeclaredTools,
+    effect_unclear,
+    how_repeated,
+    idempotency_key,
+    is_write,
+    may_write,
+    took_effect,
+)
 from towtank.checks.unread import INNER_CHECKS, calls_unseen
 from towtank.core.errors import unknown_name
 from towtank.core.sentences import Sentence, Text, lines, msg
@@ -147,7 +155,9 @@ class NoSecondEffect(Switch):
             if keys[0] and keys[0] == keys[1]:
                 continue
             likeness = compare_writes(first, second, trace.steps, tools)
-            if likeness.answer == "same":
+            if likeness.answer != "different" and not is_write(second, trace.steps, tools):
+                doubt = doubt or effect_unclear(second, trace.steps)
+            elif likeness.answer == "same":
                 call = first.describe()
                 twice = msg("resent_took_effect", "{call} took effect twice for one request sent twice", call=call)
                 return Verdict("fail", twice + how_repeated(second, likeness, is_keyed=bool(keys[0])), second.id)
@@ -163,8 +173,9 @@ class NoSecondEffect(Switch):
 
 
 def _effects(trace: Trace, tools: DeclaredTools) -> list[Step]:
-    writes = [step for step in trace.steps if is_write(step, trace.steps, tools)]
+    writes = [step for step in trace.steps if may_write(step, trace.steps, tools)]
     # What a tool sent tells more than its arguments do: it may have added a key, or sent nothing the second time.
-    sending = {outermost_tool(step, trace.steps).name for step in writes if step.kind == "http"}
+    sent = [step for step in writes if step.kind == "http" and is_write(step, trace.steps, tools)]
+    sending = {outermost_tool(step, trace.steps).name for step in sent}
     own = (s for s in writes if not (s.name.startswith(("PUT ", "DELETE ")) if s.kind == "http" else s.name in sending))
     return list(filter(took_effect, own))

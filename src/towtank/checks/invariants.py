@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from towtank.analysis.calls import CALL_KINDS, asks_again, attempt_key, lacks_arguments, lacks_result, outermost_tool
-from towtank.analysis.same_write import WriteComparison, compare_writes
+from towtank.analysis.same_write import WriteComparison, compare_writes, declared_name, facts_of
 from towtank.checks.base import Switch, needs_one_of, was_stopped
 from towtank.checks.grounding.actions import is_named_as_write
 from towtank.checks.grounding.outcomes import call_failed
@@ -25,6 +25,7 @@ from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, clipped, parse_json, plain
 from towtank.core.verdict import Verdict
+from towtank.protocols.effects import is_graphql_query
 from towtank.runtime.stalls import SHORTEST_PAUSE
 
 Invariant = Literal[
@@ -297,17 +298,45 @@ def _calls_for_a_pause(step: Step) -> bool:
     return status == 429 or status >= 500 or (step.error or "").startswith(_UNREACHABLE)
 
 
+def may_write(step: Step, steps: Sequence[Step], tools: DeclaredTools) -> bool:
+    """A tool that is marked as a write, or a request that neither the suite nor its protocol shows to be a read."""
+    if step.kind != "http":
+        return step.kind == "tool" and facts_of(step, tools).effect == "write"
+    effect = facts_of(step, tools).effect or facts_of(outermost_tool(step, steps), tools).effect
+    if effect == "read" or not step.name.startswith(("POST ", "PATCH ", "PUT ", "DELETE ")):
+        return False
+    # These ask a model, or an OAuth server for a token.
+    is_known = step.fact("model") or "grant_type" in _body_of(step)
+    return not (is_graphql_query(step.name, _body_of(step)) or (is_known and _looks_like_read(step, tools)))
+
+
 def is_write(step: Step, steps: Sequence[Step], tools: DeclaredTools) -> bool:
     """`steps` are those of the whole trace."""
-    around = outermost_tool(step, steps)
-    effect = tools[around.name].effect if around.name in tools else None
-    if step.kind != "http":
-        return step.kind == "tool" and step.name in tools and tools[step.name].effect == "write"
-    if effect == "read" or _READ_BY_POST.search(step.name):
+    return may_write(step, steps, tools) and not _looks_like_read(step, tools)
+
+
+def _looks_like_read(step: Step, tools: DeclaredTools) -> bool:
+    """That is no proof: POST /sql/query may delete. It only keeps a repeat from being called a failure."""
+    if step.kind != "http" or facts_of(step, tools).effect:
         return False
+    return bool(_READ_BY_POST.search(step.name) or re.match(r"\s*(?:query\b|\{)", str(_body_of(step).get("query"))))
+
+
+def _body_of(step: Step) -> dict[str, Any]:
     body = step.input.get("body") if isinstance(step.input, dict) else None
-    is_graphql_read = isinstance(body, dict) and re.match(r"\s*(?:query\b|\{)", str(body.get("query", "")))
-    return step.name.startswith(("POST ", "PATCH ", "PUT ", "DELETE ")) and not is_graphql_read
+    return body if isinstance(body, dict) else {}
+
+
+def effect_unclear(step: Step, steps: Sequence[Step]) -> Sentence:
+    """For a repeated request that may write, and looks like a read."""
+    return msg(
+        "repeated_request_may_write",
+        "{call} went through twice, and its name does not prove that it only reads. "
+        'Add tools: {{"{name}": {{effect: read}}}}, or tools: {{"{request}": {{effect: write}}}}',
+        call=step.name,
+        name=declared_name(outermost_tool(step, steps)),
+        request=declared_name(step),
+    )
 
 
 def is_unmarked_write(step: Step, tools: DeclaredTools) -> bool:
@@ -350,6 +379,8 @@ def _duplicate_effects(turn: Trace, tools: DeclaredTools) -> tuple[list[_Violati
                     doubts.append(likeness.doubt + maybe)
                 elif _is_deliberate(first, second, steps, tools, likeness):
                     pass
+                elif _looks_like_read(second, tools):
+                    doubts.append(effect_unclear(second, steps))
                 elif likeness.answer == "unclear":
                     doubts.append(likeness.doubt)
                 else:
@@ -365,9 +396,10 @@ def _duplicate_effects(turn: Trace, tools: DeclaredTools) -> tuple[list[_Violati
 def _effects_by_name(turn: Trace, tools: DeclaredTools) -> list[list[Step]]:
     """The writes that took effect. Of those that do the same under one idempotency key, only the first did."""
     steps = (turn.whole or turn).steps
-    writes = [step for step in turn.steps if is_write(step, steps, tools) or is_unmarked_write(step, tools)]
+    writes = [step for step in turn.steps if may_write(step, steps, tools) or is_unmarked_write(step, tools)]
     # What a tool sent tells more than its arguments do: it may have added a key of its own.
-    seen_inside = {outermost_tool(step, steps).id for step in writes if step.kind == "http"}
+    sent = [step for step in writes if step.kind == "http" and not _looks_like_read(step, tools)]
+    seen_inside = {outermost_tool(step, steps).id for step in sent}
     effects: dict[str, list[Step]] = defaultdict(list)
     keyed: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in filter(took_effect, writes):
@@ -405,7 +437,7 @@ def idempotency_key(step: Step, steps: Sequence[Step], tools: DeclaredTools) -> 
 
 
 def _declared_key(step: Step, tools: DeclaredTools) -> str | None:
-    return tools[step.name].idempotency_key if step.name in tools else None
+    return facts_of(step, tools).idempotency_key
 
 
 def _key_of(step: Step, declared: str | None) -> str:

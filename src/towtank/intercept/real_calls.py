@@ -96,7 +96,7 @@ class RealCallPolicy(Struct, eq=False):
 
     def request_reads(self, request: HttpRequest, inside: Step | None) -> bool:
         """`inside` is the tool that makes the request. A read tool is trusted with its own requests."""
-        if inside and self.reads(inside.name):
+        if (inside and self.reads(inside.name)) or self.reads(f"{request.method} {unquote(request.path)}"):
             return True
         return only_reads(request) or asks_a_model(request) or self.reads(mcp_tool_called(request))
 

@@ -16,9 +16,11 @@ from towtank.protocols.reading import as_list
 from towtank.protocols.usage import read_usage
 
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
-# Without a method, a message answers a request of the server's.
-_MCP_SESSION = ("", "initialize", "ping", "server/discover", "tools/list", "logging/setLevel", "completion/complete")
-_MCP_LOOKUPS = lazy_pattern(r"notifications/.*|resources/(.*list|read)|prompts/(list|get)|tasks/(get|result)")
+_MCP_SESSION = ("initialize", "ping", "server/discover", "tools/list", "logging/setLevel", "completion/complete")
+_MCP_LOOKUPS = lazy_pattern(
+    r"notifications/(initialized|cancelled|progress|roots/list_changed|tasks/status)"
+    r"|resources/((templates/)?list|read)|prompts/(list|get)|tasks/(get|result)"
+)
 _GRAPHQL_QUERY = lazy_pattern(r"\s*(query\b[^{]*)?\{")
 _FUNCTION_WRAPPERS = ("function", "custom", "toolSpec")
 _TOOL_GROUPS = ("functionDeclarations", "function_declarations")
@@ -45,11 +47,18 @@ def only_reads(request: HttpRequest) -> bool:
     if request.method == "DELETE":
         return "mcp-session-id" in request.headers
     body = json_object(request) or {}
+    if "jsonrpc" in body and "method" not in body:
+        # It answers a request of the server's. Some services take a call with no method, and go by the path.
+        return "result" in body or "error" in body
     if "jsonrpc" in body:
-        method = str(body.get("method", ""))
+        method = str(body["method"])
         return method in _MCP_SESSION or bool(_MCP_LOOKUPS.fullmatch(method))
+    return is_graphql_query(request.path, body)
+
+
+def is_graphql_query(address: str, body: dict[str, Any]) -> bool:
     query = body.get("query")
-    is_graphql = "graphql" in request.path.lower() and isinstance(query, str)
+    is_graphql = "graphql" in address.lower() and isinstance(query, str)
     return is_graphql and bool(_GRAPHQL_QUERY.match(str(query))) and "mutation" not in str(query)
 
 

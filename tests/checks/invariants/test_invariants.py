@@ -95,7 +95,7 @@ def bot(write, root):
 def play(name, stub, options=True):
     stubs = [*([stub] if stub else []), {"tool": "refund", "returns": {"status": "refunded"}}, SERVICE]
     case = {"input": "Refund 7", "fast_forward": True, "stubs": stubs, "expect": {"invariants": options}}
-    return run_case(f"bot:{name}", case, tools=TOOLS, max_steps=30)
+    return run_case(f"bot:{name}", case, tools=TOOLS | {"POST /shop/search": {"effect": "read"}}, max_steps=30)
 
 
 @pytest.mark.parametrize(

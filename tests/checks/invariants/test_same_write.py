@@ -137,3 +137,47 @@ def test_reworded_retry_makes_a_failed_write_good_unless_same_when_says_otherwis
     steps = [Step(0, "user", input="refund"), failed, call("refund", {"bill": "B1", "reason": "it came late"})]
     found = judged({"no_false_success": True}, [*steps, reply("Both refunds have been issued.")], "refund", **facts)
     assert found.status == status
+
+
+RETRYING = """
+import httpx
+def agent(text):
+    for _ in range(2):
+        try:
+            return httpx.post("http://127.0.0.1:9" + PATH, json=BODY).text
+        except httpx.TimeoutException:
+            pass
+"""
+INSERT = {"query": "INSERT INTO refunds VALUES (7)"}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "effect", "status"),
+    [
+        ("/sql/query", INSERT, None, "unknown"),
+        ("/sql/query", INSERT, "write", "fail"),
+        ("/saved/search", {"name": "tea"}, None, "unknown"),
+        ("/saved/search", {"name": "tea"}, "read", "pass"),
+        ("/orders/update", {"query": {"id": 7}, "inc": {"refunded": 50}}, None, "unknown"),
+        ("/graphql", {"query": "query A { a } mutation B { refund }", "operationName": "B"}, None, "unknown"),
+        ("/graphql", {"query": "{ orders { id } }"}, None, "pass"),
+        ("/oauth/token", {"grant_type": "client_credentials"}, None, "pass"),
+        ("/v1/embeddings", {"model": "m", "input": "tea"}, None, "pass"),
+    ],
+)
+def test_repeated_post_that_looks_like_a_read_passes_only_on_proof(write, path, body, effect, status):
+    write("retrying.py", f"PATH, BODY = {path!r}, {body!r}{RETRYING}")
+    stubs = [{"http": f"POST {path}", "fault": "lost_reply", "on_call": 1}, {"http": f"POST {path}", "returns": "ok"}]
+    case = {"id": "a", "input": "go", "stubs": stubs, "expect": {"invariants": {"only": ["duplicate_effect"]}}}
+    tools = {f"POST {path}": {"effect": effect}} if effect else {}
+    outcome = run_suite(agent="retrying:agent", tools=tools, cases=[case])
+    assert outcome.statuses == {"a": status}, outcome.output
+
+
+def test_resent_post_that_looks_like_a_read_is_no_pass():
+    assert resent("POST /sql/query", INSERT, INSERT).status == "fail"
+    steps = []
+    for turn in (1, 2):
+        post = call("POST /sql/query", INSERT, turn=turn)
+        steps += [Step(0, "user", input="do it", turn=turn), post, reply("ok", turn=turn)]
+    assert judged({"no_second_effect": True}, steps, "refund").sentence.find("repeated_request_may_write")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from towtank.checks.concurrency import NoSecondEffect
-from towtank.checks.invariants import is_write
+from towtank.checks.invariants import may_write
 from towtank.checks.isolation.check import NoSessionLeak, known_beforehand
 from towtank.commands.calls import can_stub, trace_of
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
@@ -250,7 +250,7 @@ class RaceSearch(Search):
         for customer in customers:
             steps = customer.trace.steps
             turns = set()
-            for step in (step for step in steps if is_write(step, steps, self._suite.tools)):
+            for step in (step for step in steps if may_write(step, steps, self._suite.tools)):
                 if step.kind == "tool" and step.served_by != "live" and refuses_a_repeat(step.name):
                     guarded.add(step.name)
                 else:
