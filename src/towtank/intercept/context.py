@@ -208,6 +208,16 @@ class TrialContext:
                 raise self._end()
         self.passthrough.admit_tools(self.tools, (each.call["name"] for each in self.tools.requested))
 
+    def must_not_run(self, tool: str) -> bool:
+        """Whether a stub, a replay or the policy on real calls stands in for this hooked tool."""
+        if self._stubbed([tool]):
+            return True
+        if self.tools.only_steers(tool):
+            return False
+        if self.passthrough.is_offline and tool in guards.tools:
+            return True
+        return self.policy.checks_reach and not self.policy.may_always_run(tool, self.table.stubs)
+
     def settle_evidence(self) -> None:
         self.tools.settle_evidence(self.recorder)
 

@@ -23,6 +23,7 @@ from towtank.runtime.recorder import at_call_site, call_site
 from towtank.runtime.threads import anything_running, counted_as_running
 from towtank.runtime.versions import too_old
 
+_TASK_QUEUES = ("celery.app.base", "ray.remote_function", "ray.actor")
 _lock = threading.Lock()
 _patches: Patches | None = None
 _users = 0
@@ -48,6 +49,8 @@ def begin_interception() -> None:
                     _patches.on_import(hook.module, functools.partial(_hook_if_supported, framework, hook))
             mcp_client.watch(_patches)
             propagation.watch(_patches)
+            for name in _TASK_QUEUES:
+                _patches.on_import(name, _watch_task_queue)
 
 
 def intercept_also(patch: Callable[[Patches], None]) -> None:
@@ -73,6 +76,13 @@ def end_interception() -> None:
             _extras.clear()
             restore_code()
             guards.forget_guards()
+
+
+def _watch_task_queue(patches: Patches, module: ModuleType) -> None:
+    from towtank.intercept.tools import jobs
+    from towtank.patching import task_queues
+
+    task_queues.install(jobs.admit, patches, module)
 
 
 def _hook_if_supported(framework: Framework, hook: Hook, patches: Patches, _: ModuleType) -> None:

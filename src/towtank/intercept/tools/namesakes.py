@@ -40,7 +40,7 @@ _EVENTS = frozenset({"open", "os.remove", "os.rename", USER_CALL, *_PROGRAMS, *_
 _LEAVING = _PROGRAMS | _CONNECTIONS - {"sqlite3.connect"}
 _CLIENTS = {"aiohttp", "anyio", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "towtank", "urllib3"}
 _JSON_TYPES = (str, int, float, bool, list, dict, type(None))
-_CALL_DEPTH = 3
+CALL_DEPTH = 3
 _is_watching = False
 
 
@@ -101,7 +101,7 @@ def _judge_call(context: TrialContext, at: CallSite, called: FrameType) -> None:
         runner = next((frame for frame in frames if _was_given(frame, requested.call["args"])), None)
         if not (runner and name in calls_in_doubt(context) and is_beside(requested, at)):
             continue
-        if _unhooked_tool_waits(context) or any(_holds_hook(frame, name, _CALL_DEPTH) for frame in frames):
+        if _unhooked_tool_waits(context) or any(_holds_hook(frame, name, CALL_DEPTH) for frame in frames):
             continue
         # Imported only now, since few runs come this far.
         from towtank.intercept.tools.source import changes_memory
@@ -176,7 +176,7 @@ def _judge(
     if _unhooked_tool_waits(context):
         return
     actor = next((frame for frame in frames if package_of(frame) not in _CLIENTS and not _is_stdlib(frame)), None)
-    if actor is None or not _is_users(actor) or any(_holds_hook(frame, name, _CALL_DEPTH) for frame in frames):
+    if actor is None or not _is_users(actor) or any(_holds_hook(frame, name, CALL_DEPTH) for frame in frames):
         return
     place = line_of(actor)
     # A dispatcher is the weakest guess, so it gets no benefit of the doubt.
@@ -219,12 +219,12 @@ def _holder_of(requested: RequestedCall, frames: list[FrameType]) -> FrameType |
     """The innermost frame of the user's that has the call's arguments at hand, and so could be doing its work."""
     asked = requested.call["args"]
     for frame in filter(_is_users, frames):
-        if not asked or any(_has_arguments(value, asked, _CALL_DEPTH) for value in list(frame.f_locals.values())):
+        if not asked or any(has_arguments(value, asked, CALL_DEPTH) for value in list(frame.f_locals.values())):
             return frame
     return None
 
 
-def _has_arguments(value: Any, asked: Any, depth: int) -> bool:
+def has_arguments(value: Any, asked: Any, depth: int) -> bool:
     """Lists are not searched, since the conversation is one, and holds every call."""
     if type(value) is str:
         return isinstance(asked, dict) and (value in asked.values() or parse_json(value) == asked)
@@ -234,7 +234,7 @@ def _has_arguments(value: Any, asked: Any, depth: int) -> bool:
     if not members and not issubclass(type(value), type | ModuleType):
         with suppress(AttributeError):
             members = object.__getattribute__(value, "__dict__")
-    return depth > 0 and any(_has_arguments(each, asked, depth - 1) for each in list(members.values()))
+    return depth > 0 and any(has_arguments(each, asked, depth - 1) for each in list(members.values()))
 
 
 def _is_program_for(name: str, arguments: Any) -> bool:
@@ -250,10 +250,10 @@ def _holds_hook(frame: FrameType, name: str, depth: int) -> bool:
     if not _is_users(frame):
         return any(is_tool_named(value, name) for value in list(frame.f_locals.values()))
     values = [*frame.f_locals.values()]
-    return _leads_to_hook(_used(frame.f_code, frame.f_globals, values, name), name, depth)
+    return leads_to_hook(_used(frame.f_code, frame.f_globals, values, name), name, depth)
 
 
-def _leads_to_hook(values: list[Any], name: str, depth: int) -> bool:
+def leads_to_hook(values: list[Any], name: str, depth: int) -> bool:
     for value in values:
         held = value.get(name) if type(value) is dict else value
         function = innermost(held)
@@ -261,7 +261,7 @@ def _leads_to_hook(values: list[Any], name: str, depth: int) -> bool:
         if (hook and name in hook.names) or is_tool_named(held, name):
             return True
     for function in _functions_among(values) if depth else ():
-        if _leads_to_hook(_used(function.__code__, function.__globals__, values[:1], name), name, depth - 1):
+        if leads_to_hook(_used(function.__code__, function.__globals__, values[:1], name), name, depth - 1):
             return True
     return False
 
