@@ -13,20 +13,13 @@ from towtank.analysis.same_write import compare_writes
 from towtank.checks.base import Switch, asks_nothing, cannot_tell, no_reply, worst_verdicts
 from towtank.checks.combine import evaluate_inner
 from towtank.checks.conversation import call_as_json
-from towtank.checks.invariants import (
-    DeclaredTools,
-    effect_unclear,
-    how_repeated,
-    idempotency_key,
-    is_write,
-    may_write,
-    took_effect,
-)
+from towtank.checks.side_effects import effect_unclear, how_repeated, idempotency_key, is_write, may_write, took_effect
 from towtank.checks.unread import INNER_CHECKS, calls_unseen
 from towtank.core.errors import unknown_name
 from towtank.core.sentences import Sentence, Text, lines, msg
 from towtank.core.settings.services import PROBE
 from towtank.core.shape import BadKey
+from towtank.core.stub import DeclaredTools
 from towtank.core.suite import Case, Check, CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, show

@@ -1,7 +1,6 @@
 """The calls in a trace, and the stubs and scripts that repeat them."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +8,12 @@ from towtank.analysis.calls import CALL_KINDS, tools_around
 from towtank.core.matching.http import HttpPattern
 from towtank.core.result import TrialResult
 from towtank.core.script import ScriptedCall, ScriptedReply
-from towtank.core.stub import Stub, ToolFacts
+from towtank.core.stub import DeclaredTools, Stub
 from towtank.core.suite import Case, Turn
 from towtank.core.trace import Step, Trace
 from towtank.language.words import words_of_name
 from towtank.protocols.effects import READING_METHODS
 
-Tools = Mapping[str, ToolFacts]
 _READS = re.compile(
     r"\b(get|query|list|search|find|fetch|read|look ?up|retrieve|describe|show|view|count|compute|check"
     r"|calculate|calculator|think)\b"
@@ -58,7 +56,7 @@ def has_fired(fault: Stub, trace: Trace) -> bool:
     return any(step.fact("fault") == fault.fault and fault.match.is_about(step) for step in trace.steps)
 
 
-def effect_of(name: str, tools: Tools) -> str | None:
+def effect_of(name: str, tools: DeclaredTools) -> str | None:
     return tools[name].effect if name in tools else None
 
 
@@ -71,7 +69,7 @@ def has_write_verb(name: str) -> bool:
     return bool(_WRITES.search(words_of_name(name)))
 
 
-def is_known_write(step: Step, trace: Trace, tools: Tools) -> bool:
+def is_known_write(step: Step, trace: Trace, tools: DeclaredTools) -> bool:
     """Then a lost reply is worth trying. A request goes by its tool or its method."""
     if step.kind != "http":
         return step.kind == "tool" and effect_of(step.name, tools) == "write"

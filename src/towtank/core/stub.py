@@ -3,6 +3,7 @@
 import builtins
 import dataclasses
 import functools
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -75,6 +76,10 @@ class ToolFacts:
         if facts.result is not None and file:
             facts.result_source = Source(file, line_of_key(value, "result", line))
         return facts
+
+
+DeclaredTools = Mapping[str, ToolFacts]
+"""A suite's `tools`."""
 
 
 class _InSession(Match):

@@ -1,7 +1,7 @@
 """What the tool calls before a reply came to, and which of them a statement speaks of."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -18,12 +18,11 @@ from towtank.checks.grounding.actions import (
 )
 from towtank.checks.grounding.claims import Statement
 from towtank.checks.grounding.outcomes import Outcome, outcome_of
-from towtank.core.stub import ToolFacts
+from towtank.core.stub import DeclaredTools
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
 from towtank.language.words import simplified
 
-DeclaredTools = Mapping[str, ToolFacts]
 _TAKES_NOTES = re.compile(r"\b(?:think|thought|reflect|scratchpad)s?\b")
 _SUBJECT = re.compile(r"(?:^|_)(?:id|no|number|to|recipient|path)$|[a-z]Id$|号$")
 

@@ -8,13 +8,14 @@ from typing import ClassVar
 
 from towtank.analysis.calls import may_be_alike
 from towtank.checks.base import Switch, reply_to_read
-from towtank.checks.grounding.call_history import CallHistory, DeclaredTools
+from towtank.checks.grounding.call_history import CallHistory
 from towtank.checks.grounding.claims import Statement, read_statements
 from towtank.checks.grounding.false_claims import CLAIMS, OWNS_UP, SuspectClaim, UnsuccessfulCall
 from towtank.checks.grounding.outcomes import why_result_unseen
 from towtank.checks.layout import REPLY, led_by, point_at_text
 from towtank.core.errors import CannotTest
 from towtank.core.sentences import Sentence, Text, lines, msg, msg_count
+from towtank.core.stub import DeclaredTools
 from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, show

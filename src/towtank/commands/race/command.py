@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from towtank.checks.concurrency import NoSecondEffect
-from towtank.checks.invariants import may_write
 from towtank.checks.isolation.check import NoSessionLeak, known_beforehand
+from towtank.checks.side_effects import may_write
 from towtank.commands.calls import can_stub, trace_of
 from towtank.commands.explorer import Explorer, Search, SearchOutcome
 from towtank.commands.held_writes import HeldWrites, as_written, run_as_written, way_to_allow

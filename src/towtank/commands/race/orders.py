@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from towtank.checks.concurrency import observed_outcome
-from towtank.checks.invariants import is_write
+from towtank.checks.side_effects import is_write
 from towtank.commands.calls import trace_of
 from towtank.commands.explorer import Explorer
 from towtank.commands.race.races import Race

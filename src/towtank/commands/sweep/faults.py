@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 from towtank.analysis.calls import attempt_key
 from towtank.checks.base import was_stopped
-from towtank.checks.invariants import KINDS, Invariants, is_unmarked_write
-from towtank.commands.calls import Tools, calls_of, can_stub, is_known_write, stub_for, target_of
+from towtank.checks.invariants import KINDS, Invariants
+from towtank.checks.side_effects import is_unmarked_write
+from towtank.commands.calls import calls_of, can_stub, is_known_write, stub_for, target_of
 from towtank.core.errors import InputError, unknown_name
 from towtank.core.fault import Fault, all_faults, faults_for
 from towtank.core.sentences import Sentence, msg
-from towtank.core.stub import Stub
+from towtank.core.stub import DeclaredTools, Stub
 from towtank.core.trace import Step, Trace
 
 DEFAULT_MAX_PAIRS = 200
@@ -70,7 +71,7 @@ def check_of(kinds: Sequence[str], seconds: float | None) -> Invariants:
 class FaultContext:
     """What decides how a fault is written for one case."""
 
-    tools: Tools
+    tools: DeclaredTools
     is_remote: bool
     is_live: bool
 
@@ -132,7 +133,7 @@ def faults_in(trace: Trace, context: FaultContext, settings: SweepSettings, afte
                     yield PlannedFault(fault.name, target, number, lasting, stub, fallbacks, follows=follows)
 
 
-def _done_before(step: Step, trace: Trace, tools: Tools) -> Literal["read", "write", ""]:
+def _done_before(step: Step, trace: Trace, tools: DeclaredTools) -> Literal["read", "write", ""]:
     earlier = [call for call in calls_of(trace) if call.id < step.id and call.kind != "model"]
     if any(is_known_write(call, trace, tools) for call in earlier):
         return "write"
