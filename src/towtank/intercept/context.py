@@ -15,7 +15,7 @@ from towtank.intercept.models.metering import Meter
 from towtank.intercept.models.script import Script, count_replies, id_suffix_for
 from towtank.intercept.real_calls import RealCallPolicy, WriteBlocker, let_it_run
 from towtank.intercept.stubs import StubTable
-from towtank.intercept.tools.tracker import Toolbox, ToolTracker, way_in
+from towtank.intercept.tools.tracker import Toolbox, ToolTracker, advice_to_hook
 from towtank.protocols.codec import ModelRequest
 from towtank.protocols.http import HttpRequest
 from towtank.redaction import Redactor
@@ -303,7 +303,7 @@ class TrialContext:
         return bool(bypassed)
 
     def _report_no_way_in(self, name: str) -> None:
-        remedy = way_in(name, is_remote=self.is_remote)
+        remedy = advice_to_hook(name, is_remote=self.is_remote)
         if self.table.catch_all and name not in self.table.tool_names():
             stub = self.table.catch_all
             reason = msg(

@@ -23,7 +23,7 @@ from towtank.core.trace import Step
 from towtank.core.words import aside, count
 from towtank.intercept import guards
 from towtank.intercept.stubs import StubTable
-from towtank.intercept.tools.tracker import ToolTracker, way_in
+from towtank.intercept.tools.tracker import ToolTracker, advice_to_hook
 from towtank.protocols.effects import READING_METHODS, asks_a_model, mcp_tool_called, only_reads, tools_offered
 from towtank.protocols.http import HttpRequest
 from towtank.runtime.recorder import Recorder
@@ -129,7 +129,7 @@ class RealCallPolicy(Struct, eq=False):
             tool=tool,
         )
         allow = self.way_to_allow_all if self.is_shadow else let_it_run(tool)
-        return lines(reason, way_in(tool, is_remote=is_remote), mark_as_read(tool), allow)
+        return lines(reason, advice_to_hook(tool, is_remote=is_remote), mark_as_read(tool), allow)
 
 
 class WriteBlocker:

@@ -21,7 +21,7 @@ from towtank.core.sentences import Sentence, Text, lines, msg, sentence_of
 from towtank.intercept import guards
 from towtank.intercept.children import child
 from towtank.intercept.context import TrialContext, active_contexts, context_of
-from towtank.intercept.tools.tracker import way_in
+from towtank.intercept.tools.tracker import advice_to_hook
 from towtank.patching.patches import Function, Patches
 from towtank.patching.threads import before_thread_start, wrap_pool_tasks
 from towtank.runtime.imports import is_user_file, short_path
@@ -301,7 +301,7 @@ def _other_way(held: Limit) -> Text:
     for context in held.contexts:
         for name in [requested.call["name"] for requested in context.tools.requested]:
             if not context.tools.is_hooked(name):
-                return msg("name_tool_instead", 'This may be the tool "{tool}". ', tool=name) + way_in(name)
+                return msg("name_tool_instead", 'This may be the tool "{tool}". ', tool=name) + advice_to_hook(name)
     if held.contexts and not any(step.kind == "model" for context in held.contexts for step in context.recorder.steps):
         return msg(
             "model_client_unsupported",

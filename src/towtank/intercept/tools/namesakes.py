@@ -27,7 +27,7 @@ from towtank.intercept.network.guard import is_housekeeping, line_of, package_of
 from towtank.intercept.tools import hooks
 from towtank.intercept.tools.finder import innermost, is_tool_named
 from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, USER_CALL, calls_in_doubt
-from towtank.intercept.tools.tracker import Act, RequestedCall, is_beside, way_in
+from towtank.intercept.tools.tracker import Act, RequestedCall, advice_to_hook, is_beside
 from towtank.patching.function_code import names_in
 from towtank.runtime.imports import is_user_file
 from towtank.runtime.recorder import CallSite, call_site, own_work
@@ -63,7 +63,7 @@ def require_callers(context: TrialContext, model_step: Step, names: Iterable[str
                 "so the trial was stopped",
                 tool=name,
             )
-            raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), model_step.id)
+            raise context.recorder.stop("error", "stub", lines(reason, advice_to_hook(name)), model_step.id)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -168,7 +168,7 @@ def _judge(
             tool=name,
             event=event,
         )
-        raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), requested.model_step.id)
+        raise context.recorder.stop("error", "stub", lines(reason, advice_to_hook(name)), requested.model_step.id)
     runner = next((frame for frame in frames if _runs(frame, requested, event)), None)
     if runner and not any(_holds_hook(frame, name, 0) for frame in (runner, runner.f_back) if frame):
         _stop_bypass(context, requested, _function_at(runner))
@@ -199,7 +199,7 @@ def _stop_bypass(context: TrialContext, requested: RequestedCall, runner: Text) 
         tool=name,
         runner=runner,
     )
-    raise context.recorder.stop("error", "stub", lines(reason, way_in(name)), requested.model_step.id)
+    raise context.recorder.stop("error", "stub", lines(reason, advice_to_hook(name)), requested.model_step.id)
 
 
 def _runs(frame: FrameType, requested: RequestedCall, event: str) -> bool:

@@ -395,12 +395,12 @@ class ToolTracker(Struct, eq=False):
         if name in guards.tools:
             self.bypasses.update((name, act.place) for act in requested.acts)
             reason += msg("real_tool_may_have_run", ", so the real tool may have run")
-            recorder.report("unknown", "stub", lines(reason, way_in(name)), requested.model_step.id)
+            recorder.report("unknown", "stub", lines(reason, advice_to_hook(name)), requested.model_step.id)
         else:
-            recorder.warn(reason + ". " + way_in(name))
+            recorder.warn(reason + ". " + advice_to_hook(name))
 
 
-def way_in(tool: str, *, is_remote: bool = False) -> Sentence:
+def advice_to_hook(tool: str, *, is_remote: bool = False) -> Sentence:
     """The advice for a tool that towtank cannot get in front of."""
     if is_remote:
         return msg("serve_through_mcp", "It runs in another process, so serve it through gateway.mcp.")
