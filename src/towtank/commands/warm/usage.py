@@ -13,6 +13,7 @@ from typing import Any
 from towtank.core.settings.models import STAND_IN
 from towtank.files.watching import Stamp, stamp_of
 from towtank.patching.bytecode import compile_afresh
+from towtank.runtime import audit_events
 from towtank.runtime.imports import is_user_file
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -53,7 +54,8 @@ class UsageMonitor:
         self._in_hook = threading.local()
         self.has_run_user_code = False
         self.reset()
-        sys.addaudithook(self._hear)
+        audit_events.listen(("open", "os.rename", "os.remove", "sqlite3.connect"), self._hear_of_file)
+        audit_events.listen(("os.putenv", "os.unsetenv"), self._hear_of_variable)
         compile_afresh(self._loads_user_file)
 
     def _loads_user_file(self, path: str) -> bool:
@@ -85,15 +87,16 @@ class UsageMonitor:
         namesakes = {spec.name for spec in specs if spec and spec.origin}
         return Imports(modules, self.variables.copy(), namesakes, self.sources.copy())
 
-    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+    def _hear_of_file(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
             self._note_file(args[0], is_write=bool(args[2] & _WRITING))
         elif event == "os.rename":
             self._note_file(args[1], is_write=True)
-        elif event in ("os.remove", "sqlite3.connect"):
+        else:
             self._note_file(args[0], is_write=True)
-        elif event in ("os.putenv", "os.unsetenv"):
-            self._note_variable(*map(os.fsdecode, args))
+
+    def _hear_of_variable(self, event: str, args: tuple[Any, ...]) -> None:
+        self._note_variable(*map(os.fsdecode, args))
 
     def _note_file(self, name: object, *, is_write: bool) -> None:
         # Stamping a file may open it, which is heard too.

@@ -29,6 +29,7 @@ from towtank.intercept.tools.finder import innermost, is_tool_named
 from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, USER_CALL, calls_in_doubt
 from towtank.intercept.tools.tracker import Act, RequestedCall, advice_to_hook, is_beside
 from towtank.patching.function_code import names_in
+from towtank.runtime import audit_events
 from towtank.runtime.imports import is_user_file
 from towtank.runtime.recorder import CallSite, call_site, own_work
 
@@ -41,15 +42,12 @@ _LEAVING = _PROGRAMS | _CONNECTIONS - {"sqlite3.connect"}
 _CLIENTS = {"aiohttp", "anyio", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "towtank", "urllib3"}
 _JSON_TYPES = (str, int, float, bool, list, dict, type(None))
 CALL_DEPTH = 3
-_is_watching = False
 
 
+@functools.cache
 def watch() -> None:
-    """Python cannot remove an audit hook, so it is added only once a model asks for a tool."""
-    global _is_watching
-    if not _is_watching:
-        _is_watching = True
-        sys.addaudithook(_audit)
+    """An audit hook slows the process for good, so this is called only once a model asks for a tool."""
+    audit_events.listen(_EVENTS, _audit)
 
 
 def require_callers(context: TrialContext, model_step: Step, names: Iterable[str]) -> None:
@@ -67,7 +65,7 @@ def require_callers(context: TrialContext, model_step: Step, names: Iterable[str
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or child.config:
+    if child.config:
         return
     at = call_site.get()
     if at is None or own_work.get() or (event == "open" and not _opens_to_write(*arguments)):
