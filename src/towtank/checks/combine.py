@@ -1,8 +1,10 @@
 """Checks made of other checks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from msgspec.structs import replace
 
 from towtank.checks.base import asks_nothing, read_as_written
 from towtank.checks.unread import INNER_CHECKS, allow_for_unread

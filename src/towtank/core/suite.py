@@ -9,6 +9,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import msgspec
+
 from towtank.core.agent import AgentSpec
 from towtank.core.choice import Choice
 from towtank.core.errors import Source, unknown_name
@@ -42,17 +44,16 @@ _UNWRITTEN_WEIGHT = 1.0
 DEFAULT_CONCURRENCY = 8
 
 
-@dataclass
-class CheckContext:
+class CheckContext(msgspec.Struct):
     """What a check may need besides the trace."""
 
     suite: "Suite"
     case: "Case"
     turn: int | None = None
     """Set when the check was written on a turn."""
-    shared: dict[str, Any] = field(default_factory=dict)
+    shared: dict[str, Any] = msgspec.field(default_factory=dict)
     """Lives as long as the run, for clients and caches."""
-    options: Options = field(default_factory=Options)
+    options: Options = msgspec.field(default_factory=Options)
     trial: int = 1
     is_negated: bool = False
     """The check stands inside `not`, so what it looks for is unwanted."""
@@ -60,7 +61,7 @@ class CheckContext:
     """The check stands inside another, such as `any_of`."""
     earlier: Sequence[Verdict] | None = None
     """In a recheck, the trial's stored verdicts. Its trace has then lost its secrets."""
-    answers: dict[str, Any] = field(default_factory=dict)
+    answers: dict[str, Any] = msgspec.field(default_factory=dict)
     """The judge's answers to the check under way, by question. Its verdict keeps them, for a recheck."""
     redactor: Any = None
     """The `Redactor` of a trial that has just run, which has also seen the headers of its requests."""

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from towtank.analysis.calls import with_declared_failures
 from towtank.checks.unread import allow_for_unread

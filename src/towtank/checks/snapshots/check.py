@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -330,7 +330,7 @@ def with_drift(trace: Trace, context: CheckContext) -> list[Step]:
     drifts: dict[int, list[Step]] = defaultdict(list)
     for check, turn in snapshots:
         seen = whole if turn is None else whole.of_turn(turn)
-        for diff in _diffs(check, seen, replace(context, turn=turn)):
+        for diff in _diffs(check, seen, structs.replace(context, turn=turn)):
             step = _drift(diff, whole)
             if step not in drifts[step.id]:
                 drifts[step.id].append(step)

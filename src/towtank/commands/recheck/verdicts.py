@@ -97,7 +97,7 @@ class TrialRecheck:
     ) -> Verdict:
         parts = walk([check])
         keys = {part.key for part in parts if not part.inner()}
-        context = replace(context, earlier=self._earlier)
+        context = structs.replace(context, earlier=self._earlier)
         if "snapshot" in keys and self._mode != "live":
             # It allows for the stand-ins that a recording has.
             context.options = replace(context.options, mode="replay")
