@@ -280,15 +280,17 @@ class Engine:
             async with loaded.slots:
                 return await run_one(prepared, number)
 
+        async def run_until_early_stopper() -> PreparedCase | None:
+            """Runs trials in one slot until it meets a case that may stop early, and returns that case."""
+            async with loaded.slots:
+                for prepared, number in trials:
+                    if prepared.info.stop_early:
+                        return prepared
+                    await run_one(prepared, number)
+            return None
+
         async def work() -> None:
-            while True:
-                async with loaded.slots:
-                    for prepared, number in trials:
-                        if prepared.info.stop_early:
-                            break
-                        await run_one(prepared, number)
-                    else:
-                        return
+            while prepared := await run_until_early_stopper():
                 # Each trial of such a case takes a slot of its own.
                 await _until_settled(prepared, partial(run_in_slot, prepared), done.get(prepared.info.key, ()))
 
