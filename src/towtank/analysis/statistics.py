@@ -6,7 +6,6 @@ less where heavy cases vary more. The paired test is exact up to 5 million steps
 
 import itertools
 import math
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -224,6 +223,8 @@ def mean_interval(differences: Sequence[Fraction]) -> tuple[float, float] | None
     """At 95%, by the normal approximation. None where the differences do not vary, since a point would mislead."""
     if len(set(differences)) < 2:
         return None
+    import statistics
+
     values = [float(difference) for difference in differences]
     mean = statistics.fmean(values)
     half = statistics.NormalDist().inv_cdf(1 - ALPHA / 2) * statistics.stdev(values) / math.sqrt(len(values))
