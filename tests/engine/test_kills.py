@@ -178,7 +178,7 @@ def test_kill_in_the_middle_of_a_write_leaves_the_old_file(write, name):
     before = file.read_bytes()
     script = f"""
         import os, resource, signal, pathlib
-        from towtank.checks.snapshots.check import write_snapshot
+        from towtank.checks.snapshots.storage import write_snapshot
         from towtank.store.labels import Label, save_label
         from towtank.store.recordings import write_document
 

@@ -194,7 +194,7 @@ class Rule(Check):
     async def evaluate(self, trace: Trace, context: CheckContext) -> Verdict:
         try:
             if any(pattern.kind == DRIFT for pattern in self.patterns):
-                from towtank.checks.snapshots.check import with_drift
+                from towtank.checks.snapshots.drift import with_drift
 
                 trace = replace(trace, steps=with_drift(trace, context), observed=trace.observed | {DRIFT})
             verdict = _Monitor(self, trace, self.within or Window()).verdict()

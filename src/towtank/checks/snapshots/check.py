@@ -1,17 +1,12 @@
 """The `snapshot` check: state, or a tool's results, against a stored value, a stored shape or a schema."""
 
-import hashlib
 import json
 import os
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
-
-from msgspec import structs
 
 from towtank.checks.base import asks_nothing, path_fault, read_as_written, refuse_both, wrong_form
 from towtank.checks.layout import explain
@@ -27,24 +22,23 @@ from towtank.checks.snapshots.diff import (
     shape_of,
     where_first_seen,
 )
-from towtank.checks.unread import Undecided, calls_unseen, probe_failed
+from towtank.checks.snapshots.storage import name_part, read_snapshot, write_snapshot
+from towtank.checks.unread import calls_unseen, probe_failed
 from towtank.core.check_lists import walk
 from towtank.core.errors import CannotTest, InputError, unknown_name
 from towtank.core.matching.regexes import compile_path
-from towtank.core.sentences import Sentence, Text, as_sentence, in_english, lines, msg, msg_count
+from towtank.core.sentences import Sentence, Text, lines, msg, msg_count
 from towtank.core.settings.services import PROBE
 from towtank.core.shape import BadKey
 from towtank.core.suite import Check, CheckContext, Suite
-from towtank.core.trace import Step, Trace
+from towtank.core.trace import Trace
 from towtank.core.values import UNSET, parse_json, plain
 from towtank.core.verdict import Verdict
-from towtank.files.writing import atomic_write
 from towtank.redaction import Redactor, each_text, environment_secrets
 from towtank.redaction.personal import MaskedStandIns, Said
 from towtank.redaction.traces import learn_trace
 from towtank.runtime.imports import short_path
 from towtank.runtime.sub_agents import is_noted, with_whole_states
-from towtank.store.formats import SNAPSHOT
 from towtank.store.packaging import committed_path
 
 _NO_STATE = msg(
@@ -130,7 +124,7 @@ class Snapshot(Check):
         steps = msg_count("step_total", " ({count} step)", " ({count} steps)", count=len(seen))
         if contract := self.contract(context):
             wanted = msg("wants_fit", "{subject} fits {schema}", subject=self._subject(), schema=contract.name)
-            if misfits := _misfits(contract, seen):
+            if misfits := find_misfits(contract, seen):
                 return _failure(wanted, misfits)
             if not self.stored_by:
                 return Verdict("pass", wanted + steps)
@@ -143,7 +137,7 @@ class Snapshot(Check):
         if entries is None and updating:
             return self._write(file, seen, context, trace)
         if entries is None:
-            return Verdict("unknown", _no_snapshot(file))
+            return Verdict("unknown", no_snapshot(file))
         wanted = msg(
             "wants_stored", "{what} has the {by} in {file}", what=self._subject(), by=self.stored_by, file=name
         )
@@ -240,7 +234,7 @@ class Snapshot(Check):
         label = "-".join(filter(None, [when, *what]))
         stem = Path(origin).name.removesuffix(".tank.yaml").replace(".", "-") or "suite"
         folder = committed_path(context.suite.folder, "snapshots", stem)
-        return folder / f"{_safe(context.case.id)}.{_safe(label)}.json"
+        return folder / f"{name_part(context.case.id)}.{name_part(label)}.json"
 
     def is_updating(self, context: CheckContext) -> bool:
         """What must not match is never written."""
@@ -254,7 +248,7 @@ class Snapshot(Check):
         file = self.file(trace, context)
         if self.is_updating(context) and file not in context.shared.get("snapshots_written", ()):
             return None
-        return _read_snapshot(file, self.stored_by or "")
+        return read_snapshot(file, self.stored_by or "")
 
     def _redactor(self, seen: list[Observation], context: CheckContext, trace: Trace) -> Redactor:
         redactor = Redactor(environment_secrets(), context.suite.recording.secrets)
@@ -296,7 +290,7 @@ class Snapshot(Check):
         return Verdict("pass", msg("snapshot_unchanged", "no change to {file}", file=name))
 
 
-def _misfits(contract: Contract, seen: list[Observation]) -> list[StepDiff]:
+def find_misfits(contract: Contract, seen: list[Observation]) -> list[StepDiff]:
     found = []
     for after, step, value in seen:
         changes = [Change(each.path, each._replace(path=()).sentence) for each in contract.violations(value)]
@@ -304,7 +298,7 @@ def _misfits(contract: Contract, seen: list[Observation]) -> list[StepDiff]:
     return where_first_seen(found)
 
 
-def _no_snapshot(file: Path) -> Sentence:
+def no_snapshot(file: Path) -> Sentence:
     missing = msg("snapshot_missing", "there is no {file}", file=short_path(file))
     return lines(missing, msg("write_snapshot", "Write it with {flag}, and commit it.", flag=_UPDATE))
 
@@ -312,55 +306,6 @@ def _no_snapshot(file: Path) -> Sentence:
 def _failure(wanted: Sentence, diffs: list[StepDiff], remedy: Text = "") -> Verdict:
     step = diffs[0].step
     return Verdict("fail", explain(wanted, *describe(diffs), remedy), step.id if step else None)
-
-
-def with_drift(trace: Trace, context: CheckContext) -> list[Step]:
-    """For rules: the steps, and a `state` step named `drift` after each that departs from a snapshot of the case.
-
-    Its output is a list of `{after, path, change}`. It has the id of the step that drifted, so that a verdict still
-    points into the stored trace. Raises `Undecided` when the trace cannot show drift, and `CannotTest` when there is
-    nothing to drift from.
-    """
-    whole = trace.whole or trace
-    written = [*context.case.own_checks(), *((check, None) for check in context.suite.expect)]
-    snapshots = [(inner, turn) for check, turn in written for inner in walk([check]) if isinstance(inner, Snapshot)]
-    if not snapshots:
-        said = msg("drift_without_snapshot", 'drift is measured against a "snapshot" check, and this case has none.')
-        raise CannotTest(said + msg("add_snapshot_check", " Add one."))
-    drifts: dict[int, list[Step]] = defaultdict(list)
-    for check, turn in snapshots:
-        seen = whole if turn is None else whole.of_turn(turn)
-        for diff in _diffs(check, seen, structs.replace(context, turn=turn)):
-            step = _drift(diff, whole)
-            if step not in drifts[step.id]:
-                drifts[step.id].append(step)
-    return [each for step in trace.steps for each in (step, *drifts.get(step.id, ()))]
-
-
-def _diffs(check: Snapshot, trace: Trace, context: CheckContext) -> list[StepDiff]:
-    cannot_be_told = msg("drift_unseen", "drift cannot be told: ")
-    if unseen := check.why_unseen(trace):
-        raise Undecided(cannot_be_told + unseen)
-    observed = check.observe(trace)
-    if absent := check.absence(trace, observed):
-        changes = [Change((), as_sentence(absent))]
-        gone = [StepDiff(after, step.turn, step, changes) for after, step, value in observed if value is UNSET]
-        return gone[:1] or [StepDiff("", trace.steps[-1].turn, None, changes)]
-    contract = check.contract(context)
-    found = _misfits(contract, observed) if contract else []
-    if check.stored_by and (entries := check.stored(trace, context)) is not None:
-        found += check.diffs(entries, observed, context, trace)
-    elif check.stored_by and not check.is_updating(context):
-        raise CannotTest(cannot_be_told + _no_snapshot(check.file(trace, context)))
-    return found
-
-
-def _drift(diff: StepDiff, trace: Trace) -> Step:
-    before_reply = (step for step in reversed(trace.steps) if step.turn <= diff.turn and step.kind != "reply")
-    anchor = diff.step or next(before_reply, trace.steps[-1])
-    output = [{"after": diff.after, "path": change.field, "change": in_english(change.what)} for change in diff.changes]
-    step = Step(anchor.id, "state", "drift", output=output, start=anchor.end, end=anchor.end)
-    return structs.replace(step, session=anchor.session, turn=anchor.turn, agent=anchor.agent)
 
 
 def _observed_states(trace: Trace, names: tuple[str, ...]) -> list[Observation]:
@@ -423,40 +368,3 @@ def _masked(value: Any, paths: Iterable[str]) -> Any:
                 key: Any = match.parts[-1]
                 holder[key] = IGNORED
     return copy
-
-
-def _safe(text: str) -> str:
-    """Distinct texts stay distinct, also where the file system folds case or normalises Unicode."""
-    stem = re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFKC", text).casefold()).strip("-")[:30]
-    return stem if stem == text else f"{stem}~{hashlib.sha256(text.encode('utf-8', 'surrogatepass')).hexdigest()[:8]}"
-
-
-def _read_snapshot(path: Path, by: str) -> list[Entry] | None:
-    """None if there is no such file."""
-    document = SNAPSHOT.read(path)
-    if document is None:
-        return None
-    stored, entries = document.get("by"), document.get("steps")
-    if stored != by:
-        problem = msg("snapshot_by_other", "this snapshot is by {old}, and the check is by {new}", old=stored, new=by)
-        raise SNAPSHOT.refusal(path, problem)
-    if not isinstance(entries, list) or not entries or not all(map(_is_entry, entries)):
-        problem = msg("snapshot_damaged", 'this snapshot is damaged: "steps" must list turn, after and value')
-        raise SNAPSHOT.refusal(path, problem)
-    return entries
-
-
-def _is_entry(entry: Any) -> bool:
-    types = {"turn": int, "after": str, "value": object}
-    return isinstance(entry, dict) and all(key in entry and isinstance(entry[key], types[key]) for key in types)
-
-
-def write_snapshot(path: Path, case_id: str, by: str, entries: list[Entry]) -> bool:
-    """Whether the file changed. Keys are sorted, so that a review shows real changes only."""
-    steps = [entry | {"value": json.loads(json.dumps(entry["value"], sort_keys=True))} for entry in entries]
-    content = SNAPSHOT.encode({"case": case_id, "by": by, "steps": steps})
-    if path.is_file() and path.read_bytes() == content:
-        return False
-    with atomic_write(path) as stream:
-        stream.write(content)
-    return True
