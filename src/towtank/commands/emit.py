@@ -21,7 +21,7 @@ from towtank.core.values import plain
 from towtank.files.documents import is_json
 from towtank.files.writing import atomic_write, explaining_failure, require_writable
 from towtank.redaction import Redact, Redactor
-from towtank.redaction.personal import MaskedStandIns, Said
+from towtank.redaction.stand_ins import MaskedStandIns, Said
 from towtank.report.text import inert
 from towtank.runtime.imports import short_path
 from towtank.suite.saving import suite_text

@@ -17,18 +17,8 @@ from towtank.core.matching.regexes import Regex
 from towtank.language.figures.reader import read_figures
 from towtank.redaction.fields import Found, without_overlap
 from towtank.redaction.names import REDACTED, is_placeholder
-from towtank.redaction.personal import (
-    PHONE_TAIL,
-    Finder,
-    Personal,
-    StandIns,
-    compact,
-    iban_check,
-    id_check,
-    laid_out,
-    luhn_check,
-    normalized,
-)
+from towtank.redaction.personal import PHONE_TAIL, Finder, compact, iban_check, id_check, luhn_check, normalized
+from towtank.redaction.stand_ins import Personal, StandIns, laid_out
 
 _SECRET = r"""(?<![a-z]) (?: pass\ ?(?:word|code|phrase) | pwd? | pin | cv[vc]2? | otp
       | (?:security|verification|confirmation|one-time|sms|login|door|gate|alarm|access|backup|recovery|2fa)\ code

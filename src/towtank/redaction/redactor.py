@@ -20,7 +20,7 @@ from towtank.redaction.fields import Found, as_written, in_type_of, spliced, wit
 from towtank.redaction.names import REDACTED, REDACTED_NUMBER, Secrecy
 
 if TYPE_CHECKING:
-    from towtank.redaction.personal import StandIns
+    from towtank.redaction.stand_ins import StandIns
 
 _SHORTEST_PIECE = 8
 _SHORTEST_LEARNED = 6

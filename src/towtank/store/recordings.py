@@ -143,7 +143,7 @@ def read_recording(path: Path) -> list[list[RecordedCall]]:
 def _stand_ins(trial: dict[str, Any]) -> tuple[str, ...]:
     listed = tuple(trial.get("stand_ins", ()))
     for entry in listed:
-        from towtank.redaction.personal import Personal
+        from towtank.redaction.stand_ins import Personal
 
         Personal(*str.split(entry, " ", 1)).masked()
     return listed

@@ -35,7 +35,7 @@ from towtank.core.trace import Trace
 from towtank.core.values import UNSET, parse_json, plain
 from towtank.core.verdict import Verdict
 from towtank.redaction import Redactor, each_text, environment_secrets
-from towtank.redaction.personal import MaskedStandIns, Said
+from towtank.redaction.stand_ins import MaskedStandIns, Said
 from towtank.redaction.traces import learn_trace
 from towtank.runtime.imports import short_path
 from towtank.runtime.sub_agents import is_noted, with_whole_states

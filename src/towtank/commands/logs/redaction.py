@@ -15,7 +15,7 @@ from towtank.importers.entry import LogEntry
 from towtank.importers.log import read_log
 from towtank.redaction import Redact, Redactor, environment_secrets
 from towtank.redaction.logs import KeyedStandIns
-from towtank.redaction.personal import MaskedStandIns
+from towtank.redaction.stand_ins import MaskedStandIns
 
 VARIABLE = "TOWTANK_REDACTION_SALT"
 _SHORTEST = 16

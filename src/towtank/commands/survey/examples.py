@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from towtank.redaction import Redactor
-from towtank.redaction.personal import MaskedStandIns
+from towtank.redaction.stand_ins import MaskedStandIns
 
 Schema = dict[str, Any]
 ArgumentPath = tuple[str | int, ...]

@@ -144,7 +144,7 @@ class OwnCalls:
 
     def _redacted(self, value: Any) -> Any:
         """For a case that is a trace from a log, and so has no calls of its own."""
-        from towtank.redaction.personal import MaskedStandIns
+        from towtank.redaction.stand_ins import MaskedStandIns
 
         return Redactor(self._known, self._settings.secrets).redact(value, MaskedStandIns(numbered=False))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from towtank.core.suite import Case, Suite
 from towtank.redaction import Redactor
-from towtank.redaction.personal import MaskedStandIns, Said
+from towtank.redaction.stand_ins import MaskedStandIns, Said
 from towtank.store.recordings import RecordedCall
 
 
