@@ -91,6 +91,12 @@ def test_other_work_and_a_tool_that_may_run_are_sent(body, suite, agent, sent):
     assert (trial["status"], sent()) == ("pass", 1), reasons(trial)
 
 
+def test_task_that_uses_a_standard_function_of_a_stubbed_tools_name_is_sent(agent, sent):
+    task = "import re\ndef search(words): pass\n@app.task(shared=False)\ndef index():\n    re.search('a', 'b')"
+    trial = run_case(agent("index.delay(); refund(**args)", task), CASE, stubs=[STUB, {**STUB, "tool": "search"}])
+    assert (trial["status"], sent()) == ("pass", 1), reasons(trial)
+
+
 def test_function_that_sends_the_job_can_be_stubbed_in_its_place(agent, sent):
     bot = agent("submit(**args)", "def submit(order):\n    settle.delay()")
     trial = run_case(bot, CASE, stubs=[STUB], tools={"refund": {"at": "bot:submit"}})

@@ -309,3 +309,60 @@ def test_harness_that_notes_each_call_in_memory_and_denies_some_passes(bot, harn
     cases = [case("8", id="denied", **STUB), case(id="allowed", expect={"equals": "stubbed"}, **STUB)]
     outcome = run_suite("--concurrency", 1, agent=bot(IN_MEMORY_GUARD + SOUND[harness]), cases=cases)
     assert outcome.statuses == {"denied": "pass", "allowed": "pass"}, outcome.output
+
+
+HISTORY = "seen = []\ndef note(args): seen.append(args)\ndef allowed(args): return args['order'] == '7'\n"
+REGISTRIES = {
+    "records": ("TABLE = {'refund': {'run': refund}}", "TABLE[name]['run']"),
+    "objects": ("import types\nTABLE = {'refund': types.SimpleNamespace(run=refund)}", "TABLE[name].run"),
+    "a class": (
+        """
+class Registry:
+    def __init__(self): self._tools = {'refund': (refund, 'risky')}
+    def get(self, name): return self._tools[name][0]
+registry = Registry()""",
+        "registry.get(name)",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", REGISTRIES)
+def test_harness_with_a_registry_that_keeps_a_history_and_denies_some_passes(bot, kind):
+    registry, tool = REGISTRIES[kind]
+    dispatch = f"def dispatch(name, args):\n note(args)\n return {tool}(**args) if allowed(args) else 'denied'"
+    cases = [case("8", id="denied", **STUB), case(id="allowed", expect={"equals": "stubbed"}, **STUB)]
+    outcome = run_suite("--concurrency", 1, agent=bot(f"{HISTORY}{registry}\n{dispatch}"), cases=cases)
+    assert outcome.statuses == {"denied": "pass", "allowed": "pass"}, outcome.output
+
+
+UNCLEAR_WAYS = {
+    "a list": """
+TOOLS = [refund]
+def dispatch(name, args):
+    note(args)
+    return next(tool for tool in TOOLS if tool.__name__ == name)(**args) if allowed(args) else 'done'""",
+    "a pool": """
+from concurrent.futures import ThreadPoolExecutor
+def dispatch(name, args):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(note, args).result()
+    return refund(**args) if allowed(args) else 'done'""",
+}
+
+
+@pytest.mark.parametrize("way", UNCLEAR_WAYS)
+def test_change_in_memory_on_an_unclear_way_is_judged_by_whether_the_hook_is_reached(bot, way):
+    cases = [case("8", id="silent", **STUB), case(id="reached", expect={"equals": "stubbed"}, **STUB)]
+    outcome = run_suite("--concurrency", 1, agent=bot(HISTORY + UNCLEAR_WAYS[way]), cases=cases)
+    assert outcome.statuses == {"silent": "unknown", "reached": "pass"}, outcome.output
+
+
+def test_validation_that_changes_only_its_own_copy_is_no_bypass(bot):
+    body = """
+TOOLS = [refund]
+def cleaned(args):
+    copy = dict(args)
+    copy.pop('reason', None)
+    return copy
+def dispatch(name, args): return TOOLS[0](**args) if cleaned(args) == {'order': '7'} else 'denied'"""
+    assert run_case(bot(body), case("8", **STUB))["status"] == "pass"

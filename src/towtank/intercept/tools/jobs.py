@@ -1,10 +1,14 @@
 """Keeps a tool that must not run from being handed to a task queue's worker, where no hook is in front of it."""
 
+import sys
+from types import FunctionType, ModuleType
+
 from towtank.core.sentences import lines, msg
 from towtank.intercept.context import TrialContext, possible_contexts
 from towtank.intercept.real_calls import PROBLEM, let_it_run
 from towtank.intercept.tools.finder import innermost
-from towtank.intercept.tools.namesakes import CALL_DEPTH, has_arguments, leads_to_hook
+from towtank.intercept.tools.hook_reach import CALL_DEPTH, leads_to_hook
+from towtank.intercept.tools.namesakes import has_arguments
 from towtank.patching.function_code import names_in
 from towtank.patching.task_queues import Job
 from towtank.runtime.recorder import call_site, own_work
@@ -24,10 +28,16 @@ def admit(job: Job) -> None:
 
 
 def _leads_to(job: Job, tool: str) -> bool:
-    """A task often imports what it calls inside its body, where only the name shows."""
     function = innermost(job.function)
-    is_named = job.name == tool or bool(function and tool in names_in(function.__code__))
+    is_named = job.name == tool or bool(function and _mentions(function, tool))
     return is_named or leads_to_hook([job.function], tool, CALL_DEPTH)
+
+
+def _mentions(task: FunctionType, tool: str) -> bool:
+    """A task often imports what it calls inside its body, where only the name shows. But `re.search` is no tool."""
+    names = names_in(task.__code__)
+    used = [task.__globals__.get(name) for name in names & sys.stdlib_module_names]
+    return tool in names and not any(isinstance(each, ModuleType) and tool in vars(each) for each in used)
 
 
 def _is_call(job: Job, tool: str, context: TrialContext) -> bool:

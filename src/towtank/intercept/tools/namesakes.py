@@ -4,17 +4,15 @@ A call that the model asked for may never reach the hook for a sound reason too:
 silence alone proves nothing. This looks at what the agent changes while such a call is waiting.
 """
 
-import dis
 import functools
-import inspect
 import itertools
 import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from towtank.core.sentences import Text, lines, msg
@@ -24,11 +22,9 @@ from towtank.intercept import guards
 from towtank.intercept.children import child
 from towtank.intercept.context import TrialContext, context_of
 from towtank.intercept.network.guard import is_housekeeping, line_of, package_of
-from towtank.intercept.tools import hooks
-from towtank.intercept.tools.finder import innermost, is_tool_named
+from towtank.intercept.tools.hook_reach import CALL_DEPTH, has_table_for, holds_hook, may_come_to_hook
 from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, USER_CALL, calls_in_doubt
 from towtank.intercept.tools.tracker import Act, RequestedCall, advice_to_hook, is_beside
-from towtank.patching.function_code import names_in
 from towtank.runtime import audit_events
 from towtank.runtime.imports import is_user_file
 from towtank.runtime.recorder import CallSite, call_site, own_work
@@ -41,7 +37,6 @@ _EVENTS = frozenset({"open", "os.remove", "os.rename", USER_CALL, *_PROGRAMS, *_
 _LEAVING = _PROGRAMS | _CONNECTIONS - {"sqlite3.connect"}
 _CLIENTS = {"aiohttp", "anyio", "httpcore", "httpcore2", "httpx", "httpx2", "requests", "towtank", "urllib3"}
 _JSON_TYPES = (str, int, float, bool, list, dict, type(None))
-CALL_DEPTH = 3
 
 
 @functools.cache
@@ -92,19 +87,28 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _judge_call(context: TrialContext, at: CallSite, called: FrameType) -> None:
-    """Stops a function that would change memory on a waiting call's arguments, if no caller leads to the hook."""
+    """Stops or notes a function that would change memory on a waiting call's arguments.
+
+    A sound harness does that too, to keep a history or a count, and then goes on to the hook.
+    """
     frames = [frame for frame, _ in traceback.walk_stack(called)]
     for requested in context.tools.requested:
         name = requested.call["name"]
         runner = next((frame for frame in frames if _was_given(frame, requested.call["args"])), None)
         if not (runner and name in calls_in_doubt(context) and is_beside(requested, at)):
             continue
-        if _unhooked_tool_waits(context) or any(_holds_hook(frame, name, CALL_DEPTH) for frame in frames):
+        if _unhooked_tool_waits(context) or any(holds_hook(frame, name, CALL_DEPTH) for frame in frames):
             continue
         # Imported only now, since few runs come this far.
         from towtank.intercept.tools.source import changes_memory
 
-        if changes_memory(called.f_code):
+        act, own_frames = Act(line_of(runner), leaves_process=False), list(filter(_is_users, frames))
+        if act in requested.acts or not changes_memory(called.f_code) or has_table_for(own_frames, name):
+            continue
+        # In a thread or task of its own, the stack does not show the code that goes on afterwards.
+        if runner is own_frames[-1] or may_come_to_hook(own_frames, name):
+            requested.acts.append(act)
+        else:
             _stop_bypass(context, requested, _function_at(runner))
 
 
@@ -168,13 +172,13 @@ def _judge(
         )
         raise context.recorder.stop("error", "stub", lines(reason, advice_to_hook(name)), requested.model_step.id)
     runner = next((frame for frame in frames if _runs(frame, requested, event)), None)
-    if runner and not any(_holds_hook(frame, name, 0) for frame in (runner, runner.f_back) if frame):
+    if runner and not any(holds_hook(frame, name, 0) for frame in (runner, runner.f_back) if frame):
         _stop_bypass(context, requested, _function_at(runner))
         return
     if _unhooked_tool_waits(context):
         return
     actor = next((frame for frame in frames if package_of(frame) not in _CLIENTS and not _is_stdlib(frame)), None)
-    if actor is None or not _is_users(actor) or any(_holds_hook(frame, name, CALL_DEPTH) for frame in frames):
+    if actor is None or not _is_users(actor) or any(holds_hook(frame, name, CALL_DEPTH) for frame in frames):
         return
     place = line_of(actor)
     # A dispatcher is the weakest guess, so it gets no benefit of the doubt.
@@ -239,60 +243,6 @@ def _is_program_for(name: str, arguments: Any) -> bool:
     """A Python program may still come to the hook."""
     command = str(arguments[:2])
     return bool(re.search(rf"\b{re.escape(name)}\b", command)) and not re.search(r"python|\.py\b", command)
-
-
-def _holds_hook(frame: FrameType, name: str, depth: int) -> bool:
-    """Whether the frame's code has the hooked tool at hand, itself or through `depth` calls, and so may yet call it."""
-    if package_of(frame) == "towtank":
-        return False
-    if not _is_users(frame):
-        return any(is_tool_named(value, name) for value in list(frame.f_locals.values()))
-    values = [*frame.f_locals.values()]
-    return leads_to_hook(_used(frame.f_code, frame.f_globals, values, name), name, depth)
-
-
-def leads_to_hook(values: list[Any], name: str, depth: int) -> bool:
-    for value in values:
-        held = value.get(name) if type(value) is dict else value
-        function = innermost(held)
-        hook = function and hooks.hook_in(function.__code__)
-        if (hook and name in hook.names) or is_tool_named(held, name):
-            return True
-    for function in _functions_among(values) if depth else ():
-        if leads_to_hook(_used(function.__code__, function.__globals__, values[:1], name), name, depth - 1):
-            return True
-    return False
-
-
-def _used(code: CodeType, namespace: dict[str, Any], own: list[Any], tool: str) -> list[Any]:
-    """The objects that the code can get at, found without running any of theirs."""
-    names = names_in(code)
-    values = [*own, *(namespace[name] for name in _globals_of(code) if name in namespace)]
-    if "globals" in names:
-        values.append(namespace)
-    if "getattr" in names:
-        names |= {tool}
-    attributes = (inspect.getattr_static(value, name, None) for value in values for name in names)
-    return [*values, *(attribute for attribute in attributes if attribute is not None)]
-
-
-@functools.lru_cache(maxsize=1024)
-def _globals_of(code: CodeType) -> frozenset[str]:
-    """Without the names of attributes: `payments.refund` is not the module's own `refund`."""
-    loaded, is_in_list = set(), False
-    for instruction in reversed(list(dis.get_instructions(code))):
-        if instruction.opname not in ("LOAD_GLOBAL", "LOAD_NAME"):
-            is_in_list = instruction.opname == "BUILD_LIST"
-        elif not is_in_list:
-            # A tool in a list, as in `bind_tools([refund])`, may serve only as a schema.
-            loaded.add(instruction.argval)
-    return frozenset(loaded).union(*(_globals_of(const) for const in code.co_consts if isinstance(const, CodeType)))
-
-
-def _functions_among(values: list[Any]) -> Iterator[FunctionType]:
-    for function in dict.fromkeys(filter(None, map(innermost, values))):
-        if is_user_file(function.__code__.co_filename):
-            yield function
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -22,6 +22,8 @@ _CHANGING_METHOD = lazy_pattern(
     r"(append|extend|pop)(left|item)?|insert|add|update|setdefault|remove|discard|clear|put(_nowait)?"
 )
 _NEW_CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
+_MAKES_NEW = lazy_pattern(r"(.*\.)?(dict|list|set|sorted|split|loads|dump|(deep|model_)?copy|[A-Z]\w*)|hashlib\.\w+")
+"""Calls whose result nobody else holds: containers, copies, instances and digests."""
 _PLAIN_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.If, ast.For, ast.Expr, ast.Return, ast.Raise, ast.Pass)
 _LITERALS = (ast.Constant, ast.Dict, ast.List, ast.Tuple, ast.Load)
 
@@ -88,7 +90,7 @@ def changes_memory(code: CodeType) -> bool:
     function = _parsed(code)
     if not isinstance(function, _Function) or code.co_name.endswith("init__"):
         return False
-    # What it changes in an argument, or in a container that it has made, is its caller's affair.
+    # What it changes in an argument, or in an object that it has made, is its caller's affair.
     own = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)} - {"self", "cls"}
     changed = _stores(function)
     for node in _body_nodes(function):
@@ -96,7 +98,7 @@ def changes_memory(code: CodeType) -> bool:
             case ast.Global() | ast.Nonlocal():
                 return True
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                if isinstance(value, _NEW_CONTAINERS):
+                if _is_new(value):
                     own.add(name)
             case ast.Delete(targets):
                 changed += [target for target in targets if not isinstance(target, ast.Name)]
@@ -112,6 +114,12 @@ def checked_arguments(tool: str) -> set[str]:
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Raise):
             checked.update(_refused_by(node.test))
     return checked
+
+
+def _is_new(value: ast.expr | None) -> bool:
+    if isinstance(value, ast.Call):
+        return bool(_MAKES_NEW.fullmatch(ast.unparse(value.func)))
+    return isinstance(value, _NEW_CONTAINERS)
 
 
 def _length_limits(test: ast.expr) -> Iterator[tuple[str, int]]:
