@@ -134,14 +134,48 @@ def test_date_that_is_stored_at_import_is_the_suites_and_a_case_of_another_day_i
     assert "date_read_at_import" in codes(outcome.json["cases"][1]["trials"][0])
 
 
-@pytest.mark.parametrize("first", [{}, {"today": "2004-02-29"}])
-def test_suite_that_shares_an_import_with_one_of_another_day_is_not_judged(write, cli, first):
+@pytest.mark.parametrize(("first", "second"), [({}, "unknown"), ({"today": "2004-02-29"}, "pass")])
+def test_suite_that_shares_an_import_with_one_of_another_day_is_judged_only_if_any_day_will_do(
+    write, cli, first, second
+):
     write("dated.py", STORING["another module"])
     write("prompts.py", AT_IMPORT)
     for name, day in (("a", first), ("b", {} if first else {"today": "2004-02-29"})):
         case = {"id": name, "input": "a", "expect": {"contains": "-"}}
         write(f"{name}.tank.json", json.dumps({"agent": "dated:agent", "cases": [case], **day}))
-    assert cli("run").statuses == {"a": "pass", "b": "unknown"}
+    outcome = cli("run")
+    assert (outcome.statuses, "prompts.py:2" in outcome.output) == ({"a": "pass", "b": second}, True)
+
+
+LIBRARY_USER = """
+    import threading
+    import LIBRARY
+    LIBRARY.now()
+    both_running = threading.Barrier(2)
+
+    def note():
+        LIBRARY.now()
+
+    def agent(text):
+        both_running.wait(30)
+        worker = threading.Thread(target=note)
+        worker.start()
+        worker.join()
+        both_running.wait(30)
+        return text
+"""
+
+
+@pytest.mark.parametrize(("library", "status"), [("journal", "pass"), ("pendulum", "unknown")])
+def test_library_that_reads_the_date_outside_a_trial_counts_only_if_dates_are_its_job(
+    write, monkeypatch, library, status
+):
+    write(f"site-packages/{library}.py", "import datetime\ndef now():\n    return datetime.datetime.now()")
+    monkeypatch.syspath_prepend("site-packages")
+    write("dated.py", LIBRARY_USER.replace("LIBRARY", library))
+    outcome = run_suite(agent="dated:agent", cases=on("2004-02-29", "2001-01-31"))
+    sys.modules.pop(library, None)
+    assert set(outcome.statuses.values()) == {status}, outcome.output
 
 
 def test_timestamp_at_import_is_only_a_warning_if_the_trial_reads_the_date_too(write):

@@ -39,6 +39,8 @@ _NEED_REAL_DAY = _NEED_REAL_CLOCKS | {
     *("botocore", "aiobotocore", "azure", "msal", "google.auth", "google.oauth2", "volcengine", "tencentcloud"),
     *("aliyunsdkcore", "alibabacloud_credentials", "alibabacloud_openapi_util", "oss2", "langsmith", "langfuse"),
 }
+# Any other library reads the date for a timestamp of its own, as a logger does.
+_DATE_LIBRARIES = frozenset(("arrow", "pendulum", "pandas", "dateutil", "dateparser", "django.utils"))
 _day_of_import: ContextVar[str | None] = ContextVar("towtank_day_of_import", default=None)
 dates_at_import: WeakKeyDictionary[ModuleType, dict[str, str | None]] = WeakKeyDictionary()
 """For a module of the user's, each line that read the date in an import that it led to, and the `today` that it got."""
@@ -59,7 +61,11 @@ def move_calendar(recorder: Recorder, today: str) -> None:
 
 
 def report_dates_of_import(recorder: Recorder, roots: Sequence[object]) -> None:
-    """For a trial's end. If the agent read the date in the trial too, the earlier one may be a mere timestamp."""
+    """For a trial's end.
+
+    If the agent read the date in the trial too, the earlier one may be a mere timestamp. A case without `today` holds
+    on any day. So these two only get a warning.
+    """
     context = context_of(recorder)
     for module in (root for root in roots if type(root) is ModuleType):
         for line, today in list(dates_at_import.get(module, {}).items()):
@@ -71,7 +77,7 @@ def report_dates_of_import(recorder: Recorder, roots: Sequence[object]) -> None:
                 'Read it inside a function, or run the cases of each "today" with a command of their own.',
                 line=line,
             )
-            if context.has_read_date:
+            if context.has_read_date or not context.today:
                 recorder.warn(reason)
             else:
                 recorder.report("unknown", "today", reason)
@@ -127,14 +133,16 @@ def _calendar_offset(caller: FrameType) -> float:
     context = _agents_context()
     today = context.today if context else _day_of_import.get()
     importers = _importers(caller)
-    for module in importers:
-        dates_at_import.setdefault(module, {})[calling_line()] = today
+    is_for_user = is_user_file(caller.f_code.co_filename) or _is_in(caller, _DATE_LIBRARIES)
+    if is_for_user:
+        for module in importers:
+            dates_at_import.setdefault(module, {})[calling_line()] = today
     if context:
-        context.has_read_date |= not importers and is_user_file(caller.f_code.co_filename)
+        context.has_read_date |= is_for_user and not importers
         return _time_skipped(caller) + context.day_shift
     if importers and today:
         return start_of(today) - time.time()
-    return _shift_without_trial()
+    return _shift_without_trial(is_for_user=is_for_user)
 
 
 def _importers(caller: FrameType) -> list[ModuleType]:
@@ -148,7 +156,7 @@ def _importers(caller: FrameType) -> list[ModuleType]:
     return [module for module in modules if module] if imported in own else []
 
 
-def _shift_without_trial() -> float:
+def _shift_without_trial(*, is_for_user: bool) -> float:
     """A thread of the agent's own may serve any trial that is under way, whichever of them started it."""
     thread, contexts = threading.current_thread(), active_contexts()
     dated = [context for context in contexts if context.today]
@@ -158,6 +166,8 @@ def _shift_without_trial() -> float:
         return 0.0
     if all(context.today == dated[0].today for context in contexts):
         return dated[0].day_shift
+    if not is_for_user:
+        return 0.0
     reason = msg(
         "date_read_without_trial",
         "{line} read the date in a thread that belongs to no trial, while cases of different days ran\n"
