@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 from pathlib import Path
@@ -124,6 +125,14 @@ def test_unchanged_check_keeps_the_verdict_that_it_gave_on_the_secret():
         outcome = run(says("key", {"contains": "your"}, *checks), flags=AGAIN)
         assert [check["status"] for check in checks_of(outcome)] == ["pass", "fail", "pass"]
     assert SECRET not in json.dumps(outcome.json)
+
+
+def test_secret_that_was_hidden_inside_base64_changes_no_verdict():
+    cursor = base64.b64encode(json.dumps({"page": 2, "token": SECRET}).encode()).decode()
+    Path("desk.py").write_text(f"agent = lambda text: {cursor!r}")
+    run(says("a", {"equals": cursor}))
+    outcome = run(says("a", {"equals": cursor}, {"not_contains": cursor}), flags=AGAIN)
+    assert [check["status"] for check in checks_of(outcome)] == ["pass", "unknown"]
 
 
 def test_changed_function_does_not_keep_its_verdict_on_a_secret():

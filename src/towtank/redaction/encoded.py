@@ -19,19 +19,20 @@ _CAPITALS_AS_A = bytes.maketrans(string.ascii_uppercase.encode(), b"A" * 26)
 
 
 def may_hold_encoded(text: str) -> bool:
-    """Whatever its digits are."""
+    """The answer does not depend on which digits the text has, so a cache may take them all for one."""
     return _has_capitals(text) and any(map(_has_capitals, _RUN.findall(text)))
 
 
-def holds_encoded(text: str) -> bool:
-    found: set[str] = set()
+def encoded_in(text: str) -> list[str]:
+    """Decoded."""
+    found: list[str] = []
 
     def note(content: str) -> str:
-        found.add(content)
+        found.append(content)
         return content
 
     with_encoded(text, note)
-    return bool(found)
+    return found
 
 
 def with_encoded(text: str, change: Callable[[str], str]) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
+from towtank.redaction.encoded import encoded_in, with_encoded
 from towtank.redaction.names import REDACTED, REDACTED_NUMBER
 
 _FIELDS = ("name", "input", "output", "error", "meta")
@@ -17,7 +18,8 @@ _MARK = re.compile(f"{REDACTED}|{_BLANK}|{REDACTED_NUMBER}")
 
 
 def has_mark(value: Any) -> bool:
-    return _MARK.search(as_text(value)) is not None
+    text = as_text(value)
+    return bool(_MARK.search(text)) or any(map(has_mark, encoded_in(text)))
 
 
 def marked_steps(trace: Trace) -> list[Step]:
@@ -46,4 +48,8 @@ def _text_of(step: Step) -> Any:
 
 def _blanked(step: Step) -> Step:
     text = as_text({name: getattr(step, name) for name in _FIELDS})
-    return replace(step, **json.loads(text.replace(REDACTED, _BLANK).replace(str(REDACTED_NUMBER), "10000001")))
+    return replace(step, **json.loads(_with_other_marks(text)))
+
+
+def _with_other_marks(text: str) -> str:
+    return with_encoded(text.replace(REDACTED, _BLANK).replace(str(REDACTED_NUMBER), "10000001"), _with_other_marks)

@@ -15,7 +15,7 @@ import msgspec
 from towtank.core.matching.regexes import compile_regex
 from towtank.core.sentences import Sentence
 from towtank.redaction import names
-from towtank.redaction.encoded import holds_encoded, may_hold_encoded, with_encoded
+from towtank.redaction.encoded import encoded_in, may_hold_encoded, with_encoded
 from towtank.redaction.fields import Found, as_written, in_type_of, spliced, with_fields
 from towtank.redaction.names import REDACTED, REDACTED_NUMBER, Secrecy
 
@@ -175,7 +175,7 @@ class Redactor:
         else:
             # The trials of a table or of repeats differ in little but their numbers.
             has_hint, has_run = _hints_in(written.translate(_DIGITS_AS_ZERO))
-        return has_hint or (has_run and holds_encoded(written.decode()))
+        return has_hint or (has_run and bool(encoded_in(written.decode())))
 
     def _cleaner(self, stand_ins: "StandIns | None", keep: Callable[[str], bool] | None) -> Callable[[str, str], str]:
         hidden = stand_ins.credential if stand_ins else lambda _: self._marker
