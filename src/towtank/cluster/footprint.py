@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from towtank.core.errors import InputError
 from towtank.core.sentences import Text, msg
-from towtank.intercept.network.guard import is_housekeeping, line_of
+from towtank.intercept.network.guard import is_housekeeping
 from towtank.intercept.network.programs import proxy_sockets
 from towtank.runtime import audit_events
-from towtank.runtime.imports import is_user_file, short_path
+from towtank.runtime.imports import is_user_file, place_of, short_path
 from towtank.runtime.recorder import Recorder, call_site
 
 _WRITES = os.O_WRONLY | os.O_RDWR
@@ -122,7 +122,7 @@ class ImportGuard:
                 return
             if frame.f_code.co_name == "<module>" and is_user_file(frame.f_code.co_filename):
                 reason = msg(
-                    "import_acts", "the agent writes or connects as it is imported, at {place}", place=line_of(frame)
+                    "import_acts", "the agent writes or connects as it is imported, at {place}", place=place_of(frame)
                 )
                 self._refusal = InputError(reason)
                 raise self._refusal

@@ -24,7 +24,7 @@ from towtank.core.sentences import Sentence, Text, lines, msg
 from towtank.core.settings.limits import DEFAULT_TIMEOUT
 from towtank.intercept.context import context_of
 from towtank.patching import event_loop
-from towtank.runtime.imports import is_user_file, short_path
+from towtank.runtime.imports import is_user_file, place_of
 from towtank.runtime.recorder import call_site
 from towtank.runtime.threads import DaemonExecutor
 from towtank.runtime.trial_clock import NOTABLE_BLOCK, TrialClock
@@ -240,7 +240,3 @@ def _is_importing(stack: list[FrameType]) -> bool:
 def user_frame(stack: list[FrameType]) -> FrameType | None:
     """The innermost frame of the user's own code."""
     return next((frame for frame in stack if is_user_file(frame.f_code.co_filename)), None)
-
-
-def place_of(frame: FrameType) -> str:
-    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -18,9 +18,10 @@ from towtank.core.sentences import Text, lines, msg
 from towtank.core.suite import Case
 from towtank.core.trace import Step
 from towtank.core.turn_graph import TOGETHER, Move, names_in, turns_named
-from towtank.engine.loop import place_of, user_frame
+from towtank.engine.loop import user_frame
 from towtank.intercept.flow import CallFlow, Wait, run_flow_async
 from towtank.patching.event_loop import ready_contexts, timer_contexts
+from towtank.runtime.imports import place_of
 from towtank.runtime.recorder import Recorder, TurnState, call_site
 
 LOCK_PATIENCE = 0.03

@@ -38,7 +38,7 @@ class SuiteServices:
         self.variables: dict[str, str] = {}
         """Those of the gateway and the environment."""
         self.notices: list[Text] = []
-        self._suite, self._driver, self._mode = suite, driver, mode
+        self._suite, self._driver = suite, driver
         self._has_agent = False
         self.is_offline = mode == "replay"
         self.needs_model = mode != "live"

@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from towtank.core.errors import InputError, Source, describe_exception, did_you_mean
@@ -100,6 +100,11 @@ def _name_and_root(file: Path) -> tuple[str, Path]:
     if len(parts) > 1 and os.access(file, os.R_OK) and re.search(own_import, file.read_bytes(), re.MULTILINE):
         return ".".join(parts).removesuffix(".__init__"), root
     return file.stem, file.parent
+
+
+def place_of(frame: FrameType) -> str:
+    """The line that a frame is on, as `file:line`."""
+    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def failure_line(error: BaseException) -> str:

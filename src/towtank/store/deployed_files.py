@@ -7,9 +7,9 @@ from typing import Any
 from towtank.core.errors import InputError
 from towtank.core.settings.services import KUSTOMIZATIONS
 from towtank.core.suite import Suite
+from towtank.files.documents import DOCUMENT_SUFFIXES
 from towtank.files.reading import read_text
 
-_MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 _PATH_KEYS = ("resources", "components", "bases", "patches", "patchesStrategicMerge", "patchesJson6902", "path")
 _CONFIG_KEYS = ("configMapGenerator", "files", "envs")
 """Not `secretGenerator`, since the digest of a file that holds only a password could give it away."""
@@ -36,7 +36,7 @@ def _files_in(folder: Path) -> list[Path]:
     """Those that kubectl reads."""
     files = [path for path in folder.glob("*") if path.is_file()]
     kustomizations = [path for path in files if path.name in KUSTOMIZATIONS]
-    return kustomizations or [path for path in files if path.suffix in _MANIFEST_SUFFIXES]
+    return kustomizations or [path for path in files if path.suffix in DOCUMENT_SUFFIXES]
 
 
 def _named_by(kustomization: Path) -> list[str]:

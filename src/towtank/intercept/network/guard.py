@@ -24,7 +24,7 @@ from towtank.intercept.context import TrialContext, active_contexts, context_of
 from towtank.intercept.tools.tracker import advice_to_hook
 from towtank.patching.patches import Function, Patches
 from towtank.patching.threads import before_thread_start, wrap_pool_tasks
-from towtank.runtime.imports import is_user_file, short_path
+from towtank.runtime.imports import is_user_file, place_of
 from towtank.runtime.recorder import CallSite, Recorder, call_site, for_agent, own_work
 
 _ORIGIN = "_towtank_origin"
@@ -145,7 +145,7 @@ def _note_origin(thread: threading.Thread, starter: FrameType) -> None:
     # towtank's own threads are handed a context with each piece of work.
     if package_of(starter) != "towtank":
         inherited = _origin()
-        line = line_of(starter) if is_user_file(starter.f_code.co_filename) else ""
+        line = place_of(starter) if is_user_file(starter.f_code.co_filename) else ""
         setattr(thread, _ORIGIN, Origin(call_site.get() or inherited.at, _loading or inherited.loading, line))
 
 
@@ -319,7 +319,7 @@ def caller() -> Caller:
             library, is_import = package, frame.f_code.co_name == "<module>"
         frame = frame.f_back
     if frame:
-        return Caller(line_of(frame), library, is_import)
+        return Caller(place_of(frame), library, is_import)
     if by := _submitted_by.get():
         return Caller(by.line, by.library or library, is_import)
     return Caller(_origin().line, library, is_import)
@@ -337,7 +337,3 @@ def is_housekeeping(frame: FrameType) -> bool:
 
 def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
-
-
-def line_of(frame: FrameType) -> str:
-    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -21,12 +21,12 @@ from towtank.core.values import parse_json
 from towtank.intercept import guards
 from towtank.intercept.children import child
 from towtank.intercept.context import TrialContext, context_of
-from towtank.intercept.network.guard import is_housekeeping, line_of, package_of
+from towtank.intercept.network.guard import is_housekeeping, package_of
 from towtank.intercept.tools.hook_reach import CALL_DEPTH, has_table_for, holds_hook, may_come_to_hook
 from towtank.intercept.tools.silent_acts import DATABASE_WRITE, NAMESAKE, SEND, USER_CALL, calls_in_doubt
 from towtank.intercept.tools.tracker import Act, RequestedCall, advice_to_hook, is_beside
 from towtank.runtime import audit_events
-from towtank.runtime.imports import is_user_file
+from towtank.runtime.imports import is_user_file, place_of
 from towtank.runtime.recorder import CallSite, call_site, own_work
 
 # Python's audit events, which are raised before the act.
@@ -81,7 +81,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if not any(map(is_housekeeping, inner)):
         for requested in (*answered, *waiting):
             if context.tools.is_dispatched(requested.call["name"]) and (holder := _holder_of(requested, frames)):
-                _stop_bypass(context, requested, line_of(holder))
+                _stop_bypass(context, requested(holder))
         for requested in waiting:
             _judge(context, requested, event, arguments, frames)
 
@@ -102,7 +102,7 @@ def _judge_call(context: TrialContext, at: CallSite, called: FrameType) -> None:
         # Imported only now, since few runs come this far.
         from towtank.intercept.tools.source import changes_memory
 
-        act, own_frames = Act(line_of(runner), leaves_process=False), list(filter(_is_users, frames))
+        act, own_frames = Act(place_of(runner), leaves_process=False), list(filter(_is_users, frames))
         if act in requested.acts or not changes_memory(called.f_code) or has_table_for(own_frames, name):
             continue
         # In a thread or task of its own, the stack does not show the code that goes on afterwards.
@@ -136,7 +136,7 @@ def _unhooked_tool_waits(context: TrialContext) -> bool:
 
 
 def _function_at(frame: FrameType) -> Text:
-    return msg("function_at", "{name} at {place}", name=frame.f_code.co_qualname, place=line_of(frame))
+    return msg("function_at", "{name} at {place}", name=frame.f_code.co_qualname, place=place_of(frame))
 
 
 def _suspects(context: TrialContext, event: str, arguments: tuple[Any, ...]) -> set[str]:
@@ -180,7 +180,7 @@ def _judge(
     actor = next((frame for frame in frames if package_of(frame) not in _CLIENTS and not _is_stdlib(frame)), None)
     if actor is None or not _is_users(actor) or any(holds_hook(frame, name, CALL_DEPTH) for frame in frames):
         return
-    place = line_of(actor)
+    place = place_of(actor)
     # A dispatcher is the weakest guess, so it gets no benefit of the doubt.
     is_bypass = (name, place) in context.tools.bypasses or context.tools.is_dispatched(name)
     if is_bypass or (event in _PROGRAMS and _is_program_for(name, arguments)):
