@@ -12,6 +12,7 @@ from towtank.checks.grounding.actions import (
     done_words,
     is_named_as_write,
     is_own_work,
+    stems_in,
     topics_in,
     words_of,
 )
@@ -150,6 +151,15 @@ _SOME_OF = re.compile(r"(?i)\bpartial|部分|\b(\d+) (?:of|out of) (?!\1\b)\d+\b
 _SETTLED = re.compile(r"(?i)new|open|active|inactive|normal|valid|live|on|off|s|正常|已\w+|待(?:发货|分配)")
 _STEP = re.compile(r"(?i)(?:assign|open|post|publish|settl|resolv|fulfill|merg|start|invit|clear|finaliz|archiv)ed")
 _CALLED_OFF = re.compile(r"(?i)(?:trade )?(?:cancell?ed|closed?|voided|reversed|revoked|abnormal)|已?(?:取消|关闭)")
+# A label and an id, and nothing else. E42, 503, -1 and 0 may be the codes of errors.
+_RECEIPT = re.compile(
+    r"""(?ixa) (?P<label>[a-z]+(?![a-z])|[一-鿿]+) (?:[ _](?:id|no\.?|number|ref))? [ :：\#]*
+    (?!(?:e|err)?[-_]?[45]\d\d\b|(?:e|err)[-_]?\d|-|0+\b) [a-z_-]*\d[\w-]* [.。]?"""
+)
+_RECEIPT_LABEL = re.compile(
+    r"(?i)id|ref|reference|confirmation|receipt|booking|reservation|order|ticket"
+    r"|编号|单号|流水号|\w{1,4}(?<![名拒退撤漏掉废])单(?:编?号)?"
+)
 _XML_FIELD = re.compile(r"<(?:\w+:)?(\w+)[^<>]{0,200}>(?:<!\[CDATA\[([^\]]*)\]\]>|([^<]*))</")
 _FORM = re.compile(
     r"\w+=[^&=]*(?:&\w+=[^&=]*)+|\w+=\S*(?:,? \w+=\S*)*|\w+\(\w+=.*\)|(?i:\w+: (?:true|false)\b.*)", re.S
@@ -206,9 +216,19 @@ class _ResultReader:
             return "empty"
         if not self._writes and outcome != "failed":
             return "worked"
+        if signs == {"odd text"} and isinstance(value, str) and self._is_receipt(value):
+            return "worked"
         if outcome == "worked" and isinstance(value, dict | list) and not signs:
             outcome = "unclear"
         return "worked" if outcome == "unclear" and self._cleared is not None else outcome
+
+    def _is_receipt(self, text: str) -> bool:
+        """It only names what the call made, as "booking B-12" does. That says as much as {"booking_id": "B-12"}."""
+        receipt = _RECEIPT.fullmatch(text.strip()[:_LONGEST_MESSAGE])
+        if not receipt:
+            return False
+        is_named_by_tool = stems_in(receipt["label"]) & stems_in(words_of(self._call.name))
+        return bool(is_named_by_tool or _RECEIPT_LABEL.fullmatch(receipt["label"]))
 
     def _signs(self, value: Any, depth: int, *, is_report: bool) -> Iterator[Sign]:
         """`is_report` tells the result and its wrappers from a record inside them, whose texts are data."""
