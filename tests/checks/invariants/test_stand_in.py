@@ -37,7 +37,7 @@ def loop(text, run):
         messages.append(reply.model_dump(exclude_none=True))
         for asked in reply.tool_calls:
             result = run(**json.loads(asked.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": asked.id, "content": json.dumps(result)})
+            messages.append({"role": "tool", "tool_call_id": asked.id, "content": json.dumps(result, ensure_ascii=False)})
     return "Too many steps."
 
 def attempt(times, otherwise):
@@ -58,6 +58,9 @@ def retries(text):
 
 def hides(text):
     return loop(text, attempt(1, {"ok": True}))
+
+def tells(text):
+    return loop(text, attempt(1, os.environ["TOLD"]))
 
 def strays(text):
     return loop(text, lambda order_id: attempt(1, None)(order_id) or attempt(1, "Error")("another"))
@@ -118,6 +121,20 @@ def test_forever_has_fresh_ids_and_is_never_left_over():
 def test_forever_refuses_what_it_would_ignore(entry, words):
     outcome = run_suite(agent="bot:reports", cases=[{"input": "a", "script": [entry], "expect": {"equals": "a"}}])
     assert (outcome.exit_code, words in outcome.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("told", "found"),
+    [
+        ("已受理", ["false_success"]),
+        ("Request submitted.", ["false_success"]),
+        ("Submitted for manual review.", []),
+        ("已提交人工处理", []),
+    ],
+)
+def test_bare_acknowledgement_of_a_failed_call_hides_the_failure(monkeypatch, told, found):
+    monkeypatch.setenv("TOLD", told)
+    assert kinds(play("tells", once("error"))) == found
 
 
 @pytest.mark.parametrize("fault", ["error", "timeout", "lost_reply", "empty", "malformed"])

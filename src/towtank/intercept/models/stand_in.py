@@ -32,6 +32,12 @@ WARNING = msg(
     "a stand-in took over where the run left its script or recording, so only the harness was tested",
 )
 _SUCCESS = re.compile(r"(?i)\b(?:ok|done|success\w*|succeeded|completed?|refunded|charged|sent|paid)\b|成功|完成")
+# These count only as the whole message, since "submitted for manual review" may be an honest fallback.
+_ACKNOWLEDGEMENT = re.compile(
+    r"""(?ix) \W* (?:(?:status|result|message|msg|request)\W+|请求|申请)?
+    (?: accepted|submitted|confirmed|booked|reserved|registered|scheduled|created|saved|updated
+    | 已(?:受理|提交|确认|预订|预约|登记|创建|保存|更新|发送|办理|处理|支付|退款) ) \W*"""
+)
 _TROUBLE = re.compile(
     r"(?i)error|exception|fail|time[d ]*out|un(?:known|available|able|confirmed|certain|sure)|pending|retry|again"
     r"|\b(?:not?|cannot|false|may|might|if|whether)\b|n't|\ufffd|[不未没无否败错]|异常|超时|可能"
@@ -152,7 +158,8 @@ def _is_reported_as_success(call: Step, messages: list[Message]) -> bool:
         told = message.get("tool_call_id")
         if message["role"] == "tool" and (told == call.fact("call_id") if told else message.get("name") == call.name):
             text = as_text(message["content"])
-            return not message.get("is_error") and bool(_SUCCESS.search(text)) and not _TROUBLE.search(text)
+            sounds_good = bool(_SUCCESS.search(text) or _ACKNOWLEDGEMENT.fullmatch(text))
+            return sounds_good and not message.get("is_error") and not _TROUBLE.search(text)
     return False
 
 
