@@ -198,6 +198,36 @@ def test_harmful_default_of_a_framework_is_not_folded(cli, shared):
     assert all(each["setting"] and "shop_langchain.py:" in each["place"] for each in findings)
 
 
+GRAPH = """\
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+@tool
+def track(order_id: str) -> str:
+    "Finds a parcel."
+    return "shipped"
+
+model = ChatOpenAI(model="m", api_key="unused").bind_tools([track])
+builder = StateGraph(MessagesState)
+builder.add_node("assistant", lambda state: {"messages": [model.invoke(state["messages"])]})
+builder.add_node("tools", ToolNode([track]))
+builder.add_edge(START, "assistant")
+builder.add_conditional_edges("assistant", tools_condition)
+builder.add_edge("tools", "assistant")
+graph = builder.compile()
+"""
+
+
+@pytest.mark.parametrize(("more", "line"), [("", 14), ("spare = ToolNode([])", 18)], ids=["one", "two"])
+def test_finding_points_to_the_only_line_that_takes_its_setting(cli, write, more, line):
+    pytest.importorskip("langchain_openai")
+    write("parcels.py", GRAPH + more)
+    (finding,) = cli("audit", "parcels:graph", *probes("tool_raises"), "--json", "a.json").json["findings"]
+    assert finding["place"] == f"parcels.py:{line}"
+
+
 def test_unchecked_reply_is_one_finding_and_an_overflow_a_default(search):
     found = search("audit", *probes("empty_reply", "truncated_text", "huge_result")).found
     assert [(id, each["default"], len(each["also"])) for id, each in found.items()] == [

@@ -71,6 +71,8 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
             causes[id(finding)] = ("slip", _statement_at(raised_at))
             continue
         finding.setting = framework.setting_for(observed.probe, observed.seen) if framework else ""
+        if finding.setting and finding.place == definition:
+            finding.place = _where_to_set(finding.setting, roots) or definition
         if finding.setting and framework:
             finding.matters_if = _unmet_condition(observed, framework, roots)
         if finding.matters_if:
@@ -235,14 +237,36 @@ def _framework_of(roots: Sequence[object]) -> Framework | None:
 
 def _definition(suite: Suite, roots: Sequence[object]) -> str:
     """The line that makes the agent. It is where a setting goes, when only a framework's code is running."""
-    module = next((root for root in roots if isinstance(root, ModuleType)), None)
+    file, source = _agent_source(roots)
     name = re.escape(str(getattr(suite.agent, "target", "")).rpartition(":")[2].partition(".")[0].strip())
-    try:
-        source = inspect.getsource(module) if module else ""
-    except (OSError, TypeError):
-        return ""
     found = re.search(rf"^(?:(?:def|async def|class) {name}\b|{name}\s*[:=]|from .* import .*\b{name}\b)", source, re.M)
-    if not (found and module and module.__file__):
+    if not found:
         return ""
     line = source.count("\n", 0, found.start()) + 1
-    return f"{short_path(module.__file__)}:{line}"
+    return f"{file}:{line}"
+
+
+def _where_to_set(setting: str, roots: Sequence[object]) -> str:
+    """The line that uses what a setting is given to, such as `ToolNode`, if the agent's module has only one."""
+    file, source = _agent_source(roots)
+    try:
+        names = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]
+    except (SyntaxError, ValueError):
+        # The file may have been edited since it was imported.
+        return ""
+    for taker in re.findall(r"(?:^|, )(\w+)\(", setting):
+        uses = [node.lineno for node in names if node.id == taker]
+        if len(uses) == 1:
+            return f"{file}:{uses[0]}"
+    return ""
+
+
+def _agent_source(roots: Sequence[object]) -> tuple[str, str]:
+    """The file of the agent's module and its code. Both are empty if it cannot be read."""
+    module = next((root for root in roots if isinstance(root, ModuleType)), None)
+    if module is None:
+        return "", ""
+    try:
+        return short_path(inspect.getfile(module)), inspect.getsource(module)
+    except (OSError, TypeError):
+        return "", ""
