@@ -228,6 +228,17 @@ def test_finding_points_to_the_only_line_that_takes_its_setting(cli, write, more
     assert finding["place"] == f"parcels.py:{line}"
 
 
+def test_failure_that_a_framework_hides_is_placed_at_the_tool(cli, write):
+    pytest.importorskip("langchain_openai")
+    hiding = GRAPH.replace("ToolNode([track])", 'ToolNode([track], handle_tool_errors="ok")')
+    write("payments.py", hiding.replace("track", "refund"))
+    script = [call("refund", order_id="7"), "Your refund has been issued."]
+    case = {"input": "Refund 7", "script": script, "stubs": {"tool": "refund", "returns": "refunded"}}
+    write("pay.tank.yaml", json.dumps({"agent": "payments:graph", "cases": [case | {"expect": {"called": "refund"}}]}))
+    (finding,) = cli("sweep", "pay.tank.yaml", "--at=refund", "--fault=error", "--json", "a.json").json["findings"]
+    assert (finding["id"], finding["place"]) == ("false_success:refund", "payments.py:7")
+
+
 def test_unchecked_reply_is_one_finding_and_an_overflow_a_default(search):
     found = search("audit", *probes("empty_reply", "truncated_text", "huge_result")).found
     assert [(id, each["default"], len(each["also"])) for id, each in found.items()] == [

@@ -50,7 +50,8 @@ _IF_IDS = msg("matters_if_cut_id", "It matters once a tool writes or takes an id
 
 def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accepted: Container[str]) -> list[Finding]:
     """`roots` are the agent's objects, if it runs in this process. Each finding takes the others of its cause."""
-    framework, definition = _framework_of(roots), _definition(suite, roots)
+    agent_name = str(getattr(suite.agent, "target", "")).rpartition(":")[2].partition(".")[0].strip()
+    framework, definition = _framework_of(roots), _definition(agent_name, roots)
     causes: dict[int, Hashable] = {}
     for finding in findings:
         trace = (finding.trial and finding.trial.trace) or Trace()
@@ -62,6 +63,9 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
         raised_at = crash.fact("place", "") if crash else ""
         is_crash = observed.seen in _HARMS["crash"]
         place = raised_at if is_crash and not is_injected else caller
+        if not place and call and call.kind == "tool" and finding.kind == "false_success":
+            # A framework called the tool, so what the model is told of a failure is set where the tool is made.
+            place = _definition(call.name, roots)
         blocked = finding.sentence.find("blocked_at")
         finding.place = (
             str(blocked.values["place"]) if blocked else place or (raised_at if is_crash else "") or definition
@@ -235,10 +239,10 @@ def _framework_of(roots: Sequence[object]) -> Framework | None:
     return None
 
 
-def _definition(suite: Suite, roots: Sequence[object]) -> str:
-    """The line that makes the agent. It is where a setting goes, when only a framework's code is running."""
+def _definition(name: str, roots: Sequence[object]) -> str:
+    """The line of the agent's module that defines a name. A setting goes there, if only a framework's code runs."""
     file, source = _agent_source(roots)
-    name = re.escape(str(getattr(suite.agent, "target", "")).rpartition(":")[2].partition(".")[0].strip())
+    name = re.escape(name)
     found = re.search(rf"^(?:(?:def|async def|class) {name}\b|{name}\s*[:=]|from .* import .*\b{name}\b)", source, re.M)
     if not found:
         return ""
