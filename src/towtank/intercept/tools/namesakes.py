@@ -81,7 +81,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if not any(map(is_housekeeping, inner)):
         for requested in (*answered, *waiting):
             if context.tools.is_dispatched(requested.call["name"]) and (holder := _holder_of(requested, frames)):
-                _stop_bypass(context, requested(holder))
+                _stop_bypass(context, requested, place_of(holder))
         for requested in waiting:
             _judge(context, requested, event, arguments, frames)
 
