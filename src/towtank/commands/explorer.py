@@ -26,6 +26,7 @@ from towtank.report.explanation import command_line
 from towtank.runtime.cost_cap import CapReached
 from towtank.runtime.garbage_collection import sparing_collector
 from towtank.runtime.imports import short_path
+from towtank.store.advice import without_old_advice
 from towtank.store.formats import FINDINGS
 from towtank.store.gate_plan import GatePlan
 from towtank.store.provenance import provenance
@@ -262,7 +263,7 @@ class Explorer:
         if outcome.findings:
             outcome.findings[:] = triage(outcome.findings, outcome.suite, self._agent_roots, outcome.accepted)
         self.outcome.extra |= real_calls.log_as_json(self.engine.real_calls)
-        for notice in self.engine.notices:
+        for notice in without_old_advice(self.engine.notices):
             self.outcome.note(notice)
         if writer := self.engine.writer:
             with writer:

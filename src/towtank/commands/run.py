@@ -22,6 +22,7 @@ from towtank.engine.preparation import PreparedCase
 from towtank.intercept.installation import intercept_time
 from towtank.report.terminal import TerminalReporter
 from towtank.runtime.garbage_collection import make_all_old, sparing_collector
+from towtank.store.advice import without_old_advice
 from towtank.store.gate_plan import GatePlan, suites_record
 from towtank.store.provenance import (
     git_commit,
@@ -172,7 +173,7 @@ class SuiteRunner:
             self.interrupted = True
         assert writer
         self._spent = engine.budget.spent if engine.budget else 0.0
-        for notice in (*engine.notices, *self._snapshots, *self.closing_notices):
+        for notice in (*without_old_advice(engine.notices), *self._snapshots, *self.closing_notices):
             reporter.notice(notice)
         if self.interrupted and self._inputs and not self.is_watched:
             reporter.notice(msg("offer_resume", "to run the rest, give the same command with --resume"))

@@ -45,6 +45,17 @@ def test_suites_of_one_sharing_agent_get_one_note(cli, suite, write):
     assert result.output.count("trials ran one at a time") == 1
 
 
+def test_the_note_comes_again_only_for_other_state(cli, write):
+    cases = [{"id": text, "input": text, "expect": {"equals": text}} for text in ("a", "b")]
+    noted = []
+    for module in ("first", "first", "second"):
+        write(f"{module}.py", "said = []\ndef agent(text):\n    said.append(text)\n    return ''.join(said)")
+        result = cli("run", write("a.tank.yaml", json.dumps({"agent": f"{module}:agent", "cases": cases})))
+        assert result.exit_code == 0, result.output
+        noted.append("trials ran one at a time" in result.output)
+    assert noted == [True, False, True]
+
+
 @pytest.mark.parametrize("shape", [*SOUND, *CACHING])
 def test_a_sound_agent_has_all_its_cases_in_flight_at_once(cli, suite, shape, monkeypatch):
     barrier = threading.Barrier(len(NUMBERS))
