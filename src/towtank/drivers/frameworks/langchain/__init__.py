@@ -135,6 +135,9 @@ def _embedding_caches(module: str) -> list[CacheSwitch]:
     ]
 
 
+_CATCH_TOOL_ERRORS = (
+    "ToolNode(handle_tool_errors=True), create_agent(middleware=[ToolErrorMiddleware(lambda error, _: str(error))])"
+)
 _CHECK_REPLY = "middleware=[wrap_model_call(...)]"
 
 
@@ -172,7 +175,7 @@ class LangChain(Framework):
         Default("args_not_object cut_stream lasting_server_error", "raises", "middleware=[ModelRetryMiddleware()]"),
         Default("extra_arg", "RUNS", "tool(args_schema=create_model(..., __config__={'extra': 'forbid'}))"),
         Default("endless_loop", "past 100", "with_config(recursion_limit=...)"),
-        Default("tool_raises", "raises", "ToolNode(handle_tool_errors=True), ToolErrorMiddleware(...)"),
+        Default("tool_raises", "raises", _CATCH_TOOL_ERRORS),
         Default("huge_result", "sent whole", "middleware=[wrap_tool_call(...)]"),
     )
 
