@@ -38,6 +38,8 @@ def installed_from(monkeypatch):
 def test_workflow_passes_actionlint(cli, write, tmp_path, monkeypatch, folder, language):
     program = shutil.which("actionlint") or shutil.which("actionlint", path=ROOT / ".ci/programs/bin")
     assert program, "actionlint is missing. Run .ci/install-programs."
+    write(f"{folder}/bot.py", "environ['LLM_URL'], environ['REGION']")
+    write(f"{folder}/.env", "LLM_URL=https://example.com\nREGION=eu")
     monkeypatch.chdir(write(f"{folder}/requirements.txt", "openai").parent)
     assert cli("init", "--ci", "github", "--install-from", SOURCE, "--lang", language).exit_code == 0
     linted = subprocess.run([program, tmp_path / WORKFLOW], capture_output=True, text=True)
@@ -97,8 +99,8 @@ def test_job_names_the_key_that_the_agent_uses(cli, write, service, code, dotenv
 @pytest.mark.parametrize("service", ["github", "gitlab"])
 def test_job_gets_the_recorded_models_name_and_the_language_but_no_other_value(cli, write, tmp_path, service):
     write("shop.tank.yaml", "cases: []")
-    write("shop.py", "import os\nurl = os.environ['LLM_URL']")
-    write(".env", "LLM_MODEL=qwen-plus\nLLM_API_KEY=hush\nLLM_URL=https://hush.example.com\nDEBUG=hush")
+    write("shop.py", "import os\nurl = os.environ['CRM_URL']")
+    write(".env", "LLM_MODEL=qwen-plus\nLLM_API_KEY=hush\nCRM_URL=https://hush.example.com\nDEBUG=hush")
     asked = RecordedCall("model", {"model": "qwen-plus", "messages": [], "tools": []}, {"status": 200})
     write_recording(tmp_path / "recordings/shop/a.json", "a", [[asked]], Redactor())
     output = cli("init", "--ci", service, "--install-from", SOURCE, "--lang", "zh").output
@@ -106,7 +108,41 @@ def test_job_gets_the_recorded_models_name_and_the_language_but_no_other_value(c
     job = yaml.safe_load(text)
     values = job["jobs"]["towtank"]["steps"][3]["env"] if service == "github" else job["towtank"]["variables"]
     assert values == {"LLM_MODEL": "qwen-plus", "TOWTANK_LANG": "zh"}
-    assert ("hush" in text + output, "LLM_URL" in output, "DEBUG" in output) == (False, True, False)
+    assert ("hush" in text + output, "CRM_URL" in output, "DEBUG" in output) == (False, True, False)
+
+
+@pytest.mark.parametrize("name", ["LLM_BASE_URL", "OPENAI_API_BASE", "CHAT_MODEL_ENDPOINT"])
+def test_job_runs_as_written_when_the_agent_requires_its_models_address(cli, write, monkeypatch, name):
+    write(
+        "bot.py",
+        f"""
+        import os, openai
+        client = openai.OpenAI(base_url=os.environ["{name}"])
+        def agent(text):
+            messages = [dict(role="user", content=text)]
+            return client.chat.completions.create(model="m", messages=messages).choices[0].message.content
+        """,
+    )
+    write("a.tank.yaml", "agent: bot:agent\ncases: [{id: greets, input: hi, script: [yo], expect: {equals: yo}}]")
+    dotenv = write(".env", f"{name}=https://hush.example.com/v1")
+    outcome = cli("init", "--ci", "gitlab", "--install-from", SOURCE)
+    text = Path(".gitlab-ci.yml").read_text()
+    assert (name in outcome.output, "hush" in text) == (False, False)
+    dotenv.unlink()
+    monkeypatch.setenv(name, yaml.safe_load(text)["towtank"]["variables"][name])
+    assert cli("run").exit_code == 0
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_job_itself_asks_for_an_address_that_a_recorded_request_must_match(cli, write, tmp_path, service):
+    write("shop.tank.yaml", "cases: []")
+    write("shop.py", "import os\nurl = os.environ['LLM_URL']")
+    write(".env", "LLM_URL=https://llm.example.com/v1")
+    asked = RecordedCall("http", {"method": "POST", "url": "https://llm.example.com/v1/rerank"}, {"status": 200})
+    write_recording(tmp_path / "recordings/shop/a.json", "a", [[asked]], Redactor())
+    cli("init", "--ci", service, "--install-from", SOURCE)
+    text = (WORKFLOW if service == "github" else Path(".gitlab-ci.yml")).read_text()
+    assert ("in the job: LLM_URL." in text, ".invalid" in text) == (True, False)
 
 
 def test_git_install_is_pinned_to_its_commit_without_credentials(cli, installed_from):
@@ -135,6 +171,7 @@ def test_job_never_installs_towtank_by_name(cli, installed_from, origin, flags):
     [
         ("https://git.example.com/towtank.git", "git+https://git.example.com/towtank.git"),
         ("https://git.example.com/towtank.git@v1", SOURCE),
+        ("https://git.example.com/qa/towtank", "git+https://git.example.com/qa/towtank"),
         ("git@git.example.com:qa/towtank.git", "git+ssh://git@git.example.com/qa/towtank.git"),
         ("https://example.com/towtank-1-py3-none-any.whl", "https://example.com/towtank-1-py3-none-any.whl"),
     ],

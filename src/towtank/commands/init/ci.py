@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,8 @@ _NO_ORIGIN = msg(
 _REPLAYS = msg(
     "job_replays", "This replays the recordings. To ask the real model, remove --mode replay and give its key."
 )
+_STAND_IN_ADDRESS = "https://model.invalid/v1"
+_STANDS_IN = msg("job_address_stands_in", "A replay needs no real address. For the real model, give that too.")
 _REPORTS = "--html towtank-report.html --markdown towtank-summary.md --junit towtank-junit.xml"
 _LISTED_DEPENDENCIES = (
     """python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; """
@@ -132,7 +135,7 @@ def ci_job(service: str, source: str | None) -> CiJob:
     suites = _suites_in(here)
     recordings = [path for suite in suites if (path := folder_for(suite.parent, suite.name)).is_dir()]
     variables = job_variables(here, suites, recordings)
-    to_do = []
+    to_do: list[Sentence] = []
     if variables.required:
         names = ", ".join(variables.required)
         to_do.append(msg("job_lacks_variables", "CI has no .env, so set these in the job: {names}.", names=names))
@@ -140,7 +143,7 @@ def ci_job(service: str, source: str | None) -> CiJob:
         run, comments["need_key"] = f"towtank run --mode replay {_REPORTS}", _REPLAYS
     if service == "github":
         steps = ("\n" + " " * 10).join(install)
-        env = ("\n" + " " * 8).join(_github_env(variables, comments.pop("need_key")))
+        env = ("\n" + " " * 8).join(_github_env(variables, comments.pop("need_key"), to_do))
         text = _GITHUB.format(
             folder=_quoted(folder), python=python, install=steps, run=run, prefix=prefix, variables=env, **comments
         )
@@ -149,9 +152,13 @@ def ci_job(service: str, source: str | None) -> CiJob:
     steps = "\n      ".join([f"cd {shlex.quote(folder)}", *install] if prefix else install)
     files = {"html": "report.html", "summary": "summary.md", "junit": "junit.xml"}
     paths = {key: _quoted(f"{prefix}towtank-{name}") for key, name in files.items()}
-    env = "\n  ".join(["", "variables:", *_settings(variables)]) if variables.values else ""
-    names = ", ".join(variables.for_live_model)
-    text = _GITLAB.format(python=python, install=steps, run=run, variables=env, names=names, **paths, **comments)
+    settings = _settings(variables, lambda _: _quoted(_STAND_IN_ADDRESS))
+    env = "\n  ".join(["", "variables:", *settings]) if settings else ""
+    names = ", ".join([*variables.for_live_model, *variables.addresses])
+    heading = "".join(f"# {line}\n" for line in to_do)
+    text = heading + _GITLAB.format(
+        python=python, install=steps, run=run, variables=env, names=names, **paths, **comments
+    )
     advice = msg("gitlab_advice", 'To block merges, turn on "Pipelines must succeed".')
     if (root / ".gitlab-ci.yml").exists():
         advice = msg("gitlab_include", "In .gitlab-ci.yml, include .gitlab/towtank.yml. {advice}", advice=advice)
@@ -159,16 +166,27 @@ def ci_job(service: str, source: str | None) -> CiJob:
     return CiJob(root / ".gitlab-ci.yml", text, [*to_do, advice])
 
 
-def _github_env(variables: JobVariables, need_key: Sentence) -> list[str]:
+def _github_env(variables: JobVariables, need_key: Sentence, to_do: list[Sentence]) -> list[str]:
     """A secret that does not exist reads as an empty text, which would hide a default. So those are commented out."""
-    secrets = [f"{name}: ${{{{ secrets.{name} }}}}" for name in variables.for_live_model]
-    if not variables.values:
-        return [f"# {need_key}", "# env:", *(f"#   {line}" for line in secrets)]
-    return ["env:", *_settings(variables), *(f"  # {line}" for line in (need_key, *secrets))]
+    settings = _settings(variables, lambda name: f"${{{{ secrets.{name} || '{_STAND_IN_ADDRESS}' }}}}")
+    required, for_live_model = _secrets(variables.required), _secrets(variables.for_live_model)
+    if settings:
+        return ["env:", *settings, *(f"  # {line}" for line in (*to_do, *required, need_key, *for_live_model))]
+    if required:
+        later = [f"  # {line}" for line in (need_key, *for_live_model)]
+        return [f"# {line}" for line in (*to_do, "env:", *(f"  {secret}" for secret in required), *later)]
+    return [f"# {need_key}", "# env:", *(f"#   {line}" for line in for_live_model)]
 
 
-def _settings(variables: JobVariables) -> list[str]:
-    return [f"  {name}: {_quoted(value)}" for name, value in variables.values.items()]
+def _secrets(names: list[str]) -> list[str]:
+    return [f"{name}: ${{{{ secrets.{name} }}}}" for name in names]
+
+
+def _settings(variables: JobVariables, address_for: Callable[[str], str]) -> list[str]:
+    lines = [f"{name}: {_quoted(value)}" for name, value in variables.values.items()]
+    if variables.addresses:
+        lines += [f"# {_STANDS_IN}", *(f"{name}: {address_for(name)}" for name in variables.addresses)]
+    return [f"  {line}" for line in lines]
 
 
 def _suites_in(folder: Path) -> list[Path]:
@@ -199,7 +217,7 @@ def _checked(source: str) -> str:
         raise InputError(_NOT_ON_INDEX + _REMEDY)
     # pip does not take an address in the forms that `git clone` does.
     source = re.sub(r"^(git@[\w.-]+):/?", r"ssh://\1/", source)
-    is_repository = re.fullmatch(r"ssh://\S+|(?:https?|file)://\S+\.git/?(?:@\S+)?", source)
+    is_repository = re.fullmatch(r"ssh://\S+|(?:(?:https?|file)://\S+\.git|https?://\S+/towtank)/?(?:@\S+)?", source)
     return f"git+{source}" if is_repository else source
 
 

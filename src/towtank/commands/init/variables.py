@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from towtank.core.errors import InputError
 from towtank.core.languages import language
 from towtank.core.settings.services import VARIABLE_NAME
 from towtank.intercept.environment import read_dotenv_files
 from towtank.protocols.apis import key_variables
+from towtank.protocols.http import is_http_url
 from towtank.redaction.names import is_secret_variable
 from towtank.runtime.settings_classes import variable_name
-from towtank.store.recordings import read_recording
+from towtank.store.recordings import RecordedCall, read_recording
 from towtank.suite.selection import is_skipped
 
 _NAMED_KEY = re.compile(r"""["']([A-Z][A-Z0-9_]*_API_KEY)["']""")
@@ -24,6 +26,8 @@ _PREFIX = re.compile(r"env_prefix\W+?'(\w*)'")
 _CASE_SENSITIVE = re.compile(r"case_sensitive\W+True")
 _ALIAS = re.compile(r"alias='(\w+)'")
 _IMPORT = re.compile(r"^\s*(?:from|import) ([\w.]+)", re.MULTILINE)
+_ADDRESS = re.compile(r"(\w+?)_(?:API_)?(?:BASE_URL|BASE|URL|ENDPOINT)")
+_MODEL_WORDS = frozenset({"LLM", "MODEL"})
 
 
 class JobVariables(NamedTuple):
@@ -32,9 +36,11 @@ class JobVariables(NamedTuple):
     values: dict[str, str]
     """Those that can be committed: the language, and names of models that the recordings hold anyway."""
     for_live_model: list[str]
-    """The agent's keys, and the rest of `.env`."""
+    """The agent's keys, and what else of `.env` a replay can do without."""
     required: list[str]
-    """Those of the rest that the agent's code cannot do without, even in a replay."""
+    """Those that the agent's code cannot do without, even in a replay."""
+    addresses: list[str]
+    """Addresses of models that the code requires too. Any value will do, since a replay sends nothing there."""
 
 
 def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Path]) -> JobVariables:
@@ -43,7 +49,8 @@ def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Pa
     for folder in dict.fromkeys([project, *(suite.parent for suite in suites)]):
         from_files |= {name: given.value for name, given in read_dotenv_files(folder, {}).items()}
     sources = list(_sources(project))
-    code, models = "\n".join(sources), set(_recorded_models(recordings))
+    code, calls = "\n".join(sources), list(_recorded_calls(recordings))
+    models = {str(call.request["model"]) for call in calls if call.kind == "model" and call.request.get("model")}
     from_shell = {name: value for name, value in os.environ.items() if name in code}
     given = {name: value for name, value in (from_files | from_shell).items() if VARIABLE_NAME.fullmatch(name)}
     values = {name: value for name, value in given.items() if value in models and not is_secret_variable(name)}
@@ -53,7 +60,31 @@ def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Pa
     keys = [name for name in rest if _is_key(name)] or _keys_in(code)
     others = [name for name in rest if not _is_key(name)]
     required = {*_REQUIRED.findall(code), *(name for source in sources for name in _required_settings(source))}
-    return JobVariables(values, keys + others, [name for name in others if name in required])
+    needed = [name for name in others if name in required]
+    addresses = [name for name in needed if _names_model_address(name) and _is_replaceable(given[name], calls)]
+    return JobVariables(
+        values,
+        for_live_model=keys + [name for name in others if name not in needed],
+        required=[name for name in needed if name not in addresses],
+        addresses=addresses,
+    )
+
+
+def _names_model_address(name: str) -> bool:
+    """Such as LLM_BASE_URL or OPENAI_API_BASE, but not CRM_BASE_URL."""
+    found = _ADDRESS.fullmatch(name.upper())
+    if not found:
+        return False
+    owner = found[1]
+    return owner.rpartition("_")[2] in _MODEL_WORDS or f"{owner}_API_KEY" in key_variables()
+
+
+def _is_replaceable(address: str, calls: Sequence[RecordedCall]) -> bool:
+    """A model's call is replayed whatever its address, but a plain request only if its URL is the recorded one."""
+    if not is_http_url(address):
+        return False
+    host = urlsplit(address).netloc.rpartition("@")[2]
+    return not any(host in str(call.request.get("url")) for call in calls if call.kind == "http")
 
 
 def _is_key(name: str) -> bool:
@@ -102,9 +133,8 @@ def _sources(project: Path) -> Iterator[str]:
                 yield path.read_text(encoding="utf-8", errors="replace")
 
 
-def _recorded_models(folders: Sequence[Path]) -> Iterator[str]:
+def _recorded_calls(folders: Sequence[Path]) -> Iterator[RecordedCall]:
     for path in (path for folder in folders for path in folder.glob("*.json")):
         # The run says what is wrong with a damaged one.
         with suppress(InputError):
-            calls = (call for trial in read_recording(path) for call in trial if call.kind == "model")
-            yield from (str(call.request["model"]) for call in calls if call.request.get("model"))
+            yield from (call for trial in read_recording(path) for call in trial)
