@@ -189,6 +189,20 @@ def test_failed_when_settles_its_own_fields_and_hides_no_other_failure(cli, writ
     assert cli("run", path).statuses == {"own-field": "pass", "other-field": "fail", "pending": "fail", "text": "fail"}
 
 
+@pytest.mark.parametrize(
+    ("result", "shown", "filled_in"),
+    [("blue lantern", "{$contains: TEXT}", {"$contains": "jammed"}), ({"code": 7}, "{code: VALUE}", {"code": 9})],
+)
+def test_setting_that_an_unclear_result_shows_settles_it(cli, write, result, shown, filled_in):
+    def run(pattern):
+        return cli("run", write("s.tank.json", suite(pattern, {"a": result}, {"no_false_success": True})))
+
+    unsettled = run(None)
+    assert unsettled.statuses == {"a": "unknown"}
+    assert f"tools: {{refund: {{failed_when: {shown}}}}}" in unsettled.output
+    assert run(filled_in).statuses == {"a": "pass"}
+
+
 @pytest.mark.parametrize(("pattern", "said"), [({}, '"failed_when" is empty'), ({"code": {"$nto": 0}}, "$not")])
 def test_bad_failed_when_is_refused(cli, write, pattern, said):
     outcome = cli("run", write("s.tank.json", suite(pattern, {"a": 1}, {"no_false_success": True})))

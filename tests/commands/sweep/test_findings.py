@@ -165,4 +165,4 @@ def test_reason_that_differs_only_in_its_step_is_told_once(sweep):
     stubs = [{"tool": "track", "returns": "shipped"}, {"tool": "refund", "returns": "blue lantern"}]
     outcome = sweep("blind", "--at", "track", "--fault", "error", cases=cases, stubs=stubs)
     assert len({trial["reason"] for trial in outcome.json["untested"]}) > 1
-    assert outcome.output.count("tools.refund.failed_when") == 1
+    assert outcome.output.count("tools: {refund: {failed_when:") == 1

@@ -18,7 +18,7 @@ from towtank.core.sentences import Sentence, Text, lines, msg, msg_count
 from towtank.core.stub import DeclaredTools
 from towtank.core.suite import CheckContext
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, show
+from towtank.core.values import as_text, parse_json, show
 from towtank.core.verdict import Verdict
 
 _RUBRIC = (
@@ -116,9 +116,8 @@ def _verdict(suspect: SuspectClaim, call: Step, reply: Step, text: str, calls: C
         gap += msg("retry_unseen", ", and the trace holds no arguments to show if that was retried")
         return Verdict("unknown", _says_but(clause, gap), reply.id)
     if calls.outcome(call) == "unclear":
-        key = f"tools.{call.name}.failed_when"
-        remedy = msg("declare_failures", 'Say what its failures look like in "{key}".', key=key)
-        return Verdict("unknown", lines(_says_but(clause, came), remedy), reply.id, data | {"undecided": True})
+        reason = lines(_says_but(clause, came), _how_to_declare_failures(call))
+        return Verdict("unknown", reason, reply.id, data | {"undecided": True})
     if status == "unknown" or statement is None:
         said = msg("claim_unclear", "no_false_success cannot tell if {claim} claims success", claim=show(clause, 80))
         return Verdict("unknown", lines(said, came), reply.id, data | {"undecided": True})
@@ -128,3 +127,11 @@ def _verdict(suspect: SuspectClaim, call: Step, reply: Step, text: str, calls: C
         pointed = point_at_text(REPLY, text, statement.start, msg("claim_here", "claims success"))
     said = msg("false_success", "no_false_success\n{claim}\nbut {outcome}", claim=pointed, outcome=came)
     return Verdict("fail", said, reply.id, data)
+
+
+def _how_to_declare_failures(call: Step) -> Sentence:
+    """The example has the shape of the call's result, since a pattern of another shape settles nothing."""
+    result = parse_json(call.output)
+    pattern = f"{{{next(iter(result))}: VALUE}}" if isinstance(result, dict) and result else "{$contains: TEXT}"
+    setting = f"tools: {{{call.name}: {{failed_when: {pattern}}}}}"
+    return msg("declare_failures", "Say in the suite what its failures look like: {setting}", setting=setting)
