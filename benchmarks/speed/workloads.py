@@ -68,7 +68,7 @@ def overhead(bench, scale):
         partial(bench.script, "with_pydantic_evals", cases, 0),
         small,
         partial(bench.script, "with_asyncio", cases, DEFAULT_CONCURRENCY),
-        rounds=bench.rounds * 3,
+        rounds=bench.rounds * 5,
     )
     title = f"W1, {cases:,} cases"
     measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
