@@ -8,6 +8,7 @@ import pytest
 
 from support.model_server import model_server
 from support.suites import call, codes, run_case, run_suite, said, steps
+from towtank.intercept.tools import silent_acts
 from towtank.protocols.codec import ModelReply
 
 LOOP = """
@@ -236,7 +237,9 @@ def rows():
 
 
 @pytest.mark.parametrize("bypass", ON_OPEN_DATABASE)
-def test_stubbed_tool_writes_nothing_to_a_database_that_is_open(bot, bypass):
+def test_stubbed_tool_writes_nothing_to_a_database_that_is_open(bot, bypass, monkeypatch):
+    # At whichever moment the watch asks if it is still needed, the answer must be yes.
+    monkeypatch.setattr(silent_acts, "_EVENTS_BETWEEN_CHECKS", 1)
     trial = run_case(bot(DATABASE + ON_OPEN_DATABASE[bypass]), case(**STUB))
     assert (said(trial, "hook_bypassed") is not None, rows()) == (True, [])
 

@@ -312,11 +312,12 @@ class ToolTracker(Struct, eq=False):
         self.requested = [other for other in self.requested if other is not requested]
 
     def note_reached(self, requested: RequestedCall) -> None:
-        self.take(requested)
         if self.is_dispatched(requested.call["name"]):
             self.dispatched = [*self.dispatched, requested]
         else:
             self.trusted.add(requested.call["name"])
+        # Last, since `silent_acts` stops watching as soon as it finds a call in neither list.
+        self.take(requested)
 
     def note_results(self, at: CallSite, messages: list[Message]) -> None:
         """For a tool that is not hooked, a result going back to the model is the only sign that it ran."""
