@@ -56,7 +56,7 @@ def _ratio_row(title, measured, ratios, **target):
 
 
 def _over_release(title, ours, released):
-    measured = f"now {ours}; released {released}"
+    measured = f"{ours.median.seconds:.2f} s and {released.median.seconds:.2f} s"
     return _ratio_row(f"{title}: time over the last release", measured, ours.over(released), most=1)
 
 
