@@ -5,7 +5,7 @@ import enum
 
 import pytest
 
-from towtank.core.values import as_text, parse_json, plain, show, show_call
+from towtank.core.values import as_text, data_class, parse_json, plain, show, show_call
 
 
 @dataclasses.dataclass
@@ -57,3 +57,20 @@ def test_chinese_is_shown_unescaped_and_long_values_are_clipped():
     assert as_text({"状态": None}) == '{"状态": null}'
     assert show("x" * 50, 5) == '"xxx…'
     assert show_call("refund", {"id": "1", "n": 2}) == 'refund(id="1", n=2)'
+
+
+@pytest.mark.parametrize("decorator", [dataclasses.dataclass, data_class])
+def test_a_data_class_is_shown_and_compared_as_a_dataclass_is(decorator):
+    @decorator(slots=True)
+    class Order:
+        items: list
+        note: str = dataclasses.field(default="", repr=False, compare=False)
+
+    order = Order(["tea"], "urgent")
+    assert order == Order(["tea"])
+    assert order != Order(["milk"])
+    assert order != (["tea"],)
+    with pytest.raises(TypeError):
+        hash(order)
+    order.items.append(order)
+    assert repr(order) == f"{Order.__qualname__}(items=['tea', ...])"

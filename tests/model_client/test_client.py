@@ -10,8 +10,9 @@ from towtank.core.errors import CannotTest
 from towtank.core.sentences import sentence_of
 from towtank.core.settings.models import Endpoint
 from towtank.core.suite import Case, CheckContext, Suite
-from towtank.model_client import ModelClient, pacing, time_limit
-from towtank.model_client.pacing import retry_after
+from towtank.model_client import pacing
+from towtank.model_client.client import ModelClient
+from towtank.model_client.pacing import retry_after, time_limit
 from towtank.model_client.transport import Transport
 from towtank.protocols.http import json_response
 

@@ -14,8 +14,9 @@ from towtank.core.trace import Step, Trace
 from towtank.core.values import plain
 from towtank.core.verdict import Verdict
 from towtank.report.explanation import explain
+from towtank.store.findings import finding_record, read_finding
 from towtank.store.provenance import trials_to_redo
-from towtank.store.run import finding_record, load_run, read_finding
+from towtank.store.run import load_run
 
 TRACE = Trace(
     (Step(1, "user", input="hi", turn=1), Step(2, "tool", "pay", turn=1), Step(3, "reply", output="好", turn=1))

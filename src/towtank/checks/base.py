@@ -1,7 +1,6 @@
 """What the built-in checks share: reading their arguments, and finding the reply to read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import ClassVar
 
 from towtank.checks.layout import led_by
@@ -11,13 +10,13 @@ from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.shape import BadKey, converter, written_fields
 from towtank.core.suite import Check
 from towtank.core.trace import Step, Trace
-from towtank.core.values import clipped, show
+from towtank.core.values import clipped, data_class, show
 from towtank.core.verdict import Status, Verdict, worst
 
 _ENDS_WITHOUT_REPLY = msg("ends_without_reply", "the trace ends without one")
 
 
-@dataclass
+@data_class()
 class Switch(Check):
     """A check that is written as `KEY: true`, or with a mapping of options."""
 

@@ -19,7 +19,7 @@ from towtank.core.sentences import Text, msg
 from towtank.core.shape import BadKey, require_above_zero
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text, is_number, parse_json, show
-from towtank.model_client import Unreadable
+from towtank.model_client.answers import Unreadable
 from towtank.protocols.reading import Reading
 
 DEFAULT_THRESHOLDS = {1: 0.7, 5: 3.0}

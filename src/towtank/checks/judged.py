@@ -29,7 +29,8 @@ from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Trace, sum_usage
 from towtank.core.values import clip, show
 from towtank.core.verdict import Status, Verdict
-from towtank.model_client import Completion, ModelClient, Unreadable
+from towtank.model_client.answers import Completion, Unreadable
+from towtank.model_client.client import ModelClient
 from towtank.model_client.transport import variables
 from towtank.protocols.apis import require_known_apis
 from towtank.redaction.marks import has_mark

@@ -23,7 +23,8 @@ from towtank.core.suite import Check, CheckContext, Suite
 from towtank.core.trace import Trace
 from towtank.core.values import clip, is_number, show
 from towtank.core.verdict import Verdict
-from towtank.model_client import ModelClient, Unreadable
+from towtank.model_client.answers import Unreadable
+from towtank.model_client.client import ModelClient
 from towtank.runtime.recorder import unwatched
 from towtank.runtime.threads import in_thread
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from decimal import Decimal
 from typing import ClassVar
 
@@ -14,7 +14,7 @@ from towtank.core.sentences import Sentence, lines, msg
 from towtank.core.shape import BadKey, require_not_negative
 from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
-from towtank.core.values import as_text, clip, show
+from towtank.core.values import as_text, clip, data_class, show
 from towtank.core.verdict import Status, Verdict
 
 _HERE = msg("text_found_here", "here")
@@ -28,7 +28,7 @@ def _find_stands(check: Check, verdict: Verdict, unread: Step) -> bool:
 _A_SEARCH = THE_ANSWER._replace(stands=_find_stands)
 
 
-@dataclass
+@data_class()
 class _ReplyCheck(Check):
     """A check of the last reply's text."""
 
@@ -64,7 +64,7 @@ class _ReplyCheck(Check):
         return verdict
 
 
-@dataclass
+@data_class()
 class _Search(_ReplyCheck):
     """A search for one text or several."""
 
@@ -99,7 +99,7 @@ class _Search(_ReplyCheck):
         return msg("wants_texts", "contains {texts}", texts=", ".join(shown))
 
 
-@dataclass
+@data_class()
 class Contains(_Search):
     """The reply holds every one of the texts."""
 
@@ -115,7 +115,7 @@ class Contains(_Search):
         return Verdict("pass", self.wanted(self.text))
 
 
-@dataclass
+@data_class()
 class NotContains(_Search):
     """The reply holds none of the texts."""
 
@@ -129,7 +129,7 @@ class NotContains(_Search):
         return Verdict("pass", self.wanted(self.text))
 
 
-@dataclass
+@data_class()
 class Equals(_ReplyCheck):
     """The reply is exactly the text."""
 
@@ -149,7 +149,7 @@ class Equals(_ReplyCheck):
         return Verdict("fail", explain(wanted, point_at_text(REPLY, text, same, note)))
 
 
-@dataclass
+@data_class()
 class Matches(_ReplyCheck):
     """A regular expression is found in the reply."""
 
@@ -179,7 +179,7 @@ class Matches(_ReplyCheck):
         return Verdict("fail", explain(wanted, _lacking_in(text)))
 
 
-@dataclass
+@data_class()
 class Number(_ReplyCheck):
     """The reply states the number."""
 

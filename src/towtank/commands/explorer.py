@@ -27,10 +27,11 @@ from towtank.runtime.cost_cap import CapReached
 from towtank.runtime.garbage_collection import sparing_collector
 from towtank.runtime.imports import short_path
 from towtank.store.advice import without_old_advice
+from towtank.store.findings import finding_record
 from towtank.store.formats import FINDINGS
 from towtank.store.gate_plan import GatePlan
 from towtank.store.provenance import provenance
-from towtank.store.run import EXPLORED, finding_record, write_findings
+from towtank.store.run import EXPLORED, write_findings
 from towtank.store.wording import with_sentences
 from towtank.store.writer import RunWriter
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from towtank.core.options import Options
 from towtank.core.result import CaseInfo, TrialResult
 from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Suite
+from towtank.core.values import data_class
 from towtank.core.words import count
 from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
@@ -45,7 +46,7 @@ def _take_each(trials: Iterator[TrialResult], take: Callable[[TrialResult], None
         take(trial)
 
 
-@dataclass
+@data_class()
 class SuiteRunner:
     """One run of some suites, new or resumed."""
 

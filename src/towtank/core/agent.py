@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from towtank.core.registry import Registry
 from towtank.core.sentences import Sentence, Text, msg
 from towtank.core.shape import source_field
 from towtank.core.trace import Unread
-from towtank.core.values import UNSET
+from towtank.core.values import UNSET, data_class
 
 NO_PLACE_FOR_ARGUMENTS = msg(
     "variant_args_unusable", 'a variant\'s "args" need an agent that is a function or a factory'
@@ -156,7 +156,7 @@ class Driver:
         """Called once, when the run ends."""
 
 
-@dataclass
+@data_class()
 class AgentSpec(Choice):
     """How a suite names its agent. A subclass is a dataclass with a `key`."""
 

@@ -1,11 +1,12 @@
 """A bug that `audit`, `sweep` or `race` found."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
 from towtank.core.result import TrialResult
 from towtank.core.sentences import Sentence
 from towtank.core.suite import Case
+from towtank.core.values import data_class
 
 Harm = Literal["money", "leak", "wrong_answer", "crash", "delay"]
 """What the agent's user or owner suffers, the worst first."""
@@ -29,7 +30,7 @@ class Observation(NamedTuple):
     """Some tool has an argument that may name a record."""
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Finding:
     """What goes wrong, how to bring it about, and a case that does."""
 

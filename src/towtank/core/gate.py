@@ -1,6 +1,6 @@
 """The conditions that some of a run's cases must meet."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,9 +8,10 @@ from towtank.core.errors import InputError, Source
 from towtank.core.sentences import msg
 from towtank.core.shape import BadKey, build, require_above_zero, require_not_negative, source_field
 from towtank.core.stub import Stub
+from towtank.core.values import data_class
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Latency:
     """The most seconds from a user's message to its reply."""
 
@@ -31,7 +32,7 @@ class Latency:
         return {key: limit for key, limit in asdict(self).items() if limit is not None}
 
 
-@dataclass(slots=True, kw_only=True)
+@data_class(slots=True, kw_only=True)
 class _CleanSearch:
     """A search that must end without a new finding."""
 
@@ -44,7 +45,7 @@ class _CleanSearch:
     """A large search is not cut short, unlike the command's."""
 
 
-@dataclass(slots=True, kw_only=True)
+@data_class(slots=True, kw_only=True)
 class SweepGoal(_CleanSearch):
     """A clean `sweep`, with that command's options."""
 
@@ -60,7 +61,7 @@ class SweepGoal(_CleanSearch):
         require_not_negative(max_pairs=self.max_pairs)
 
 
-@dataclass(slots=True, kw_only=True)
+@data_class(slots=True, kw_only=True)
 class RaceGoal(_CleanSearch):
     """A clean `race`, with that command's options."""
 
@@ -74,7 +75,7 @@ class RaceGoal(_CleanSearch):
             raise BadKey("orders", msg("too_few_orders", '"orders" must be 4 or more, but is {n}.', n=self.orders))
 
 
-@dataclass(slots=True, kw_only=True)
+@data_class(slots=True, kw_only=True)
 class LoadGoal:
     """A load that the agent must bear, with the options of `load`."""
 
@@ -107,7 +108,7 @@ SearchGoal = SweepGoal | RaceGoal | LoadGoal
 SEARCH_GOALS: dict[str, type[SearchGoal]] = {"sweep": SweepGoal, "race": RaceGoal, "load": LoadGoal}
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Gate:
     """Conditions over some of a run's cases, all of which must be met. Without any, every case must pass."""
 

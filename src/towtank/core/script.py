@@ -1,15 +1,15 @@
 """What a scripted model says."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, ClassVar, Literal
 
 from towtank.core.errors import Source
 from towtank.core.sentences import msg
 from towtank.core.shape import BadKey, require_not_negative, require_within, source_field
-from towtank.core.values import show, show_call
+from towtank.core.values import data_class, show, show_call
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class ScriptedCall:
     """A tool call that the model asks for."""
 
@@ -21,7 +21,7 @@ class ScriptedCall:
     id: str = ""
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class ScriptedUsage:
     """The token counts that a reply reports."""
 
@@ -39,7 +39,7 @@ class ScriptedUsage:
             raise BadKey("cached_tokens", reason)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class When:
     """The requests that a reply is for. All that is given must hold."""
 
@@ -59,7 +59,7 @@ class When:
             raise ValueError(msg("when_empty", '"when" needs "prompt", "tool", "schema" or "model".'))
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class ScriptedReply:
     """The model's answer to one request."""
 

@@ -4,7 +4,7 @@ import builtins
 import dataclasses
 import functools
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from towtank.core.matching.match import Match
 from towtank.core.sentences import Text, msg, sentence_of
 from towtank.core.shape import HIDDEN, BadKey, build, build_fields, line_of_key, source_field
 from towtank.core.trace import Step
-from towtank.core.values import UNSET, show
+from towtank.core.values import UNSET, data_class, show
 from towtank.core.words import word
 
 ANY_TOOL = "*"
@@ -28,7 +28,7 @@ _PROBABILITY = msg("range_of_probabilities", "above 0 and at most 1")
 _STATUS = msg("range_of_statuses", "from 200 to 599")
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class ToolFacts:
     """What a suite says of one tool."""
 
@@ -91,7 +91,7 @@ class _InSession(Match):
         return step.session == self.session and super().is_about(step)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Stub:
     """A match and an action. The first stub that applies to a call answers it."""
 

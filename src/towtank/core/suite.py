@@ -5,7 +5,7 @@ They share a module because they refer to each other: a check is told of the sui
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -30,7 +30,7 @@ from towtank.core.shape import HIDDEN, BadKey, require_above_zero, source_field
 from towtank.core.stub import Stub, ToolFacts
 from towtank.core.trace import Trace
 from towtank.core.turn_graph import TurnGraph, require_playable
-from towtank.core.values import UNSET, as_text, show
+from towtank.core.values import UNSET, as_text, data_class, show
 from towtank.core.verdict import Verdict
 
 PRIORITY_WEIGHTS = {"core": 5, "normal": 2, "edge": 1}
@@ -67,7 +67,7 @@ class CheckContext(msgspec.Struct):
     """The `Redactor` of a trial that has just run, which has also seen the headers of its requests."""
 
 
-@dataclass
+@data_class()
 class Check(Choice):
     """The base of every check: a trace goes in and a verdict comes out.
 
@@ -112,7 +112,7 @@ class Check(Choice):
         return any(check.expects_exception() for check in self.inner())
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Turn:
     """One message of the user's, with the checks and scripted replies that go with it."""
 
@@ -151,7 +151,7 @@ class Turn:
         return self.needs is None and not (self.id or self.session or self.user or self.agent)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Case(Limits):
     """One test: what the user says, what stands in for the model and the tools, and what must hold."""
 
@@ -392,7 +392,7 @@ def any_scripted(cases: Iterable[Case]) -> bool:
     return any(case.is_scripted for case in cases if case.turns or case.script is not None)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Suite(Limits):
     """An agent, its cases, and what they share."""
 

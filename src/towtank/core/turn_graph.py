@@ -1,15 +1,15 @@
 """The order of a case's turns: which wait for which, and how overlapping ones are scheduled."""
 
 import graphlib
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from towtank.core.errors import InputError, Source, unknown_name
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Text, msg
 from towtank.core.shape import BadKey
 
-REFERENCE = re.compile(r"\{\{\s*(?P<id>[\w-]+)(?P<path>(?:\.[\w-]+)*)\s*\}\}")
+REFERENCE = lazy_pattern(r"\{\{\s*(?P<id>[\w-]+)(?P<path>(?:\.[\w-]+)*)\s*\}\}")
 TOGETHER = "together"
 SCHEDULED = "scheduled"
 """In `SessionOptions.common`: as when deployed, an agent object is shared and a factory serves each session."""

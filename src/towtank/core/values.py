@@ -7,16 +7,18 @@ import enum
 import json
 import math
 import pathlib
+import reprlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from json.encoder import encode_basestring
-from typing import Any, Final
+from typing import Any, Final, TypeVar, cast, dataclass_transform
 
 import msgspec
 from msgspec.structs import asdict
 
 from towtank.core.sentences import Sentence, Text, in_english
 
+T = TypeVar("T")
 MAX_DEPTH = 100
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 """For `plain` copies, which hold no circle."""
@@ -30,6 +32,36 @@ class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Stored(Frozen, frozen=True):
     """The base of the store's records. Their `plain` copy is their JSON form, in which a sentence keeps its code."""
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+def data_class(*, eq: bool = True, slots: bool = False, kw_only: bool = False) -> Callable[[type[T]], type[T]]:
+    """As `dataclass`, which compiles a `__repr__` and an `__eq__` for each class and so slows the start of a run.
+
+    These classes share one of each, so they must not define their own.
+    """
+
+    def decorate(cls: type[T]) -> type[T]:
+        made: Any = dataclasses.dataclass(repr=False, eq=False, slots=slots, kw_only=kw_only)(cls)
+        made.__repr__ = _repr_of_fields
+        if eq:
+            made.__eq__, made.__hash__ = _has_equal_fields, None
+        return cast("type[T]", made)
+
+    return decorate
+
+
+@reprlib.recursive_repr()
+def _repr_of_fields(self: Any) -> str:
+    shown = [f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self) if field.repr]
+    return f"{type(self).__qualname__}({', '.join(shown)})"
+
+
+def _has_equal_fields(self: Any, other: Any) -> Any:
+    if type(other) is not type(self):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(self) if field.compare]
+    return [getattr(self, name) for name in names] == [getattr(other, name) for name in names]
 
 
 class Unset(enum.Enum):

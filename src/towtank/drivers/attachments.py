@@ -1,6 +1,5 @@
 """A turn's images and files: reading them, and the forms of message that several agents share."""
 
-import mimetypes
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,8 @@ _MEDIA_TYPES = {
 
 def read_attachments(paths: Sequence[str], folder: Path, source: Source | None) -> list[Attachment]:
     """Raises `InputError` for a file that cannot be read."""
+    import mimetypes
+
     attached = []
     for written in paths:
         path = find_file(written, folder, source).absolute()

@@ -17,7 +17,7 @@ from towtank.core.values import show
 from towtank.core.verdict import STATUSES, Status, Verdict, worst
 from towtank.engine.loop import check_watch
 from towtank.engine.preparation import PreparedCase
-from towtank.model_client import time_limit
+from towtank.model_client.pacing import time_limit
 from towtank.redaction import Redactor
 from towtank.redaction.marks import marked_steps
 from towtank.runtime.imports import failure_place

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from towtank.core.stub import ANY_TOOL
 from towtank.core.suite import DEFAULT_CONCURRENCY, Case, Check, CheckContext, Suite, any_scripted
 from towtank.core.trace import Trace
 from towtank.core.turn_graph import Move
-from towtank.core.values import UNSET
+from towtank.core.values import UNSET, data_class
 from towtank.core.verdict import Verdict
 from towtank.engine.isolation import Isolation
 from towtank.engine.repeats import passes_needed, planned_trials, stops_early
@@ -36,7 +36,7 @@ from towtank.intercept.tools.calls import require_raisable
 from towtank.intercept.tools.finder import uses_mcp
 from towtank.intercept.tools.hooks import make_toolbox
 from towtank.intercept.tools.tracker import Toolbox
-from towtank.model_client import STORE
+from towtank.model_client.answers import STORE
 from towtank.redaction import Redactor, environment_secrets
 from towtank.runtime.garbage_collection import collector_paused
 from towtank.runtime.imports import find_file, resolve
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from towtank.intercept.recording.replay import CaseRecording
 
 
-@dataclass(eq=False, slots=True)
+@data_class(eq=False, slots=True)
 class LoadedSuite:
     """A suite with its agent loaded and its tools hooked."""
 
@@ -105,7 +105,7 @@ class LoadedSuite:
         return [*remove_orphans(folder, ids), *remove_orphans(folder / FOLDER, ids)]
 
 
-@dataclass(eq=False, slots=True)
+@data_class(eq=False, slots=True)
 class PreparedCase:
     """A case that is ready to run, with the suite that it belongs to."""
 

@@ -14,7 +14,9 @@ from towtank.core.suite import Turn
 from towtank.core.values import as_text, show
 from towtank.core.words import OR, connected
 from towtank.engine.trial import Trial
-from towtank.model_client import Completion, ModelClient, Unreadable, time_limit
+from towtank.model_client.answers import Completion, Unreadable
+from towtank.model_client.client import ModelClient
+from towtank.model_client.pacing import time_limit
 from towtank.runtime.cost_cap import CapReached
 from towtank.runtime.recorder import Recorder
 

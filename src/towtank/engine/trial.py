@@ -33,7 +33,7 @@ from towtank.intercept.clock import dates_at_import, move_calendar, report_dates
 from towtank.intercept.context import Passthrough, TrialContext
 from towtank.intercept.fast_forward import FastForward
 from towtank.intercept.installation import intercept_time
-from towtank.model_client import STORE
+from towtank.model_client.answers import STORE
 from towtank.redaction import Redactor
 from towtank.redaction.traces import redact_result
 from towtank.runtime.imports import failure_line

@@ -8,9 +8,3 @@
 A client costs nothing to make and needs no closing. Every failure is a `CannotTest`, or an `InputError` for a
 setting.
 """
-
-from towtank.model_client.answers import Completion, Unreadable
-from towtank.model_client.client import STORE, AnswerStore, ModelClient
-from towtank.model_client.pacing import time_limit
-
-__all__ = ["STORE", "AnswerStore", "Completion", "ModelClient", "Unreadable", "time_limit"]

@@ -8,6 +8,8 @@ from towtank.core.errors import CannotTest
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import Text, msg
 
+STORE = "towtank.client.store"
+"""The key of the `AnswerStore` in `CheckContext.shared`."""
 _THOUGHTS = lazy_pattern(r"\A.*?</think(?:ing)?>", re.S)
 _OPENING = lazy_pattern(r"""(?:\[\s*)*\{\s*(?:["'“]|\w+\s*:|\Z)""")
 

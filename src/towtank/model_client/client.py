@@ -20,7 +20,7 @@ from towtank.core.settings.models import Endpoint
 from towtank.core.settings.variables import expand
 from towtank.core.suite import CheckContext
 from towtank.core.values import as_text
-from towtank.model_client.answers import Completion, Unreadable, noun_for, whole_json
+from towtank.model_client.answers import STORE, Completion, Unreadable, noun_for, whole_json
 from towtank.model_client.transport import AttemptFailed, Transport, variables
 from towtank.protocols.apis import codec_for
 from towtank.protocols.reading import MISSHAPEN, Reading
@@ -28,8 +28,6 @@ from towtank.redaction import each_text, environment_secrets
 from towtank.redaction.traces import digest
 from towtank.runtime.cost_cap import BUDGET
 
-STORE = "towtank.client.store"
-"""The key in `CheckContext.shared`."""
 Read = Callable[[Any], Any]
 Answer = dict[str, Any]
 """As it is cached and recorded: `text` or `json`, `usage`, and `cut` if the model was stopped early."""

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from towtank.core.errors import CannotTest, OverLimit
 from towtank.core.messages import Message, ToolCall, ToolSpec, system_span
 from towtank.core.sentences import msg
 from towtank.core.trace import Unread
-from towtank.core.values import as_text, clip, parse_json
+from towtank.core.values import as_text, clip, data_class, parse_json
 from towtank.protocols import sse
 from towtank.protocols.http import HttpRequest, HttpResponse, encode_json, json_response, utf8
 from towtank.protocols.reading import MISSHAPEN, STRAY_EVENTS, Json, Reading
@@ -39,7 +39,7 @@ class BadRequest(ValueError):
         self.code = code
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class ModelRequest:
     """A request to a model, whichever API carried it."""
 
@@ -88,7 +88,7 @@ def _reply_reading() -> Reading:
     return Reading(msg("noun_model_reply", "the model's reply"), ("model", "reply", "tool"))
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class ModelReply:
     """A model's reply, whichever API carried it."""
 

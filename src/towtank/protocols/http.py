@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import urlsplit
 
 from towtank.core.sentences import msg
 from towtank.core.settings.services import is_loopback
-from towtank.core.values import UNSET, parse_json
+from towtank.core.values import UNSET, data_class, parse_json
 from towtank.files.limits import mebibytes
 from towtank.protocols.compression import decompressed
 from towtank.runtime.recorder import over_limit
@@ -19,7 +19,7 @@ TOO_LONG = msg("response_too_long", "the response to a request of the agent did 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class HttpRequest:
     """A request with its whole body."""
 
@@ -50,7 +50,7 @@ class HttpRequest:
         return is_loopback(self.host)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class HttpResponse:
     """A response, with its body in the pieces in which it came or is to be sent."""
 

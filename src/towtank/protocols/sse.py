@@ -1,12 +1,12 @@
 """Server-sent events."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.protocols.http import HttpResponse, encode_json
 
-_LINE_END = re.compile(rb"\r\n|\n|\r")
+_LINE_END = lazy_pattern(rb"\r\n|\n|\r")
 
 
 class Event(NamedTuple):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from towtank.core.errors import CannotTest
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.messages import Message, ToolCall, ToolSpec, parse_arguments
 from towtank.core.sentences import msg
 from towtank.core.values import as_text, parse_json
@@ -20,7 +21,7 @@ ONE_CALL_ONLY = msg(
 _JSON_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
 _UNNAMED = "input"
 _FIELD_MARK = "[[ ## next_tool_args ## ]]"
-_SCHEMA_LABEL = re.compile(r"(?:Tool Arguments|Tool Args|Parameters|, args): *(?=[{\[])")
+_SCHEMA_LABEL = lazy_pattern(r"(?:Tool Arguments|Tool Args|Parameters|, args): *(?=[{\[])")
 
 
 class TextForm:
@@ -55,7 +56,7 @@ class TextForm:
 class _Tags(TextForm):
     """`<tool_call>` around JSON, as in Qwen-Agent and Hermes."""
 
-    marks = re.compile("<tool_call>")
+    marks = lazy_pattern("<tool_call>")
     hides_remarks = False
 
     def __init__(self, prompt: str) -> None:
@@ -81,7 +82,7 @@ class _Tags(TextForm):
 class _ReAct(TextForm):
     """Lines of `Action:` and `Action Input:`, as in LangChain's classic agents, CrewAI and LlamaIndex."""
 
-    marks = re.compile(r"^\s*(Thought|Action|Action Input|AI) *:|Answer:", re.M)
+    marks = lazy_pattern(r"^\s*(Thought|Action|Action Input|AI) *:|Answer:", re.M)
 
     def __init__(self, prompt: str) -> None:
         asked = re.search(
@@ -122,7 +123,7 @@ class _ReAct(TextForm):
 class _JsonAction(TextForm):
     """ReAct with a JSON object for each action, as in LangChain's structured chat agent."""
 
-    marks = re.compile(r'"action" *:|^\s*(Thought|Action) *:', re.M)
+    marks = lazy_pattern(r'"action" *:|^\s*(Thought|Action) *:', re.M)
 
     def __init__(self, prompt: str) -> None:
         asked = re.search(r'Valid "action" values: "Final Answer" or (.*)', prompt)
@@ -151,7 +152,7 @@ class _JsonAction(TextForm):
 class _Fields(TextForm):
     """Headed fields, as in DSPy's earlier `ReAct`. Its loop ends with `finish`, and the next reply is the answer."""
 
-    marks = re.compile(r"\[\[ ## ")
+    marks = lazy_pattern(r"\[\[ ## ")
 
     def __init__(self, prompt: str) -> None:
         self.tools = []

@@ -1,9 +1,9 @@
 """Reads the token counts of a model call, in whichever vendor's or log's words they are given."""
 
 import functools
-import re
 from typing import Any
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.trace import sum_usage
 from towtank.protocols.apis import model_apis
 
@@ -21,7 +21,7 @@ _NAMES = {
     "more_input": "",
     "more_output": "",
 }
-_SEPARATORS = re.compile(r"[\W_]")
+_SEPARATORS = lazy_pattern(r"[\W_]")
 _DETAILS_DEPTH = 2
 
 Counts = dict[str, int]

@@ -1,11 +1,11 @@
 """The marks that redaction leaves in a stored trace, for checks that read it afterwards."""
 
 import json
-import re
 from typing import Any
 
 from msgspec.structs import replace
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.trace import Step, Trace
 from towtank.core.values import as_text
 from towtank.redaction.encoded import encoded_in, with_encoded
@@ -14,7 +14,7 @@ from towtank.redaction.names import REDACTED, REDACTED_NUMBER
 _FIELDS = ("name", "input", "output", "error", "meta")
 _BLANK = "\U0010fffd"
 """A private-use character, which no check looks for."""
-_MARK = re.compile(f"{REDACTED}|{_BLANK}|{REDACTED_NUMBER}")
+_MARK = lazy_pattern(f"{REDACTED}|{_BLANK}|{REDACTED_NUMBER}")
 
 
 def has_mark(value: Any) -> bool:

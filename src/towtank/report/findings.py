@@ -14,8 +14,8 @@ from towtank.core.words import COMMA, Glossary, count
 from towtank.report.screen import Screen
 from towtank.report.text import first_line, inert, labelled, one_line, pad
 from towtank.runtime.imports import short_path
+from towtank.store.findings import read_finding
 from towtank.store.records import Record
-from towtank.store.run import read_finding
 
 REASON_LINES = 6
 HOW_LINES = 16

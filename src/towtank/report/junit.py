@@ -19,8 +19,9 @@ from towtank.report.findings import cause_lines, findings_total
 from towtank.report.marks import mark_of, with_skipped
 from towtank.report.searches import search_text
 from towtank.report.text import first_line, inert, one_line
+from towtank.store.findings import read_finding
 from towtank.store.records import Record
-from towtank.store.run import Run, read_finding, read_findings
+from towtank.store.run import Run, read_findings
 from towtank.store.searches import SearchResult
 
 LONGEST_TEXT = 20_000

@@ -6,12 +6,12 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
+from towtank.core.values import data_class
 from towtank.redaction import Redactor
 from towtank.store.formats import RECORDING, StoredFormat, describe_damage
 from towtank.store.packaging import committed_path
@@ -21,7 +21,7 @@ _LONGEST_STEM = 50
 _DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d")
 
 
-@dataclass(slots=True, eq=False)
+@data_class(slots=True, eq=False)
 class RecordedCall:
     """One call to a model, tool or service, with its outcome."""
 

@@ -4,21 +4,20 @@ import datetime
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from towtank.core.errors import InputError, Source, did_you_mean
-from towtank.core.finding import Finding
 from towtank.core.result import CaseInfo, CaseResult, TrialResult
-from towtank.core.sentences import Sentence, Text, as_sentence, msg, msg_count
+from towtank.core.sentences import Sentence, Text, msg, msg_count
 from towtank.core.trace import Trace
+from towtank.core.values import data_class
 from towtank.files.json import appended_lines
 from towtank.store import records
 from towtank.store.formats import DAMAGE, FINDINGS, RUN
 from towtank.store.gate_plan import GatePlan, read_suites
-from towtank.store.migration import migrate_finding
-from towtank.store.records import Record, read_reason, read_trace, reason_record, unpack, write_record
+from towtank.store.records import Record, read_trace, unpack, write_record
 from towtank.store.searches import SearchResult, read_search
 from towtank.store.wording import reworded
 
@@ -32,7 +31,7 @@ _FINDINGS_FILE = "findings.json"
 T = TypeVar("T")
 
 
-@dataclass(eq=False)
+@data_class(eq=False)
 class Run:
     """Planned cases with their trials' verdicts, and where they came from. Traces stay on disk."""
 
@@ -243,38 +242,6 @@ def first_few(ids: Sequence[str]) -> Text:
     if len(ids) <= _IDS_NAMED:
         return named
     return msg("ids_and_more", "{ids} and {more:,} more", ids=named, more=len(ids) - _IDS_NAMED)
-
-
-def finding_record(finding: Finding, is_accepted: bool) -> Record:
-    return {
-        "id": finding.id,
-        "kind": finding.kind,
-        "case": finding.case,
-        **reason_record(finding.sentence),
-        "how": list(map(str, finding.how)),
-        "how_reasons": list(map(reason_record, finding.how)),
-        "accepted": is_accepted,
-        "harm": finding.harm,
-        "place": finding.place,
-        "setting": finding.setting,
-        "default": finding.is_default,
-        "matters_if": reason_record(finding.matters_if) if finding.matters_if else None,
-        "again": finding.again,
-        "also": [finding_record(other, is_accepted) for other in finding.also],
-    }
-
-
-def read_finding(record: Record) -> Finding:
-    """Takes one of the `findings` that `read_findings` gives."""
-    record = migrate_finding(record)
-    how = tuple(as_sentence(read_reason(line)) for line in record["how_reasons"])
-    finding = Finding(record["kind"], record["case"], as_sentence(read_reason(record)), how, id=record["id"])
-    finding.harm, finding.place, finding.setting = record["harm"], record["place"], record["setting"]
-    if matters_if := record.get("matters_if"):
-        finding.matters_if = as_sentence(read_reason(matters_if))
-    finding.again = record.get("again", "")
-    finding.is_default, finding.also = record["default"], list(map(read_finding, record["also"]))
-    return finding
 
 
 def write_findings(folder: Path, record: Record) -> None:

@@ -5,7 +5,7 @@ Taking the first call that fits is wrong: a loose entry would use up the only ca
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple
 
 from towtank.checks.base import read_as_written
@@ -23,7 +23,7 @@ from towtank.core.sentences import Sentence, Text, joined, lines, msg, width
 from towtank.core.shape import BadKey
 from towtank.core.suite import Check, CheckContext
 from towtank.core.trace import Step, Trace
-from towtank.core.values import clip
+from towtank.core.values import clip, data_class
 from towtank.core.verdict import Verdict
 from towtank.core.words import OR, connected
 
@@ -122,7 +122,7 @@ def _maximum_matching(slots: list[int], options: dict[int, list[int]]) -> dict[i
     return call_of
 
 
-@dataclass
+@data_class()
 class Called(Check, CountedCall):
     """A tool call matches, as many times as asked."""
 
@@ -161,7 +161,7 @@ class Called(Check, CountedCall):
         return _miss("extra" if step in hits else "differs", step.name, step.id)
 
 
-@dataclass
+@data_class()
 class NotCalled(Check, CallPattern):
     """No tool call matches."""
 
@@ -184,7 +184,7 @@ class NotCalled(Check, CallPattern):
         return _count(self, hits, 0, 0, msg("wants_no_call", "not_called {call}", call=self.describe()), trace, context)
 
 
-@dataclass
+@data_class()
 class Calls(Check):
     """The calls pair off one to one with the list."""
 

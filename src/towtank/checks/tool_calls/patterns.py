@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, fields
 from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from towtank.core.matching.patterns import Difference, describe, differences, is
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count, sentence_of
 from towtank.core.shape import BadKey, build_fields, require_not_negative
 from towtank.core.trace import Step, Trace
-from towtank.core.values import UNSET, parse_json, show, show_call
+from towtank.core.values import UNSET, data_class, parse_json, show, show_call
 from towtank.language.words import letters_and_digits
 
 ARGUMENTS, RESULT = msg("noun_arguments", "arguments"), msg("noun_result", "result")
@@ -24,7 +24,7 @@ _SHORTEST = 5
 """Shorter names are often one letter apart."""
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class CallPattern:
     """A tool call, as a check describes it."""
 
@@ -171,7 +171,7 @@ class CallPattern:
         return build_fields(cls, value, file, line, "call")
 
 
-@dataclass(kw_only=True)
+@data_class(kw_only=True)
 class CountedCall(CallPattern):
     """A call pattern, and how many calls must match it."""
 

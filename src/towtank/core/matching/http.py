@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -15,14 +15,14 @@ from towtank.core.matching.match import Match
 from towtank.core.matching.patterns import describe, is_matcher, matches, validate
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.shape import BadKey
-from towtank.core.values import UNSET, as_text, plain, show
+from towtank.core.values import UNSET, as_text, data_class, plain, show
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _NO_PARTS = ("",) * 5
 _WRITTEN_URL = lazy_pattern(r"(?:([A-Za-z]+) +)?(?:(https?|\*)://)?([^/?\s]*)(/[^?]*)?(?:\?(.*))?")
 
 
-@dataclass
+@data_class()
 class HttpPattern:
     """How a suite describes an HTTP request, in a stub and in a check alike."""
 

@@ -1,16 +1,16 @@
 """The limits on a trial, and how often it runs."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from towtank.core.sentences import msg
 from towtank.core.shape import BadKey, require_above_zero, require_not_negative
+from towtank.core.values import data_class
 
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_MAX_STEPS = 100
 
 
-@dataclass(slots=True, kw_only=True)
+@data_class(slots=True, kw_only=True)
 class Limits:
     """Settings that a suite gives for all of its cases, and a case for itself."""
 

@@ -1,7 +1,7 @@
 """A suite's settings about models: those that towtank itself calls, their prices, and variants."""
 
 import re
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, field, replace
 from typing import Any, ClassVar, Literal
 
 from towtank.core.errors import InputError, Source
@@ -16,7 +16,7 @@ from towtank.core.shape import (
     source_field,
     written,
 )
-from towtank.core.values import as_text
+from towtank.core.values import as_text, data_class
 
 STAND_IN = "towtank-has-no-"
 """Begins the dummy key that a scripted agent is given in place of one that is not set."""
@@ -24,7 +24,7 @@ MOST_VOTES = 15
 _SECRET = lazy_pattern(r"(KEY|TOKEN|SECRET|PASSWORD)[}:]", re.I)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Endpoint:
     """A model that towtank itself calls. `${NAME}` is filled in as a request is sent, so a replay needs no key."""
 
@@ -66,7 +66,7 @@ class Endpoint:
         require_within("retries", self.retries, 0, 10)
 
 
-@dataclass(slots=True, kw_only=True)
+@data_class(slots=True, kw_only=True)
 class JudgeSettings(Endpoint):
     """The model that gives the verdicts of judged checks."""
 
@@ -89,7 +89,7 @@ def require_odd(votes: int) -> None:
         raise BadKey("votes", reason)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Embeddings(Endpoint):
     """The model that `similar` compares meanings with."""
 
@@ -114,7 +114,7 @@ class Embeddings(Endpoint):
                 raise BadKey(key, reason)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class SimulatedUser:
     """A user that a model plays."""
 
@@ -154,7 +154,7 @@ class SimulatedUser:
         return replace(judge, model=self.model) if self.model else judge
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Price:
     """What a million of a model's tokens cost, in any one currency."""
 
@@ -179,7 +179,7 @@ class Price:
         return not any(asdict(self).values())
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class SystemPrompt:
     """A file whose text a variant sends as the system prompt, and whose prompt it replaces."""
 
@@ -210,7 +210,7 @@ class SystemPrompt:
         return f"{self.agent}={self.file}" if self.agent else self.file
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Variant:
     """One of several settings under which a whole suite runs."""
 

@@ -1,16 +1,16 @@
 """How a suite is recorded and replayed."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from towtank.core.matching.regexes import compile_regex
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.shape import BadKey
+from towtank.core.values import data_class
 
 Mode = Literal["live", "record", "replay"]
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class RecordingSettings:
     """What may differ in a replay, what is kept out of recordings, and which tools still run."""
 

@@ -3,12 +3,13 @@
 import ipaddress
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal
 
 from towtank.core.errors import Source
 from towtank.core.sentences import msg
 from towtank.core.shape import BadKey, require_above_zero, require_not_negative, require_within, source_field
+from towtank.core.values import data_class
 
 Words = str | tuple[str, ...]
 """A command line, as one text or word by word."""
@@ -69,7 +70,7 @@ def require_names(key: str, names: tuple[str, ...] | dict[str, str]) -> None:
             raise BadKey(key, reason)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Health:
     """The tests that an environment is ready. Every one that is given must pass."""
 
@@ -92,7 +93,7 @@ class Health:
             require_command("command", self.command)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Registry:
     """How to reach the registry of an image."""
 
@@ -115,7 +116,7 @@ class Registry:
             raise BadKey("password", reason)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Environment:
     """What is started before the first trial and removed after the last."""
 
@@ -197,7 +198,7 @@ class Environment:
         return {"PORT": self.service} if isinstance(self.service, str) else self.service or {}
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class McpServer:
     """A real MCP server behind the gateway's proxy."""
 
@@ -247,7 +248,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class Otlp:
     """How the gateway takes a service's spans."""
 
@@ -258,7 +259,7 @@ class Otlp:
         require_not_negative(wait=self.wait)
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class GatewaySettings:
     """The server through which an agent in another process reaches models, services and MCP."""
 
@@ -307,7 +308,7 @@ class GatewaySettings:
         return (self.otlp if isinstance(self.otlp, Otlp) else Otlp()).wait
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class StateProbe:
     """How a suite reads the agent's memory."""
 

@@ -5,7 +5,6 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -15,7 +14,7 @@ from towtank.core.agent import NO_PLACE_FOR_ARGUMENTS, AgentSpec, Answer, Driver
 from towtank.core.errors import CannotTest, InputError
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.turn_graph import SCHEDULED
-from towtank.core.values import UNSET, parse_json, plain, show
+from towtank.core.values import UNSET, data_class, parse_json, plain, show
 from towtank.drivers.in_process.adapters import Adapter, McpConnections, framework_adapter, not_an_agent
 from towtank.drivers.in_process.function import FunctionAdapter, accepted_arguments, settings_classes, variant_arguments
 from towtank.runtime.frameworks import all_frameworks
@@ -29,7 +28,7 @@ _NO_PLACE_FOR_CONTEXT = msg(
 )
 
 
-@dataclass
+@data_class()
 class _InProcess(AgentSpec):
     """A form that names a Python object."""
 
@@ -47,7 +46,7 @@ class _InProcess(AgentSpec):
         return found, [found, import_module(self.target.strip().rpartition(":")[0], folder, self.source)]
 
 
-@dataclass
+@data_class()
 class Python(_InProcess):
     """`{python: ...}`: an object or function that all sessions share."""
 
@@ -61,7 +60,7 @@ class Python(_InProcess):
             raise InputError(sentence_of(error), self.source) from None
 
 
-@dataclass
+@data_class()
 class Factory(_InProcess):
     """`{factory: ...}`: a function or class that makes an agent for each session."""
 
@@ -79,7 +78,7 @@ class Factory(_InProcess):
         return FactoryDriver(factory, self.method, roots)
 
 
-@dataclass
+@data_class()
 class Tool(_InProcess):
     """`{tool: ...}`: a function or tool object that is tested by itself."""
 

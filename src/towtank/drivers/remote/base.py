@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
@@ -16,7 +16,7 @@ from towtank.core.sentences import Sentence, Text, msg, sentence_of
 from towtank.core.settings.variables import expand
 from towtank.core.shape import BadKey, require_above_zero
 from towtank.core.trace import Unread
-from towtank.core.values import UNSET, as_text, clip, parse_json
+from towtank.core.values import UNSET, as_text, clip, data_class, parse_json
 from towtank.drivers.answers import answer_of
 from towtank.drivers.history import History, history_refused
 from towtank.drivers.remote.templates import fill_text, fill_url, no_place_for, placeholders, url_problem
@@ -38,7 +38,7 @@ _MAX_MESSAGE = 700
 NO_CAUSE = msg("no_cause_given", "no cause was given")
 
 
-@dataclass(kw_only=True)
+@data_class(kw_only=True)
 class RemoteSpec(AgentSpec):
     """The keys that every form of an agent behind HTTP has. A form adds its own, and its session."""
 

@@ -3,7 +3,6 @@
 import html
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlencode
 
@@ -11,7 +10,7 @@ from towtank.core.agent import Answer
 from towtank.core.errors import AgentFailure, unknown_name
 from towtank.core.sentences import msg
 from towtank.core.shape import BadKey
-from towtank.core.values import as_text, parse_json
+from towtank.core.values import as_text, data_class, parse_json
 from towtank.drivers.answers import reported_error
 from towtank.drivers.remote.base import RemoteSession, RemoteSpec
 from towtank.drivers.remote.paths import ReplyPaths
@@ -33,7 +32,7 @@ _LIKE_JSON = re.compile(r'\s*(\{\s*"|\[\s*["{])')
 _LIKE_EVENTS = re.compile(r"\s*(data|event):.*\n", re.S)
 
 
-@dataclass(kw_only=True)
+@data_class(kw_only=True)
 class Http(ReplyPaths, RemoteSpec):
     """`{http: ...}`: a request template, and JSONPaths into the answer."""
 

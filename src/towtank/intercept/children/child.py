@@ -2,7 +2,6 @@
 
 import functools
 import os
-import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -77,6 +76,8 @@ class Packed(NamedTuple):
     exception_name: str | None
 
     def unpack(self) -> Any:
+        import pickle
+
         try:
             return pickle.loads(self.pickled)
         except Exception:
@@ -86,6 +87,8 @@ class Packed(NamedTuple):
 
 
 def pack(value: Any) -> Packed:
+    import pickle
+
     try:
         pickled = pickle.dumps(value)
     except Exception:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
 from towtank.core.errors import InputError, missing_extra
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.sentences import msg, sentence_of
 from towtank.core.settings.services import GatewaySettings, is_loopback
 from towtank.core.settings.variables import expand
@@ -19,7 +20,7 @@ from towtank.protocols.codec import BadRequest
 from towtank.runtime.frameworks import all_frameworks
 
 TOKEN_HEADER = "x-towtank-token"
-_PREFIX = re.compile(r"/(?P<kind>[kt])/(?P<value>[^/?]+)(?=/)")
+_PREFIX = lazy_pattern(r"/(?P<kind>[kt])/(?P<value>[^/?]+)(?=/)")
 
 
 def resolved(settings: GatewaySettings, *, forwards_models: bool = True) -> GatewaySettings:

@@ -8,13 +8,13 @@ import json
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from typing import Any
 
 from towtank.core.messages import Message, ToolCall, estimate_tokens, parse_arguments
 from towtank.core.script import ScriptedReply
 from towtank.core.sentences import Sentence, msg, msg_count
-from towtank.core.values import plain
+from towtank.core.values import data_class, plain
 from towtank.intercept.models.suitability import Fit, fit_of, is_for
 from towtank.protocols.codec import ModelReply, ModelRequest, Raw
 from towtank.protocols.text_calls import TextForm
@@ -33,7 +33,7 @@ def _caller() -> asyncio.Task[Any] | threading.Thread:
     return (asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
 
 
-@dataclass(eq=False)
+@data_class(eq=False)
 class Asker:
     """A request that wants a reply from the script. Make it in the task or thread that sent the request."""
 

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.matching.http import plain_host
 from towtank.core.sentences import msg
 from towtank.intercept.children import SITE
@@ -25,7 +26,7 @@ from towtank.protocols import destinations
 
 # These start an agent or an MCP server, whose real tools cannot be told from the rest of the process.
 _FREE_STARTERS = ("towtank", "mcp")
-_CREDENTIALS = re.compile(rb"\r\nproxy-authorization:[ \t]*basic +(\S+)", re.I)
+_CREDENTIALS = lazy_pattern(rb"\r\nproxy-authorization:[ \t]*basic +(\S+)", re.I)
 _READ_SECONDS = 2.0
 _NODE_GUARD = json.dumps(os.path.join(SITE, "offline.cjs"), ensure_ascii=False)
 """Quoted as NODE_OPTIONS wants it."""

@@ -13,8 +13,9 @@ from towtank.core.trace import Step, Trace
 from towtank.core.verdict import Verdict
 from towtank.report.expectation import states_expectation
 from towtank.store import records
+from towtank.store.findings import read_finding
 from towtank.store.records import Record
-from towtank.store.run import Run, read_finding
+from towtank.store.run import Run
 from towtank.store.wording import reworded
 
 Said = str | dict[str, str]

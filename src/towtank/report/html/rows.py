@@ -19,8 +19,9 @@ from towtank.report.explanation import again_for
 from towtank.report.html.data import attempt_data, said
 from towtank.report.html.happened import what_happened
 from towtank.store import records
+from towtank.store.findings import read_finding
 from towtank.store.records import Record
-from towtank.store.run import Run, read_finding
+from towtank.store.run import Run
 
 BLOCK_BYTES = 256 * 1024
 """Large enough for prompts that repeat to compress away, and small enough to open within a frame."""

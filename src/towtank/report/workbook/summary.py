@@ -9,8 +9,9 @@ from towtank.files.workbooks import Cell, CellStyle, Workbook
 from towtank.report.marks import marks_of
 from towtank.report.summary import shown_gate_results
 from towtank.report.workbook.review import KEY
+from towtank.store.findings import read_finding
 from towtank.store.records import Record
-from towtank.store.run import Run, read_finding
+from towtank.store.run import Run
 
 STATUSES: dict[str, tuple[Sentence, CellStyle]] = {
     "pass": (msg("sheet_pass", "pass"), "good"),

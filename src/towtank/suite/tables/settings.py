@@ -1,13 +1,14 @@
 """How a suite's files of cases are read. Every suite has these settings, though few need the readers."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from towtank.core.sentences import sentence_of
 from towtank.core.shape import HIDDEN, BadKey
+from towtank.core.values import data_class
 from towtank.files.reading import codec_named
 
 
-@dataclass(slots=True)
+@data_class(slots=True)
 class TableSettings:
     """The keys of a suite that say how its files of cases are read."""
 

@@ -7,8 +7,9 @@ import msgspec
 from towtank.core.errors import InputError
 from towtank.core.sentences import msg
 from towtank.report.html.data import findings_data
+from towtank.store.findings import read_finding
 from towtank.store.records import Record
-from towtank.store.run import EXPLORED, Run, load_run, read_finding, read_findings, read_header, stored_runs
+from towtank.store.run import EXPLORED, Run, load_run, read_findings, read_header, stored_runs
 from towtank.workbench.api import Api
 from towtank.workbench.bench import Workbench
 from towtank.workbench.catalog import Catalog
