@@ -104,8 +104,11 @@ def worst_verdicts(verdicts: list[Verdict]) -> list[Verdict]:
 def reply_to_read(check: Check, trace: Trace) -> Step | Verdict:
     """With no reply the check is `unknown`, so that its negation cannot pass either."""
     reply = trace.last_reply
-    if reply is None or [step for step in trace.steps if step.turn > reply.turn and step.kind in ("model", "tool")]:
+    if reply is None:
         return Verdict("unknown", no_reply(check))
+    for step in trace.steps:
+        if step.turn > reply.turn and step.kind in ("model", "tool"):
+            return Verdict("unknown", no_reply(check))
     if reply.error:
         return Verdict("unknown", no_reply(check, clipped(reply.shown_error)), reply.id)
     return reply

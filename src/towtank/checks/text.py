@@ -93,7 +93,9 @@ class _Search(_ReplyCheck):
         return found
 
     def wanted(self, texts: Iterable[str]) -> Sentence:
-        shown = [show(text, 80) for text in texts]
+        shown = []
+        for text in texts:
+            shown.append(show(text, 80))
         if self.key == "not_contains":
             return msg("wants_no_texts", "not_contains {texts}", texts=", ".join(shown))
         return msg("wants_texts", "contains {texts}", texts=", ".join(shown))
@@ -109,8 +111,11 @@ class Contains(_Search):
 
     def read(self, text: str) -> Verdict:
         found = self.positions(text)
-        if len(found) < len(set(self.text)):
-            missing = [wanted for wanted in self.text if wanted not in found]
+        missing = []
+        for wanted in self.text:
+            if wanted not in found:
+                missing.append(wanted)
+        if missing:
             return Verdict("fail", explain(self.wanted(missing), _lacking_in(text)))
         return Verdict("pass", self.wanted(self.text))
 

@@ -17,8 +17,11 @@ class Source(NamedTuple):
     file: str
     line: int = 0
 
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
+    def as_text(self) -> str:
+        file, line = self
+        return f"{file}:{line}" if line else file
+
+    __str__ = as_text
 
 
 class InputError(Exception):

@@ -1,7 +1,8 @@
 """From a trace to a trial's verdicts and status. Every check is evaluated here."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -30,18 +31,22 @@ Evaluate = Callable[[Check, int | None, Trace, CheckContext, float, bool], Await
 """`evaluate_check`, or a recheck's function that stands in front of it."""
 
 
-async def evaluate_all(
+def evaluate_all(
     prepared: PreparedCase,
     number: int,
     trace: Trace,
     problems: list[Verdict],
-    evaluate: Evaluate | None = None,
     redactor: Redactor | None = None,
-) -> list[Verdict]:
+    evaluate: Evaluate | None = None,
+) -> Coroutine[Any, Any, list[Verdict]]:
     """One verdict for each written check, the case's own first."""
     if problems and any(problem.status == "error" for problem in problems):
-        return [_labelled(Verdict("error", _NOT_CHECKED), check, turn) for check, turn in prepared.checks()]
-    return await evaluate_checks(prepared, number, prepared.checks(), trace, problems, evaluate, redactor)
+        return _left_unchecked(prepared.checks())
+    return evaluate_checks(prepared, number, prepared.checks(), trace, problems, redactor, evaluate)
+
+
+async def _left_unchecked(checks: Sequence[tuple[Check, int | None]]) -> list[Verdict]:
+    return [_labelled(Verdict("error", _NOT_CHECKED), check, turn) for check, turn in checks]
 
 
 async def evaluate_checks(
@@ -50,8 +55,8 @@ async def evaluate_checks(
     checks: Sequence[tuple[Check, int | None]],
     trace: Trace,
     problems: Sequence[Verdict],
-    evaluate: Evaluate | None = None,
     redactor: Redactor | None = None,
+    evaluate: Evaluate | None = None,
 ) -> list[Verdict]:
     """Deterministic checks run first, and judged ones only if the trial can still pass. Verdicts keep written order."""
     trace, evaluate = with_whole_states(trace), evaluate or evaluate_check
@@ -150,7 +155,7 @@ def _labelled(verdict: Verdict, check: Check, turn: int | None) -> Verdict:
     verdict.check = check.key
     verdict.soft = check.soft
     verdict.turn = turn
-    verdict.source = str(check.source or "")
+    verdict.source = check.source.as_text() if check.source else ""
     if not check.instant and is_judged(check):
         verdict.data = {"judged": True, **(verdict.data or {})}
     return verdict

@@ -86,7 +86,8 @@ class Sessions:
         opened, self._opened = self._opened, []
         try:
             while opened:
-                await opened[-1].close()
+                if opened[-1].running_task():
+                    await opened[-1].close()
                 opened.pop()
         finally:
             for conversation in opened:
@@ -97,8 +98,8 @@ class Sessions:
     def ids(self, session: str) -> tuple[str, str]:
         """The session id and the user id that the agent is given."""
         if session not in self._ids:
-            user_id = self._user_ids.setdefault(self.users.get(session, ""), _new_id())
-            self._ids[session] = _new_id(), user_id
+            session_id, user_id = _new_ids()
+            self._ids[session] = session_id, self._user_ids.setdefault(self.users.get(session, ""), user_id)
         return self._ids[session]
 
     def agent_object(self, session: str) -> object:
@@ -131,13 +132,13 @@ class Sessions:
             suite.stream,
             case.max_context_tokens or suite.max_context_tokens,
             self.watch,
-            arguments=arguments,
-            shared=case.shared_agent,
-            headers=self._link.headers if self._link else {},
-            user_id=user_id,
-            agent=agent,
-            common=self._common,
-            context=self._prepared.context,
+            arguments,
+            case.shared_agent,
+            self._link.headers if self._link else {},
+            user_id,
+            agent,
+            self._common,
+            self._prepared.context,
         )
 
 
@@ -169,8 +170,9 @@ class Conversation(Struct, eq=False):
     _tried_opening: asyncio.Event | None = None
     _failure: BaseException | None = None
 
-    def say(self, text: str) -> asyncio.Future[Outcome]:
-        outcome = self._outcome = asyncio.Future()
+    def say(self, loop: asyncio.AbstractEventLoop, text: str) -> asyncio.Future[Outcome]:
+        # Asking for the running loop costs a system call, so it is passed in.
+        outcome = self._outcome = asyncio.Future(loop=loop)
         if self._task:
             self._tell(text)
             if self.at.recorder.over:
@@ -179,26 +181,27 @@ class Conversation(Struct, eq=False):
             context = contextvars.copy_context()
             context.run(call_site.set, self.at)
             self._is_working = True
-            self._task = outcome.get_loop().create_task(self._converse(text), name="conversation", context=context)
+            self._task = loop.create_task(self._converse(text), name="conversation", context=context)
             self.at.recorder.when_over(self._give_up_turn)
         return outcome
 
+    def running_task(self) -> asyncio.Task[None] | None:
+        return self._task if self._task and not self._task.done() else None
+
     def end(self) -> None:
         """Tells the session to close, without waiting for it."""
-        if self._task and not self._task.done():
+        if task := self.running_task():
             if self._is_working:
-                self._task.cancel()
+                task.cancel()
             self._tell(None)
 
     async def close(self) -> None:
-        """An agent that ignores its cancellation is left behind."""
-        if not self._task or self._task.done():
-            return
+        """For one whose task still runs. An agent that ignores its cancellation is left behind."""
         self.end()
         # Most sessions close at once, and one turn of the loop costs far less than a timed wait.
         await asyncio.sleep(0)
-        if not self._task.done():
-            await asyncio.wait([self._task], timeout=_CANCELLING_TIME if self._is_working else CLOSING_TIME)
+        if task := self.running_task():
+            await asyncio.wait([task], timeout=_CANCELLING_TIME if self._is_working else CLOSING_TIME)
 
     async def _converse(self, text: str | None) -> None:
         with counted_as_running():
@@ -280,6 +283,7 @@ class Conversation(Struct, eq=False):
                 waiting.get_loop().call_soon_threadsafe(self._settle, None)
 
 
-def _new_id() -> str:
-    """Unique across runs too, since an agent may keep its sessions in a database."""
-    return "towtank-" + random_bits(64).to_bytes(8).hex()
+def _new_ids() -> tuple[str, str]:
+    """For a session and a user. Unique across runs too, since an agent may keep its sessions in a database."""
+    digits = random_bits(128).to_bytes(16).hex()
+    return "towtank-" + digits[:16], "towtank-" + digits[16:]

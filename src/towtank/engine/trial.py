@@ -1,5 +1,6 @@
 """The trial: one attempt at one case. Suites, pytest tests, `serve`, `load` and `shadow` all use it."""
 
+import asyncio
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from towtank.core.errors import (
 )
 from towtank.core.result import TrialResult
 from towtank.core.sentences import lines, msg, sentence_of
-from towtank.core.suite import Check
+from towtank.core.suite import Check, Turn
 from towtank.core.trace import Step, Trace, wording_fact
 from towtank.core.values import UNSET, as_text
 from towtank.core.verdict import Verdict
@@ -160,7 +161,7 @@ class Trial:
         if self._watched and "model" in self.recorder.observed:
             await self._watched.detector.settle(self._watched)
         trace = self._evaluated = self.trace()
-        return await evaluate_all(self.prepared, self.number, trace, self.recorder.problems, redactor=self._redactor)
+        return await evaluate_all(self.prepared, self.number, trace, self.recorder.problems, self._redactor)
 
     async def check(self, checks: Sequence[Check], turn: int | None, blind_tools: frozenset[str]) -> list[Verdict]:
         """The verdicts of a test's checks on the trace so far, or one turn of it. `blind_tools` may have run unseen."""
@@ -170,7 +171,7 @@ class Trial:
         trace = msgspec.structs.replace(trace, blind_tools=trace.blind_tools | blind_tools)
         written = [(check, turn) for check in checks]
         problems = self.recorder.problems
-        return await evaluate_checks(self.prepared, self.number, written, trace, problems, redactor=self._redactor)
+        return await evaluate_checks(self.prepared, self.number, written, trace, problems, self._redactor)
 
     def result(self, verdicts: list[Verdict]) -> TrialResult:
         """With its secrets hidden."""
@@ -181,7 +182,7 @@ class Trial:
             moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
             problems = [problem.replace(step=moved.get(problem.step, problem.step)) for problem in recorder.problems]
         result = conclude(self.prepared, self.number, trace, verdicts, problems)
-        result.duration = self.clock.used
+        result.duration = self.clock.used()
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
         redact_result(result, self._redactor)
         return result
@@ -217,13 +218,14 @@ class Trial:
             self._record_question(conversation, text)
         except TrialOver:
             pass  # The conversation sees the end too, and does not call the agent.
-        self.clock.start(number, self._time_out)
+        loop = asyncio.get_running_loop()
+        self.clock.start(loop, number, self._time_out)
         steps_before = len(recorder.steps)
         try:
-            outcome = await conversation.say(text)
+            outcome = await conversation.say(loop, text)
         finally:
             self.clock.stop(number)
-        if self.clock.left < 0:
+        if self.clock.left() < 0:
             self._time_out(number)
         return _record_outcome(at, outcome, steps_before)
 
@@ -296,10 +298,15 @@ def make_context(prepared: PreparedCase, number: int, recorder: Recorder) -> Tri
         recorder.when_over(lambda: report_dates_of_import(recorder, loaded.driver.roots))
     if case.script is not None:
         context.use_script().add(case.script)
-    for turn_number, turn in enumerate(case.turns, 1):
-        if turn.script is not None:
-            context.use_script().add(turn.script, turn_number)
+    if case.turns:
+        _add_scripts_of_turns(context, case.turns)
     return context
+
+
+def _add_scripts_of_turns(context: TrialContext, turns: Sequence[Turn]) -> None:
+    for number, turn in enumerate(turns, 1):
+        if turn.script is not None:
+            context.use_script().add(turn.script, number)
 
 
 def _fix_today(prepared: PreparedCase, recorder: Recorder, today: str) -> None:

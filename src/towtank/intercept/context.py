@@ -1,7 +1,7 @@
 """The trial context: the script, stubs and hooked tools that surround the agent in one trial."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from towtank.core.errors import CannotTest, TrialOver, did_you_mean
@@ -66,6 +66,7 @@ class Passthrough:
 
 
 _active: dict[int, "TrialContext"] = {}
+_NO_TOOLS: frozenset[str] = frozenset()
 
 
 class TrialContext:
@@ -103,7 +104,7 @@ class TrialContext:
         recorder: Recorder,
         toolbox: Toolbox,
         stubs: Iterable[Stub],
-        named: Iterable[str],
+        named: Collection[str],
         passthrough: Passthrough | None = None,
         policy: RealCallPolicy | None = None,
     ) -> None:
@@ -114,10 +115,10 @@ class TrialContext:
             self.table.add(stub)
         self.passthrough = passthrough or Passthrough()
         self.policy = policy or RealCallPolicy()
-        self.tools = ToolTracker([toolbox], set(named), self.policy.tools, recorder.control_tools)
+        self.tools = ToolTracker([toolbox], named, self.policy.tools, recorder.control_tools)
         self.memory: dict[str, Any] = {}
         """What a provider's server would remember of this trial."""
-        self._admitted: set[str] = set()
+        self._admitted = _NO_TOOLS
         recorder.context = _active[id(self)] = self
         self._note_hooked()
 
@@ -152,7 +153,7 @@ class TrialContext:
         self.watch_tools(self.table.tool_names())
         if self.table.catch_all:
             # The next request is checked anew.
-            self._admitted.clear()
+            self._admitted = _NO_TOOLS
 
     def watch_tools(self, names: Iterable[str]) -> None:
         self.tools.hook_named(names)
@@ -227,11 +228,12 @@ class TrialContext:
         if self.is_offline:
             guards.lasting_allow_hosts = self.allow_hosts
         _active.pop(id(self), None)
-        self.tools.doubt_unanswered(recorder)
+        if self.tools.requested:
+            self.tools.doubt_unanswered(recorder)
         self.tools.settle_evidence(recorder)
         if not ran_to_end:
             return
-        if self.table.stubs:
+        if not self.table.is_empty():
             self._report_idle_stubs()
         if self.prompts:
             self.prompts.close(recorder)

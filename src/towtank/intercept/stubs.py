@@ -55,8 +55,8 @@ class StubTable(Struct, eq=False):
     """The stubs of one trial."""
 
     _entries: list[_Entry] = field(default_factory=list)
-    _tool_names: set[str] = field(default_factory=set)
-    _changed_tools: set[str] = field(default_factory=set)
+    _tool_names: frozenset[str] = frozenset()
+    _changed_tools: frozenset[str] = frozenset()
     """Those of them that a stub does more to than forward a call."""
     _fallbacks: int = 0
     catch_all: Stub | None = None
@@ -66,6 +66,9 @@ class StubTable(Struct, eq=False):
     @property
     def stubs(self) -> list[Stub]:
         return [entry.stub for entry in self._entries] if self._entries else []
+
+    def is_empty(self) -> bool:
+        return not self._entries
 
     def add(self, stub: Stub) -> None:
         """A "*" without a fault takes what the others leave over, wherever it is written."""
@@ -80,9 +83,9 @@ class StubTable(Struct, eq=False):
             if self.catch_all is None and not stub.forward:
                 self.catch_all = stub
         elif stub.tool:
-            self._tool_names.add(stub.tool)
+            self._tool_names |= {stub.tool}
             if stub.fault or not stub.forward:
-                self._changed_tools.add(stub.tool)
+                self._changed_tools |= {stub.tool}
         elif stub.http:
             self.has_http = True
             if not stub.forward:
@@ -110,8 +113,8 @@ class StubTable(Struct, eq=False):
             entry.misfires.append(why)
         return entry is not None
 
-    def tool_names(self) -> set[str]:
-        """The tools that stubs name. The set is the table's own."""
+    def tool_names(self) -> frozenset[str]:
+        """The tools that stubs name."""
         return self._tool_names
 
     def lets_through(self, name: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import ClassVar
 
 from msgspec import Struct, field
@@ -19,7 +19,7 @@ _SHORTEST_WAIT = 0.02
 
 
 class Alarms:
-    """The time limits of one loop's turns in flight. Few ever fall due, so one timer serves them all."""
+    """The time limits of one loop's trials in flight. Few ever fall due, so one timer serves them all."""
 
     def __init__(self) -> None:
         self._due: dict[Alarm, float] = {}
@@ -74,19 +74,18 @@ class TrialClock(Struct, eq=False):
     """The warnings about its own blocks, which give way to the failure if one lasts to the limit."""
     break_locks: Callable[[], None] | None = None
     """Set for a trial that has the agent to itself, so that no other can be relying on them."""
-    turns: dict[int, tuple[Alarms, Alarm]] = field(default_factory=dict)
-    """Those that are with the agent, by number."""
+    turns: dict[int, Callable[[int], None]] = field(default_factory=dict)
+    """Those that are with the agent, by number, each with what to call if the time runs out."""
+    _alarms: Alarms | None = None
     _used: float = 0.0
     _excused: float = 0.0
     _used_from: float = 0.0
     _excused_from: float = 0.0
     _starved_from: float | None = None
 
-    @property
     def used(self) -> float:
         return self._used + self.recorder.elapsed() - self._used_from if self.turns else self._used
 
-    @property
     def left(self) -> float:
         left = self.limit + self._excused - self._used
         if self.turns:
@@ -100,19 +99,17 @@ class TrialClock(Struct, eq=False):
 
     def is_up(self, blocked_for: float) -> bool:
         """For code that blocks the loop. Outside a turn, it gets the whole limit again."""
-        return self.left <= 0 if self.turns and not self.recorder.over else blocked_for >= self.limit
+        return self.left() <= 0 if self.turns and not self.recorder.over else blocked_for >= self.limit
 
-    def start(self, turn: int, time_out: Callable[[int], None]) -> None:
-        """`time_out` gets the turn's number if the time runs out before `stop`."""
-        loop = asyncio.get_running_loop()
-        alarms = _alarms_of(loop)
-        if self.starvation and self._starved_from is None:
-            self._starved_from = self.starvation.seconds
-        alarm, left = partial(self._when_due, turn, time_out), self.left
+    def start(self, loop: asyncio.AbstractEventLoop, turn: int, time_out: Callable[[int], None]) -> None:
+        """`time_out` gets the turn's number if the time runs out before `stop`. Turns that overlap share one alarm."""
         if not self.turns:
+            if self.starvation and self._starved_from is None:
+                self._starved_from = self.starvation.seconds
             self._used_from, self._excused_from = self.recorder.elapsed(), self.blocked - self.own_blocks
-        self.turns[turn] = alarms, alarm
-        alarms.set(loop, left, alarm)
+            self._alarms = _alarms_of(loop)
+            self._alarms.set(loop, self.left(), self._when_due)
+        self.turns[turn] = time_out
 
     def reset(self) -> None:
         """Between turns. The next one has the whole limit."""
@@ -120,9 +117,10 @@ class TrialClock(Struct, eq=False):
         self._starved_from = None
 
     def stop(self, turn: int) -> None:
-        alarms, alarm = self.turns.pop(turn)
-        alarms.cancel(alarm)
+        del self.turns[turn]
         if not self.turns:
+            assert self._alarms
+            self._alarms.cancel(self._when_due)
             self._used += self.recorder.elapsed() - self._used_from
             self._excused += self.blocked - self.own_blocks - self._excused_from
             if self._excused >= NOTABLE_BLOCK:
@@ -133,11 +131,12 @@ class TrialClock(Struct, eq=False):
                     )
                 )
 
-    def _when_due(self, turn: int, time_out: Callable[[int], None]) -> None:
-        """For the timer of a turn, which was set before any of its time was excused."""
-        if turn not in self.turns or self.recorder.over:
+    def _when_due(self) -> None:
+        """For the alarm, which was set before any of the time was excused. The earliest turn gets the blame."""
+        if not self.turns or self.recorder.over:
             return
-        if self.left > 0:
-            asyncio.get_running_loop().call_later(max(self.left, _SHORTEST_WAIT), self._when_due, turn, time_out)
+        if (left := self.left()) > 0:
+            asyncio.get_running_loop().call_later(max(left, _SHORTEST_WAIT), self._when_due)
         else:
+            turn, time_out = next(iter(self.turns.items()))
             time_out(turn)

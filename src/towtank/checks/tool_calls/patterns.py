@@ -15,7 +15,7 @@ from towtank.core.matching.patterns import Difference, describe, differences, is
 from towtank.core.sentences import Sentence, Text, joined, msg, msg_count, sentence_of
 from towtank.core.shape import BadKey, build_fields, require_not_negative
 from towtank.core.trace import Step, Trace
-from towtank.core.values import UNSET, data_class, parse_json, show, show_call
+from towtank.core.values import UNSET, data_class, parse_json, show
 from towtank.language.words import letters_and_digits
 
 ARGUMENTS, RESULT = msg("noun_arguments", "arguments"), msg("noun_result", "result")
@@ -146,14 +146,10 @@ class CallPattern:
         text: Text = self.tool
         if not isinstance(self.tool, str):
             text = "<" + (msg("any_tool", "any tool") if self.tool is UNSET else describe(self.tool)) + ">"
-        if self.args is UNSET:
-            text += "()" if self.exact else ""
-        elif is_matcher(self.args):
-            text += "(" + describe(self.args) + ")"
-        elif any(map(is_matcher, self.args.values())):
-            text += "(" + joined(", ", [f"{key}=" + describe(value) for key, value in self.args.items()]) + ")"
-        else:
-            text += show_call("", self.args)
+        if self.args is not UNSET:
+            text += "(" + _describe_arguments(self.args) + ")"
+        elif self.exact:
+            text += "()"
         if self.exact:
             text += msg("call_exact", " with no other arguments")
         if self.result is not UNSET or self.failed is not None:
@@ -215,6 +211,20 @@ def _require_valid(key: str, pattern: Any) -> None:
         validate(pattern)
     except ValueError as error:
         raise BadKey(key, sentence_of(error)) from None
+
+
+def _describe_arguments(args: dict[str, Any]) -> Text:
+    if is_matcher(args):
+        return describe(args)
+    parts: list[Any] = []
+    is_plain = True
+    for key, value in args.items():
+        if is_matcher(value):
+            parts.append(f"{key}=" + describe(value))
+            is_plain = False
+        else:
+            parts.append(f"{key}={show(value, 80)}")
+    return ", ".join(parts) if is_plain else joined(", ", parts)
 
 
 def describe_outcome(result: Any, failed: bool | None) -> Text:

@@ -54,7 +54,7 @@ class TrialRecheck:
         prepared, stored, trace = self._prepared, self._stored, self._trace
         # Whether an exception is a crash is for today's checks to say.
         problems = [problem for problem in stored.problems if problem.check not in ("crash", "recheck", REVIEW)]
-        verdicts = await evaluate_all(prepared, stored.number, trace, problems, self._evaluate)
+        verdicts = await evaluate_all(prepared, stored.number, trace, problems, evaluate=self._evaluate)
         result = self._concluded(verdicts, problems)
         # Labels are keyed by what `review` saw, so the verdicts must be as they are stored.
         redact_result(result, Redactor(prepared.loaded.secrets, prepared.suite.recording.secrets))

@@ -225,11 +225,11 @@ class McpConnections:
         self._adapter = adapter
         names = {adapter.mcp_client} if isinstance(adapter.mcp_client, str) else set(adapter.mcp_client)
         held = reachable([agent], Ownership(), through_globals=False) if names else ()
-        self._clients = [each for each in held if any(base.__name__ in names for base in type(each).__mro__)]
+        self.clients = [each for each in held if any(base.__name__ in names for base in type(each).__mro__)]
         self._shares: list[_Connection] = []
 
     async def ensure(self) -> None:
-        for client in self._clients:
+        for client in self.clients:
             key = id(client)
             while key in _open and not _open[key].users:
                 await asyncio.wait([_open[key].task])

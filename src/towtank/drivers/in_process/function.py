@@ -79,7 +79,8 @@ class FunctionAdapter(Adapter):
             result = await self.thread.run(self._invoke_blocking, text, arguments)
         if inspect.isawaitable(result):
             result = await result
-        if isinstance(result, AsyncIterable):
+        # An abstract class is slow to ask.
+        if type(result) not in (str, dict) and isinstance(result, AsyncIterable):
             result = await _joined_async(result)
         answer = result if type(result) is Answer else read_answer(result)
         if self._history:

@@ -118,7 +118,8 @@ class SharedDriver(Driver):
     async def open(self, options: SessionOptions) -> Session:
         if options.arguments and self.drives_framework:
             raise CannotTest(NO_PLACE_FOR_ARGUMENTS)
-        await self._connections.ensure()
+        if self._connections.clients:
+            await self._connections.ensure()
         is_shared = options.shared or SCHEDULED in options.common
         if is_shared and self._untouched is self._agent:
             self._untouched = self._adapter.for_one_session(self._agent)

@@ -194,8 +194,8 @@ class ToolTracker(Struct, eq=False):
 
     _toolboxes: list[Toolbox]
     """The suite's, and then those of the objects that were made for the trial's sessions."""
-    _named: set[str]
-    """Those that the suite mentions."""
+    _named: Collection[str]
+    """Those that the suite mentions. It is replaced and never changed, since trials share it."""
     _described: Collection[str]
     """Those that the suite lists under `tools`."""
     _control: set[str]
@@ -258,7 +258,7 @@ class ToolTracker(Struct, eq=False):
         return make(value) if make else value
 
     def hook_named(self, names: Iterable[str]) -> None:
-        self._named.update(names)
+        self._named = {*self._named, *names}
         for toolbox in self._toolboxes:
             toolbox.hook(self._named)
 
