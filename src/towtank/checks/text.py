@@ -88,8 +88,8 @@ class _Search(_ReplyCheck):
             if self.ignore_case:
                 if hit := re.search(re.escape(text), reply, re.IGNORECASE):
                     found[text] = hit.start()
-            elif text in reply:
-                found[text] = reply.index(text)
+            elif (start := reply.find(text)) >= 0:
+                found[text] = start
         return found
 
     def wanted(self, texts: Iterable[str]) -> Sentence:

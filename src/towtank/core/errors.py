@@ -21,7 +21,8 @@ class Source(NamedTuple):
         file, line = self
         return f"{file}:{line}" if line else file
 
-    __str__ = as_text
+    def __str__(self) -> str:
+        return self.as_text()
 
 
 class InputError(Exception):

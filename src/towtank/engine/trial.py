@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -176,11 +177,7 @@ class Trial:
     def result(self, verdicts: list[Verdict]) -> TrialResult:
         """With its secrets hidden."""
         recorder, trace = self.recorder, self._evaluated or self.trace()
-        problems: list[Verdict] = []
-        if recorder.problems:
-            # Spans from a service renumber the steps that the recorder's problems point at.
-            moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
-            problems = [problem.replace(step=moved.get(problem.step, problem.step)) for problem in recorder.problems]
+        problems = _with_moved_steps(recorder.problems, trace) if recorder.problems else []
         result = conclude(self.prepared, self.number, trace, verdicts, problems)
         result.duration = self.clock.used()
         result.warnings, result.output = recorder.warnings, "".join(recorder.printed)
@@ -284,23 +281,27 @@ def make_context(prepared: PreparedCase, number: int, recorder: Recorder) -> Tri
     if loaded.policy.holds_writes:
         context.hold_writes(as_written=case.as_written)
     if case.stand_in:
-        from towtank.intercept.models.stand_in import StandIn
-
-        context.stand_in = StandIn(recorder, suite.tools)
-        if case.is_scripted:
-            context.use_script().is_excused = lambda: recorder.over
+        _add_stand_in(prepared, context, recorder)
     if case.fast_forward and not context.is_remote:
         context.fast_forward = FastForward(recorder)
         intercept_time()
     if today := case.today or suite.today:
         _fix_today(prepared, recorder, today)
     if today or dates_at_import:
-        recorder.when_over(lambda: report_dates_of_import(recorder, loaded.driver.roots))
+        recorder.when_over(partial(report_dates_of_import, recorder, loaded.driver.roots))
     if case.script is not None:
         context.use_script().add(case.script)
     if case.turns:
         _add_scripts_of_turns(context, case.turns)
     return context
+
+
+def _add_stand_in(prepared: PreparedCase, context: TrialContext, recorder: Recorder) -> None:
+    from towtank.intercept.models.stand_in import StandIn
+
+    context.stand_in = StandIn(recorder, prepared.suite.tools)
+    if prepared.case.is_scripted:
+        context.use_script().is_excused = lambda: recorder.over
 
 
 def _add_scripts_of_turns(context: TrialContext, turns: Sequence[Turn]) -> None:
@@ -319,6 +320,12 @@ def _fix_today(prepared: PreparedCase, recorder: Recorder, today: str) -> None:
         recorder.stop("error", "today", reason)
     intercept_time()
     move_calendar(recorder, today)
+
+
+def _with_moved_steps(problems: list[Verdict], trace: Trace) -> list[Verdict]:
+    """Spans from a service renumber the steps that the recorder's problems point at."""
+    moved = {step.fact("recorded_as"): step.id for step in trace.steps if step.fact("recorded_as")}
+    return [problem.replace(step=moved.get(problem.step, problem.step)) for problem in problems]
 
 
 def _record_outcome(at: CallSite, outcome: Outcome, steps_before: int) -> Step:
