@@ -27,7 +27,8 @@ def read_answer(result: Any) -> Answer:
         return Answer(result)
     if not (isinstance(result, (dict, Mapping)) and "reply" in result):
         result = {"reply": result}
-    reply, reported, route = result["reply"], result.get("tool_calls"), plain(result.get("route"))
+    reply, reported = result["reply"], result.get("tool_calls")
+    route = plain(result["route"]) if "route" in result else None
     calls = None if reported is None else read_calls(reported)
     state = plain(result["state"]) if "state" in result else UNSET
     has_other_keys = not _REPORTED.issuperset(result)
@@ -132,7 +133,7 @@ def read_calls(reported: Any) -> list[dict[str, Any]]:
             found=found,
         )
         raise CannotTest(problem)
-    return list(map(_read_call, calls))
+    return [_read_call(call) for call in calls]
 
 
 def _read_call(reported: Any) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def _all_texts(result: TrialResult, redactor: Redactor) -> list[Any]:
     """Without the names of a sentence's own fields, since one is "code", as a credential's may be."""
     texts: list[Any] = [result.output]
     for step in result.trace.steps if result.trace else ():
-        texts.append(_own_texts(step, redactor))
+        texts.append(_own_texts(step, redactor) if step.kind == "model" else _texts(step))
     for verdict in result.checks + result.problems:
         texts += verdict.sentence.texts()
         if verdict.data:

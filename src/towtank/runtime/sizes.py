@@ -35,10 +35,13 @@ def require_within_limits(value: Any, what: Text) -> None:
             if kind in _SMALL or identity in within:
                 continue
             inner: Collection[Any]
-            if kind is dict or (kind is not list and isinstance(part, Mapping)):
+            if kind is list:
+                inner = part
+                values += len(part)
+            elif kind is dict or isinstance(part, Mapping):
                 inner = [*part, *part.values()]
                 values += len(part)
-            elif kind is not list and isinstance(part, _TEXTS):
+            elif isinstance(part, _TEXTS):
                 characters += len(part)
                 continue
             else:

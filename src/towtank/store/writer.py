@@ -109,8 +109,9 @@ class RunWriter:
                 self.plan({}, unplanned)
             offset = self._write(b"\n".join([*lines, b""]))
             for place, trial in enumerate(trials):
-                for attempt in (*trial.earlier_attempts, trial):
-                    attempt.stored_at, attempt.trace, attempt.raw_trace = (self._path, offset), None, None
+                trial.stored_at, trial.trace, trial.raw_trace = (self._path, offset), None, None
+                for earlier in trial.earlier_attempts:
+                    earlier.stored_at, earlier.trace, earlier.raw_trace = trial.stored_at, None, None
                 run.add(trial)
                 offset += len(lines[place]) + 1
 
