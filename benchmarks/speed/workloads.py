@@ -120,7 +120,7 @@ def waiting(bench, scale):
             run,
             partial(bench.script, "with_asyncio", cases, CONCURRENCY, url),
             partial(bench.script, "with_pydantic_evals", cases, CONCURRENCY, url),
-            rounds=bench.rounds + 4,
+            rounds=bench.rounds * 5,
         )
         measured = f"towtank {ours}; pydantic-evals {peer}; asyncio {floor}"
         yield _ratio_row(f"W2, {cases:,} cases: time over the floor", measured, ours.over(floor), most=1.29)
