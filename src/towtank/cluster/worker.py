@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
 
     key: TrialKey
     result: TrialResult
-    moves: list[Move]
+    moves: Sequence[Move]
 
 
 @dataclass(slots=True)

@@ -49,3 +49,8 @@ def every_check(common: Iterable[Check], cases: Iterable[Case]) -> CheckList:
         written += case.expect
     checks = CheckList(written)
     return CheckList(walk(checks)) if that_define("inner", checks) else checks
+
+
+def every_with_key(key: str, common: Iterable[Check], cases: Iterable[Case]) -> list[Check]:
+    """Of `every_check`. There can be none of a kind that nothing has imported, so the cases are then not searched."""
+    return with_key(key, every_check(common, cases)) if Check.kinds.is_loaded(key) else []

@@ -30,6 +30,9 @@ class Registry(Mapping[str, Any]):
                 importlib.import_module(module)
         return self._built_in.get(key)
 
+    def is_loaded(self, key: str) -> bool:
+        return key in self.plugins or key in self._built_in
+
     def get(self, key: str, default: Any = None) -> Any:
         return self.plugins.get(key) or self._built_in.get(key) or self.built_in(key) or default
 

@@ -115,7 +115,7 @@ class PreparedCase:
     traces: tuple[Trace, ...] = ()
     """For a case that is checked against logs: one for each trial."""
     recording: "CaseRecording | None" = None
-    moves: list[Move] = field(default_factory=list)
+    moves: Sequence[Move] = ()
     """Those of its latest trial, if the case has a schedule."""
     suite: Suite = field(init=False)
     context: Any = field(init=False)

@@ -9,8 +9,7 @@ import inspect
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import compress
-from operator import attrgetter, is_not
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ _OF_A_CASE = (
     *(*_OF_BOTH, "history", "script", "simulated_user", "shared_agent"),
     *("schedule", "stand_in", "fast_forward"),
 )
-_CASE_DEFAULTS = [written_fields(Case)[key][0].default for key in _OF_A_CASE]
+_CASE_DEFAULTS = tuple(written_fields(Case)[key][0].default for key in _OF_A_CASE)
 _inputs_of = attrgetter(*_OF_A_CASE)
 
 
@@ -48,9 +47,10 @@ def case_digest(case: Case, folder: Path, setting: str) -> str:
     if not setting or isinstance(case.trace, Trace):
         return ""
     inputs = {}
-    are_written = map(is_not, _inputs_of(case), _CASE_DEFAULTS)
-    for key in compress(_OF_A_CASE, are_written):
-        inputs[key] = written(getattr(case, key))
+    if (given := _inputs_of(case)) != _CASE_DEFAULTS:
+        for key, value, default in zip(_OF_A_CASE, given, _CASE_DEFAULTS, strict=True):
+            if value is not default:
+                inputs[key] = written(value)
     files = []
     if case.input is not None:
         inputs["turns"] = [case.input]

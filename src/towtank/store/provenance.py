@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from towtank.core.check_lists import every_check, walk, with_key
+from towtank.core.check_lists import every_with_key, walk
 from towtank.core.errors import InputError
 from towtank.core.lazy_pattern import lazy_pattern
 from towtank.core.result import CaseInfo, TrialResult
@@ -135,11 +135,10 @@ def _shown(value: Any) -> Text:
 
 
 def _files_of(suite: Suite) -> set[str]:
-    checks = every_check(suite.expect, suite.cases)
     # A case's checks are in its file, while the suite's may come from files of rules.
     sources = filter(None, map(attrgetter("source"), (suite, *suite.cases, *walk(suite.expect))))
     named = [trace for case in suite.cases for trace in case.logged_traces]
-    named += [getattr(check, "schema", None) for check in with_key("json_schema", checks)]
+    named += [getattr(check, "schema", None) for check in every_with_key("json_schema", suite.expect, suite.cases)]
     prompts = [prompt for variant in suite.variants for prompt in variant.system_prompt]
     named += [name for prompt in prompts for name in (prompt.file, prompt.replacing) if name]
     paths = {os.path.expanduser(name) for name in named if isinstance(name, str)}

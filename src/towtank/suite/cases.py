@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from towtank.core.check_lists import every_check, walk, with_key
+from towtank.core.check_lists import every_check, every_with_key, walk
 from towtank.core.errors import InputError, notify, unknown_name
 from towtank.core.sentences import Sentence, msg
 from towtank.core.suite import Case, Check, Suite
@@ -88,7 +88,7 @@ def require_runnable(suite: Suite) -> None:
     users = [case.simulated_user.model for case in suite.cases if case.simulated_user]
     require_known_apis(suite.judge, suite.embeddings, suite.gateway, *users)
     common = walk(suite.expect)
-    reads_state = bool(with_key("state", every_check(common, suite.cases)))
+    reads_state = bool(every_with_key("state", common, suite.cases))
     for case in suite.cases:
         if case.skip:
             continue

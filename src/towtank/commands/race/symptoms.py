@@ -1,7 +1,7 @@
 """What is wrong with one order of a race, judged against its serial orders."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from towtank.checks.concurrency import SerialOutcome, TrialOutcome, explain_not_serial
@@ -35,7 +35,7 @@ class OrderResult:
 
     case: Case
     result: TrialResult
-    moves: list[Move]
+    moves: Sequence[Move]
     facts: TrialOutcome
 
     @property
