@@ -358,3 +358,11 @@ def test_search_finds_what_one_process_finds(project, command):
 
     assert in_workers == found(towtank(command, "desk.tank.json", "--workers", 1, *flags))
     assert in_workers[0][0] > 0
+
+
+@either_way
+def test_workers_collect_the_cycles_that_an_agent_leaves(project, at_import):
+    project(numbered(12), at_import, in_trial="import gc; assert gc.isenabled()")
+    outcome = towtank("run", "desk.tank.json", "--workers", 2)
+    assert outcome.exit_code == 0
+    assert {process for _, process in starts()} - {outcome.driver}

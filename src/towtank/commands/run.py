@@ -22,7 +22,7 @@ from towtank.engine.engine import Engine
 from towtank.engine.preparation import PreparedCase
 from towtank.intercept.installation import intercept_time
 from towtank.report.terminal import TerminalReporter
-from towtank.runtime.garbage_collection import collector_paused, make_all_old, sparing_collector
+from towtank.runtime.garbage_collection import make_all_old, sparing_collector
 from towtank.store.advice import without_old_advice
 from towtank.store.gate_plan import GatePlan, suites_record
 from towtank.store.provenance import (
@@ -150,8 +150,7 @@ class SuiteRunner:
                 if any(case.today or suite.today for suite, cases in own[1:] for case in cases):
                     # An earlier suite may import the same agent, and what that reads of the date must be seen.
                     intercept_time()
-                with collector_paused():
-                    prepared = [case for suite, cases in own for case in engine.prepare(suite, cases)]
+                prepared = [case for suite, cases in own for case in engine.prepare(suite, cases)]
                 self.on_prepared()
                 planned = [case.info for case in prepared]
                 writer = self._writer = self._open(chosen, planned, earlier)
