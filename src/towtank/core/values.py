@@ -20,8 +20,8 @@ from towtank.core.sentences import Sentence, Text, in_english
 
 T = TypeVar("T")
 MAX_DEPTH = 100
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-"""For `plain` copies, which hold no circle."""
+json_text = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+"""For JSON values, such as `plain` copies. It does not look for circles."""
 _decode = json.JSONDecoder(parse_constant=str).decode
 _AS_TEXT = (uuid.UUID, pathlib.PurePath, datetime.timedelta, Sentence)
 
@@ -142,7 +142,7 @@ def as_text(value: Any) -> str:
     if type(value) is str:
         return value
     copy = plain(value)
-    return copy if isinstance(copy, str) else _encode(copy)
+    return copy if isinstance(copy, str) else json_text(copy)
 
 
 def parse_json(text: Any) -> Any:
@@ -166,7 +166,7 @@ def clipped(text: Text, limit: int = 200) -> Text:
 
 
 def show(value: Any, limit: int = 200) -> str:
-    text = encode_basestring(value) if type(value) is str else _encode(plain(value))
+    text = encode_basestring(value) if type(value) is str else json_text(plain(value))
     return text if len(text) <= limit else clip(text, limit)
 
 

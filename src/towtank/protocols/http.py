@@ -1,6 +1,5 @@
 """HTTP messages, free of any client library."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
@@ -8,7 +7,7 @@ from urllib.parse import urlsplit
 
 from towtank.core.sentences import msg
 from towtank.core.settings.services import is_loopback
-from towtank.core.values import UNSET, data_class, parse_json
+from towtank.core.values import UNSET, data_class, json_text, parse_json
 from towtank.files.limits import mebibytes
 from towtank.protocols.compression import decompressed
 from towtank.runtime.recorder import over_limit
@@ -16,7 +15,6 @@ from towtank.runtime.sizes import MAX_REPLY_BYTES
 
 _LIMIT = mebibytes(MAX_REPLY_BYTES)
 TOO_LONG = msg("response_too_long", "the response to a request of the agent did not end within {size}", size=_LIMIT)
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 @data_class(slots=True)
@@ -99,7 +97,7 @@ def utf8(text: str) -> bytes:
 
 
 def encode_json(value: Any) -> bytes:
-    return utf8(_encode(value))
+    return utf8(json_text(value))
 
 
 def json_response(value: Any, status: int = 200) -> HttpResponse:
