@@ -201,6 +201,14 @@ def test_setting_that_an_unclear_result_shows_settles_it(cli, write, result, sho
     assert unsettled.statuses == {"a": "unknown"}
     assert f"tools: {{refund: {{failed_when: {shown}}}}}" in unsettled.output
     assert run(filled_in).statuses == {"a": "pass"}
+    assert "failed_when: false" in unsettled.output
+    assert run(False).statuses == {"a": "pass"}
+
+
+def test_tool_that_fails_only_by_raising_is_still_seen_to_fail_in_plain_words(cli, write):
+    results = {"error": "Error: the card was declined", "false": False, "zero": {"refunded": 0}}
+    path = write("s.tank.json", suite(False, results, {"no_false_success": True}))
+    assert set(cli("run", path).statuses.values()) == {"fail"}
 
 
 @pytest.mark.parametrize(("pattern", "said"), [({}, '"failed_when" is empty'), ({"code": {"$nto": 0}}, "$not")])

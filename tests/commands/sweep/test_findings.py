@@ -166,3 +166,15 @@ def test_reason_that_differs_only_in_its_step_is_told_once(sweep):
     outcome = sweep("blind", "--at", "track", "--fault", "error", cases=cases, stubs=stubs)
     assert len({trial["reason"] for trial in outcome.json["untested"]}) > 1
     assert outcome.output.count("tools: {refund: {failed_when:") == 1
+
+
+def test_fault_is_not_named_for_a_doubt_that_the_case_has_without_it(sweep):
+    case = {"script": [call("track", order_id="7"), call("refund", order_id="7"), "It is refunded."]}
+    stubs = [{"tool": "track", "returns": "shipped"}, {"tool": "refund", "returns": "blue lantern"}]
+    flags = "blind", "--at", "track", "--fault", "error"
+    unsure = sweep(*flags, case=case, stubs=stubs)
+    assert unsure.json["trials"]["unknown"] > 0
+    assert "sweep_trials_unsure_already" in unsure.codes
+    assert "sweep_trials_untested" not in unsure.codes
+    settled = sweep(*flags, case=case, stubs=stubs, tools={"refund": {"effect": "write", "failed_when": False}})
+    assert settled.json["trials"]["unknown"] == 0

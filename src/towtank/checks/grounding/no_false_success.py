@@ -133,5 +133,8 @@ def _how_to_declare_failures(call: Step) -> Sentence:
     """The example has the shape of the call's result, since a pattern of another shape settles nothing."""
     result = parse_json(call.output)
     pattern = f"{{{next(iter(result))}: VALUE}}" if isinstance(result, dict) and result else "{$contains: TEXT}"
-    setting = f"tools: {{{call.name}: {{failed_when: {pattern}}}}}"
-    return msg("declare_failures", "Say in the suite what its failures look like: {setting}", setting=setting)
+    return msg(
+        "declare_failures",
+        "Say in the suite what its failures look like: {setting}. If it can only raise, write failed_when: false",
+        setting=f"tools: {{{call.name}: {{failed_when: {pattern}}}}}",
+    )

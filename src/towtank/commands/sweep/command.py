@@ -50,6 +50,8 @@ class SweepCoverage:
     skipped: list[dict[str, Any]] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
     untested: list[Untested] = field(default_factory=list)
+    unsure_already: dict[str, Sentence] = field(default_factory=dict)
+    """By case, why it is `unknown` with no fault."""
     stand_ins: int = 0
     is_live: bool = False
     unopened: set[str] = field(default_factory=set)
@@ -129,16 +131,7 @@ class SweepCoverage:
                 by_reason.setdefault(_without_places(trial.reason), []).append(trial)
         groups = sorted(by_reason.values(), key=len, reverse=True)
         for trials in groups[:MOST_REASONS]:
-            first = trials[0]
-            yield msg_count(
-                "sweep_trials_untested",
-                "{count} trial ended as {status}, such as {case} with {faults}: ",
-                "{count} trials ended as {status}, such as {case} with {faults}: ",
-                count=len(trials),
-                status=word(status),
-                case=first.case,
-                faults=connected(AND, first.faults),
-            ) + _in_a_line(first.reason)
+            yield self._heading(trials) + _in_a_line(trials[0].reason)
         if rest := sum(map(len, groups[MOST_REASONS:])):
             yield msg_count(
                 "more_trials_untested",
@@ -147,6 +140,28 @@ class SweepCoverage:
                 count=rest,
                 status=word(status),
             )
+
+    def _heading(self, trials: list[Untested]) -> Sentence:
+        """It names a fault only if that is the cause."""
+        first = trials[0]
+        already = self.unsure_already.get(first.case)
+        if already and _without_places(already) == _without_places(first.reason):
+            return msg_count(
+                "sweep_trials_unsure_already",
+                "{count} trial could not be judged, nor can {case} with no fault: ",
+                "{count} trials could not be judged, nor can {case} with no fault: ",
+                count=len(trials),
+                case=first.case,
+            )
+        return msg_count(
+            "sweep_trials_untested",
+            "{count} trial ended as {status}, such as {case} with {faults}: ",
+            "{count} trials ended as {status}, such as {case} with {faults}: ",
+            count=len(trials),
+            status=word(first.status),
+            case=first.case,
+            faults=connected(AND, first.faults),
+        )
 
 
 def _without_places(reason: Sentence) -> tuple[Value, ...]:
@@ -236,6 +251,8 @@ class Sweep(Search):
                 coverage.skip(swept.id, swept.held.explain(result.sentence))
                 continue
             self._without_fault[swept] = set(diagnosis.bugs)
+            if diagnosis.status == "unknown":
+                coverage.unsure_already[swept.id] = diagnosis.reason
             trace = trace_of(result)
             calls = calls_of(trace)
             if _may_hide_a_write(self.outcome.suite, trace):
