@@ -27,6 +27,8 @@ UV := $(UV_ENV)/bin/uv --system-certs --no-python-downloads --quiet
 PARALLEL := -n auto --dist loadfile
 PYTEST := $(DEV)/bin/pytest $(PARALLEL)
 UNIT_TESTS := not integration and not real_model and not frameworks
+# The test files that name a marker. Other environments collect only these, since the rest import the dev group.
+MARKED = $$(grep -rl --include='test_*.py' mark.$(1) tests)
 COVERAGE_FLOOR := 83
 COMPILE := $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
@@ -56,16 +58,15 @@ coverage: $(DEV)/ready ## Run the tests, and hold branch coverage to its floor
 test-integration: $(DEV)/ready ## Run the tests that need other programs
 	$(PYTEST) -m integration $(ARGS) || [ $$? -eq 5 ]
 
-# Only the files that name the marker are collected, since the others import the dev group.
 test-frameworks: $(addsuffix /ready,$(FRAMEWORK_ENVS)) ## Run the tests of frameworks that need environments of their own
 	@status=0; for env in $(FRAMEWORK_ENVS); do echo "$$env"; \
-		.ci/loopback-only $$env/bin/pytest -m frameworks $$(grep -rl --include='test_*.py' mark.frameworks tests) $(ARGS) \
+		.ci/loopback-only $$env/bin/pytest -m frameworks $(call MARKED,frameworks) $(ARGS) \
 		|| status=1; done; exit $$status
 
 real-model: $(if $(filter $(REAL),$(REAL_ENV)),$(REAL)/ready) ## Record the demo anew with a local model, and test with real embeddings
 	$(REAL_ENV)/bin/python real_model/record.py $(MODEL)
 	$(REAL_ENV)/bin/python real_model/measure_judge.py $(MODEL)
-	$(REAL_ENV)/bin/python -m pytest -m real_model tests/checks/similarity tests/commands/mine $(ARGS)
+	$(REAL_ENV)/bin/python -m pytest -m real_model $(call MARKED,real_model) $(ARGS)
 
 # A wheel, as users have it: an editable install has no bytecode, and costs pytest less.
 bench: $(BENCH)/ready $(RELEASED)/ready ## Measure speed beside the peers and the last release; ARGS="w1 w2 --quick" selects
