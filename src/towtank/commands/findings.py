@@ -76,7 +76,7 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
             continue
         finding.setting = framework.setting_for(observed.probe, observed.seen) if framework else ""
         if finding.setting and finding.place == definition:
-            finding.place = _where_to_set(finding.setting, roots) or definition
+            finding.setting, finding.place = _where_to_set(finding.setting, roots) or (finding.setting, definition)
         if finding.setting and framework:
             finding.matters_if = _unmet_condition(observed, framework, roots)
         if finding.matters_if:
@@ -250,19 +250,19 @@ def _definition(name: str, roots: Sequence[object]) -> str:
     return f"{file}:{line}"
 
 
-def _where_to_set(setting: str, roots: Sequence[object]) -> str:
-    """The line that uses what a setting is given to, such as `ToolNode`, if the agent's module has only one."""
+def _where_to_set(setting: str, roots: Sequence[object]) -> tuple[str, str] | None:
+    """The way of setting it that fits the agent's module, with the one line there that uses, say, `ToolNode`."""
     file, source = _agent_source(roots)
     try:
         names = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]
     except (SyntaxError, ValueError):
         # The file may have been edited since it was imported.
-        return ""
-    for taker in re.findall(r"(?:^|, )(\w+)\(", setting):
-        uses = [node.lineno for node in names if node.id == taker]
+        return None
+    for way in setting.split(" | "):
+        uses = [node.lineno for node in names if way.startswith(f"{node.id}(")]
         if len(uses) == 1:
-            return f"{file}:{uses[0]}"
-    return ""
+            return way, f"{file}:{uses[0]}"
+    return None
 
 
 def _agent_source(roots: Sequence[object]) -> tuple[str, str]:

@@ -46,7 +46,7 @@ class Default(NamedTuple):
     seen: str
     """As in the audit's table."""
     setting: str
-    """The code that changes it."""
+    """The code that changes it. " | " separates the forms for different ways of building an agent."""
 
 
 def always(value: Any) -> Method:

@@ -136,7 +136,7 @@ def _embedding_caches(module: str) -> list[CacheSwitch]:
 
 
 _CATCH_TOOL_ERRORS = (
-    "ToolNode(handle_tool_errors=True), create_agent(middleware=[ToolErrorMiddleware(lambda error, _: str(error))])"
+    "ToolNode(handle_tool_errors=True) | create_agent(middleware=[ToolErrorMiddleware(lambda error, _: str(error))])"
 )
 _CHECK_REPLY = "middleware=[wrap_model_call(...)]"
 
