@@ -20,6 +20,26 @@ def test_text_may_follow_the_ids(cli, write, kind, parameters):
     assert cli("run", "a.tank.yaml").statuses == {"a": "pass"}
 
 
+@pytest.mark.parametrize("parameters", ["text, thread_id='cli'", "thread_id: str, text", "text, *, thread_id"])
+def test_parameter_that_names_the_conversation_keeps_sessions_apart(cli, write, parameters):
+    remembers = "SAID.setdefault(thread_id, []).append(text)\n    return ' '.join(SAID[thread_id])"
+    write("desk.py", f"SAID = {{}}\ndef chat({parameters}):\n    {remembers}")
+    turns = "[{say: a, session: x}, {say: b, session: y, expect: {equals: b}}, {say: c, session: x}]"
+    write("a.tank.yaml", f"agent: desk:chat\ncases: [{{id: a, repeat: 2, turns: {turns}, expect: {{equals: a c}}}}]")
+    outcome = cli("run", "a.tank.yaml")
+    assert outcome.statuses == {"a": "pass"}, outcome.output
+    assert "trials_ran_serially" not in outcome.codes
+
+
+@pytest.mark.parametrize(
+    ("parameters", "got"), [("text, thread_id=None", "None"), ("text, thread_id=7", "7"), ("thread_id", "hello")]
+)
+def test_thread_id_that_is_no_fixed_text_is_not_given_the_session(cli, write, parameters, got):
+    write("desk.py", f"def chat({parameters}):\n    return f'<{{thread_id}}>'")
+    write("a.tank.yaml", f"agent: desk:chat\ncases: [{{id: a, input: hello, expect: {{equals: <{got}>}}}}]")
+    assert cli("run", "a.tank.yaml").statuses == {"a": "pass"}
+
+
 @pytest.mark.parametrize(
     ("source", "codes"),
     [

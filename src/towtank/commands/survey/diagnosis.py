@@ -40,7 +40,12 @@ def _advice(reply: Step | None, *, has_asked: bool) -> list[Sentence]:
     if not has_asked and re.search("'str' object has no attribute|string indices must be", error):
         return [msg("advice_makes_agent", "It was given the user's text. If it makes the agent, give --factory.")]
     if reply and not reply.fact("place") and re.search(r"missing \d+ required", error):
-        return [msg("advice_pass_arguments", "Write a function that calls it with those arguments, and name that.")]
+        return [
+            msg("advice_not_a_factory", "If it takes the user's text, it is no factory: leave out --factory."),
+            msg(
+                "advice_pass_arguments", "Otherwise write a function that calls it with those arguments, and name that."
+            ),
+        ]
     if re.search(r"(?i)KeyError: '(?-i:[A-Z][A-Z0-9_]+)'|environment variable|api[ _]key", error):
         return [msg("advice_set_variable", "Set the variable that it reads. Under a script, any value will do.")]
     if "ConnectionError" in raised or re.search(r"(?i)connection (refused|error)|could not connect", error):

@@ -41,8 +41,10 @@ _USES_A_HANDLE = {"execute", "executemany", "commit", "write", "writelines", "se
 _ENDS_A_RUN = re.compile(r"(?i)finish|submit|done|terminate|complet|answer|respond|reply|final|exit|stop|(^|_)end")
 _KEEPS_MESSAGES = msg(
     "agent_keeps_messages",
-    "the agent keeps one session's messages for the next, so probes would spoil each other. "
-    "Give --factory something that makes a fresh agent for each session.",
+    "the agent keeps one session's messages for the next, so probes would spoil each other. Do one of these:\n"
+    "- If it calls a framework's graph or agent, name that object itself.\n"
+    "- Write a function chat(text, session_id) that keeps the messages under that id, and name it.\n"
+    "- Write a function make_agent() that returns a fresh agent, and name it with --factory.",
 )
 
 

@@ -19,6 +19,7 @@ from towtank.drivers.in_process.context_types import annotation_of, fields_of
 from towtank.runtime.sizes import joined_size
 
 _GIVEN = ("history", "session_id", "user_id", "context", "attachments")
+_FOR_CONVERSATION = ("thread_id", "thread", "conversation_id")
 _FOR_FILES = ("attachments", "files", "images")
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -45,7 +46,7 @@ class FunctionAdapter(Adapter):
         self.needs_closing = not self._is_async
         self._arguments: dict[str, Any] = {}
         for name in given:
-            self._arguments[name] = getattr(options, name, None)
+            self._arguments[name] = options.session_id if name in _FOR_CONVERSATION else getattr(options, name, None)
         if "attachments" in given:
             self._arguments["attachments"] = []
         if "context" in given:
@@ -147,11 +148,31 @@ def variant_arguments(function: Any, options: SessionOptions) -> dict[str, Any]:
     return dict(options.arguments)
 
 
+def conversation_parameters(function: Any) -> list[str]:
+    """Those that get the session's id under another name, since all sessions would share one fixed value.
+
+    One that defaults to None or "" keeps that, which asks a service to open a conversation of its own.
+    """
+    signature = _signature(function)
+    parameters = signature.parameters if signature else {}
+    if parameters.keys() <= {*_GIVEN, *_FOR_CONVERSATION}:
+        return []
+    named = [parameters[name] for name in _FOR_CONVERSATION if name in parameters]
+    return [each.name for each in named if each.kind in _BY_KEYWORD and _wants_fixed_text(each)]
+
+
+def _wants_fixed_text(parameter: inspect.Parameter) -> bool:
+    if parameter.default is parameter.empty:
+        return parameter.annotation in (str, "str", parameter.empty)
+    return isinstance(parameter.default, str) and bool(parameter.default)
+
+
 def _form(function: Any) -> tuple[list[str], str | None, bool]:
-    """Which of `_GIVEN` it names, its parameter for the text where that is not the first, and whether it is async."""
+    """The parameters that towtank fills, the one for the text where that is not the first, and whether it is async."""
     signature = _signature(function)
     names = list(signature.parameters) if signature else []
-    others = [name for name in names if name not in _GIVEN]
+    given = [*_GIVEN, *conversation_parameters(function)]
+    others = [name for name in names if name not in given]
     comes_first = "context" in names and all(names.index("context") < names.index(name) for name in others)
     if comes_first and all(_has_default(function, name) for name in others):
         # In `answer(context, style="brief")` nothing else can be the text.
@@ -160,7 +181,7 @@ def _form(function: Any) -> tuple[list[str], str | None, bool]:
     text_name = others[0] if others and names[0] != others[0] else None
     callables = (function, type(function).__call__)
     is_async = any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in callables)
-    return [name for name in _GIVEN if name in names and name not in others], text_name, is_async
+    return [name for name in given if name in names and name not in others], text_name, is_async
 
 
 _lasting_form = per_type(_form)

@@ -15,6 +15,7 @@ from importlib.util import resolve_name
 from typing import Any
 
 from towtank.core.agent import EntryPoint
+from towtank.drivers.in_process.function import conversation_parameters
 from towtank.drivers.shared_state.heap import (
     CONTAINERS,
     IDS,
@@ -80,7 +81,10 @@ class DataFlow(Heap):
                         agent |= self._items(agent)
                     if method:
                         agent |= self._attribute(agent, method, site, top)
-                    reply = self._call(agent, [], {"": INPUT, **dict.fromkeys(IDS, SESSION)}, site, top)
+                    # Asking any other object for its signature could run its code.
+                    is_function = type(target) in (types.FunctionType, types.MethodType)
+                    ids = [*IDS, *conversation_parameters(target)] if is_function else IDS
+                    reply = self._call(agent, [], {"": INPUT, **dict.fromkeys(ids, SESSION)}, site, top)
                     self.output |= self._contents(reply)
             self.is_complete = True
 
