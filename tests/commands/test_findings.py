@@ -226,6 +226,8 @@ def test_finding_points_to_the_only_line_that_takes_its_setting(cli, write, more
     write("parcels.py", GRAPH + more)
     (finding,) = cli("audit", "parcels:graph", *probes("tool_raises"), "--json", "a.json").json["findings"]
     assert finding["place"] == f"parcels.py:{line}"
+    assert finding["setting"].startswith("ToolNode(")
+    assert ("create_agent" in finding["setting"]) == bool(more)
 
 
 def test_failure_that_a_framework_hides_is_placed_at_the_tool(cli, write):
