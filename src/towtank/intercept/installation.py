@@ -23,7 +23,17 @@ from towtank.runtime.recorder import at_call_site, call_site
 from towtank.runtime.threads import anything_running, counted_as_running
 from towtank.runtime.versions import too_old
 
-_TASK_QUEUES = ("celery.app.base", "ray.remote_function", "ray.actor")
+_TASK_QUEUES = {
+    "arq.connections": "patch_arq",
+    "celery.app.base": "patch_celery",
+    "dramatiq.broker": "patch_dramatiq",
+    "huey.api": "patch_huey",
+    "ray.actor": "patch_ray_actors",
+    "ray.remote_function": "patch_ray_tasks",
+    "rq.queue": "patch_rq",
+    "taskiq": "patch_taskiq",
+}
+"""For each module, its function in `task_queues`, which is imported only for an agent that has a queue."""
 _lock = threading.Lock()
 _patches: Patches | None = None
 _users = 0
@@ -82,7 +92,7 @@ def _watch_task_queue(patches: Patches, module: ModuleType) -> None:
     from towtank.intercept.tools import jobs
     from towtank.patching import task_queues
 
-    task_queues.install(jobs.admit, patches, module)
+    getattr(task_queues, _TASK_QUEUES[module.__name__])(jobs.admit, patches, module)
 
 
 def _hook_if_supported(framework: Framework, hook: Hook, patches: Patches, _: ModuleType) -> None:

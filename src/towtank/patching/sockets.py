@@ -1,4 +1,4 @@
-"""Hooks on name look-ups, sockets and event loops, and on the clients whose sockets are in C: gRPC and libcurl.
+"""Hooks on name look-ups, sockets and event loops, and on the clients with sockets of their own: gRPC, libcurl, primp.
 
 They are wrappers because an audit hook could not be removed, sees no `send`, and hears of `connect` only after the
 name has been looked up.
@@ -25,6 +25,7 @@ BeforeRequest = Callable[[str, str, str], None]
 """Gets the host, the client's name and the path of a gRPC method if there is one. It may raise."""
 _GRPC_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 _CURLOPT_URL = 10002
+_PRIMP_REQUESTS = ("request", "get", "head", "options", "delete", "post", "put", "patch")
 _TARGET = "_towtank_target"
 
 
@@ -145,6 +146,7 @@ def watch_native_clients(patches: Patches, admit: BeforeRequest) -> None:
     patches.on_import("grpc.aio._channel", partial(_patch_grpc_aio, _admitting_target(admit, _TARGET)))
     patches.on_import("pycurl", partial(_patch_pycurl, _admitting_url(admit)))
     patches.on_import("curl_cffi.curl", lambda _, module: patches.wrap(module, "Curl.setopt", _admitting_url(admit)))
+    patches.on_import("primp", partial(_patch_primp, admit))
 
 
 def _patch_grpc(admitting: Wrap, patches: Patches, module: ModuleType) -> None:
@@ -204,6 +206,20 @@ def _patch_pycurl(admitting: Wrap, patches: Patches, pycurl: ModuleType) -> None
         return type("Curl", (original,), methods)
 
     patches.wrap(pycurl, "Curl", subclass)
+
+
+def _patch_primp(admit: BeforeRequest, patches: Patches, primp: ModuleType) -> None:
+    def check(*args: Any, url: str = "", **_: Any) -> None:
+        """A client and the name of a method may come before the URL."""
+        url = url or next((each for each in reversed(args) if isinstance(each, str)), "")
+        base_url = getattr(args[0], "base_url", None) if args else None
+        is_absolute = url.lower().startswith(("http://", "https://"))
+        admit(host_in(url if is_absolute else base_url or url), "primp", "")
+
+    for owner in (primp, primp.Client, getattr(primp, "AsyncClient", None)):
+        for name in _PRIMP_REQUESTS:
+            if hasattr(owner, name):
+                patches.set(owner, name, before(check)(getattr(owner, name)))
 
 
 def _admitting_url(admit: BeforeRequest) -> Wrap:

@@ -1,12 +1,12 @@
-"""Hooks on the places where Celery and Ray hand a job to a worker."""
+"""Hooks on the places where task queues hand a job to a worker. There the job's function is still at hand."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from towtank.patching.patches import Patches, before
+from towtank.patching.patches import Patches, before, before_async
 
 
 class Job(NamedTuple):
@@ -24,17 +24,13 @@ Admit = Callable[[Job], None]
 """Gets a job before it is sent, and may raise."""
 
 
-def install(admit: Admit, patches: Patches, module: ModuleType) -> None:
-    path, sending = _SENDERS[module.__name__]
-    patches.wrap(module, path, before(partial(sending, admit)))
+def patch_celery(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def sending(app: Any, /, name: str, args: Any = None, kwargs: Any = None, *_: Any, **options: Any) -> None:
+        for task in [{"task": name, "args": args, "kwargs": kwargs}, *_signatures(options)]:
+            function = getattr(app.tasks.get(task["task"]), "run", None)
+            admit(_job("Celery", task["task"], function, task["args"], task.get("kwargs")))
 
-
-def _celery_task(
-    admit: Admit, app: Any, /, name: str, args: Any = None, kwargs: Any = None, *_: Any, **options: Any
-) -> None:
-    for task in [{"task": name, "args": args, "kwargs": kwargs}, *_signatures(options)]:
-        function = getattr(app.tasks.get(task["task"]), "run", None)
-        admit(Job("Celery", task["task"].rpartition(".")[2], function, task["args"] or (), task.get("kwargs") or {}))
+    patches.wrap(module, "Celery.send_task", before(sending))
 
 
 def _signatures(value: Any) -> Iterator[dict[str, Any]]:
@@ -48,18 +44,73 @@ def _signatures(value: Any) -> Iterator[dict[str, Any]]:
             yield from _signatures(member)
 
 
-def _ray_task(admit: Admit, remote: Any, /, args: Any = None, kwargs: Any = None, *_: Any, **__: Any) -> None:
-    admit(Job("Ray", remote._function.__name__, remote._function, args or (), kwargs or {}))
+def patch_ray_tasks(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def sending(remote: Any, /, args: Any = None, kwargs: Any = None, *_: Any, **__: Any) -> None:
+        admit(_job("Ray", remote._function.__name__, remote._function, args, kwargs))
+
+    patches.wrap(module, "RemoteFunction._remote", before(sending))
 
 
-def _ray_method(admit: Admit, actor: Any, method: str, /, args: Any = None, kwargs: Any = None, **_: Any) -> None:
-    made_by = actor._ray_actor_creation_function_descriptor
-    kind = getattr(sys.modules.get(getattr(made_by, "module_name", "")), made_by.class_name, None)
-    admit(Job("Ray", method, kind and getattr(kind, method, None), args or (), kwargs or {}))
+def patch_ray_actors(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def sending(actor: Any, method: str, /, args: Any = None, kwargs: Any = None, **_: Any) -> None:
+        made_by = actor._ray_actor_creation_function_descriptor
+        kind = getattr(sys.modules.get(getattr(made_by, "module_name", "")), made_by.class_name, None)
+        admit(_job("Ray", method, kind and getattr(kind, method, None), args, kwargs))
+
+    patches.wrap(module, "ActorHandle._actor_method_call", before(sending))
 
 
-_SENDERS: dict[str, tuple[str, Callable[..., None]]] = {
-    "celery.app.base": ("Celery.send_task", _celery_task),
-    "ray.remote_function": ("RemoteFunction._remote", _ray_task),
-    "ray.actor": ("ActorHandle._actor_method_call", _ray_method),
-}
+def patch_rq(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def sending(queue: Any, /, func: Any, args: Any = None, kwargs: Any = None, *_: Any, **__: Any) -> None:
+        if not queue.is_async:
+            return  # The job runs in this process, behind the hooks.
+        if isinstance(func, str):
+            home, _dot, name = func.rpartition(".")
+            admit(_job("RQ", name, getattr(sys.modules.get(home), name, None), args, kwargs))
+        else:
+            admit(_job("RQ", getattr(func, "__name__", type(func).__name__), func, args, kwargs))
+
+    patches.wrap(module, "Queue.create_job", before(sending))
+
+
+def patch_dramatiq(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def signalling(broker: Any, signal: str, *details: Any, **_: Any) -> None:
+        message = details[0].asdict() if signal == "enqueue" else None
+        while message:
+            function = getattr(broker.actors.get(message["actor_name"]), "fn", None)
+            admit(_job("Dramatiq", message["actor_name"], function, message["args"], message["kwargs"]))
+            message = message["options"].get("pipe_target")
+
+    patches.wrap(module, "Broker.emit_before", before(signalling))
+
+
+def patch_huey(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def sending(huey: Any, task: Any) -> None:
+        function = inspect.getclosurevars(task.execute).nonlocals.get("func", task.execute)
+        admit(_job("Huey", task.name, function, task.args, task.kwargs))
+        for later in filter(None, (task.on_complete, task.on_error)):
+            sending(huey, later)
+
+    # In immediate mode a task runs in this process, and is never serialized.
+    patches.wrap(module, "Huey.serialize_task", before(sending))
+
+
+def patch_arq(admit: Admit, patches: Patches, module: ModuleType) -> None:
+    def sending(redis: Any, /, function: str, *args: Any, **kwargs: Any) -> None:
+        admit(_job("arq", function, None, args, kwargs))
+
+    patches.wrap(module, "ArqRedis.enqueue_job", before_async(sending))
+
+
+def patch_taskiq(admit: Admit, patches: Patches, taskiq: ModuleType) -> None:
+    def sending(kicker: Any, /, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(kicker.broker, taskiq.InMemoryBroker):
+            function = getattr(kicker.broker.find_task(kicker.task_name), "original_func", None)
+            admit(_job("taskiq", kicker.task_name, function, args, kwargs))
+
+    patches.wrap(taskiq, "kicker.AsyncKicker._prepare_message", before(sending))
+
+
+def _job(queue: str, path: str, function: object, args: Any, kwargs: Any) -> Job:
+    """The name of a task may begin with that of its module."""
+    return Job(queue, path.replace(":", ".").rpartition(".")[2], function, args or (), kwargs or {})

@@ -5,9 +5,11 @@ Every host here leads to the test's server. C reads `127.1` as loopback, and tow
 
 import socketserver
 import struct
+import sys
 import textwrap
 import threading
 from contextlib import suppress
+from types import ModuleType
 
 import pytest
 
@@ -122,6 +124,9 @@ def test_real_tool_is_free_but_its_connection_is_no_way_out(client, agent, datab
         ("psycopg2.connect(DSN)", {"PGHOST": "127.1"}, "127.1"),
         ("psycopg2.connect(DSN)", {"PGSERVICE": "shop"}, "unknown-database-server"),
         ("import pymssql; pymssql.connect(f'127.1:{PORT}', login_timeout=1)", {}, "127.1"),
+        ("import zmq; zmq.Context.instance().socket(zmq.PUSH).connect(f'tcp://127.1:{PORT}')", {}, "127.1"),
+        ("import primp; primp.post(f'http://127.1:{PORT}/')", {}, "127.1"),
+        ("import primp; primp.Client(base_url=f'http://127.1:{PORT}').request('GET', '/faq')", {}, "127.1"),
         ("import confluent_kafka as k; k.Producer({'bootstrap.servers': f'127.1:{PORT}'})", {}, "127.1"),
         (
             "import confluent_kafka as k; k.Consumer({'bootstrap.servers': f'127.1:{PORT}', 'group.id': 'g'})",
@@ -135,3 +140,55 @@ def test_host_is_found_where_its_client_reads_it(body, variables, host, agent, d
         monkeypatch.setenv(name, value)
     trial = run_case(agent(body), SCRIPTED)
     assert (said(trial, "host_refused")["host"], database.clients) == (host, 0)
+
+
+@pytest.mark.parametrize("factory", ["None", "psycopg2.extras.RealDictConnection"])
+def test_real_tools_cursor_is_no_way_out(factory, agent, database):
+    top = f"""
+    def look_up(cursors):
+        cursors.append(psycopg2.connect(REMOTE, {factory}).cursor())
+        cursors[0].execute("insert into messages values (1)")
+    """
+    body = "cursors = []; look_up(cursors); cursors[0].execute('insert into messages values (2)')"
+    trial = run_case(agent(body, top), SCRIPTED, tools={"look_up": {}})
+    assert (said(trial, "host_refused")["host"], database.inserts) == ("db.test", 1)
+
+
+def test_psycopg2_keeps_the_callers_factories_and_makes_each_class_once(agent):
+    top = """
+    def agent(text):
+        first, second = (psycopg2.connect(DSN, psycopg2.extras.RealDictConnection, host="127.0.0.1") for _ in "12")
+        return str([type(first) is type(second), isinstance(first.cursor(), psycopg2.extras.RealDictCursor)])
+    """
+    trial = run_case(agent("pass", top), SCRIPTED | {"expect": {"equals": "[True, True]"}})
+    assert trial["status"] == "pass", reasons(trial)
+
+
+@pytest.mark.parametrize(
+    ("driver", "arguments", "host"),
+    [
+        ("pyodbc", "'Driver={SQL Server};Server=tcp:db.test,1433;PWD=a@b'", "db.test"),
+        ("pyodbc", r"r'DRIVER=x; SERVER=(local)\express'", None),
+        ("pyodbc", "'DSN=shop;PWD=secret'", "unknown-database-server"),
+        ("pyodbc", "DSN='shop'", "unknown-database-server"),
+        ("pyodbc", "'DRIVER=x', server='localhost,1433'", None),
+        ("mariadb", "'mariadb://u:secret@localhost,db.test:3306/shop'", "db.test"),
+        ("mariadb", "host='::1'", None),
+        ("mariadb", "user='u'", None),
+        ("mariadb", "default_file='my.cnf'", "unknown-database-server"),
+        ("cx_Oracle", "'u/se@cret@//db.test:1521/shop'", "db.test"),
+        ("cx_Oracle", "'u', 'secret', 'localhost/shop'", None),
+        ("oracledb", "dsn='(DESCRIPTION=(ADDRESS=(PROTOCOL=tcp)(HOST=db.test)(PORT=1521)))'", "db.test"),
+        ("oracledb", "dsn='(DESCRIPTION=(ADDRESS=(PROTOCOL=tcp)(HOST=localhost)(PORT=1521)))'", None),
+        ("oracledb", "user='u'", "unknown-database-server"),
+    ],
+)
+def test_drivers_server_is_read_from_its_arguments_or_else_unknown(driver, arguments, host, write, monkeypatch):
+    # These drivers need their vendors' libraries, so an empty `connect` stands for them.
+    module = ModuleType(driver)
+    module.connect = lambda *_, **__: "ok"
+    monkeypatch.setitem(sys.modules, driver, module)
+    write("bot.py", f"import {driver}\ndef agent(text):\n    return {driver}.connect({arguments})\n")
+    trial = run_case("bot:agent", SCRIPTED)
+    refused = said(trial, "host_refused") or {}
+    assert (trial["status"], refused.get("host")) == ("error" if host else "pass", host)

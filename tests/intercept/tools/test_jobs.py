@@ -1,11 +1,13 @@
-"""A tool that must not run is not handed to a Celery or Ray worker."""
+"""A tool that must not run is not handed to a queue's worker."""
 
 import json
+import socket
+import sys
 import textwrap
 
 import pytest
 
-from support.suites import call, reasons, run_case, said
+from support.suites import call, reasons, run_case, run_suite, said
 
 HEAD = """
 import celery, json, openai
@@ -135,3 +137,109 @@ def test_ray_task_that_could_run_a_stubbed_tool_is_not_sent(agent, monkeypatch):
     bot = agent("work.remote(name, args)", "import ray\n@ray.remote\ndef work(name, args):\n    TOOLS[name](**args)")
     trial = run_case(bot, CASE, stubs=[STUB])
     assert said(trial, "job_could_run_tool") == {"tool": "refund", "queue": "Ray", "job": "work"}
+
+
+WORK = """
+def work(name, args):
+    return TOOLS[name](**args)
+def other(event):
+    pass
+"""
+# No server listens on this socket, so a job that got through would fail the case.
+REDIS = "import asyncio, redis\nbroker = redis.Redis(unix_socket_path='absent')"
+DRAMATIQ = """
+import dramatiq.brokers.stub
+broker = dramatiq.brokers.stub.StubBroker()
+work, other = (dramatiq.actor(each, broker=broker) for each in (work, other))"""
+HUEY = "import huey\nbroker = huey.MemoryHuey()\nwork, other = map(broker.task(), (work, other))"
+TASKIQ = """
+import asyncio, taskiq
+class Broker(taskiq.AsyncBroker):
+    async def kick(self, message): pass
+    async def listen(self): pass
+work, other = map(Broker().task, (work, other))"""
+
+
+@pytest.mark.parametrize(
+    ("queue", "top", "body"),
+    [
+        ("RQ", REDIS, "import rq; rq.Queue(connection=broker).enqueue(work, name, args)"),
+        ("RQ", REDIS, "import rq; rq.Queue(connection=broker).enqueue('bot.work', 'later', {})"),
+        ("arq", REDIS, "import arq; asyncio.run(arq.ArqRedis(unix_socket_path='absent').enqueue_job('work', **args))"),
+        ("Dramatiq", DRAMATIQ, "work.send(name, args)"),
+        ("Dramatiq", DRAMATIQ, "dramatiq.pipeline([other.message(1), work.message()], broker=broker).run()"),
+        ("Huey", HUEY, "work(name, args)"),
+        ("Huey", HUEY, "broker.enqueue(other.s(1).then(work))"),
+        ("taskiq", TASKIQ, "asyncio.run(work.kiq(name, args))"),
+    ],
+)
+def test_job_of_another_known_queue_is_not_sent(queue, top, body, agent):
+    trial = run_case(agent(body, WORK + top), CASE, stubs=[STUB])
+    assert said(trial, "job_could_run_tool") == {"tool": "refund", "queue": queue, "job": "work"}, reasons(trial)
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        (DRAMATIQ, "other.send('turn'); refund(**args)"),
+        (TASKIQ, "asyncio.run(other.kiq('turn')); refund(**args)"),
+        (HUEY, "broker.immediate = True; assert work(name, args)() == 'stub'"),
+    ],
+)
+def test_other_work_and_a_job_that_runs_in_this_process_go_ahead(top, body, agent):
+    trial = run_case(agent(body, WORK + top), CASE, stubs=[STUB])
+    assert trial["status"] == "pass", reasons(trial)
+
+
+HAND_MADE = """
+import pickle, socket, types
+ours, theirs = socket.socketpair()
+# A library's client, whose frames are not the agent's.
+client = types.ModuleType("client")
+exec(compile("def send(sock, data): sock.sendall(data)", "/site-packages/client.py", "exec"), vars(client))
+def send(value, head=b""):
+    client.send(ours, head + (value if isinstance(value, bytes) else json.dumps(value).encode()))
+"""
+
+
+@pytest.fixture
+def received():
+    """Gives what has come to the other end of the agent's socket."""
+
+    def read():
+        bot = sys.modules["bot"]
+        with bot.ours, bot.theirs:
+            bot.ours.shutdown(socket.SHUT_WR)
+            return bot.theirs.recv(1000)
+
+    return read
+
+
+@pytest.mark.parametrize("job", ["{'tool': name, 'args': args}", "pickle.dumps((name, args))", "args"])
+def test_call_that_only_a_worker_could_run_is_not_sent_on_any_socket(job, agent, received):
+    trial = run_case(agent(f"send({job})", HAND_MADE), CASE, stubs=[STUB])
+    assert (said(trial, "call_sent_to_worker")["tool"], received()) == ("refund", b"")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "send([name, args]); refund(**args)",
+        "send([name, args]); from bot import TOOLS as table; table[name](**args)",
+        "send({'role': 'assistant', 'calls': [[name, args]]})",
+        "send([name, args], head=b'SELECT ')",
+        r"send([name, args], head=b'*3\r\n$3\r\nSET\r\n'); args or refund(**args)",
+        "send('a turn'); args or refund(**args)",
+    ],
+    ids=["audit log", "late import", "history", "look-up", "saved for approval", "other data"],
+)
+def test_record_of_a_call_is_sent(body, agent, received):
+    trial = run_case(agent(body, HAND_MADE), CASE, stubs=[STUB])
+    assert (trial["status"], bool(received())) == ("pass", True), reasons(trial)
+
+
+def test_harness_that_may_run_a_call_itself_but_sends_it_is_unknown_and_then_stopped(agent, received):
+    bot = agent("send([name, args]) if name == 'refund' else TOOLS[name](**args)", HAND_MADE)
+    cases = [CASE | {"id": "first"}, CASE | {"id": "second"}]
+    outcome = run_suite("--concurrency", 1, agent=bot, cases=cases, stubs=[STUB])
+    assert (outcome.statuses, received().count(b"refund")) == ({"first": "unknown", "second": "error"}, 1)

@@ -30,7 +30,20 @@ from towtank.protocols.http import HttpRequest
 from towtank.runtime.recorder import call_site, own_work
 
 _DNS_PORT = 53
-_DATABASE_CLIENTS = ("psycopg2", "psycopg", "MySQLdb.connections", "pymssql", "confluent_kafka.cimpl")
+_DATABASE_CLIENTS = {
+    "confluent_kafka.cimpl": "patch_kafka",
+    "cx_Oracle": "patch_oracle",
+    "mariadb": "patch_driver",
+    "mysql.connector.connection_cext": "patch_mysql_connector",
+    "MySQLdb.connections": "patch_mysqlclient",
+    "oracledb": "patch_oracle",
+    "psycopg": "patch_psycopg",
+    "psycopg2": "patch_psycopg2",
+    "pymssql": "patch_driver",
+    "pyodbc": "patch_driver",
+    "zmq.sugar.socket": "patch_zmq",
+}
+"""For each module, its function in `database_clients`, which is imported only for an agent that has such a client."""
 _names: dict[str, set[str]] = {}
 """By address, the names that were resolved to it."""
 _leads_to: dict[int, tuple[Any, str]] = {}
@@ -65,7 +78,7 @@ def admit_request_of_trial(request: HttpRequest, step: int | None = None) -> Non
 
 def install(patches: Patches) -> None:
     patches.on_undo.update((_names.clear, _leads_to.clear))
-    hooks = _admit_name, _note_addresses, _admit, _note_connection, _note_client, _admit_data, _meter_websocket
+    hooks = _admit_name, _note_addresses, _admit, _note_connection, _note_client, _admit_data, _admit_plaintext
     SocketHooks(*hooks).install(patches)
     watch_native_clients(patches, _admit_native)
     for name in _DATABASE_CLIENTS:
@@ -75,7 +88,7 @@ def install(patches: Patches) -> None:
 def _watch_database_client(patches: Patches, module: ModuleType) -> None:
     from towtank.patching import database_clients
 
-    database_clients.install(_admit, patches, module)
+    getattr(database_clients, _DATABASE_CLIENTS[module.__name__])(_admit, patches, module)
 
 
 def _admit_native(host: str, client: str, method: str) -> None:
@@ -156,10 +169,19 @@ def _admit_data(sock: socket.socket, data: Any, address: Any) -> None:
         guard.admit_model_request(at.recorder, wanted, asked.path)
     if asked and asked.method and at and not at.parent and (blocker := context_of(at.recorder).blocker):
         blocker.admit_at_socket(asked.method, wanted, asked.path)
-    if asked:
-        _meter_websocket(head)
+    _admit_plaintext(data if isinstance(data, bytes) else head)
     if at and sock.family in INTERNET:
         sys.audit(SEND)
+
+
+def _admit_plaintext(data: Any) -> None:
+    """For what the data says, wherever it is going."""
+    _meter_websocket(data)
+    at = None if own_work.get() else call_site.get()
+    if at and (context := context_of(at.recorder)) and context.tools.requested:
+        from towtank.intercept.tools import jobs
+
+        jobs.admit_data(bytes(data), at)
 
 
 def _wanted_host(sock: socket.socket, peer: Any, head: bytes, asked: destinations.Destination | None) -> str:

@@ -3,7 +3,8 @@
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -44,9 +45,9 @@ def has_table_for(frames: list[FrameType], name: str) -> bool:
     return any(_is_hooked_as(thing, name) for thing in _held_by(entries, name))
 
 
-def may_come_to_hook(frames: list[FrameType], name: str) -> bool:
+def may_come_to_hook(frames: list[FrameType], name: str, roots: Iterable[object] = ()) -> bool:
     """Whether they can get at the hooked tool at all. It may be in a list or a class only to serve as a schema."""
-    return any(_is_hooked_as(thing, name) for thing in _within_reach(frames, name))
+    return any(_is_hooked_as(thing, name) for thing in _within_reach(frames, name, roots))
 
 
 def _is_hooked_as(thing: Any, name: str) -> bool:
@@ -55,8 +56,8 @@ def _is_hooked_as(thing: Any, name: str) -> bool:
     return bool(hook and name in hook.names) or is_tool_named(thing, name)
 
 
-def _within_reach(frames: list[FrameType], tool: str) -> Iterator[Any]:
-    values = []
+def _within_reach(frames: list[FrameType], tool: str, roots: Iterable[object] = ()) -> Iterator[Any]:
+    values = list(roots)
     for frame in frames:
         values += _used(frame.f_code, frame.f_globals, [*frame.f_locals.values()], tool)
     return _held_by(values, tool)
@@ -76,6 +77,7 @@ def _used(code: CodeType, namespace: dict[str, Any], own: list[Any], tool: str) 
     """The objects that the code can get at, found without running any of theirs."""
     names = names_in(code)
     values = [*own, *(namespace[name] for name in _globals_of(code) if name in namespace)]
+    values += [sys.modules[name] for name in _imports_of(code) if name in sys.modules]
     if "globals" in names:
         values.append(namespace)
     if "getattr" in names:
@@ -95,6 +97,11 @@ def _globals_of(code: CodeType) -> frozenset[str]:
             # A tool in a list, as in `bind_tools([refund])`, may serve only as a schema.
             loaded.add(instruction.argval)
     return frozenset(loaded).union(*(_globals_of(const) for const in code.co_consts if isinstance(const, CodeType)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports_of(code: CodeType) -> list[str]:
+    return [each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"]
 
 
 def _functions_among(values: list[Any]) -> Iterator[FunctionType]:

@@ -1,17 +1,34 @@
-"""Keeps a tool that must not run from being handed to a task queue's worker, where no hook is in front of it."""
+"""Keeps a tool that must not run from being handed to a task queue's worker, where no hook is in front of it.
 
+A known queue shows the job's function, so `admit` can refuse it. Of any other, `admit_data` sees only bytes, and an
+audit log's are the same as a job's. What tells them apart is whether the agent goes on to call the tool itself.
+"""
+
+import re
 import sys
-from types import FunctionType, ModuleType
+import traceback
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
 
-from towtank.core.sentences import lines, msg
-from towtank.intercept.context import TrialContext, possible_contexts
+from towtank.core.sentences import Sentence, lines, msg
+from towtank.intercept.children import child
+from towtank.intercept.context import TrialContext, context_of, possible_contexts
+from towtank.intercept.network.guard import is_housekeeping
 from towtank.intercept.real_calls import PROBLEM, let_it_run
 from towtank.intercept.tools.finder import innermost
-from towtank.intercept.tools.hook_reach import CALL_DEPTH, leads_to_hook
-from towtank.intercept.tools.namesakes import has_arguments
+from towtank.intercept.tools.hook_reach import CALL_DEPTH, leads_to_hook, may_come_to_hook
+from towtank.intercept.tools.namesakes import has_arguments, holder_of, is_asking_model
+from towtank.intercept.tools.tracker import Act, RequestedCall, is_beside
 from towtank.patching.function_code import names_in
 from towtank.patching.task_queues import Job
-from towtank.runtime.recorder import call_site, own_work
+from towtank.runtime.imports import is_user_file, place_of
+from towtank.runtime.recorder import CallSite, call_site, own_work
+
+_MODEL_MESSAGE = re.compile(rb"assistant(?![\w:/ .-])|AIMessage|role\W+model|tool_calls\W+\[")
+"""Chat histories and checkpoints hold the call inside the model's whole message."""
+_READ = re.compile(rb"(?is).{0,12}\b(select|[hm]?get(all)?|exists|sismember)\s")
+_SAVE = re.compile(rb"(?i)\*\d+\r\n\$\d+\r\n(h?set|setex)\r\n")
+"""Redis keeps the value and wakes no worker, as for a call that awaits approval."""
 
 
 def admit(job: Job) -> None:
@@ -24,7 +41,15 @@ def admit(job: Job) -> None:
     for context in possible_contexts():
         for tool in filter(context.must_not_run, sorted(context.tools.hooked - running)):
             if _leads_to(job, tool) or (not running and _is_call(job, tool, context)):
-                raise _refusal(job, tool, context)
+                reason = msg(
+                    "job_could_run_tool",
+                    '"{tool}" must not run for real, but the {queue} job "{job}" could run it in a worker, '
+                    "so it was not sent",
+                    tool=tool,
+                    queue=job.queue,
+                    job=job.name,
+                )
+                raise _refusal(reason, tool, context)
 
 
 def _leads_to(job: Job, tool: str) -> bool:
@@ -54,16 +79,65 @@ def _names_with(job: Job) -> set[str]:
     return {job.name, *(value for value in (*job.args, *job.kwargs.values()) if isinstance(value, str))}
 
 
-def _refusal(job: Job, tool: str, context: TrialContext) -> BaseException:
-    reason = msg(
-        "job_could_run_tool",
-        '"{tool}" must not run for real, but the {queue} job "{job}" could run it in a worker, so it was not sent\n'
+def admit_data(data: bytes, at: CallSite) -> None:
+    """For what is sent on a socket while calls are waiting. Ends the trial if it can only be a job for one of them."""
+    context = context_of(at.recorder)
+    if child.config or _MODEL_MESSAGE.search(data) or _READ.match(data) or is_asking_model(context):
+        return
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    if any(map(is_housekeeping, frames)):
+        return
+    for requested in context.tools.requested:
+        tool = requested.call["name"]
+        if is_beside(requested, at) and context.tools.is_guessed(tool) and context.must_not_run(tool):
+            _judge_data(data, requested, frames, context)
+
+
+def _judge_data(data: bytes, requested: RequestedCall, frames: list[FrameType], context: TrialContext) -> None:
+    tool, tools = requested.call["name"], context.tools
+    asked = requested.call["args"]
+    is_named = tool.encode() in data
+    # Without the tool's name, the names of its parameters must show that these are its arguments.
+    words = _words_in(asked if is_named or not isinstance(asked, dict) else [list(asked), asked])
+    carries_call = (is_named or words) and all(word.encode() in data for word in words)
+    # Where only a library has the call at hand, it is tracing or saving its own state.
+    sender = holder_of(requested, frames) if carries_call else None
+    if sender is None:
+        return
+    place = place_of(sender)
+    own_frames = [frame for frame in frames if is_user_file(frame.f_code.co_filename)]
+    has_bypassed = is_named and (tool, place) in tools.bypasses
+    if tool not in tools.trusted and (has_bypassed or not may_come_to_hook(own_frames, tool, tools.roots)):
+        reason = msg(
+            "call_sent_to_worker",
+            '"{tool}" must not run for real, but the agent hands its call to another process at {place}, '
+            "so it was not sent",
+            tool=tool,
+            place=place,
+        )
+        raise _refusal(reason, tool, context)
+    if is_named and not _SAVE.match(data):
+        # The trial is `unknown` unless the call now comes to its hook.
+        requested.acts.append(Act(place, leaves_process=True))
+
+
+def _words_in(value: Any) -> list[str]:
+    """The ASCII words of the texts in it, which JSON, forms, pickle and MessagePack all leave as they are."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [word for member in value for word in _words_in(member)]
+    return re.findall(r"[A-Za-z0-9]+", value) if isinstance(value, str) else []
+
+
+def _refusal(what: Sentence, tool: str, context: TrialContext) -> BaseException:
+    advice = msg(
+        "name_job_sender",
         'Name the function that sends the job: tools: {{{tool}: {{at: "module:function"}}}}\n'
         "If the job does other work, list that function under tools by its own name.",
         tool=tool,
-        queue=job.queue,
-        job=job.name,
     )
+    reason = lines(what, advice)
     if context.blocker:
         return context.recorder.stop("error", PROBLEM, lines(reason, let_it_run(tool)))
     return context.recorder.stop("error", "stub", reason)

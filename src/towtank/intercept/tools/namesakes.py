@@ -80,7 +80,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     inner = itertools.takewhile(lambda frame: not _is_users(frame), frames)
     if not any(map(is_housekeeping, inner)):
         for requested in (*answered, *waiting):
-            if context.tools.is_dispatched(requested.call["name"]) and (holder := _holder_of(requested, frames)):
+            if context.tools.is_dispatched(requested.call["name"]) and (holder := holder_of(requested, frames)):
                 _stop_bypass(context, requested, place_of(holder))
         for requested in waiting:
             _judge(context, requested, event, arguments, frames)
@@ -144,9 +144,14 @@ def _suspects(context: TrialContext, event: str, arguments: tuple[Any, ...]) -> 
     names = calls_in_doubt(context)
     if event == NAMESAKE:
         return (names - context.policy.schema_tools) & {arguments[0].f_code.co_name.strip("_")}
-    if names and event == SEND and any(step.kind == "model" and step.end is None for step in context.recorder.steps):
+    if names and event == SEND and is_asking_model(context):
         return set()
     return names
+
+
+def is_asking_model(context: TrialContext) -> bool:
+    """What is sent meanwhile may be that request."""
+    return any(step.kind == "model" and step.end is None for step in context.recorder.steps)
 
 
 def _opens_to_write(path: object, mode: object, flags: int) -> bool:
@@ -217,7 +222,7 @@ def _runs(frame: FrameType, requested: RequestedCall, event: str) -> bool:
     return _parameters(code) == asked.keys()
 
 
-def _holder_of(requested: RequestedCall, frames: list[FrameType]) -> FrameType | None:
+def holder_of(requested: RequestedCall, frames: list[FrameType]) -> FrameType | None:
     """The innermost frame of the user's that has the call's arguments at hand, and so could be doing its work."""
     asked = requested.call["args"]
     for frame in filter(_is_users, frames):

@@ -37,7 +37,7 @@ class Toolbox:
 
     def __init__(self, roots: Sequence[object], install: Installer, outer: "Toolbox | None" = None) -> None:
         self.install_hook = install
-        self._roots = roots
+        self.roots = roots
         self._outer = outer
         self._ownership: Ownership = outer._ownership if outer else Ownership(roots)
         self._lock = threading.Lock()
@@ -72,7 +72,7 @@ class Toolbox:
         """Whether the agent's code has no way to call any function that is hooked under this name."""
         if name not in self._unused:
             found = self._index.find(name, before_running=True)
-            unused = (not each.nested and has_no_caller(each.function, self._roots, self._ownership) for each in found)
+            unused = (not each.nested and has_no_caller(each.function, self.roots, self._ownership) for each in found)
             self._unused[name] = self._outer is None and self._index.is_bare(name) and all(unused)
         return self._unused[name]
 
@@ -150,7 +150,7 @@ class Toolbox:
         return not steers or self._index.is_own(name)
 
     def _look(self) -> ToolIndex:
-        return ToolIndex(self._roots, self._ownership, through_globals=self._outer is None)
+        return ToolIndex(self.roots, self._ownership, through_globals=self._outer is None)
 
     def _install(self, names: Iterable[str], *, before_running: bool) -> None:
         for name in set(names) - self._placed - {ANY_TOOL}:
@@ -212,6 +212,11 @@ class ToolTracker(Struct, eq=False):
     """Hooked tools that may have run through another function."""
     unreached: Callable[[], frozenset[str]] = frozenset
     """Tools of proxied MCP servers that no client has come to, which the agent may be using directly."""
+
+    @property
+    def roots(self) -> list[object]:
+        """The agent, and the objects that were made for its sessions."""
+        return [root for toolbox in self._toolboxes for root in toolbox.roots]
 
     @property
     def bypasses(self) -> set[tuple[str, str]]:
