@@ -1,7 +1,7 @@
 """Redaction: all that towtank writes or prints goes through a `Redactor`.
 
-`names` tells a credential by its field, and `credentials` finds one in a text. `personal` and `logs` find and
-replace personal data. The last three modules' patterns are compiled only once a text may hold something.
+`names` tells a credential by its field, and `credentials` finds one in a text. `personal`, `people` and `logs`
+find personal data, for which `stand_ins` and `pseudonyms` make others. These are imported only once they are needed.
 """
 
 from collections.abc import Callable

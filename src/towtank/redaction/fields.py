@@ -48,7 +48,7 @@ def with_fields(value: Any, change: Change, name: str = "", level: Secrecy = Sec
     if depth > _DEEPEST:
         return "..."
     if isinstance(value, str):
-        inner = _embedded(value) if depth + _DEEPEST_IN_TEXT < _DEEPEST else None
+        inner = embedded_json(value) if depth + _DEEPEST_IN_TEXT < _DEEPEST else None
         if inner is None:
             return with_encoded(change(value, name, level), lambda text: with_fields(text, change, depth=depth + 1))
         changed = with_fields(inner, change, name, level, depth)
@@ -99,7 +99,7 @@ def _is_schema(value: Any, holder: str) -> bool:
     return value.get("type") == "string" and "value" not in value
 
 
-def _embedded(text: str) -> Any:
+def embedded_json(text: str) -> Any:
     """Tool arguments and results are often JSON inside a string. None for any other text."""
     if not text.startswith(("{", "[")):
         return None

@@ -2,7 +2,7 @@
 
 An email becomes `user-…@example.com`, and a phone gets seven other last digits. A Chinese id gets another region and
 birth date, and a card keeps its first four digits, both with valid checksums. A credential becomes `REDACTED` and 16
-hexadecimal digits. Anything else gets characters of the same kind.
+hexadecimal digits. Names, addresses and birth dates get `pseudonyms`, and anything else characters of the same kind.
 """
 
 import datetime
@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from towtank.core.matching.regexes import Regex
 from towtank.language.figures.reader import read_figures
+from towtank.redaction import pseudonyms
 from towtank.redaction.fields import Found, without_overlap
 from towtank.redaction.names import REDACTED, is_placeholder
 from towtank.redaction.personal import PHONE_TAIL, Finder, compact, iban_check, id_check, luhn_check, normalized
@@ -183,6 +184,10 @@ class KeyedStandIns(StandIns):
         self._counts[kind] += 1
         if kind == "email":
             return f"user-{self._bytes(kind, Personal.read(kind, written).text, 6).hex()}@example.com"
+        if kind in pseudonyms.KINDS:
+            value = pseudonyms.plain_form(kind, written)
+            stand_in = pseudonyms.keyed(kind, value, lambda part: int.from_bytes(self._bytes("person", part, 16)))
+            return pseudonyms.written_as(kind, stand_in, written)
         if kind in ("pattern", "document"):
             return self._scrambled(normalized(written))
         make = {"phone": self._phone, "card": self._card, "id": self._id, "iban": self._iban}[kind]

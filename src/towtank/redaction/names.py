@@ -82,7 +82,7 @@ def may_hold_credential(text: str) -> bool:
 def secrecy(name: str) -> Secrecy:
     if not may_hold_credential(name):
         return Secrecy.NONE
-    words = _snake_case(name)
+    words = snake_case(name)
     if re.search(_ALWAYS, words):
         return Secrecy.ALWAYS
     if re.search(_CODE, words):
@@ -100,7 +100,7 @@ def secrecy(name: str) -> Secrecy:
 def secrecy_within(outer: Secrecy, outer_name: str, name: str) -> Secrecy:
     """Of a field in a mapping. What is under a credential's name is secret too, unless it only describes it."""
     own = secrecy(name)
-    if not outer or re.search(_DESCRIPTIVE, _snake_case(name)):
+    if not outer or re.search(_DESCRIPTIVE, snake_case(name)):
         return own
     if outer_name.lower().endswith("authorization"):
         # With fields of its own, this is more often a payment's than a header.
@@ -111,7 +111,7 @@ def secrecy_within(outer: Secrecy, outer_name: str, name: str) -> Secrecy:
 def is_secret_in_http(name: str) -> bool:
     """In a request or a response, a name that may be a credential's nearly always is."""
     if secrecy(name) is Secrecy.IF_OPAQUE:
-        return bool(re.search(_OPAQUE, _snake_case(name)))
+        return bool(re.search(_OPAQUE, snake_case(name)))
     return secrecy(name) is Secrecy.ALWAYS or name.lower().endswith("signature")
 
 
@@ -167,6 +167,6 @@ def _is_one_word(value: str) -> bool:
     return bool(re.fullmatch(r"[!-~]+", value))
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[-80:]).lower()
     return re.sub(r"[^\w$]+", "_", name).strip("_")

@@ -119,6 +119,8 @@ class Redactor:
 
     def redact(self, value: Any, stand_ins: "StandIns | None" = None, keep: Callable[[str], bool] | None = None) -> Any:
         """Give it a whole conversation: what one part reveals is then replaced in all."""
+        if stand_ins:
+            stand_ins.learn_people(value)
         self.learn(value, stand_ins)
         return self.replace(value, stand_ins, keep)
 

@@ -1,20 +1,25 @@
 """Stand-ins for personal data in files that are committed.
 
 They need no key, so recording again changes none. `li.lei@qq.com` becomes `user-990@qq.com`, with three digits of
-a digest, and a card `4111 2929 2929 1111`. Two values that would share one are numbered apart.
+a digest, and a card `4111 2929 2929 1111`. Two values that would share one are numbered apart. Those of names,
+addresses and birth dates are in `pseudonyms`.
 """
 
+import functools
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towtank.core.shape import written, written_keys
 from towtank.core.values import plain as plain_value
-from towtank.redaction.fields import as_written, in_type_of, spliced, with_fields
+from towtank.redaction import pseudonyms
+from towtank.redaction.alignment import originals_in
+from towtank.redaction.fields import Found, as_written, in_type_of, spliced, with_fields, without_overlap
 from towtank.redaction.names import REDACTED
+from towtank.redaction.people import People, is_said, whole_names_in
 from towtank.redaction.personal import Finder, compact, iban_check, id_check, luhn_check, normalized
 
 if TYPE_CHECKING:
@@ -39,7 +44,7 @@ class StandIns:
     """Finds personal data, and asks `of` for each value's stand-in."""
 
     def __init__(self, finder: Finder) -> None:
-        self._finder = finder
+        self._finder, self._people = finder, People()
 
     def of(self, kind: str, written: str) -> str:
         raise NotImplementedError
@@ -50,12 +55,40 @@ class StandIns:
     def learn(self, text: str, name: str) -> None:
         self._finder.find(text, name)
 
+    def learn_people(self, value: Any) -> None:
+        """A name is told by its place in a JSON value, which its text alone does not show."""
+        self._people.learn(value)
+
     def learn_from(self, other: "StandIns") -> None:
         """From now on both find what either has found, also where nothing gives it away."""
-        self._finder = other._finder
+        self._finder, self._people = other._finder, other._people
 
     def replace(self, text: str, name: str) -> str:
-        return spliced(text, self._finder.find(text, name), self.of)
+        return spliced(text, self._find(text, name), self.of)
+
+    def except_for(self, is_kept: Callable[["Personal"], bool]) -> "StandIns":
+        """The same stand-ins, for all other values."""
+        return _SomeStandIns(self, is_kept)
+
+    def except_for_people(self) -> "StandIns":
+        """As they were before names, addresses and birth dates had any."""
+        return self.except_for(lambda value: value.is_pseudonymous)
+
+    def _find(self, text: str, name: str) -> list[Found]:
+        found, people = self._finder.find(text, name), self._people.find(text, name)
+        return without_overlap([*found, *people], len(text)) if people else found
+
+
+class _SomeStandIns(StandIns):
+    """Another's stand-ins, for only some of the values that it finds."""
+
+    def __init__(self, whole: StandIns, is_kept: Callable[["Personal"], bool]) -> None:
+        super().__init__(whole._finder)
+        self.learn_from(whole)
+        self._whole, self._is_kept = whole, is_kept
+
+    def of(self, kind: str, written: str) -> str:
+        return written if self._is_kept(Personal.read(kind, written)) else self._whole.of(kind, written)
 
 
 class Said:
@@ -86,7 +119,14 @@ class Said:
         whole = rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])"
         return secret in self.text and bool(re.search(whole, self.text))
 
+    def has_whole(self, value: "Personal") -> bool:
+        if value.kind == "birth_date":
+            return self.has(value)
+        return value.text in pseudonyms.plain_form(value.kind, self.text)
+
     def has(self, value: "Personal") -> bool:
+        if value.is_pseudonymous:
+            return is_said(*value, self.text)
         if value.kind == "email":
             whole = rf"(?a)(?<![\w.]){re.escape(value.text)}"
             return value.text in self._folded and bool(re.search(whole, self._folded))
@@ -101,17 +141,28 @@ class Personal(NamedTuple):
 
     @classmethod
     def read(cls, kind: str, written: str) -> "Personal":
+        if kind in pseudonyms.KINDS:
+            return cls(kind, pseudonyms.plain_form(kind, written))
         if kind == "email":
             return cls(kind, normalized(written).lower().replace("%40", "@"))
         return cls(kind, compact(written)[-_PHONE_DIGITS:] if kind == "phone" else compact(written))
 
+    @property
+    def is_pseudonymous(self) -> bool:
+        """A name, address or birth date. No shape gives one away, and many share a mask."""
+        return self.kind in pseudonyms.KINDS
+
     def written_as(self, original: str) -> str:
+        if self.is_pseudonymous:
+            return pseudonyms.written_as(*self, original)
         if self.kind == "email":
             return self.text.replace("@", "%40") if "%40" in original else self.text
         return laid_out(compact(original)[: -len(self.text)] + self.text, original)
 
     def masked(self, serial: int = 0) -> "Personal":
         """It keeps what a receipt would show. A stand-in gives the same mask as its original."""
+        if self.is_pseudonymous:
+            return self._replace(text=pseudonyms.masked(*self, serial))
         return self._replace(text=_MASKS[self.kind](self.text, serial))
 
 
@@ -119,7 +170,8 @@ class MaskedStandIns(StandIns):
     """Stand-ins for recordings, snapshots and emitted suites. They need no key, so every run gives the same.
 
     Values with one mask get serial numbers. A replay that meets a real value with the mask of a recorded stand-in, such
-    as in the case or the agent's prompt, takes it for the original, and `restore` puts it back.
+    as in the case or the agent's prompt, takes it for the original, and `restore` puts it back. The mask of
+    a name says too little for that, so a name must also stand where the recorded request has its stand-in: see `meet`.
     """
 
     def __init__(self, said: Said | None = None, recorded: Iterable[str] = (), *, numbered: bool = True) -> None:
@@ -130,12 +182,16 @@ class MaskedStandIns(StandIns):
         self._stand_in: dict[Personal, Personal] = {}
         self._original: dict[Personal, tuple[Personal, str]] = {}
         self._served: set[Personal] = set()
+        self._has_met_people = False
+        self._is_said = functools.cache(self._is_kept)
         self.given: set[str] = set(recorded)
         """Each stand-in so far, after its kind."""
         for stand_in in self._recorded:
-            self._finder.remember(*stand_in)
+            (self._people if stand_in.is_pseudonymous else self._finder).remember(*stand_in)
         if said:
             self.learn(said.text, "")
+            for words in whole_names_in(said.text) if numbered else ():
+                self._note_said_name(words)
 
     def learn(self, text: str, name: str) -> None:
         for start, end, kind in self._finder.find(text, name):
@@ -144,13 +200,14 @@ class MaskedStandIns(StandIns):
     def of(self, kind: str, written: str) -> str:
         value = Personal.read(kind, written)
         stand_in = self._stand_in_for(value, written)
-        if stand_in not in self._recorded and self._said and self._said.has(value):
+        if stand_in not in self._recorded and self._is_said(value):
             return written
         self.given.add(" ".join(stand_in))
         return stand_in.written_as(written)
 
     def restore(self, value: Any) -> Any:
         """A recorded value, with each original that this replay has met in place of its stand-in."""
+        find = self._find if self._has_met_people else self._finder.find
 
         def original(kind: str, written: str) -> str:
             stand_in = Personal.read(kind, written)
@@ -160,20 +217,81 @@ class MaskedStandIns(StandIns):
                 self._served.add(stand_in)
                 return written
             real, as_met = self._original[stand_in]
+            if real.is_pseudonymous:
+                return pseudonyms.restored(kind, as_met, written)
             return as_met if kind == "email" and "%40" not in as_met + written else real.written_as(written)
 
         def change(scalar: Any, name: str, _: object) -> Any:
             text = as_written(scalar)
-            changed = spliced(text, self._finder.find(text, name), original)
+            changed = spliced(text, find(text, name), original)
             return scalar if changed == text else in_type_of(scalar, changed)
 
         return with_fields(value, change)
 
+    def is_unmet(self, value: Personal) -> bool:
+        """Whether it is a name or the like that no recorded stand-in is known to stand for."""
+        return value.is_pseudonymous and self._stand_in.get(value) not in self._recorded
+
+    @property
+    def may_restore(self) -> bool:
+        """If not, `restore` would change nothing, whatever else is learned."""
+        return self._has_met_people or not all(stand_in.is_pseudonymous for stand_in in self._recorded)
+
+    def has_pseudonym(self, text: str) -> bool:
+        return bool(self._pseudonyms_in(text))
+
+    def stands_for(self, redacted: str, text: str) -> bool:
+        """Whether the two differ only in that the first has stand-ins for names and the like."""
+        return bool(self._originals(redacted, text))
+
+    def meet(self, recorded: str, asked: str) -> None:
+        """Notes the originals that a request has where its recording has stand-ins."""
+        for (start, end, kind), original in self._originals(recorded, asked):
+            self._pair(Personal.read(kind, recorded[start:end]), original)
+
     def first_in(self, value: Any) -> str | None:
         """A recorded stand-in that the value holds."""
         text = Said(value).text
-        found = ((kind, text[start:end]) for start, end, kind in self._finder.find(text, ""))
+        found = ((kind, text[start:end]) for start, end, kind in self._find(text, ""))
         return next((written for kind, written in found if Personal.read(kind, written) in self._recorded), None)
+
+    def _is_kept(self, value: Personal) -> bool:
+        if not (self._said and self._said.has(value)):
+            return False
+        # A snapshot that holds a name's stand-in has the name's own word only by chance.
+        return not (value.is_pseudonymous and not self._numbered and self._said.has_whole(value.masked()))
+
+    def _note_said_name(self, words: list[str]) -> None:
+        """A check that was added after the recording may name the person. The masks of a full name tell enough.
+
+        Any other name takes its masks now, so that a replay will not find them recorded.
+        """
+        values = [Personal.read("name", word) for word in words]
+        is_recorded = all(value.masked() in self._recorded - {value} for value in values)
+        for value, word in zip(values, words, strict=True):
+            if is_recorded:
+                self._pair(value.masked(), word)
+            else:
+                self._stand_in_for(value, word)
+
+    def _pair(self, stand_in: Personal, original: str) -> None:
+        value = Personal.read(stand_in.kind, original)
+        self._has_met_people = True
+        self._people.remember(*value)
+        self._stand_in[value] = stand_in
+        self._original.setdefault(stand_in, (value, original))
+
+    def _pseudonyms_in(self, text: str) -> list[Found]:
+        found = (part for part in self._find(text, "") if part.kind in pseudonyms.KINDS)
+        return [part for part in found if Personal.read(part.kind, text[part.start : part.end]) in self._recorded]
+
+    def _originals(self, redacted: str, text: str) -> list[tuple[Found, str]]:
+        def has_its_mask(original: str, part: Found) -> bool:
+            value, stand_in = (Personal.read(part.kind, each) for each in (original, redacted[part.start : part.end]))
+            is_alike = value.text and value.text.count(" ") == stand_in.text.count(" ")
+            return bool(is_alike) and value not in self._recorded and value.masked() == stand_in.masked()
+
+        return originals_in(text, redacted, self._pseudonyms_in(redacted), has_its_mask)
 
     def _stand_in_for(self, value: Personal, written: str) -> Personal:
         if value in self._recorded:
@@ -187,6 +305,10 @@ class MaskedStandIns(StandIns):
 
     def _first_free(self, value: Personal) -> Personal:
         """One that a replay has handed out came from a tool or a model, so this value is more likely another's."""
+        if value.is_pseudonymous:
+            masks = map(value.masked, range(len(self._original) + len(self._recorded) + 1))
+            free = (mask for mask in masks if mask not in self._original and mask not in self._recorded)
+            return next(free, value.masked())
         served: list[Personal] = []
         for serial in range(len(self._original) + len(self._served) + 1):
             stand_in = value.masked(serial)

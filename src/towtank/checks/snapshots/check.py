@@ -209,7 +209,7 @@ class Snapshot(Check):
         found: list[StepDiff] = []
         # A replay has only the stand-ins of what a live run wrote.
         for said in (Said(values), None) if context.options.mode != "live" else (Said(values),):
-            stand_ins = MaskedStandIns(said, numbered=False)
+            stand_ins = _stand_ins(said, trace)
             now = self._redacted(seen, redactor, stand_ins)
             if by_shape:
                 then = each_text(values, lambda text: str(redactor.replace(text, stand_ins)))  # noqa: B023
@@ -274,7 +274,7 @@ class Snapshot(Check):
         said = Said.by_case(context.suite, context.case)
         if context.suite.recording.keep_personal_data:
             said = Said([each.value for each in seen])
-        stand_ins = MaskedStandIns(said, numbered=False)
+        stand_ins = _stand_ins(said, trace)
         seen = self._redacted(seen, self._redactor(seen, context, trace), stand_ins)
         entries: list[Entry] = []
         # Turns that run at once end in any order.
@@ -301,6 +301,13 @@ def find_misfits(contract: Contract, seen: list[Observation]) -> list[StepDiff]:
 def no_snapshot(file: Path) -> Sentence:
     missing = msg("snapshot_missing", "there is no {file}", file=short_path(file))
     return lines(missing, msg("write_snapshot", "Write it with {flag}, and commit it.", flag=_UPDATE))
+
+
+def _stand_ins(said: Said | None, trace: Trace) -> MaskedStandIns:
+    """A value may repeat a name that only another step labels."""
+    stand_ins = MaskedStandIns(said, numbered=False)
+    stand_ins.learn_people([[step.input, step.output] for step in (trace.whole or trace).steps])
+    return stand_ins
 
 
 def _failure(wanted: Sentence, diffs: list[StepDiff], remedy: Text = "") -> Verdict:

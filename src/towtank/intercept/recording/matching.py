@@ -19,8 +19,10 @@ from towtank.core.settings.recording import RecordingSettings
 from towtank.core.trace import Step
 from towtank.core.values import as_text, clip
 from towtank.core.words import word
+from towtank.intercept.recording.redaction import CallRedaction
 from towtank.intercept.tools.hooks import unwrapped
 from towtank.redaction import REDACTED, REDACTED_NUMBER
+from towtank.redaction.encoded import encoded_in, with_encoded
 from towtank.store.recordings import RecordedCall, canonical
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -166,18 +168,18 @@ class CallMatcher:
     The caller holds the recorder's lock. `steps` is the trial's own list, which grows.
     """
 
-    def __init__(self, entries: list[RecordedCall], masks: Masks, steps: Sequence[Step]) -> None:
+    def __init__(
+        self, entries: list[RecordedCall], masks: Masks, steps: Sequence[Step], redaction: CallRedaction
+    ) -> None:
         self.used: list[RecordedCall] = []
         self._masks = masks
         self._steps = steps
+        self._redaction = redaction
         self._requests = {entry: masks.apply(entry) for entry in entries}
         self._exact: dict[MaskedRequest, _Queue] = defaultdict(dict)
         self._by_lines: dict[tuple[str, ...], _Queue] = defaultdict(dict)
-        self._redacted: _Queue = {}
         for entry, masked in self._requests.items():
             self._exact[masked][entry] = self._by_lines[masked.lines][entry] = None
-            if _is_redacted(masked):
-                self._redacted[entry] = None
         self._recorded = {text for masked in self._requests.values() for _, text in masked.volatile}
         self._written: set[str] = set()
         """Dates and ids that the case gave the agent."""
@@ -194,12 +196,15 @@ class CallMatcher:
         if entry:
             recorded = self._requests[entry]
             del self._exact[recorded][entry], self._by_lines[recorded.lines][entry]
-            self._redacted.pop(entry, None)
             self.used.append(entry)
             for (kind, then), (_, now) in zip(recorded.volatile, masked.volatile, strict=False):
                 self._paired.add((then, now))
                 if kind == "id":
                     self._recorded_as[now] = then
+            if self._redaction.has_pseudonyms and recorded != masked:
+                for then, now in zip(_texts(recorded), _texts(masked), strict=False):
+                    if then != now:
+                        self._redaction.meet(then, now)
         return entry
 
     def take_again(self, asked: RecordedCall) -> RecordedCall | None:
@@ -265,15 +270,39 @@ class CallMatcher:
             if self._differs_by_chance(kind, self._requests[entry], masked):
                 yield entry
         # The agent may pass on a redacted result where it once passed on a secret too short to be told from other text.
-        waiting = (
-            [entry for queue in self._by_lines.values() for entry in queue] if _is_redacted(masked) else self._redacted
-        )
-        for entry in waiting:
+        for entry in self._requests if self._is_redacted(masked) else self._redacted:
             recorded = self._requests[entry]
-            if len(recorded.lines) != len(masked.lines) or not all(map(_fits, recorded.lines, masked.lines)):
+            if len(recorded.lines) != len(masked.lines) or entry not in self._by_lines[recorded.lines]:
+                continue
+            if not all(map(self._fits, recorded.lines, masked.lines)):
                 continue
             if len(recorded.volatile) != len(masked.volatile) or self._differs_by_chance(kind, recorded, masked):
                 yield entry
+
+    @functools.cached_property
+    def _redacted(self) -> list[RecordedCall]:
+        """Most replays find each request as it is, and never ask."""
+        return [entry for entry, masked in self._requests.items() if self._is_redacted(masked)]
+
+    def _is_redacted(self, masked: MaskedRequest) -> bool:
+        text = "\n".join(masked.lines)
+        return any(map(_REDACTION.search, [text, *encoded_in(text)])) or self._redaction.has_pseudonym(text)
+
+    def _fits(self, recorded: str, asked: str) -> bool:
+        """A secret that was redacted stands for any word, since a replay may have another key or none.
+
+        The stand-in of a name stands for any with its mask, since nothing else shows a word of a prompt to be a name.
+        """
+        if recorded == asked:
+            return True
+        for stands_for in (_stands_for, self._redaction.stands_for):
+            if stands_for(recorded, asked) or stands_for(asked, recorded):
+                return True
+        then, now = encoded_in(recorded), encoded_in(asked)
+        if not then or len(then) != len(now) or not all(map(self._fits, then, now)):
+            return False
+        around = [with_encoded(line, lambda _: "") for line in (recorded, asked)]
+        return self._fits(*around)
 
     def _differs_by_chance(self, kind: str, recorded: MaskedRequest, asked: MaskedRequest) -> bool:
         """A date or id that the agent was given is data, unlike one that it took from a clock or made up."""
@@ -338,13 +367,8 @@ def _prompt_rows(line: dict[str, Any]) -> list[str]:
     return [row + clip(text[start:], 120), " " * width(row) + "^" * min(width(text[start:stop]), 120)]
 
 
-def _is_redacted(masked: MaskedRequest) -> bool:
-    return bool(_REDACTION.search("\n".join(masked.lines)))
-
-
-def _fits(recorded: str, asked: str) -> bool:
-    """A secret that was redacted stands for any word, since a replay may have another key or none."""
-    return recorded == asked or _stands_for(recorded, asked) or _stands_for(asked, recorded)
+def _texts(masked: MaskedRequest) -> list[str]:
+    return [*masked.lines, *(text for _, text in masked.volatile)]
 
 
 def _stands_for(redacted: str, line: str) -> bool:

@@ -58,6 +58,9 @@ class OwnCalls:
         with self._lock:
             calls = self._of(case_id)
             if all(key[0] != digest for key in calls):
+                # An earlier recording took its digests with people's names in them.
+                digest = self._digest(case_id, trial, request, hides_people=False)
+            if all(key[0] != digest for key in calls):
                 digest = self._earlier_digest(request)
             others = [key for key in calls if key[0] == digest] if self.repeats_trials else []
             key = digest, trial
@@ -142,16 +145,19 @@ class OwnCalls:
     def _path(self, case_id: str) -> Path:
         return self.folder / file_name(case_id)
 
-    def _redacted(self, value: Any) -> Any:
+    def _redacted(self, value: Any, *, hides_people: bool = True) -> Any:
         """For a case that is a trace from a log, and so has no calls of its own."""
         from towtank.redaction.stand_ins import MaskedStandIns
 
-        return Redactor(self._known, self._settings.secrets).redact(value, MaskedStandIns(numbered=False))
+        stand_ins = MaskedStandIns(numbered=False)
+        redactor = Redactor(self._known, self._settings.secrets)
+        return redactor.redact(value, stand_ins if hides_people else stand_ins.except_for_people())
 
-    def _digest(self, case_id: str, trial: int, request: dict[str, Any]) -> str:
+    def _digest(self, case_id: str, trial: int, request: dict[str, Any], *, hides_people: bool = True) -> str:
         """A replayed trace has no credentials or personal data, so they must not count here either."""
         redaction = self.redactions.get((case_id, trial))
-        text = json.dumps(self._masked(redaction.comparable(request) if redaction else self._redacted(request)))
+        redact = redaction.comparable if redaction else self._redacted
+        text = json.dumps(self._masked(redact(request, hides_people=hides_people)))
         return hashlib.sha256(text.replace(str(REDACTED_NUMBER), REDACTED).encode()).hexdigest()
 
     def _earlier_digest(self, request: dict[str, Any]) -> str:

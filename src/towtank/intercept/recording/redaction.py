@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from towtank.core.suite import Case, Suite
-from towtank.redaction import Redactor
+from towtank.redaction import Redactor, pseudonyms
 from towtank.redaction.stand_ins import MaskedStandIns, Said
 from towtank.store.recordings import RecordedCall
 
@@ -19,7 +19,10 @@ class CallRedaction:
         self.redactor = redactor
         self._suite, self._case = suite, case
         self._recorded = recorded[0].stand_ins if recorded else ()
+        self.has_pseudonyms = any(entry.startswith(pseudonyms.KINDS) for entry in self._recorded)
+        """Whether the recording has stand-ins for names, addresses or birth dates."""
         self._unread: list[RecordedCall] = []
+        self._people_unread: list[Any] = []
         self._lock = threading.RLock()
 
     def note(self, call: RecordedCall) -> None:
@@ -31,13 +34,28 @@ class CallRedaction:
         """What a replay looks for, once the request as it is has not been found."""
         with self._lock:
             self._learn()
-            return self.redactor.replace(request, self._stand_ins if self._recorded else None)
+            stand_ins = self._masked.except_for(self._masked.is_unmet) if self._recorded else None
+            return self.redactor.replace(request, stand_ins)
+
+    def has_pseudonym(self, text: str) -> bool:
+        with self._lock:
+            return self.has_pseudonyms and self._masked.has_pseudonym(text)
+
+    def stands_for(self, redacted: str, text: str) -> bool:
+        with self._lock:
+            return self.has_pseudonyms and self._masked.stands_for(redacted, text)
+
+    def meet(self, recorded: str, asked: str) -> None:
+        with self._lock:
+            self._masked.meet(recorded, asked)
 
     def restored(self, value: Any) -> Any:
         """With the originals of the stand-ins that the case or the agent has shown."""
         if not self._recorded:
             return value
         with self._lock:
+            if not self._masked.may_restore:
+                return value
             self._learn()
             return self._masked.restore(value)
 
@@ -48,22 +66,22 @@ class CallRedaction:
     def answer(self, value: Any) -> Any:
         """What a replay will hand back. A credential that the case says stays, since its checks may need it."""
         with self._lock:
-            self._learn()
+            self._learn_with_people()
             return self.redactor.redact(value, self._stand_ins, self._said.has_credential)
 
-    def comparable(self, request: Any) -> Any:
+    def comparable(self, request: Any, *, hides_people: bool = True) -> Any:
         """The same for a text about the recorded trial as for one about its replay."""
         with self._lock:
-            self._learn()
+            self._learn_with_people()
             self.redactor.learn(request)
             stand_ins = MaskedStandIns(numbered=False)
             stand_ins.learn_from(self._masked)
-            return self.redactor.redact(request, stand_ins)
+            return self.redactor.redact(request, stand_ins if hides_people else stand_ins.except_for_people())
 
     def entries(self, calls: list[RecordedCall]) -> list[RecordedCall]:
         """New calls as they are written."""
         with self._lock:
-            self._learn()
+            self._learn_with_people()
             requests = self.redactor.replace([call.request for call in calls], self._stand_ins)
             outcomes = list(map(self._outcome, calls))
             given = tuple(sorted(self._masked.given))
@@ -98,6 +116,14 @@ class CallRedaction:
                 self.redactor.learn_result(call.request["name"], call.outcome["returns"])
         if parts:
             self.redactor.learn(parts, self._stand_ins)
+            self._people_unread += parts
+
+    def _learn_with_people(self) -> None:
+        """Serving a call needs no names but the recording's, so they are looked for only when something is written."""
+        self._learn()
+        parts, self._people_unread = self._people_unread, []
+        if parts and self._stand_ins:
+            self._stand_ins.learn_people(parts)
 
     @property
     def _stand_ins(self) -> MaskedStandIns | None:

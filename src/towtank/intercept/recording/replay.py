@@ -77,9 +77,9 @@ class TrialRecording(Passthrough):
         self._recorder = recorder
         self._source = Source(file)
         masks = Masks(settings)
-        self._matcher = CallMatcher([], masks, recorder.steps)
+        self._matcher = CallMatcher([], masks, recorder.steps, redaction)
         try:
-            self._matcher = CallMatcher(recorded or [], masks, recorder.steps)
+            self._matcher = CallMatcher(recorded or [], masks, recorder.steps, redaction)
             self.plain_apis = exchanges.plain_apis(recorded or ())
         except OverLimit as error:
             recorder.stop("error", "limit", sentence_of(error))

@@ -1,0 +1,121 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from towtank.protocols.codec import ModelReply
+from towtank.redaction.people import People
+
+MIA = {"name": "Mia McLean", "address": "975 Sunset Drive, Austin", "dob": "1990-04-05"}
+WILL = {"name": "Will May", "address": "12 Baker St, Apt 4", "dob": "1988-12-25"}
+ZHANG = {"name": "张小明", "address": "上海市浦东新区张江路88号3栋502室", "dob": "1990-04-05"}
+PRIVATE = r"Mia|McLean|Sunset|975 |Will May|Baker|小明|u660e|张江|1990-04-05|1988-12-25"
+AGENT = """
+import base64
+
+def find(order):
+    return json.loads(os.environ["CUSTOMER"])
+
+def ship(to, where):
+    return "shipped"
+
+def tell(text):
+    prompt = os.environ.get("PROMPT", "")
+    ask(f"{prompt} {text}")
+    customer = find("1")
+    ship(os.environ.get("TO") or customer["name"], customer["address"])
+    name = customer["name"]
+    short = name.split()[0] if " " in name else f"{name[0]}先生"
+    ask(f"{prompt} Parcel of {short}: {json.dumps(customer)}")
+    return ask(f"Hi {short}! {name}, {customer['address']}, {customer['dob']}").content
+
+def sign_in(text):
+    return ask("Send " + base64.b64encode(f"user=ann&password={os.environ['WORD']}".encode()).decode()).content
+"""
+TOOLS = {"find": {"at": "bot:find"}, "ship": {"at": "bot:ship"}}
+SNAPSHOT = {"snapshot": {"tool": "find"}}
+
+
+@pytest.fixture
+def run(shop, monkeypatch):
+    shop.add(AGENT)
+    monkeypatch.setenv("CUSTOMER", json.dumps(MIA))
+    return lambda mode, *flags, **suite: shop.run(mode, *flags, agent="tell", tools=TOOLS, **suite)
+
+
+def committed():
+    return "".join(path.read_text() for folder in ("recordings", "snapshots") for path in Path(folder).rglob("*.json"))
+
+
+def reply(outcome):
+    assert outcome.exit_code == 0, outcome.output
+    return outcome.json["cases"][0]["trials"][0]["steps"][-1]["output"]
+
+
+@pytest.mark.parametrize(("customer", "stream"), [(MIA, ""), (WILL, "1"), (ZHANG, "1")])
+def test_customer_is_hidden_and_the_replay_passes_alike(run, monkeypatch, customer, stream):
+    monkeypatch.setenv("CUSTOMER", json.dumps(customer))
+    monkeypatch.setenv("STREAM", stream)
+    expect = [SNAPSHOT, {"grounded": True}, {"matches": r"Hi (\w+! |张先生)"}]
+    assert re.search(PRIVATE, reply(run("record", "--update-snapshots", expect=expect)))
+    assert not re.search(PRIVATE, committed())
+    assert not re.search(PRIVATE, reply(run("replay", expect=expect)))
+    assert run("live", expect=expect).exit_code == 0
+
+
+@pytest.mark.parametrize("customer", [MIA, ZHANG])
+def test_customer_whom_the_prompt_has_without_a_label_is_hidden_and_put_back(run, monkeypatch, customer):
+    monkeypatch.setenv("CUSTOMER", json.dumps(customer))
+    monkeypatch.setenv("PROMPT", "You help {name} of {address}, {dob}.".format(**customer))
+    live = reply(run("record"))
+    assert not re.search(PRIVATE, committed())
+    assert reply(run("replay")) == live
+    monkeypatch.setenv("PROMPT", "You help Ann Lee of {address}, {dob}.".format(**customer))
+    assert "replay_miss" in run("replay").codes
+
+
+def test_call_for_another_person_is_a_miss_and_a_real_tool_gets_no_stand_in(run, monkeypatch):
+    run("record")
+    assert "real_call_with_stand_in" in run("replay", recording={"real_tools": ["ship"]}).codes
+    monkeypatch.setenv("TO", "Ann McLean")
+    assert "replay_miss" in run("replay").codes
+
+
+@pytest.mark.parametrize("customer", [MIA, ZHANG])
+def test_check_that_names_the_person_has_the_same_verdict_also_if_added_later(run, monkeypatch, customer):
+    monkeypatch.setenv("CUSTOMER", json.dumps(customer))
+    run("record")
+    assert run("replay", expect={"not_contains": customer["name"]}).statuses == {"a": "fail"}
+    expect = {"contains": [customer["name"][:3], customer["address"][4:10], customer["dob"]]}
+    assert run("record", expect=expect).statuses == run("replay", expect=expect).statuses == {"a": "pass"}
+
+
+def test_files_from_before_people_were_hidden_still_match_and_can_be_added_to(shop, run, monkeypatch):
+    monkeypatch.setenv("PROMPT", "VIP: 13655501234, customer name: Mia McLean.")
+    heard, verdict = shop.answer, json.dumps({"reason": "It greets Mia.", "score": 1})
+    shop.answer = lambda request: ModelReply(verdict, finish="stop") if request.model == "j" else heard(request)
+    suite = {"judge": {"model": "j", "base_url": "${MODEL_URL}"}, "expect": [SNAPSHOT, {"judge": "It is polite"}]}
+    with monkeypatch.context() as before:
+        before.setattr(People, "learn", lambda *_: None)
+        run("record", "--update-snapshots", **suite)
+    assert "Mia McLean" in reply(run("replay", **suite))
+    assert reply(run("record", "--only-missing", said="more")) == reply(run("replay", said="more"))
+    run("record", "--update-snapshots", **suite)
+    assert "Mia McLean" in reply(run("replay", **suite))
+    assert not re.search(PRIVATE, committed())
+
+
+def test_snapshot_sees_another_customer(run, monkeypatch):
+    run("live", "--update-snapshots", expect=SNAPSHOT)
+    monkeypatch.setenv("CUSTOMER", json.dumps(MIA | {"name": "Ann McLean"}))
+    assert run("live", expect=SNAPSHOT).statuses == {"a": "fail"}
+
+
+def test_credential_inside_base64_stands_for_any(shop, run, monkeypatch):
+    monkeypatch.setenv("WORD", "hunter22")
+    shop.run("record", agent="sign_in")
+    monkeypatch.setenv("WORD", "")
+    assert shop.run("replay", agent="sign_in").exit_code == 0
+    monkeypatch.setenv("WORD", "&admin=1")
+    assert "replay_miss" in shop.run("replay", agent="sign_in").codes
