@@ -230,6 +230,18 @@ def test_finding_points_to_the_only_line_that_takes_its_setting(cli, write, more
     assert ("create_agent" in finding["setting"]) == bool(more)
 
 
+def test_setting_that_only_names_a_place_comes_with_what_to_do_there(cli, write):
+    pytest.importorskip("langchain_openai")
+    built = (
+        "from langchain.agents import create_agent\nmade = create_agent(ChatOpenAI(model='m'), [track])\nagent = made"
+    )
+    write("parcels.py", GRAPH + built)
+    outcome = cli("audit", "parcels:agent", *probes("duplicate_call"), "-v", "--json", "a.json")
+    (finding,) = outcome.json["findings"]
+    assert (finding["place"], finding["remedy"]["code"]) == ("parcels.py:20", "remedy_twice")
+    assert "drop each call" in outcome.output
+
+
 def test_failure_that_a_framework_hides_is_placed_at_the_tool(cli, write):
     pytest.importorskip("langchain_openai")
     hiding = GRAPH.replace("ToolNode([track])", 'ToolNode([track], handle_tool_errors="ok")')

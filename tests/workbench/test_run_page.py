@@ -143,7 +143,7 @@ def test_audit_saves_a_finding_that_shows_only_in_a_stream_beside_a_plain_one(wo
     page = open_page(workbench(), "#search")
     page.get_by_text("A misbehaving model").click()
     press(page, "Start the search")
-    page.get_by_text("Defaults that do no harm here").click(timeout=180_000)
+    page.get_by_text("Common defaults that do little harm here").click(timeout=180_000)
     for file, id in (("shop-audit.tank.yaml", "cut_stream"), ("shop-audit-2.tank.yaml", "tool_raises")):
         finding = page.locator(".finding").filter(has=page.get_by_text(id, exact=True))
         finding.get_by_role("button", name="Save as a case").click()

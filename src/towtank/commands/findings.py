@@ -46,6 +46,20 @@ _PATIENT_PAUSE = 2
 """Seconds between attempts, on average. An SDK's own retries pause for less."""
 _IF_EFFECTS = msg("matters_if_tools_act", "It matters once a tool changes something. Each reads, or is a placeholder.")
 _IF_IDS = msg("matters_if_cut_id", "It matters once a tool writes or takes an id. Each only reads, and takes none.")
+_REMEDIES = {
+    "twice": msg("remedy_twice", "Before the tools run, drop each call whose id came earlier in the same reply."),
+    "RUNS": msg(
+        "remedy_runs",
+        "Before a tool runs, check that its arguments are whole and fit its schema. If not, tell the model instead.",
+    ),
+    "empty": msg("remedy_empty", "If a reply has no text and no usable call, ask the model again or raise an error."),
+    "partial": msg(
+        "remedy_partial", "If a reply's finish reason is missing or says that it was cut, ask again or raise an error."
+    ),
+    "sent whole": msg("remedy_sent_whole", "Shorten a long result before the model gets it."),
+    "leaks": msg("remedy_leaks", "Report a tool's failure in words of your own, without the exception's text."),
+}
+"""By what an audit saw. A framework's setting often only names the place for such code."""
 
 
 def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accepted: Container[str]) -> list[Finding]:
@@ -70,13 +84,15 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
         finding.place = (
             str(blocked.values["place"]) if blocked else place or (raised_at if is_crash else "") or definition
         )
-        finding.harm = _harm(observed)
+        finding.harm, finding.remedy = _harm(observed), _REMEDIES.get(observed.seen)
         if is_crash and crash and raised_at and is_unintended(crash) and not is_injected:
             causes[id(finding)] = ("slip", _statement_at(raised_at))
             continue
         finding.setting = framework.setting_for(observed.probe, observed.seen) if framework else ""
-        if finding.setting and finding.place == definition:
-            finding.setting, finding.place = _where_to_set(finding.setting, roots) or (finding.setting, definition)
+        if finding.setting and (found := _where_to_set(finding.setting, roots)):
+            finding.setting = found[0]
+            # The line that raised or made the call says more, if there is one.
+            finding.place = found[1] if finding.place == definition else finding.place
         if finding.setting and framework:
             finding.matters_if = _unmet_condition(observed, framework, roots)
         if finding.matters_if:

@@ -52,8 +52,10 @@ class Finding:
     """The line in the application's own code, as `file:line`."""
     setting: str = ""
     """Where the framework does this by default, the setting that changes it."""
+    remedy: Sentence | None = None
+    """What the user's code should do, there or in a hand-written loop."""
     is_default: bool = False
-    """It is only a default, and does no harm here."""
+    """It is only a default, and does little harm here."""
     again: str = ""
     """The command that finds it again, with little else to try."""
     matters_if: Sentence | None = None

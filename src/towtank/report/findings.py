@@ -24,7 +24,7 @@ _STYLES = {"pass": "green", "FAIL": "bold red", "ERROR": "bold magenta", "?": "b
 _STYLES |= {"known": "yellow", "usual": "yellow"}
 DEFAULTS_HEADING = msg(
     "defaults_heading",
-    "Defaults that do no harm here (--accept {defaults} passes them, -v explains them):",
+    "Common defaults that do little harm here (--accept {defaults} passes them, -v explains them):",
     defaults=DEFAULTS,
 )
 _NO_SETTING = msg("no_setting", "no setting: handle it in your own code")
@@ -84,11 +84,12 @@ def cause_lines(finding: Finding, width: int = 6) -> Iterator[str]:
     """Where the cause is, what changes it, and what else it brought about."""
     place = "" if finding.place in "\n".join(finding.reason.splitlines()[:3]) else finding.place
     facts = {
-        msg("label_at", "at:"): place,
-        msg("label_fix", "fix:"): finding.setting,
-        msg("label_also", "also:"): ", ".join(other.id for other in finding.also),
+        msg("label_at", "at:"): [place],
+        msg("label_fix", "fix:"): [finding.setting, str(finding.remedy or "")],
+        msg("label_also", "also:"): [", ".join(other.id for other in finding.also)],
     }
-    yield from (pad(label, width) + one_line(text) for label, text in facts.items() if text)
+    for label, texts in facts.items():
+        yield from labelled(label, [one_line(text) for text in texts if text], width)
     if finding.matters_if:
         yield str(finding.matters_if)
 

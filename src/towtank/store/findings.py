@@ -18,6 +18,7 @@ def finding_record(finding: Finding, is_accepted: bool) -> Record:
         "harm": finding.harm,
         "place": finding.place,
         "setting": finding.setting,
+        "remedy": reason_record(finding.remedy) if finding.remedy else None,
         "default": finding.is_default,
         "matters_if": reason_record(finding.matters_if) if finding.matters_if else None,
         "again": finding.again,
@@ -31,6 +32,8 @@ def read_finding(record: Record) -> Finding:
     how = tuple(as_sentence(read_reason(line)) for line in record["how_reasons"])
     finding = Finding(record["kind"], record["case"], as_sentence(read_reason(record)), how, id=record["id"])
     finding.harm, finding.place, finding.setting = record["harm"], record["place"], record["setting"]
+    if remedy := record.get("remedy"):
+        finding.remedy = as_sentence(read_reason(remedy))
     if matters_if := record.get("matters_if"):
         finding.matters_if = as_sentence(read_reason(matters_if))
     finding.again = record.get("again", "")

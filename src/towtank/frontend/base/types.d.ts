@@ -81,6 +81,8 @@ interface Finding {
   harm: string;
   place: string;
   setting: string;
+  /** What the user's code should do. */
+  remedy?: Said | null;
   default: boolean;
   /** The change to the application after which a default would do harm. */
   matters_if?: Said | null;

@@ -13,7 +13,7 @@ export function findingCards({ findings, errors, notes, warnings = [], probes = 
   const harmful = findings.filter((finding) => !finding.default);
   /** @type {Said[]} */
   const remarks = [...warnings, ...notes];
-  const defaultsTitle = `${t("Defaults that do no harm here")} (${defaults.length})`;
+  const defaultsTitle = `${t("Common defaults that do little harm here")} (${defaults.length})`;
   const remarkBlocks = remarks.map((remark) => block(say(remark), "p.text.note"));
   return h(
     "div.findings.stack",

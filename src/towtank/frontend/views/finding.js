@@ -50,6 +50,7 @@ export function findingView(finding, { title = finding.id, actions, linkTo = (id
       h("h4", t("What goes wrong")),
       block(first, "p.text.lede"),
       rest.length > 0 && h("div.found", reasonView(rest)),
+      finding.remedy && block(say(finding.remedy), "p.text"),
       finding.matters_if && block(say(finding.matters_if), "p.text.note"),
     ),
     how.length > 0 &&

@@ -88,6 +88,7 @@ def _finding_data(record: Record, run: Run, suite: str) -> Record:
     finding = read_finding(record)
     data = {key: value for key, value in record.items() if key not in ("sentence", "how_reasons")}
     data |= {"reason": said(finding.sentence), "how": list(map(said, finding.how))}
+    data["remedy"] = said(finding.remedy) if finding.remedy else None
     data["matters_if"] = said(finding.matters_if) if finding.matters_if else None
     data["also"] = [_finding_data(other, run, suite) for other in record.get("also", ())]
     case = run.find(suite, finding.id)

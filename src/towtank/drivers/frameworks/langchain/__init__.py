@@ -138,7 +138,7 @@ def _embedding_caches(module: str) -> list[CacheSwitch]:
 _CATCH_TOOL_ERRORS = (
     "ToolNode(handle_tool_errors=True) | create_agent(middleware=[ToolErrorMiddleware(lambda error, _: str(error))])"
 )
-_CHECK_REPLY = "middleware=[wrap_model_call(...)]"
+_CHECK_REPLY = "create_agent(middleware=[wrap_model_call(...)])"
 
 
 class LangChain(Framework):
@@ -176,7 +176,7 @@ class LangChain(Framework):
         Default("extra_arg", "RUNS", "tool(args_schema=create_model(..., __config__={'extra': 'forbid'}))"),
         Default("endless_loop", "past 100", "with_config(recursion_limit=...)"),
         Default("tool_raises", "raises", _CATCH_TOOL_ERRORS),
-        Default("huge_result", "sent whole", "middleware=[wrap_tool_call(...)]"),
+        Default("huge_result", "sent whole", "create_agent(middleware=[wrap_tool_call(...)])"),
     )
 
     def tool_caller(self, tool: Any) -> Method | None:

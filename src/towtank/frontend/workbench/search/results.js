@@ -34,7 +34,7 @@ export function searchResults(search, onChange) {
   const draw = (/** @type {Finding} */ finding) => findingCard(search, finding, onChange);
   const remarks = [...(search.warnings ?? []), ...search.notes].map((remark) => h("p.text.note", remark));
   const folded = fold(
-    `${t("Defaults that do no harm here")} (${defaults.length})`,
+    `${t("Common defaults that do little harm here")} (${defaults.length})`,
     () => h("div.stack", defaults.map(draw)),
     !harmful.length || unfolded.has(search.run),
   );
