@@ -21,6 +21,7 @@ from towtank.redaction.fields import Found, as_written, in_type_of, spliced, wit
 from towtank.redaction.names import REDACTED
 from towtank.redaction.people import People, is_said, whole_names_in
 from towtank.redaction.personal import Finder, compact, iban_check, id_check, luhn_check, normalized
+from towtank.redaction.ruled_out import may_be_hidden, ruled_out_by, ruled_out_in_test
 
 if TYPE_CHECKING:
     from towtank.core.suite import Case, Suite
@@ -94,14 +95,15 @@ class _SomeStandIns(StandIns):
 class Said:
     """The words of a case. They are committed already, and its checks may need them as they are."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, test_source: str = "") -> None:
+        self._value, self._test_source = value, test_source
         texts: list[str] = []
 
         def note(scalar: Any, *_: object) -> Any:
             texts.append(as_written(scalar))
             return scalar
 
-        with_fields(value, note)
+        with_fields([value, test_source] if test_source else value, note)
         self.text = "\n".join(dict.fromkeys(texts))
         self._folded = normalized(self.text).lower().replace("%40", "@")
         self._unspaced = re.sub(r"(?<=\w)[ ().-]{1,3}(?=\w)", "", self._folded)
@@ -110,10 +112,14 @@ class Said:
     def by_case(cls, suite: "Suite", case: "Case") -> "Said":
         """With what its suite says for every case. A test's words are those of its file."""
         words = [written_keys(case, without=("trace",)), written([suite.stubs, suite.expect])]
+        test_source = ""
         if case.source and case.source.file.endswith(".py"):
             with suppress(OSError):
-                words.append(Path(case.source.file).read_text(encoding="utf-8", errors="replace"))
-        return cls(plain_value(words))
+                test_source = Path(case.source.file).read_text(encoding="utf-8", errors="replace")
+        return cls(plain_value(words), test_source)
+
+    def ruled_out(self) -> list[str]:
+        return [*ruled_out_by(self._value), *ruled_out_in_test(self._test_source)]
 
     def has_credential(self, secret: str) -> bool:
         whole = rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])"
@@ -236,6 +242,14 @@ class MaskedStandIns(StandIns):
     def may_restore(self) -> bool:
         """If not, `restore` would change nothing, whatever else is learned."""
         return self._has_met_people or not all(stand_in.is_pseudonymous for stand_in in self._recorded)
+
+    def lookalikes(self) -> list[str]:
+        """The texts that the case rules out, which one of the stand-ins so far could be hiding."""
+        stand_ins = [entry.partition(" ")[::2] for entry in self.given if entry.startswith(pseudonyms.KINDS)]
+        texts = self._said.ruled_out() if self._said and stand_ins else []
+        # A full name has been put back, so its check can fail.
+        unmet = (text for text in texts if any(self.is_unmet(Personal.read("name", word)) for word in text.split()))
+        return [text for text in unmet if may_be_hidden(text, stand_ins)]
 
     def has_pseudonym(self, text: str) -> bool:
         return bool(self._pseudonyms_in(text))

@@ -38,6 +38,8 @@ class RecordedCall:
     """A stream can cut a secret in two. Given a redaction, this gives the outcome anew if its joined text held one."""
     stand_ins: tuple[str, ...] = ()
     """Those for personal data in this call's trial."""
+    not_hidden: tuple[str, ...] = ()
+    """Digests of the texts that the trial's checks ruled out, and that only look as if a stand-in hid them."""
 
 
 def canonical(value: Any) -> str:
@@ -62,7 +64,7 @@ def _written_form(entries: list[RecordedCall]) -> list[dict[str, Any]]:
     return calls
 
 
-def _read_entries(calls: list[dict[str, Any]], stand_ins: tuple[str, ...] = ()) -> list[RecordedCall]:
+def _read_entries(calls: list[dict[str, Any]], **of_trial: Any) -> list[RecordedCall]:
     """Raises LookupError, TypeError or ValueError for what `_written_form` could not have given."""
     pools: dict[str, list[Any]] = {key: [] for key in _POOLED}
     entries = []
@@ -75,7 +77,7 @@ def _read_entries(calls: list[dict[str, Any]], stand_ins: tuple[str, ...] = ()) 
             _require_response(outcome)
         if call["kind"] == "model":
             request |= {key: _unpooled(request[key], pools[key]) for key in _POOLED}
-        entries.append(RecordedCall(call["kind"], request, outcome, call.get("inside", ""), stand_ins=stand_ins))
+        entries.append(RecordedCall(call["kind"], request, outcome, call.get("inside", ""), **of_trial))
     return entries
 
 
@@ -134,7 +136,10 @@ def read_recording(path: Path) -> list[list[RecordedCall]]:
     """The entries of each recorded trial. There are none if the file is absent."""
     document = RECORDING.read(path) or {"trials": []}
     try:
-        return [_read_entries(trial["calls"], _stand_ins(trial)) for trial in document["trials"]]
+        return [
+            _read_entries(trial["calls"], stand_ins=_stand_ins(trial), not_hidden=tuple(trial.get("not_hidden", ())))
+            for trial in document["trials"]
+        ]
     except (LookupError, TypeError, ValueError, StopIteration) as error:
         problem = msg("recording_damaged", "this recording is damaged ({cause})", cause=describe_damage(error))
         raise RECORDING.refusal(path, problem) from None
@@ -161,9 +166,11 @@ def write_recording(path: Path, case_id: str, trials: list[list[RecordedCall]], 
     """Each trial has redacted its own calls. `redactor` removes what only another trial or a new setting knows."""
     written = []
     for entries in trials:
-        stand_ins = sorted(set().union(*{entry.stand_ins for entry in entries}))
         trial = {"calls": redactor.without_known(_written_form(entries))}
-        written.append(trial | {"stand_ins": stand_ins} if stand_ins else trial)
+        for key in ("stand_ins", "not_hidden"):
+            if listed := sorted(set().union(*{getattr(entry, key) for entry in entries})):
+                trial[key] = listed
+        written.append(trial)
     RECORDING.write(path, {"case": case_id, "trials": written})
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 from pathlib import Path
@@ -6,6 +7,8 @@ import pytest
 
 from towtank.protocols.codec import ModelReply
 from towtank.redaction.people import People
+from towtank.redaction.pseudonyms import masked
+from towtank.redaction.ruled_out import ruled_out_in_test
 
 MIA = {"name": "Mia McLean", "address": "975 Sunset Drive, Austin", "dob": "1990-04-05"}
 WILL = {"name": "Will May", "address": "12 Baker St, Apt 4", "dob": "1988-12-25"}
@@ -89,6 +92,42 @@ def test_check_that_names_the_person_has_the_same_verdict_also_if_added_later(ru
     assert run("replay", expect={"not_contains": customer["name"]}).statuses == {"a": "fail"}
     expect = {"contains": [customer["name"][:3], customer["address"][4:10], customer["dob"]]}
     assert run("record", expect=expect).statuses == run("replay", expect=expect).statuses == {"a": "pass"}
+
+
+@pytest.mark.parametrize(
+    ("customer", "check"),
+    [
+        (MIA, {"not_contains": "Hi Mia"}),
+        (MIA, {"not": {"contains": "Sunset Drive"}}),
+        (MIA, {"not_contains": "1990-04-05"}),
+        (ZHANG, {"not_contains": "小明"}),
+        (ZHANG, {"not_contains": "张江路88号"}),
+    ],
+)
+def test_check_against_a_hidden_part_that_is_added_later_is_no_pass(run, monkeypatch, customer, check):
+    monkeypatch.setenv("CUSTOMER", json.dumps(customer))
+    run("record")
+    for outcome in run("replay", expect=check), run("record", "--only-missing", expect=check):
+        assert outcome.statuses == {"a": "error"}
+        assert "check_newer_than_stand_ins" in outcome.codes
+    assert run("record", expect=check).statuses == run("replay", expect=check).statuses == {"a": "fail"}
+
+
+def test_text_that_only_shares_a_mask_needs_one_new_recording_and_others_none(run):
+    words = ["".join(letters) for letters in itertools.product("qxz", repeat=6)]
+    hidden = {masked("name", part, 0) for part in ("mia", "mclean", "sunset")}
+    alike = next(word for word in words if masked("name", word, 0) == masked("name", "sunset", 0))
+    unlike = next(word for word in words if masked("name", word, 0) not in hidden)
+    run("record")
+    assert run("replay", expect={"not_contains": unlike}).statuses == {"a": "pass"}
+    check = {"not_contains": f"a {alike}"}
+    assert run("replay", expect=check).statuses == {"a": "error"}
+    assert run("record", expect=check).statuses == run("replay", expect=check).statuses == {"a": "pass"}
+
+
+def test_denials_are_read_from_a_tests_source():
+    source = 'assert "Mia" not in reply\nassert "parcel" in reply\nassert street != \'Baker St\''
+    assert ruled_out_in_test(source) == ["Mia", "Baker St"]
 
 
 def test_files_from_before_people_were_hidden_still_match_and_can_be_added_to(shop, run, monkeypatch):

@@ -1,6 +1,7 @@
 """The redaction of one trial's calls: on their way into a recording, and back out of one."""
 
 import functools
+import hashlib
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ class CallRedaction:
         self.redactor = redactor
         self._suite, self._case = suite, case
         self._recorded = recorded[0].stand_ins if recorded else ()
+        self._not_hidden = {digest for call in recorded for digest in call.not_hidden}
         self.has_pseudonyms = any(entry.startswith(pseudonyms.KINDS) for entry in self._recorded)
         """Whether the recording has stand-ins for names, addresses or birth dates."""
         self._unread: list[RecordedCall] = []
@@ -36,6 +38,11 @@ class CallRedaction:
             self._learn()
             stand_ins = self._masked.except_for(self._masked.is_unmet) if self._recorded else None
             return self.redactor.replace(request, stand_ins)
+
+    def hidden_from_checks(self) -> str | None:
+        """A text that a check has ruled out since the recording was made, and that a stand-in there may be hiding."""
+        texts = self._masked.lookalikes() if self.has_pseudonyms else []
+        return next((text for text in texts if _digest(text) not in self._not_hidden), None)
 
     def has_pseudonym(self, text: str) -> bool:
         with self._lock:
@@ -85,8 +92,11 @@ class CallRedaction:
             requests = self.redactor.replace([call.request for call in calls], self._stand_ins)
             outcomes = list(map(self._outcome, calls))
             given = tuple(sorted(self._masked.given))
-            written = zip(calls, requests, outcomes, strict=True)
-            return [replace(call, request=r, outcome=o, rejoined=None, stand_ins=given) for call, r, o in written]
+            not_hidden = tuple(map(_digest, self._masked.lookalikes()))
+            return [
+                replace(call, request=request, outcome=outcome, rejoined=None, stand_ins=given, not_hidden=not_hidden)
+                for call, request, outcome in zip(calls, requests, outcomes, strict=True)
+            ]
 
     def _outcome(self, call: RecordedCall) -> Any:
         if call.rejoined and (outcome := call.rejoined(self.answer)):
@@ -137,3 +147,7 @@ class CallRedaction:
     @functools.cached_property
     def _said(self) -> Said:
         return Said.by_case(self._suite, self._case)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

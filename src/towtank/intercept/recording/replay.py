@@ -86,6 +86,13 @@ class TrialRecording(Passthrough):
         except RecursionError:
             too_deep = msg("recording_too_deep", "the recording is damaged (a request nests too deeply)")
             self._stop(None, too_deep, _RECORD_AGAIN)
+        if text := redaction.hidden_from_checks():
+            hidden = msg(
+                "check_newer_than_stand_ins",
+                'the check against "{text}" is newer than the recording, whose stand-ins for people may hide that text',
+                text=text,
+            )
+            self._stop(None, hidden, _RECORD_AGAIN)
         if self.plain_apis:
             recorder.warn(_HELD_AS_HTTP + " " + _RECORD_AGAIN)
         self._played: list[RecordedCall] = []
