@@ -217,3 +217,39 @@ def test_service_is_audited_through_the_gateway(audit, write, shared, ledger):
     }
     outcome = audit(write("service.tank.json", json.dumps(suite)), only=expected)
     assert (outcome.seen, ledger()) == (expected, []), outcome.output
+
+
+BESIDE_A_GUARDRAIL = """
+    SAFE = {"type": "object", "properties": {"is_safe": {"type": "boolean"}}, "required": ["is_safe"]}
+
+    def look(order): ...
+
+    def guard(text):
+        ask(text, response_format={"type": "json_schema", "json_schema": {"name": "safe", "schema": SAFE}})
+
+    def answer(text):
+        messages, tools = [{"role": "user", "content": text}], [spec("look", order={"type": "string"})]
+        chunks = client.chat.completions.create(model="m", messages=messages, tools=tools, stream=True)
+        return "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
+
+    def agent(text):
+        with open("trials", "a") as trials:
+            is_guard_late = trials.tell() < LATE_TRIALS
+            trials.write("x")
+        if not is_guard_late:
+            guard(text)
+        reply = answer(text)
+        if is_guard_late:
+            guard(text)
+        return reply
+"""
+
+
+def test_fault_strikes_the_answer_although_a_guardrail_came_late_in_the_first_trial(audit, module):
+    module(BESIDE_A_GUARDRAIL.replace("LATE_TRIALS", "1"))
+    assert audit("bot:agent", only=["cut_stream"]).seen == {"cut_stream": "partial"}
+
+
+def test_mode_is_that_of_the_probed_request_wherever_a_guardrail_comes(audit, module):
+    module(BESIDE_A_GUARDRAIL.replace("LATE_TRIALS", "2"))
+    assert list(audit("bot:agent", only=["truncated_text"]).probes["truncated_text"]["modes"]) == ["streamed"]

@@ -263,8 +263,8 @@ class Audit(Search):
 
     def _play_mode(self, explorer: Explorer, profile: AgentProfile, stream: bool) -> None:
         (sound,) = explorer.run([profile.survey_case()])
-        steps = trace_of(sound).of_kind("model")[len(profile.lead) :]
-        if sound.status != "pass" or not steps:
+        request = profile.request_in(trace_of(sound))
+        if sound.status != "pass" or request is None:
             self.outcome.note(
                 msg(
                     "audit_skips_stream_mode",
@@ -274,7 +274,7 @@ class Audit(Search):
                 )
             )
             return
-        mode = "streamed" if steps[0].fact("stream") else "plain"
+        mode = "streamed" if request.fact("stream") else "plain"
         # A function that decides for itself whether to stream is played in that mode alone.
         if mode in self._modes:
             return

@@ -6,11 +6,12 @@ from typing import Any
 from towtank.checks.endings import WholeAnswer
 from towtank.commands.calls import scripted_reply
 from towtank.commands.survey.results import stub_returning
-from towtank.commands.survey.routes import Replies, Walk, aim_at
+from towtank.commands.survey.routes import Replies, Walk, aim_at, wants_the_same
 from towtank.core.script import ScriptedCall, ScriptedReply
 from towtank.core.sentences import Sentence
 from towtank.core.stub import Stub
 from towtank.core.suite import Case, Check
+from towtank.core.trace import Step, Trace
 
 MOST_MODEL_CALLS = 100
 # Room for the model call that passes the limit, with a tool call after each.
@@ -76,6 +77,13 @@ class AgentProfile:
     def answer(self) -> ScriptedReply:
         """A final answer in the form that the request takes."""
         return self.walk.route.answer(self.walk.steps[self.place].input)
+
+    def request_in(self, trace: Trace) -> Step | None:
+        """That request in another trial. Those made beside it, such as a guardrail's, may have come in any order."""
+        steps, own = trace.of_kind("model"), self.walk.steps[self.place].input
+        alike = [step for step in steps if step.input and wants_the_same(step.input, own)]
+        earlier = sum(wants_the_same(step.input, own) for step in self.walk.steps[: self.place])
+        return next(iter(alike[earlier:] or steps[self.place :]), None)
 
     def at(self, name: str) -> "AgentProfile":
         """The profile whose cases play where this tool is offered. With any other name, this one."""

@@ -165,6 +165,11 @@ def is_structured(request: Request) -> bool:
     return bool(_wanted(request)[1])
 
 
+def wants_the_same(request: Request, other: Request) -> bool:
+    """Whether both offer the same tools and ask for the same form of answer, whatever their prompts say."""
+    return schemas_offered(request).keys() == schemas_offered(other).keys() and _wanted(request) == _wanted(other)
+
+
 def aim_at(request: Request, other: Request, siblings: Iterable[Request] = ()) -> When | None:
     """What picks out a request for a structured answer, and not the other, nor at best a sibling."""
     (tool, schema), (other_tool, other_schema) = _wanted(request), _wanted(other)

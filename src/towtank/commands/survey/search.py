@@ -81,8 +81,14 @@ class _Survey:
 
     def run(self) -> AgentProfile:
         first = self._with_ending(self._walk(self._waiting.popleft()))
-        if first.has_passed and _times_said(self._walk(first.route)) > _times_said(first):
-            raise CannotTest(_KEEPS_MESSAGES)
+        if first.has_passed:
+            again = self._walk(first.route)
+            if _times_said(again) > _times_said(first):
+                raise CannotTest(_KEEPS_MESSAGES)
+            # A client's first use is slow, so requests made side by side come in an order that later trials do not
+            # have. Faults are aimed by that order.
+            if again.has_passed and len(again.steps) == len(first.steps):
+                first = again
         self._follow(first)
         while self._waiting and len(self._walks) < _MOST_ROUTES:
             self._follow(self._walk(self._waiting.popleft()))
