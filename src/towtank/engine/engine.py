@@ -48,6 +48,12 @@ _MAX_UNREAD_RESULTS = 256
 _MOST_IN_ONE_WRITE = 16
 _TIME_TO_GATHER = 0.02
 
+_PERSONAL_DATA = msg(
+    "recordings_have_stand_ins",
+    "the recordings met personal data, and have stand-ins for it, which a replay shows. They keep what the cases say, "
+    "postcodes, and names that no field marks, so read them before you commit them",
+)
+
 
 class Engine:
     """Prepares cases and runs their trials. As a context manager, it intercepts calls while it is open."""
@@ -186,7 +192,8 @@ class Engine:
         loaded.services.close()
         self.notices += [f"{loaded.suite.name}: " + notice for notice in loaded.services.notices]
         loaded.services.notices.clear()
-        self.notices += [notice for notice in loaded.isolation.notices if notice not in self.notices]
+        notices = [*loaded.isolation.notices, *([_PERSONAL_DATA] if loaded.has_recorded_stand_ins else [])]
+        self.notices += [notice for notice in notices if notice not in self.notices]
 
     def prune_recordings(self, suite: Suite) -> None:
         """Deletes the recordings of cases that the suite no longer has."""

@@ -78,6 +78,7 @@ class LoadedSuite:
     """Of what the suite gives to every case."""
     recordings_of: Callable[[str], Path] = field(init=False)
     """The folder for a suite's name. The disk is asked once, and not for each case."""
+    has_recorded_stand_ins: bool = False
     on_trial: Callable[[CaseInfo, int, Recorder, Redactor], None] | None = None
     """Is told of each trial as it begins, by a front end that shows steps as they happen."""
 

@@ -193,6 +193,7 @@ class Trial:
         if isinstance(self.context.passthrough, TrialRecording):
             try:
                 self.prepared.recording.keep(self.context.passthrough, result)
+                self.prepared.loaded.has_recorded_stand_ins |= self.prepared.recording.has_written_stand_ins
                 self.prepared.drop_stale_answers(result.number, [*result.checks, *result.problems])
             except (InputError, OverLimit) as error:
                 result.status = "error"

@@ -145,6 +145,26 @@ def test_job_itself_asks_for_an_address_that_a_recorded_request_must_match(cli, 
     assert ("in the job: LLM_URL." in text, ".invalid" in text) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("code", "address", "in_job"),
+    [
+        ("import openai", "https://hush.example.com/v1", "https://model.invalid/v1"),
+        ("import openai", "https://api.openai.com/v1", None),
+        ("os.getenv('OPENAI_BASE_URL', 'https://llm.example.com')", "https://llm.example.com", None),
+        ("os.environ['OPENAI_BASE_URL']", "https://api.openai.com/v1", "https://api.openai.com/v1"),
+    ],
+)
+def test_replay_gets_the_kind_of_address_that_was_recorded(cli, write, tmp_path, code, address, in_job):
+    write("shop.tank.yaml", "cases: []")
+    write("shop.py", code)
+    write(".env", f"OPENAI_BASE_URL={address}")
+    asked = RecordedCall("model", {"model": "m", "messages": [], "tools": []}, {"status": 200})
+    write_recording(tmp_path / "recordings/shop/a.json", "a", [[asked]], Redactor())
+    cli("init", "--ci", "gitlab", "--install-from", SOURCE)
+    job = yaml.safe_load(Path(".gitlab-ci.yml").read_text())["towtank"]
+    assert job.get("variables", {}).get("OPENAI_BASE_URL") == in_job
+
+
 def test_git_install_is_pinned_to_its_commit_without_credentials(cli, installed_from):
     installed_from({"url": "https://me:secret@git.example.com/t.git", "vcs_info": {"vcs": "git", "commit_id": "abc1"}})
     cli("init", "--ci", "github")

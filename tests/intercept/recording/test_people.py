@@ -61,7 +61,9 @@ def test_customer_is_hidden_and_the_replay_passes_alike(run, monkeypatch, custom
     monkeypatch.setenv("CUSTOMER", json.dumps(customer))
     monkeypatch.setenv("STREAM", stream)
     expect = [SNAPSHOT, {"grounded": True}, {"matches": r"Hi (\w+! |张先生)"}]
-    assert re.search(PRIVATE, reply(run("record", "--update-snapshots", expect=expect)))
+    recorded = run("record", "--update-snapshots", expect=expect)
+    assert re.search(PRIVATE, reply(recorded))
+    assert recorded.output.count("read them before you commit") == 1
     assert not re.search(PRIVATE, committed())
     assert not re.search(PRIVATE, reply(run("replay", expect=expect)))
     assert run("live", expect=expect).exit_code == 0

@@ -212,3 +212,12 @@ def test_tool_exception_is_raised_again_as_its_class(shop):
 def test_mapping_as_input_reaches_the_agent_as_json_text(shop):
     shop.add("def echo(text): return json.loads(text)['订单']")
     assert reply(shop.run("live", agent="echo", said={"订单": "7"})) == "7"
+
+
+def test_store_which_a_framework_sends_only_to_the_vendors_host_is_no_miss(shop, monkeypatch):
+    shop.add("def keep(text):\n    return ask(text, **json.loads(os.environ['OPTIONS'])).content")
+    monkeypatch.setenv("OPTIONS", "{}")
+    assert "personal data" not in shop.run("record", agent="keep").output
+    for options, status in ('{"store": true}', "pass"), ('{"temperature": 1}', "error"):
+        monkeypatch.setenv("OPTIONS", options)
+        assert shop.run("replay", agent="keep").statuses == {"a": status}

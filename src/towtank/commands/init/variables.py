@@ -13,7 +13,7 @@ from towtank.core.errors import InputError
 from towtank.core.languages import language
 from towtank.core.settings.services import VARIABLE_NAME
 from towtank.intercept.environment import read_dotenv_files
-from towtank.protocols.apis import key_variables
+from towtank.protocols.apis import key_variables, model_apis
 from towtank.protocols.http import is_http_url
 from towtank.redaction.names import is_secret_variable
 from towtank.runtime.settings_classes import variable_name
@@ -34,13 +34,13 @@ class JobVariables(NamedTuple):
     """What a job sets, and what is left to its user. No secret's value is among them."""
 
     values: dict[str, str]
-    """Those that can be committed: the language, and names of models that the recordings hold anyway."""
+    """Those that can be committed: the language, vendors' own addresses, and the models that the recordings name."""
     for_live_model: list[str]
     """The agent's keys, and what else of `.env` a replay can do without."""
     required: list[str]
     """Those that the agent's code cannot do without, even in a replay."""
     addresses: list[str]
-    """Addresses of models that the code requires too. Any value will do, since a replay sends nothing there."""
+    """Other addresses of models that a replay needs. Any value will do, since a replay sends nothing there."""
 
 
 def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Path]) -> JobVariables:
@@ -61,11 +61,18 @@ def job_variables(project: Path, suites: Sequence[Path], recordings: Sequence[Pa
     others = [name for name in rest if not _is_key(name)]
     required = {*_REQUIRED.findall(code), *(name for source in sources for name in _required_settings(source))}
     needed = [name for name in others if name in required]
-    addresses = [name for name in needed if _names_model_address(name) and _is_replaceable(given[name], calls)]
+    # Frameworks shape a request by whether its address is the vendor's own, so a replay needs the same kind.
+    of_models = [name for name in others if _names_model_address(name) and _is_replaceable(given[name], calls)]
+    of_vendors = [name for name in of_models if _is_vendors_own(given[name])]
+    values |= {name: given[name] for name in of_vendors if name in needed}
+    addresses = [
+        name for name in of_models if name not in of_vendors and (name in needed or (calls and given[name] not in code))
+    ]
+    unset = [name for name in others if name not in values and name not in addresses]
     return JobVariables(
         values,
-        for_live_model=keys + [name for name in others if name not in needed],
-        required=[name for name in needed if name not in addresses],
+        for_live_model=keys + [name for name in unset if name not in needed],
+        required=[name for name in unset if name in needed],
         addresses=addresses,
     )
 
@@ -77,6 +84,10 @@ def _names_model_address(name: str) -> bool:
         return False
     owner = found[1]
     return owner.rpartition("_")[2] in _MODEL_WORDS or f"{owner}_API_KEY" in key_variables()
+
+
+def _is_vendors_own(address: str) -> bool:
+    return any(api.dialect and api.dialect.default_url == address.rstrip("/") for api in model_apis())
 
 
 def _is_replaceable(address: str, calls: Sequence[RecordedCall]) -> bool:

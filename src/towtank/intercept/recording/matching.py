@@ -87,7 +87,9 @@ class Masks:
         request = entry.request
         if entry.kind == "model":
             messages = _results_in_order(list(map(_without_blank_call, request["messages"])))
-            request = request | {"messages": _with_numbered_calls(messages)}
+            # `store` cannot change a reply, and some frameworks send it only to the vendor's own host.
+            params = {name: value for name, value in request.get("params", {}).items() if name != "store"}
+            request = request | {"messages": _with_numbered_calls(messages), "params": params}
         elif entry.kind == "tool":
             # Earlier recordings hold such arguments as the tool got them.
             request = request | {"args": unwrapped(request.get("args"))}

@@ -311,6 +311,7 @@ class CaseRecording:
     ) -> None:
         """With both `records` and `replays`, only what is missing is recorded."""
         self.path = folder / file_name(case_id)
+        self.has_written_stand_ins = False
         self._case_id = case_id
         self._planned = trials
         self._records, self._replays, self._prunes = records, replays, prunes
@@ -359,6 +360,7 @@ class CaseRecording:
         trials = self._merged(old, finished) if self._records else self._pruned(old, finished)
         if trials and trials != old and (any(trials) or self.path.exists()):
             write_recording(self.path, self._case_id, trials, Redactor(self._known, trial.settings.secrets))
+            self.has_written_stand_ins = any(entry.stand_ins for entries in trials for entry in entries)
 
     def _is_sound(self, result: TrialResult) -> bool:
         """Whether the trial's calls may go into the file."""
