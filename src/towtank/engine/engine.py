@@ -50,8 +50,8 @@ _TIME_TO_GATHER = 0.02
 
 _PERSONAL_DATA = msg(
     "recordings_have_stand_ins",
-    "the recordings met personal data, and have stand-ins for it, which a replay shows. They keep what the cases say, "
-    "postcodes, and names that no field marks, so read them before you commit them",
+    "the recordings met personal data, and have stand-ins for it, which a replay shows. They keep postcodes, "
+    "names that no field marks, and any value that a case says in part, so read them before you commit them",
 )
 
 

@@ -17,11 +17,11 @@ from towtank.core.shape import written, written_keys
 from towtank.core.values import plain as plain_value
 from towtank.redaction import pseudonyms
 from towtank.redaction.alignment import originals_in
+from towtank.redaction.checked_texts import checks_in, may_be_hidden, ruled_out_by, ruled_out_in_test
 from towtank.redaction.fields import Found, as_written, in_type_of, spliced, with_fields, without_overlap
 from towtank.redaction.names import REDACTED
 from towtank.redaction.people import People, is_said, whole_names_in
 from towtank.redaction.personal import Finder, compact, iban_check, id_check, luhn_check, normalized
-from towtank.redaction.ruled_out import may_be_hidden, ruled_out_by, ruled_out_in_test
 
 if TYPE_CHECKING:
     from towtank.core.suite import Case, Suite
@@ -111,15 +111,18 @@ class Said:
     @classmethod
     def by_case(cls, suite: "Suite", case: "Case") -> "Said":
         """With what its suite says for every case. A test's words are those of its file."""
-        words = [written_keys(case, without=("trace",)), written([suite.stubs, suite.expect])]
+        words = [written_keys(case, without=("trace",)), written(suite.stubs), {"expect": written(suite.expect)}]
         test_source = ""
         if case.source and case.source.file.endswith(".py"):
             with suppress(OSError):
                 test_source = Path(case.source.file).read_text(encoding="utf-8", errors="replace")
         return cls(plain_value(words), test_source)
 
+    def in_checks(self) -> "Said":
+        return Said(list(checks_in(self._value)), self._test_source)
+
     def ruled_out(self) -> list[str]:
-        return [*ruled_out_by(self._value), *ruled_out_in_test(self._test_source)]
+        return [*ruled_out_by(list(checks_in(self._value))), *ruled_out_in_test(self._test_source)]
 
     def has_credential(self, secret: str) -> bool:
         whole = rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])"
@@ -247,9 +250,13 @@ class MaskedStandIns(StandIns):
         """The texts that the case rules out, which one of the stand-ins so far could be hiding."""
         stand_ins = [entry.partition(" ")[::2] for entry in self.given if entry.startswith(pseudonyms.KINDS)]
         texts = self._said.ruled_out() if self._said and stand_ins else []
-        # A full name has been put back, so its check can fail.
-        unmet = (text for text in texts if any(self.is_unmet(Personal.read("name", word)) for word in text.split()))
-        return [text for text in unmet if may_be_hidden(text, stand_ins)]
+        return [text for text in texts if may_be_hidden(text, stand_ins)]
+
+    def guessed_from_checks(self) -> list[str]:
+        """Values in the checks that have the mask of a recorded stand-in, which does not prove them its original."""
+        guessed = [self._original[stand_in] for stand_in in self._original if stand_in in self._recorded]
+        checks = self._said.in_checks() if self._said and guessed else None
+        return [as_met for value, as_met in guessed if checks and checks.has(value)]
 
     def has_pseudonym(self, text: str) -> bool:
         return bool(self._pseudonyms_in(text))
@@ -276,7 +283,7 @@ class MaskedStandIns(StandIns):
         return not (value.is_pseudonymous and not self._numbered and self._said.has_whole(value.masked()))
 
     def _note_said_name(self, words: list[str]) -> None:
-        """A check that was added after the recording may name the person. The masks of a full name tell enough.
+        """A full name whose words all have recorded masks may be the recorded person's.
 
         Any other name takes its masks now, so that a replay will not find them recorded.
         """

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from towtank.protocols.codec import ModelReply
+from towtank.redaction.checked_texts import ruled_out_in_test
 from towtank.redaction.people import People
 from towtank.redaction.pseudonyms import masked
-from towtank.redaction.ruled_out import ruled_out_in_test
 
 MIA = {"name": "Mia McLean", "address": "975 Sunset Drive, Austin", "dob": "1990-04-05"}
 WILL = {"name": "Will May", "address": "12 Baker St, Apt 4", "dob": "1988-12-25"}
@@ -88,10 +88,11 @@ def test_call_for_another_person_is_a_miss_and_a_real_tool_gets_no_stand_in(run,
 
 
 @pytest.mark.parametrize("customer", [MIA, ZHANG])
-def test_check_that_names_the_person_has_the_same_verdict_also_if_added_later(run, monkeypatch, customer):
+def test_check_that_names_the_person_needs_a_recording_that_is_as_new(run, monkeypatch, customer):
     monkeypatch.setenv("CUSTOMER", json.dumps(customer))
     run("record")
-    assert run("replay", expect={"not_contains": customer["name"]}).statuses == {"a": "fail"}
+    for check in "contains", "not_contains":
+        assert run("replay", expect={check: customer["name"]}).statuses == {"a": "error"}
     expect = {"contains": [customer["name"][:3], customer["address"][4:10], customer["dob"]]}
     assert run("record", expect=expect).statuses == run("replay", expect=expect).statuses == {"a": "pass"}
 

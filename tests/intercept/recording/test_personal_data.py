@@ -56,12 +56,19 @@ def test_stand_ins_replay_on_another_machine_and_do_not_churn(shop, run, monkeyp
 
 @pytest.mark.parametrize("stream", ["", "1"])
 @pytest.mark.parametrize(("check", "status"), [("contains", "pass"), ("not_contains", "fail")])
-def test_check_that_names_a_value_has_the_same_verdict_also_if_added_later(run, monkeypatch, check, status, stream):
+def test_check_that_names_a_value_needs_a_recording_that_is_as_new(run, monkeypatch, check, status, stream):
     monkeypatch.setenv("STREAM", stream)
     expect = {check: ["13917264508", "Li.Lei@qq.com"]}
     run("record")
-    assert run("replay", expect=expect).statuses == {"a": status}
+    assert "check_newer_than_stand_ins" in run("replay", expect=expect).codes
     assert run("record", expect=expect).statuses == run("replay", expect=expect).statuses == {"a": status}
+
+
+def test_wrong_number_that_ends_alike_never_passes(run):
+    wrong = {"contains": "13917274508"}
+    run("record")
+    assert run("replay", expect=wrong).statuses == {"a": "error"}
+    assert run("record", expect=wrong).statuses == run("replay", expect=wrong).statuses == {"a": "fail"}
 
 
 def test_what_the_user_says_stays_and_is_not_confused_with_a_number_that_ends_alike(run):

@@ -11,8 +11,11 @@ import pydantic
 import pytest
 
 from towtank.core.settings.recording import RecordingSettings
+from towtank.core.suite import Case, Suite
 from towtank.intercept.recording.matching import CallMatcher, Masks
 from towtank.intercept.recording.python_values import decode, decode_exception, encode, encode_exception
+from towtank.intercept.recording.redaction import CallRedaction
+from towtank.redaction import Redactor
 from towtank.store.recordings import RecordedCall
 
 
@@ -79,7 +82,9 @@ def test_lookup_among_a_thousand_calls_looks_at_one_entry(year):
             self.reads += 1
             return super().__getitem__(key)
 
-    matcher = CallMatcher([entry(number, 2026) for number in range(1000)], Masks(RecordingSettings()), [])
+    recorded = [entry(number, 2026) for number in range(1000)]
+    redaction = CallRedaction(Redactor(), Suite(), Case(input="Hi"), recorded)
+    matcher = CallMatcher(recorded, Masks(RecordingSettings()), [], redaction)
     matcher._requests = Counting(matcher._requests)
     assert [matcher.take(entry(n, year)).outcome["returns"] for n in range(999, -1, -1)] == list(range(999, -1, -1))
     assert matcher._requests.reads <= 2000

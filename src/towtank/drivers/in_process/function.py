@@ -211,5 +211,5 @@ def _require_signature(function: Any) -> None:
         facts = {"agent": f"{getattr(function, '__name__', type(function).__name__)}{signature}", "error": error}
         refusal = msg("takes_no_text", "the agent {agent} cannot be called with the user's text: {error}.", **facts)
         refusal += msg("agent_parameters", " It takes the text, and may name history, context, session_id and user_id.")
-        refusal += msg("perhaps_factory", " If it makes the agent, write {{factory: ...}}.")
+        refusal += msg("perhaps_factory", " If it makes the agent, write {{factory: ...}}, or give --factory.")
         raise CannotTest(refusal) from None

@@ -40,9 +40,11 @@ class CallRedaction:
             return self.redactor.replace(request, stand_ins)
 
     def hidden_from_checks(self) -> str | None:
-        """A text that a check has ruled out since the recording was made, and that a stand-in there may be hiding."""
-        texts = self._masked.lookalikes() if self.has_pseudonyms else []
-        return next((text for text in texts if _digest(text) not in self._not_hidden), None)
+        """A text that came into the checks after the recording was made, and that a stand-in there may be hiding."""
+        if not self._recorded:
+            return None
+        ruled_out = [text for text in self._masked.lookalikes() if _digest(text) not in self._not_hidden]
+        return next(iter([*ruled_out, *self._masked.guessed_from_checks()]), None)
 
     def has_pseudonym(self, text: str) -> bool:
         with self._lock:

@@ -89,7 +89,7 @@ class TrialRecording(Passthrough):
         if text := redaction.hidden_from_checks():
             hidden = msg(
                 "check_newer_than_stand_ins",
-                'the check against "{text}" is newer than the recording, whose stand-ins for people may hide that text',
+                'the check on "{text}" is newer than the recording, whose stand-ins for personal data may hide that',
                 text=text,
             )
             self._stop(None, hidden, _RECORD_AGAIN)

@@ -1,4 +1,4 @@
-"""The texts that a case's checks rule out, and whether a recording may have hidden one of them.
+"""The texts in a case's checks, and whether a recording may have hidden one of them.
 
 A recording keeps the names that its case says. A check that is added later meets only their stand-ins, so
 `not_contains: Mia` would pass although the reply named her.
@@ -16,6 +16,16 @@ _NEGATION = re.compile(r"\$?(?:not|never|none|no)(?:_|$)")
 _QUOTED = re.compile(r"""(["'])(.+?)\1""")
 _LONGEST_PART = 8
 """Of a Chinese name or street, in characters."""
+
+
+def checks_in(written: Any) -> Iterator[Any]:
+    """What is under each `expect` of a case and its turns."""
+    if isinstance(written, dict):
+        for key, value in written.items():
+            yield from [value] if key == "expect" else checks_in(value)
+    elif isinstance(written, list | tuple):
+        for value in written:
+            yield from checks_in(value)
 
 
 def ruled_out_by(written: Any, *, is_negated: bool = False) -> Iterator[str]:
