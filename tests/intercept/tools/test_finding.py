@@ -59,6 +59,13 @@ class FindCrate(BaseModel):
     label: str
     def execute(self): return work()
 def step(name, args): return FindCrate(**args).execute()""",
+    "dataclass that takes a connection": """
+import dataclasses, sqlite3
+@dataclasses.dataclass
+class FindCrate:
+    label: str
+    def execute(self, db): return work()
+def step(name, args): return FindCrate(**args).execute(sqlite3.connect(":memory:"))""",
     "dispatcher that names it": BY_NAME,
     "dispatcher of any name": "def call_tool(name, **given): return work()\nstep = lambda n, args: call_tool(n, **args)",
     "environment": """
@@ -79,6 +86,13 @@ def test_tool_without_a_function_of_its_name_is_stubbed_with_its_own_arguments(w
     assert [(step["name"], step["input"]) for step in steps(trial, "tool")] == [("find_crate", {"label": "a"})]
     assert run_case("depot:agent", case | {"expect": {"called": "find_crate"}})["status"] == "pass"
     assert Path("ledger").exists()
+
+
+def test_key_that_the_harness_adds_stands_beside_the_fields_of_a_schema_class(write):
+    source = SHAPES["schema class"].replace("(self)", "(self, key)").replace("execute()", "execute(key='k')")
+    write("depot.py", LOOP + source)
+    case = {"input": "find_crate", "script": [call("find_crate", label="a"), "ok"], "expect": {"equals": "aisle 4"}}
+    assert steps(run_case("depot:agent", case, stubs=STUBS), "tool")[0]["input"] == {"label": "a", "key": "k"}
 
 
 def test_database_is_no_argument_of_a_call_that_has_none(write):

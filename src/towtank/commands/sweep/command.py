@@ -369,7 +369,8 @@ class Sweep(Search):
                 self.outcome.note(
                     msg(
                         "finding_needs_live_model",
-                        "{finding} shows only with the live model, so its case has no script",
+                        "{finding} shows only with the live model, so a case for it has no script. "
+                        "Record that case before you replay it",
                         finding=evidence.name,
                     )
                 )

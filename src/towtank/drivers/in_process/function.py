@@ -212,4 +212,5 @@ def _require_signature(function: Any) -> None:
         refusal = msg("takes_no_text", "the agent {agent} cannot be called with the user's text: {error}.", **facts)
         refusal += msg("agent_parameters", " It takes the text, and may name history, context, session_id and user_id.")
         refusal += msg("perhaps_factory", " If it makes the agent, write {{factory: ...}}, or give --factory.")
+        refusal += msg("or_wrap_it", " Otherwise name a function of yours that calls it with what it needs.")
         raise CannotTest(refusal) from None

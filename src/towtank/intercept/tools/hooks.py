@@ -58,6 +58,17 @@ def tool_input(bound: dict[str, Any], defaults: dict[str, Any], asked: Any) -> A
     return kept if asked else unwrapped(kept)
 
 
+def _arguments_held_by(instance: Any, names: list[str], bound: dict[str, Any], asked: Any) -> dict[str, Any]:
+    """A class may be the tool's schema too. Its method then takes nothing, or only such things as a connection."""
+    if not bound and hasattr(type(instance), "model_fields"):
+        return {name: value for name, value in instance if name in instance.model_fields_set}
+    # An object that carries the tool's name is the tool itself, and its fields are settings.
+    if not isinstance(asked, dict) or not bound.keys().isdisjoint(asked) or name_of(instance) in names:
+        return {}
+    fields = getattr(instance, "__dict__", {})
+    return {name: fields[name] for name in asked} if asked.keys() <= fields.keys() else {}
+
+
 def _is_database(value: Any, bound: dict[str, Any], asked: Any) -> bool:
     """Whether an argument that the model did not name is the harness's own tables, and not the model's arguments."""
     if not isinstance(value, dict):
@@ -124,12 +135,13 @@ class ToolHook:
         if enters_server_side(self, names):
             at = call_site.get()
             return (yield RunReal(at and further_in(at, self)))
-        if self.form == "class" and args and not bound and hasattr(type(args[0]), "model_fields"):
-            # The class is the tool's schema too, so its object holds the arguments.
-            bound = {name: value for name, value in args[0] if name in args[0].model_fields_set}
 
         def read_input(asked: Any) -> Any:
-            given = dispatched_arguments(self.code, bound, asked) if self.form == "dispatcher" else bound
+            given = bound
+            if self.form == "dispatcher":
+                given = dispatched_arguments(self.code, bound, asked)
+            elif self.form == "class" and args:
+                given = _arguments_held_by(args[0], names, bound, asked) | bound
             return tool_input(given, self.defaults, asked)
 
         if child.config:
