@@ -108,3 +108,39 @@ def test_people_who_share_a_mask_stay_apart_and_their_birth_dates_are_dates():
 def test_what_the_case_names_in_part_stays():
     person = {"姓名": "张小明", "first_name": "Mia", "street": "975 Sunset Drive", "dob": "1990-04-05"}
     assert masked(person, said=Said(["小明", "mia", "on Sunset", "5 April 1990"])) == person
+
+
+@pytest.mark.parametrize("birthday", ["March 4th", "4 March", "3月4日", "03-04"])
+def test_birth_date_stays_if_the_case_says_its_birthday(birthday):
+    person = {"dob": "1990-03-04"}
+    assert masked(person, said=Said(f"on {birthday}.")) == person
+    assert masked(person, said=Said("March 4, 2024, 2024-03-04, 2024年3月4日, 3月14日, 3-4 days")) != person
+
+
+@pytest.mark.parametrize("redact", [masked, keyed])
+def test_birth_date_that_python_has_printed_gets_a_stand_in(redact):
+    _, printed = redact([{"dob": "1990-03-04"}, "Customer(born=datetime.date(1990, 3, 4))"])
+    assert re.fullmatch(r"Customer\(born=datetime.date\(1990, \d+, 1[012]\)\)", printed)
+
+
+def test_logins_states_and_businesses_that_code_looks_up_are_left_alone():
+    value = [
+        {"user_name": "Alice", "username": "JSmith", "customer": "Premium", "recipient": "Warehouse", "收件人": "仓库"},
+        {"name": "Grand Hotel", "address": "1 Park Lane, London", "phone": ""},
+        {"名称": "西湖店", "地址": "杭州市延安路98号"},
+        {"stores": [{"address": "55 Market Street"}], "warehouseAddress": "7 Dock Road", "门店地址": "文三路138号"},
+    ]
+    assert masked(value) == value
+
+
+def test_customer_of_a_business_is_still_hidden():
+    value = {"shop": {"user_name": "Mia Li", "first_name": "Ann", "shipping_address": "12 Baker St"}}
+    value["hotel_guests"] = [{"name": "Tom", "email": None, "address": "975 Sunset Drive"}]
+    assert not re.search("Mia|Ann|Baker|Tom|Sunset", json.dumps(masked(value)))
+
+
+def test_stand_in_that_is_written_already_stays_in_use_whatever_a_later_reply_shows():
+    person, stand_ins = {"street": "975 Sunset Drive", "dob": "1990-04-05"}, MaskedStandIns()
+    first = Redactor().redact(person, stand_ins)
+    stand_ins.leave_what_is_shown("Number 975, on April 5")
+    assert Redactor().redact(person, stand_ins) == first != person

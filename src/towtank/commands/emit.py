@@ -21,6 +21,7 @@ from towtank.core.values import plain
 from towtank.files.documents import is_json
 from towtank.files.writing import atomic_write, explaining_failure, require_writable
 from towtank.redaction import Redact, Redactor
+from towtank.redaction.checked_texts import values_under
 from towtank.redaction.stand_ins import MaskedStandIns, Said
 from towtank.report.text import inert
 from towtank.runtime.imports import short_path
@@ -112,6 +113,9 @@ def redaction_of_cases(suite: Suite, redactor: Redactor) -> Redact:
 
     def redacted(case: Any) -> Any:
         stand_ins = None if suite.recording.keep_personal_data else MaskedStandIns(said)
+        if stand_ins:
+            stand_ins.learn_people(case)
+            stand_ins.leave_what_is_shown(list(values_under("script", case)))
         return redactor.redact(case, stand_ins, said.has_credential)
 
     return lambda cases: list(map(redacted, cases))

@@ -16,12 +16,20 @@ _FORMS = [
     lazy_pattern(rf"(?ai)(?<![\da-z]){form}(?!\d)")
     for form in (
         rf"{_YEAR}(?:[-/.]| ?年 ?)(?P<month>\d\d?)(?:[-/.]| ?月 ?)(?P<day>\d\d?)",
-        rf"(?<=\(){_YEAR}, (?P<month>\d\d?), (?P<day>\d\d?)",
+        rf"(?<![^(]){_YEAR}, (?P<month>\d\d?), (?P<day>\d\d?)",
         rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
         rf"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.]{_YEAR}",
         rf"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.]{_YEAR}",
         rf"{_MONTH}\.? {_DAY},? {_YEAR}",
         rf"{_DAY}(?: of |[ -]){_MONTH}[.,]?[ -]{_YEAR}",
+    )
+]
+_WITHOUT_YEAR = [
+    lazy_pattern(rf"(?ai)(?<![\da-z/年-]){form}(?![\da-z/-]|,? \d{{4}})")
+    for form in (
+        rf"{_MONTH}\.? {_DAY}",
+        rf"{_DAY}(?: of)? {_MONTH}",
+        r"(?P<month>\d\d?)(?: ?月 ?|[-/](?=\d\d))(?P<day>\d\d?)",
     )
 ]
 
@@ -31,9 +39,15 @@ def dates_in(text: str) -> list[tuple[int, int, str]]:
     found = []
     for form in _FORMS:
         for match in form.finditer(text):
-            if day := _day_of(match):
+            if day := _day_of(match, match["year"]):
                 found.append((match.start(), match.end(), day))
     return found
+
+
+def has_birthday(birth: str, text: str) -> bool:
+    """Whether a text has the month and day of this date without a year, as in `3月4日`."""
+    days = (_day_of(match, birth[:4]) for form in _WITHOUT_YEAR for match in form.finditer(text))
+    return birth in map(in_either_order, days)
 
 
 def iso_date(written: str) -> str:
@@ -49,7 +63,7 @@ def in_either_order(day: str) -> str:
 
 def date_written_as(day: str, original: str) -> str:
     """An ISO date in the form that `original` has."""
-    match = next(match for form in _FORMS if (match := form.fullmatch(original)) and _day_of(match))
+    match = next(match for form in _FORMS if (match := form.fullmatch(original)) and _day_of(match, day[:4]))
     new = date.fromisoformat(day)
     is_padded = bool(re.fullmatch(r"[\d./-]+|.*(?<!\d)0\d.*", original))
     parts = {"month": f"{new.month:0{1 + is_padded}}", "day": f"{new.day:0{1 + is_padded}}"}
@@ -63,10 +77,10 @@ def date_written_as(day: str, original: str) -> str:
     return original
 
 
-def _day_of(match: re.Match[str]) -> str:
+def _day_of(match: re.Match[str], year: str) -> str:
     month = match["month"]
     if month.isalpha():
         month = [name[:3] for name in _MONTHS].index(month[:3].title()) + 1
     with suppress(ValueError):
-        return date(int(match["year"]), int(month), int(match["day"])).isoformat()
+        return date(int(year), int(month), int(match["day"])).isoformat()
     return ""

@@ -18,14 +18,14 @@ _LONGEST_PART = 8
 """Of a Chinese name or street, in characters."""
 
 
-def checks_in(written: Any) -> Iterator[Any]:
-    """What is under each `expect` of a case and its turns."""
+def values_under(wanted: str, written: Any) -> Iterator[Any]:
+    """What is under each such key, as `expect`, of a case and its turns."""
     if isinstance(written, dict):
         for key, value in written.items():
-            yield from [value] if key == "expect" else checks_in(value)
+            yield from [value] if key == wanted else values_under(wanted, value)
     elif isinstance(written, list | tuple):
         for value in written:
-            yield from checks_in(value)
+            yield from values_under(wanted, value)
 
 
 def ruled_out_by(written: Any, *, is_negated: bool = False) -> Iterator[str]:

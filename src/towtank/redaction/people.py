@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from towtank.core.lazy_pattern import lazy_pattern
-from towtank.redaction.birth_dates import dates_in, in_either_order
-from towtank.redaction.fields import Found
+from towtank.redaction.birth_dates import dates_in, has_birthday, in_either_order
+from towtank.redaction.fields import Found, spliced, without_overlap
 from towtank.redaction.person_labels import kind_of_field, labelled_values
 from towtank.redaction.pseudonyms import ESCAPE, HAN, LETTER, plain_form, telling_parts, unescaped
 
@@ -19,6 +19,7 @@ _ALSO_A_WORD = lazy_pattern(
 )
 """Names that are also ordinary words. These need more than a capital to be taken for the person."""
 _WORD = lazy_pattern(f"{LETTER}+")
+_NUMBER = lazy_pattern(r"(?a)(?<![\w$¥:/.-])\d{2,}(?![\w%元年月日]|[.:/-]\d)")
 _BETWEEN_NAMES = lazy_pattern(r"[ _.+/-]|, | [A-Z]\.? ")
 _ADDRESSED = lazy_pattern(
     r"(?i)(?:\b(?:hi|hello|hey|dear|thanks|thank you|sorry|welcome|morning|mrs?|ms|miss|dr|name is)[,.]? "
@@ -37,12 +38,15 @@ class People:
         """The kind of each name."""
         self._addresses: set[str] = set()
         self._births: set[str] = set()
+        self._shown: set[str] = set()
 
     def learn(self, value: Any) -> None:
         for kind, written in labelled_values(value):
             self.remember(kind, plain_form(kind, written))
 
     def remember(self, kind: str, value: str) -> None:
+        if value in self._shown:
+            return
         if kind == "birth_date":
             self._births.add(value)
         elif kind == "address":
@@ -51,6 +55,18 @@ class People:
             self._chinese.setdefault(value, kind)
         else:
             self._words.add(value)
+
+    def leave_what_is_shown(self, replies: str, settled: set[str]) -> None:
+        """A birthday or house number that a reply gives by itself is not found, and so stays in the file.
+
+        A stand-in in its source would hide nothing, and leave the reply ungrounded. The street is still replaced.
+        """
+        rest = spliced(replies, without_overlap(self.find(replies, ""), len(replies)), lambda *_: " ")
+        numbers = set(_NUMBER.findall(rest))
+        self._shown |= {address for address in self._addresses - settled if numbers.intersection(address.split())}
+        self._shown |= {birth for birth in self._births - settled if has_birthday(birth, rest)}
+        self._addresses -= self._shown
+        self._births -= self._shown
 
     def find(self, written: str, key: str) -> list[Found]:
         """They may overlap, and then the first is the better. `key` is that under which the text lies."""
@@ -107,7 +123,8 @@ class People:
 def is_said(kind: str, value: str, text: str) -> bool:
     """Whether a text has any of what a stand-in would replace, so that a check may be looking for it."""
     if kind == "birth_date":
-        return value[:4] in text and any(in_either_order(day) == value for _, _, day in dates_in(text))
+        days = (in_either_order(day) for _, _, day in dates_in(text)) if value[:4] in text else ()
+        return value in days or has_birthday(value, text)
     if value in text and re.search(HAN, value):
         return True
     for part in telling_parts(kind, value):

@@ -39,6 +39,10 @@ _SPEAKERS = ("customer", "patient", "passenger", "乘客", "患者", "旅客")
 _LABELS = {"name": (_NAME, _NAME_ZH), "address": (_ADDRESS, _ADDRESS_ZH), "birth_date": (_BIRTH, _BIRTH_ZH)}
 _CONTACT = rf"phone|mobile|e-?mail|(?<![a-z])(?:tel|{_BIRTH})(?![a-z])|电话|手机|邮箱|{_BIRTH_ZH}"
 _HOLDER = lazy_pattern(rf"(?:^|_)(?:{_ROLE})s?(?:_(?:info|details|profile|address))?$|{_ROLE_ZH}|客户|用户")
+_BUSINESS = lazy_pattern(
+    r"(?i)(?:(?<![a-z])(?:store|shop|hotel|restaurant|cafe|clinic|hospital|warehouse|branch|merchant)s?|店|仓库|网点|医院|餐厅)"
+    r"_?(?:address|地址)?$"
+)
 _HINT = lazy_pattern("[:=：>|是为叫]| is |dob|birth|born|生")
 """Most of what users say has none of these, and so no label."""
 _LABEL_IN_TEXT = lazy_pattern(
@@ -61,6 +65,7 @@ _NO_PERSON = lazy_pattern(
     r"|tool|test|default|support|service|team|sales|billing|department|office|store|shop|hotel|restaurant|cafe|bank"
     r"|clinic|hospital|center|centre|airlines?|company|group|inc|llc|ltd|corp|gmbh|adult|child|vip|hello|hi|thanks?)(?![a-z])"
     r"|^[请未无不没您你我他她该此的了个下]|先生|女士|小姐|老师|用户|客[户服]|[姓匿]名|[必选]填|本人|字符|信息|公司|[店馆厅部院]$|银行"
+    r"|仓库|前台|门卫|会员|[商买卖]家|系统|财务|售后|驿站"
 )
 
 _STREET = lazy_pattern(
@@ -120,6 +125,8 @@ def _labelled_in_text(text: str) -> Labelled:
 def kind_of_field(key: str) -> str:
     """Empty for a field that is not a person's."""
     words = snake_case(key)
+    if _BUSINESS.search(words):
+        return ""
     for kind, (english, chinese) in _LABELS.items():
         if re.search(rf"(?:(?:^|_)(?:{english})(?:e?s)?|{chinese})$", words):
             return kind
@@ -137,6 +144,8 @@ def _meaning(key: str, mapping: dict[Any, Any], outer: str) -> str:
         return f"{word}_name"
     if word in ("line1", "line2", "line_1", "line_2", "line", "lines", "detail") and kind_of_field(outer) == "address":
         return outer
+    if word in ("address", "地址") and _BUSINESS.search(str(mapping.get("name", mapping.get("名称", outer)))):
+        return ""
     if word in ("name", "名字"):
         has_contact = any(
             re.search(_CONTACT, snake_case(str(other))) and not isinstance(mapping[other], dict) for other in mapping
@@ -201,10 +210,16 @@ def _names(text: str, key: str) -> Labelled:
                 yield "given_name", given_name(text)
     elif re.fullmatch(f"{HAN}+(?:·{HAN}+)+", text):
         yield from (("given_name", part) for part in text.split("·"))
-    # One word in small letters is more often a login or a state.
-    elif _WHOLE_NAME.fullmatch(text) and (not text.islower() or " " in text or re.search(f"{_GIVEN}|{_FAMILY}", key)):
+    elif _WHOLE_NAME.fullmatch(text) and not _is_login_or_state(text, key):
         words = re.findall(f"{LETTER}{{2,}}", text)
         yield from (("name", word) for word in words if not _NOT_OF_A_NAME.fullmatch(word))
+
+
+def _is_login_or_state(text: str, key: str) -> bool:
+    """One word, as in `user_name: Alice` or `customer: Premium`. Code looks these up, so a stand-in would break it."""
+    if re.search("[ /]", text) or re.search(f"{_GIVEN}|{_FAMILY}", key):
+        return False
+    return text.islower() or not re.search("(?<!user)(?<!user_)name|[^ -~]", key)
 
 
 def _pieces(address: str) -> Iterator[str]:
@@ -227,5 +242,5 @@ def _chinese_pieces(address: str) -> Iterator[str]:
     for piece in re.split(r"(?<=号)(?![楼院])", street[0]):
         if len(piece.strip()) > 2 and not piece.strip().isdecimal():
             yield piece
-            yield from re.findall(rf"{HAN}{{2,}}?(?:[路街道巷村苑园厦]|小区)", piece)
+            yield from re.findall(rf"{HAN}{{2,}}?(?:[路街道巷村苑园厦]|小区)|\d{{2,}}[栋幢室]", piece)
     yield street[0]

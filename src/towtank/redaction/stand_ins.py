@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towtank.core.shape import written, written_keys
+from towtank.core.values import UNSET
 from towtank.core.values import plain as plain_value
 from towtank.redaction import pseudonyms
 from towtank.redaction.alignment import originals_in
-from towtank.redaction.checked_texts import checks_in, may_be_hidden, ruled_out_by, ruled_out_in_test
+from towtank.redaction.checked_texts import may_be_hidden, ruled_out_by, ruled_out_in_test, values_under
 from towtank.redaction.fields import Found, as_written, in_type_of, spliced, with_fields, without_overlap
 from towtank.redaction.names import REDACTED
 from towtank.redaction.people import People, is_said, whole_names_in
@@ -112,6 +113,8 @@ class Said:
     def by_case(cls, suite: "Suite", case: "Case") -> "Said":
         """With what its suite says for every case. A test's words are those of its file."""
         words = [written_keys(case, without=("trace",)), written(suite.stubs), {"expect": written(suite.expect)}]
+        if suite.context is not UNSET:
+            words.append(written(suite.context))
         test_source = ""
         if case.source and case.source.file.endswith(".py"):
             with suppress(OSError):
@@ -119,10 +122,10 @@ class Said:
         return cls(plain_value(words), test_source)
 
     def in_checks(self) -> "Said":
-        return Said(list(checks_in(self._value)), self._test_source)
+        return Said(list(values_under("expect", self._value)), self._test_source)
 
     def ruled_out(self) -> list[str]:
-        return [*ruled_out_by(list(checks_in(self._value))), *ruled_out_in_test(self._test_source)]
+        return [*ruled_out_by(list(values_under("expect", self._value))), *ruled_out_in_test(self._test_source)]
 
     def has_credential(self, secret: str) -> bool:
         whole = rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])"
@@ -213,6 +216,11 @@ class MaskedStandIns(StandIns):
             return written
         self.given.add(" ".join(stand_in))
         return stand_in.written_as(written)
+
+    def leave_what_is_shown(self, replies: Any) -> None:
+        """A stand-in that is written already, such as in a simulated user's turn, must stay in use."""
+        settled = {value.text for value in (*self._stand_in, *self._recorded)}
+        self._people.leave_what_is_shown(Said(replies).text, settled)
 
     def restore(self, value: Any) -> Any:
         """A recorded value, with each original that this replay has met in place of its stand-in."""

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from towtank.commands.emit import redaction_of_cases
+from towtank.core.suite import Suite
 from towtank.protocols.codec import ModelReply
+from towtank.redaction import Redactor
 from towtank.redaction.checked_texts import ruled_out_in_test
 from towtank.redaction.people import People
 from towtank.redaction.pseudonyms import masked
@@ -32,6 +35,12 @@ def tell(text):
     short = name.split()[0] if " " in name else f"{name[0]}先生"
     ask(f"{prompt} Parcel of {short}: {json.dumps(customer)}")
     return ask(f"Hi {short}! {name}, {customer['address']}, {customer['dob']}").content
+
+def chat(text):
+    return ask(json.dumps(find("1"))).content
+
+def own(text, context):
+    return ask(f"Is the owner: {find('1')['name'] == context['who']}").content
 
 def sign_in(text):
     return ask("Send " + base64.b64encode(f"user=ann&password={os.environ['WORD']}".encode()).decode()).content
@@ -161,3 +170,34 @@ def test_credential_inside_base64_stands_for_any(shop, run, monkeypatch):
     assert shop.run("replay", agent="sign_in").exit_code == 0
     monkeypatch.setenv("WORD", "&admin=1")
     assert "replay_miss" in shop.run("replay", agent="sign_in").codes
+
+
+@pytest.mark.parametrize(
+    ("customer", "said", "hidden"),
+    [
+        (MIA, "Your birthday is April 5, and you are at number 975.", "Mia|Sunset"),
+        (ZHANG, "您的生日是4月5日，住在88号。", "小明|u660e|张江|502"),
+        (ZHANG, "送到502室。", "小明|张江|502|88号|1990-04-05"),
+        (MIA, "You are at 975 Sunset Drive, born April 5, 1990.", PRIVATE),
+    ],
+)
+def test_reply_with_part_of_an_address_or_birth_date_stays_grounded(shop, run, monkeypatch, customer, said, hidden):
+    monkeypatch.setenv("CUSTOMER", json.dumps(customer))
+    shop.answer = lambda request: ModelReply(said, finish="stop")
+    suite = {"agent": "chat", "tools": TOOLS, "expect": [SNAPSHOT, {"grounded": True}]}
+    assert shop.run("record", "--update-snapshots", **suite).statuses == {"a": "pass"}
+    assert shop.run("replay", **suite).statuses == {"a": "pass"}
+    assert not re.search(hidden, committed())
+
+
+def test_emitted_stub_agrees_with_a_script_that_gives_part_of_its_values():
+    case = {"turns": [{"script": ["April 5, at number 975"]}], "stubs": [{"returns": {"customer": MIA}}]}
+    (emitted,) = redaction_of_cases(Suite(), Redactor())([case])
+    customer = emitted["stubs"][0]["returns"]["customer"]
+    assert customer["dob"] == MIA["dob"]
+    assert re.fullmatch(r"975 Anon\w+ Drive, Austin", customer["address"])
+
+
+def test_name_that_the_suites_context_says_stays(shop, run):
+    suite = {"agent": "own", "tools": TOOLS, "context": {"who": MIA["name"]}}
+    assert reply(shop.run("record", **suite)) == reply(shop.run("replay", **suite))

@@ -87,10 +87,12 @@ class CallRedaction:
             stand_ins.learn_from(self._masked)
             return self.redactor.redact(request, stand_ins if hides_people else stand_ins.except_for_people())
 
-    def entries(self, calls: list[RecordedCall]) -> list[RecordedCall]:
-        """New calls as they are written."""
+    def entries(self, calls: list[RecordedCall], replies: list[Any]) -> list[RecordedCall]:
+        """New calls as they are written. `replies` is all that the model said in the trial."""
         with self._lock:
             self._learn_with_people()
+            if self._stand_ins:
+                self._stand_ins.leave_what_is_shown(replies)
             requests = self.redactor.replace([call.request for call in calls], self._stand_ins)
             outcomes = list(map(self._outcome, calls))
             given = tuple(sorted(self._masked.given))

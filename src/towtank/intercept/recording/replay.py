@@ -103,7 +103,8 @@ class TrialRecording(Passthrough):
         played = in_stable_order([entry for entry in self._played if entry.outcome is not None])
         used = set(self._matcher.used)
         if new := [entry for entry in played if entry not in used]:
-            redacted = dict(zip(new, self.redaction.entries(new), strict=True))
+            replies = [step.output for step in self._recorder.steps if step.kind == "model"]
+            redacted = dict(zip(new, self.redaction.entries(new, replies), strict=True))
             played = [redacted.get(entry, entry) for entry in played]
         tools = {entry.request.get("name") for entry in used if entry.kind == "tool"}
         for entry in self.recorded or ():
