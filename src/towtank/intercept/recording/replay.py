@@ -50,6 +50,11 @@ _HELD_AS_HTTP = msg(
     "the recording holds the model's calls as plain HTTP, so they make no model steps, and a tool that it lacks runs.",
 )
 _NO_RECORDING = Miss(msg("recording_missing", "this case has no recording"), "no recording")
+_IF_DERIVED = msg(
+    "miss_may_come_from_stand_ins",
+    "If your code works this text out from personal data, as an age or initials, it got stand-ins here. "
+    "Then add a pattern for it to recording.masks.",
+)
 _RECORD_AGAIN = msg("record_it_again", "Record it again with --mode record.")
 
 
@@ -224,6 +229,8 @@ class TrialRecording(Passthrough):
         miss = msg("replay_miss", "replay miss: {step}", step=step.description)
         why, cause = _NO_RECORDING if self.recorded is None else self._matcher.explain_miss(asked)
         remedy = msg("record_only_missing", "Record it with --mode record --only-missing.")
+        if self.recorded and self.recorded[0].stand_ins:
+            remedy = lines(remedy, _IF_DERIVED)
         return self._stop(step, miss, why, remedy, **({"cause": cause} if cause else {}))
 
     def _refuse_stand_ins(self, request: Any, step: Step) -> None:
