@@ -58,8 +58,20 @@ _REMEDIES = {
     ),
     "sent whole": msg("remedy_sent_whole", "Shorten a long result before the model gets it."),
     "leaks": msg("remedy_leaks", "Report a tool's failure in words of your own, without the exception's text."),
+    "duplicate_effect": msg(
+        "remedy_duplicate_effect",
+        "Give the write an idempotency key that a repeat keeps, or never repeat it. If the tool already refuses a "
+        "repeat, name the argument that it goes by, in each suite: tools: {{NAME: {{idempotency_key: ARGUMENT}}}}",
+    ),
+    "false_success": msg(
+        "remedy_false_success",
+        "See that the model is told of the failure in plain words, and that its prompt has it tell the user.",
+    ),
+    "no_answer": msg("remedy_no_answer", "When the loop ends with no text, give the user an answer of your own."),
+    "endless_retry": msg("remedy_endless_retry", "Limit the attempts. An SDK's own retries multiply with yours."),
+    "no_backoff": msg("remedy_no_backoff", "Pause before each retry, longer each time."),
 }
-"""By what an audit saw. A framework's setting often only names the place for such code."""
+"""By a finding's kind, or what an audit saw. A framework's setting often only names the place for such code."""
 
 
 def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accepted: Container[str]) -> list[Finding]:
@@ -84,7 +96,7 @@ def triage(findings: list[Finding], suite: Suite, roots: Sequence[object], accep
         finding.place = (
             str(blocked.values["place"]) if blocked else place or (raised_at if is_crash else "") or definition
         )
-        finding.harm, finding.remedy = _harm(observed), _REMEDIES.get(observed.seen)
+        finding.harm, finding.remedy = _harm(observed), _remedy(observed)
         if is_crash and crash and raised_at and is_unintended(crash) and not is_injected:
             causes[id(finding)] = ("slip", _statement_at(raised_at))
             continue
@@ -132,6 +144,12 @@ def _harm(observed: Observation) -> Harm:
     if observed.only_reads and observed.seen in ("RUNS", "twice"):
         return "wrong_answer" if observed.seen == "RUNS" else "delay"
     return _HARM_OF.get(observed.seen, "crash")
+
+
+def _remedy(observed: Observation) -> Sentence | None:
+    if (observed.probe, observed.seen) == ("tool_raises", "raises"):
+        return msg("remedy_tool_raises", "Catch the tool's exception, and tell the model that the call failed.")
+    return _REMEDIES.get(observed.seen)
 
 
 def _is_default_of_every_sdk(observed: Observation) -> bool:

@@ -119,6 +119,11 @@ def test_answer_within_counts_the_time_that_a_timeout_takes(sweep):
     assert sweep("sound", "--fault", "timeout", "--answer-within", 20).ids == ["late_answer:refund"]
 
 
+def test_finding_in_a_hand_written_loop_says_what_to_do(sweep):
+    (finding,) = sweep("blind", "--fault", "lost_reply").json["findings"]
+    assert (finding["setting"], finding["remedy"]["code"]) == ("", "remedy_duplicate_effect")
+
+
 def test_failing_case_is_named_and_a_sweep_of_nothing_fails(sweep):
     outcome = sweep("sound", case={"expect": [{"contains": "never said"}]})
     assert (outcome.exit_code, outcome.json["tried"]) == (1, 0)

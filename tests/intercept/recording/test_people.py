@@ -90,7 +90,7 @@ def test_customer_whom_the_prompt_has_without_a_label_is_hidden_and_put_back(run
 
 
 def test_miss_on_derived_text_names_the_mask_that_mends_it(shop, run):
-    shop.add("def initials(text):\n    return ask('Signed ' + find('1')['name'][0] + '.').content")
+    shop.add(AGENT + "def initials(text):\n    return ask('Signed ' + find('1')['name'][0] + '.').content")
     shop.run("record", agent="initials", tools=TOOLS)
     assert "miss_may_come_from_stand_ins" in shop.run("replay", agent="initials", tools=TOOLS).codes
     assert shop.run("replay", agent="initials", tools=TOOLS, recording={"masks": ["Signed .[.]"]}).exit_code == 0
