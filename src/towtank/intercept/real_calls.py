@@ -334,7 +334,7 @@ def notice_before(
     if held:
         text += aside(listed(held))
     if any(case.as_written for case in cases):
-        text += msg("after_written_cases", ", except in the first run of each case, which is as written")
+        text += msg("after_written_cases", ", except in the first run of each case, where only your stubs apply")
     if policy.may_always_run(ANY_TOOL, stubs):
         return msg(
             "but_every_tool_forwarded",

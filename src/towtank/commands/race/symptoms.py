@@ -1,6 +1,7 @@
 """What is wrong with one order of a race, judged against its serial orders."""
 
 import itertools
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -167,7 +168,9 @@ class SerialOrders:
         allowed = [{key: facts[key] for key in fewest} for facts in serial]
         allowed = [each for place, each in enumerate(allowed) if each not in allowed[:place]]
         kind = "lost_update" if self.race.kind == "messages" or fewest[0].startswith("state") else "unserializable"
-        reason = explain_not_serial({key: played.facts[key] for key in fewest}, allowed)
+        # Sorted words are for comparing. A person needs the reply that they came from.
+        shown = [re.sub(r"^words\.", "reply.", key) for key in fewest]
+        reason = explain_not_serial({key: played.facts[key] for key in shown}, serial)
         if fewest[0].startswith("remembers"):
             times = played.facts[fewest[0]]
             if lost := next((text for text in times if all(times[text] < f[fewest[0]][text] for f in serial)), None):
