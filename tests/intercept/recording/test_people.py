@@ -1,10 +1,10 @@
 import itertools
 import json
 import re
-from pathlib import Path
 
 import pytest
 
+from support.committed import committed
 from towtank.commands.emit import redaction_of_cases
 from towtank.core.suite import Suite
 from towtank.protocols.codec import ModelReply
@@ -54,10 +54,6 @@ def run(shop, monkeypatch):
     shop.add(AGENT)
     monkeypatch.setenv("CUSTOMER", json.dumps(MIA))
     return lambda mode, *flags, **suite: shop.run(mode, *flags, agent="tell", tools=TOOLS, **suite)
-
-
-def committed():
-    return "".join(path.read_text() for folder in ("recordings", "snapshots") for path in Path(folder).rglob("*.json"))
 
 
 def reply(outcome):

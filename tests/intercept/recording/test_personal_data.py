@@ -1,10 +1,10 @@
 import json
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 
+from support.committed import committed
 from towtank.protocols.codec import ModelReply
 
 CUSTOMER = {"phone": 13917264508, "email": "Li.Lei@qq.com", "card": "4111 1111 1111 1111", "id": "11010519491231002X"}
@@ -30,12 +30,6 @@ def run(shop, monkeypatch):
     shop.add(AGENT)
     monkeypatch.setenv("CUSTOMER", json.dumps(CUSTOMER))
     return lambda mode, *flags, **suite: shop.run(mode, *flags, agent="tell", tools=TOOLS, **suite)
-
-
-def committed():
-    """Without the server's timestamps, which change when a second passes between two recordings."""
-    text = "".join(path.read_text() for folder in ("recordings", "snapshots") for path in Path(folder).rglob("*.json"))
-    return re.sub(r'"created": \d+', "", text)
 
 
 @pytest.mark.parametrize("stream", ["", "1"])

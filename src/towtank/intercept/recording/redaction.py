@@ -20,7 +20,7 @@ class CallRedaction:
         self.redactor = redactor
         self._suite, self._case = suite, case
         self._recorded = recorded[0].stand_ins if recorded else ()
-        self._not_hidden = {digest for call in recorded for digest in call.not_hidden}
+        self._not_hidden = recorded[0].not_hidden if recorded else ()
         self.has_pseudonyms = any(entry.startswith(pseudonyms.KINDS) for entry in self._recorded)
         """Whether the recording has stand-ins for names, addresses or birth dates."""
         self._unread: list[RecordedCall] = []
